@@ -1,0 +1,49 @@
+cmake_minimum_required(VERSION 3.25)
+project(headrace VERSION 0.1.0 LANGUAGES C CXX)
+
+option(HEADRACE_PYTHON "Build the Python extension" ON)
+option(HEADRACE_TESTS "Build the C++ tests" OFF)
+option(HEADRACE_WERROR "Treat warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare
+                    -ffp-contract=off -fno-semantic-interposition
+                    $<$<BOOL:${HEADRACE_WERROR}>:-Werror>)
+
+include(cmake/dependencies.cmake)
+include(cmake/folders.cmake)
+
+# Each folder, and the folders whose headers it may include.
+headrace_folder(base)
+headrace_folder(formats USES base)
+headrace_folder(ir USES base)
+headrace_folder(runtime USES base)
+headrace_folder(kernels USES runtime)
+headrace_folder(reference USES ir kernels)
+headrace_folder(lower USES formats ir reference)
+headrace_folder(passes USES ir reference)
+headrace_folder(tile USES ir)
+headrace_folder(codegen USES tile)
+headrace_folder(observe USES runtime)
+headrace_folder(engine USES lower passes codegen observe)
+headrace_folder(hotspots USES observe)
+
+# TensorFlow loads its own LLVM and Abseil globally, so only headrace's own symbols are exported.
+add_library(headrace SHARED)
+target_include_directories(headrace PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_link_libraries(headrace PRIVATE ${HEADRACE_FOLDERS})
+target_link_options(headrace PRIVATE
+  LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map LINKER:--gc-sections
+  LINKER:-Bsymbolic-functions)
+
+foreach(front cli python tests/cpp)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${front}/CMakeLists.txt)
+    add_subdirectory(${front})
+  endif()
+endforeach()

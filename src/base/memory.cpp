@@ -1,0 +1,88 @@
+#include "base/memory.h"
+
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <cstring>
+
+#include "base/error.h"
+#include "base/shape.h"
+
+namespace headrace {
+namespace {
+
+constexpr size_t kHugePage = size_t{2} << 20;
+
+[[noreturn]] void out_of_memory(size_t bytes) {
+  fail(ErrorCode::ResourceExhausted, "cannot allocate {} bytes; this process may use {}", bytes,
+       memory_limit());
+}
+
+size_t page_size() { return static_cast<size_t>(sysconf(_SC_PAGESIZE)); }
+
+size_t aligned(size_t value, size_t alignment) {
+  return (value + alignment - 1) / alignment * alignment;
+}
+
+char* map_pages(size_t bytes) {
+  void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) out_of_memory(bytes);
+  return static_cast<char*>(start);
+}
+
+std::atomic<Guard>& guard_setting() {
+  static std::atomic<Guard> setting = [] {
+    const char* text = std::getenv("HEADRACE_GUARD");
+    if (text == nullptr || *text == '\0') return Guard::None;
+    return std::strcmp(text, "before") == 0 ? Guard::Before : Guard::After;
+  }();
+  return setting;
+}
+
+}  // namespace
+
+size_t memory_limit() {
+  static const size_t physical = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * page_size();
+  rlimit limit{};
+  return getrlimit(RLIMIT_AS, &limit) == 0 ? std::min<size_t>(physical, limit.rlim_cur) : physical;
+}
+
+std::shared_ptr<void> allocate(size_t bytes) {
+  if (bytes < kHugePage) {
+    // malloc's per-thread cache is much quicker than aligned_alloc for small blocks.
+    void* block = std::malloc(bytes + kAlignment);
+    if (block == nullptr) out_of_memory(bytes);
+    void* start = block;
+    size_t room = bytes + kAlignment;
+    return {std::align(kAlignment, bytes, start, room), [block](void*) { std::free(block); }};
+  }
+  if (bytes > memory_limit()) out_of_memory(bytes);
+  const size_t length = aligned(bytes, page_size());
+  char* block = map_pages(length + kHugePage);
+  const auto address = reinterpret_cast<uintptr_t>(block);
+  const size_t skipped = aligned(address, kHugePage) - address;
+  if (skipped > 0) munmap(block, skipped);
+  munmap(block + skipped + length, kHugePage - skipped);
+  madvise(block + skipped, length, MADV_HUGEPAGE);
+  return {block + skipped, [length](void* start) { munmap(start, length); }};
+}
+
+Guard guard_mode() { return guard_setting().load(std::memory_order_relaxed); }
+void set_guard_mode(Guard guard) { guard_setting() = guard; }
+
+std::shared_ptr<void> allocate_guarded(size_t bytes, Guard side) {
+  if (bytes > memory_limit()) out_of_memory(bytes);
+  const size_t page = page_size();
+  const size_t inner = aligned(bytes, page);
+  char* block = map_pages(inner + 2 * page);
+  std::memset(block + page, 0xFF, inner);
+  mprotect(block, page, PROT_NONE);
+  mprotect(block + page + inner, page, PROT_NONE);
+  char* start = block + page + (side == Guard::After ? inner - bytes : 0);
+  return {start, [=](void*) { munmap(block, inner + 2 * page); }};
+}
+
+}  // namespace headrace

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+namespace headrace {
+
+inline constexpr size_t kAlignment = 64;
+
+/// The most that one allocation may take: the machine's memory, or the process's limit if lower.
+size_t memory_limit();
+
+/// Uninitialised memory aligned to kAlignment. A large block is mapped, asks for huge pages, and
+/// returns to the system when freed. Throws ResourceExhausted.
+std::shared_ptr<void> allocate(size_t bytes);
+
+/// Which side of a buffer touches an inaccessible page.
+enum class Guard { None, Before, After };
+
+/// HEADRACE_GUARD=before or after gives each buffer of a plan a guard page, for tests.
+Guard guard_mode();
+void set_guard_mode(Guard guard);
+
+/// Memory filled with 0xFF between two inaccessible pages, flush against the one that `side` names.
+std::shared_ptr<void> allocate_guarded(size_t bytes, Guard side);
+
+}  // namespace headrace

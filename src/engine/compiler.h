@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "ir/graph.h"
+
+namespace headrace::engine {
+
+/// One stage, ready to run. Any number of threads may run it at once.
+class Executable {
+ public:
+  Executable() = default;
+  Executable(const Executable&) = delete;
+  Executable& operator=(const Executable&) = delete;
+  virtual ~Executable() = default;
+
+  /// Sets `results` to new tensors, except that the result of an Alias is written over its
+  /// argument, which nothing else may share. Those writes follow the last step that can fail.
+  virtual void run(std::span<const Tensor> arguments, std::span<Tensor> results,
+                   Workers& workers) const = 0;
+};
+
+/// Compiles the stages of one model, which share its packed and folded weights. Thread-safe.
+class Compiler {
+ public:
+  Compiler();
+  Compiler(const Compiler&) = delete;
+  Compiler& operator=(const Compiler&) = delete;
+  ~Compiler();
+
+  /// `shapes_vary` says that this stage has been compiled before, for other shapes.
+  std::shared_ptr<const Executable> compile(ir::GraphPtr graph, bool shapes_vary, Workers& workers);
+
+ private:
+  struct Caches;
+  std::unique_ptr<Caches> caches_;
+};
+
+}  // namespace headrace::engine

@@ -1,0 +1,227 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <unordered_map>
+#include <variant>
+#include <vector>
+
+#include "base/constant.h"
+#include "base/error.h"
+#include "base/shape.h"
+#include "base/workers.h"
+#include "ir/fn.h"
+
+namespace headrace::ir {
+
+using Id = int32_t;
+class Graph;
+using GraphPtr = std::shared_ptr<const Graph>;
+
+/// Every shape in the IR is concrete.
+struct Type {
+  DType dtype = DType::F32;
+  Shape shape;
+  bool operator==(const Type&) const = default;
+};
+
+/// The primitives. ir/build.h gives the meaning and the shape rule of each. Only Check and Extern
+/// can fail: indices are clamped or dropped, and a separate Check reports them.
+enum class Prim : uint8_t {
+  Param,  ///< ints: {position}.
+  Constant,
+  Iota,  ///< Rank 1.
+  Map,   ///< `fn` of operands that all have the node's shape.
+  Reshape,
+  View,
+  Concat,         ///< ints: {axis}.
+  Pad,            ///< Inputs: x, a scalar to fill with.
+  DynamicSlice,   ///< Inputs: x, an int64 scalar start. ints: {axis}.
+  DynamicUpdate,  ///< Inputs: x, the update, an int64 scalar start. ints: {axis}.
+  Gather,         ///< Inputs: x, indices. ints: {axis}.
+  Scatter,        ///< Inputs: x, indices, updates. `fn` combines; None overwrites.
+  Reduce,         ///< `fn` over the last ints[0] axes.
+  Dot,
+  Conv,
+  Random,  ///< Inputs: key, counter low, counter high, all uint64 scalars. ints: {distribution}.
+  Check,
+  Extern,
+  While,
+  Case,
+  Tiled,
+  Result,  ///< Result ints[0] of an Extern, While, Case or Tiled.
+};
+std::string_view name_of(Prim prim);
+
+/// Element i of a View is the source's element c, where c[a] is start[a] plus the sum of
+/// step[j] * i[j] over the view's axes j with axis[j] == a. A step of 0 broadcasts, and has axis
+/// -1. Transposes, slices, reversals, broadcasts and sliding windows are all views.
+struct ViewMap {
+  Shape start;
+  Shape axis;
+  Shape step;
+  bool operator==(const ViewMap&) const = default;
+};
+
+/// Cells added before, after and between the elements of each axis. None is negative.
+struct Padding {
+  Shape low;
+  Shape high;
+  Shape interior;
+  bool operator==(const Padding&) const = default;
+};
+
+/// One entry for each spatial axis.
+struct ConvSpec {
+  Shape strides;
+  Shape dilations;
+  Shape low;  ///< Zero padding.
+  Shape high;
+  int64_t groups = 1;
+  bool operator==(const ConvSpec&) const = default;
+};
+
+enum class Distribution : uint8_t {
+  Bits,     ///< uint32 takes one word a value; uint64 two, the first as its low half.
+  Uniform,  ///< In [0, 1), for each float dtype.
+  Normal,   ///< Box-Muller, for float32 and float64.
+};
+
+/// Fills `outputs`, which arrive allocated to the declared types. It must not write to an input,
+/// nor keep one without cloning it.
+using ExternFn =
+    std::function<void(std::span<const Tensor> inputs, std::span<Tensor> outputs, Workers&)>;
+
+/// The library code behind an Extern, or the thrower behind a Check.
+struct Routine {
+  std::string name;
+  ExternFn run;
+  std::vector<Type> results;
+};
+
+/// The nested graphs of a While, Case or Tiled.
+struct Bodies {
+  std::vector<GraphPtr> graphs;
+  bool operator==(const Bodies&) const = default;
+};
+
+/// The TensorFlow node that an IR node came from.
+struct Origin {
+  std::string node;
+  std::string op;
+};
+using OriginPtr = std::shared_ptr<const Origin>;
+
+struct Node {
+  Prim prim = Prim::Constant;
+  Fn fn = Fn::None;
+  Type type;  ///< Unused by nodes that are read through Result, and by Check.
+  std::vector<Id> inputs;
+  Shape ints;
+  std::variant<std::monostate, ConstantPtr, ViewMap, Padding, ConvSpec,
+               std::shared_ptr<const Routine>, Bodies>
+      attr;
+  /// Nodes with an effect run once each, in the order of their ids, even if nothing reads them.
+  bool effect = false;
+  /// Whether the node depends on no Param and no effect. Set by Graph::add.
+  bool known = false;
+  OriginPtr origin;
+
+  const ConstantPtr& constant() const { return std::get<ConstantPtr>(attr); }
+  const ViewMap& view() const { return std::get<ViewMap>(attr); }
+  const Padding& padding() const { return std::get<Padding>(attr); }
+  const ConvSpec& conv() const { return std::get<ConvSpec>(attr); }
+  const Routine& routine() const { return *std::get<std::shared_ptr<const Routine>>(attr); }
+  const std::vector<GraphPtr>& bodies() const { return std::get<Bodies>(attr).graphs; }
+  int64_t size() const { return element_count(type.shape); }
+};
+
+/// A node of a graph under construction. References from `node()` and `shape()` stay valid while
+/// the graph grows.
+class Value {
+ public:
+  Value() = default;
+  Value(Graph* graph, Id id) : graph_(graph), id_(id) {}
+
+  bool defined() const { return graph_ != nullptr; }
+  Graph& graph() const { return *graph_; }
+  Id id() const { return id_; }
+  const Node& node() const;
+  Prim prim() const { return node().prim; }
+  Value input(int i) const { return {graph_, node().inputs.at(i)}; }
+  const Type& type() const { return node().type; }
+  DType dtype() const { return type().dtype; }
+  const Shape& shape() const { return type().shape; }
+  int rank() const { return static_cast<int>(shape().size()); }
+  /// Negative axes count from the end. Throws if there is no such axis.
+  int64_t dim(int64_t axis) const { return shape()[normalize_axis(axis, rank())]; }
+  int64_t size() const { return node().size(); }
+  /// Whether this is the same node. (`==` builds a comparison.)
+  bool is(Value other) const { return graph_ == other.graph_ && id_ == other.id_; }
+
+ private:
+  Graph* graph_ = nullptr;
+  Id id_ = -1;
+};
+using Values = std::vector<Value>;
+
+/// A result that replaces the parameter of the same type: a variable's new value, written in place.
+struct Alias {
+  int result;
+  int param;
+};
+
+/// A pure function from parameters to results, plus an ordered list of effects. Inputs always
+/// precede their users. Values point at their graph, so a graph never moves.
+class Graph {
+ public:
+  Graph() = default;
+  Graph(const Graph&) = delete;
+  Graph& operator=(const Graph&) = delete;
+
+  /// Appends a node as it is, or finds its equal. Use the functions of ir/build.h instead.
+  Value add(Node node);
+  Value add_param(Type type);
+  void add_result(Value value);
+  void add_alias(Alias alias) { aliases_.push_back(alias); }
+
+  Id size() const { return static_cast<Id>(nodes_.size()); }
+  const Node& operator[](Id id) const { return *nodes_[id]; }
+  const std::vector<Id>& params() const { return params_; }
+  const std::vector<Id>& results() const { return results_; }
+  const std::vector<Alias>& aliases() const { return aliases_; }
+  bool has_effects() const;
+
+  /// New nodes get this origin.
+  void set_origin(OriginPtr origin) { origin_ = std::move(origin); }
+  const OriginPtr& origin() const { return origin_; }
+  /// Forgets the nodes from `size` on, which no result may use.
+  void truncate(Id size);
+
+ private:
+  std::vector<std::unique_ptr<Node>> nodes_;
+  std::vector<Id> params_;
+  std::vector<Id> results_;
+  std::vector<Alias> aliases_;
+  std::unordered_multimap<uint64_t, Id> by_hash_;
+  OriginPtr origin_;
+};
+
+inline const Node& Value::node() const { return (*graph_)[id_]; }
+
+/// The types that Result nodes can read from an Extern, While, Case or Tiled.
+std::vector<Type> result_types(const Node& node);
+/// A hash of a node's primitive, type and attributes, without its inputs.
+uint64_t shallow_hash(const Node& node);
+/// Which nodes a result or an effect needs.
+std::vector<bool> live_nodes(const Graph& graph);
+/// Prefixes an error's message with the TensorFlow node that caused it.
+Error located(const Error& error, const Origin* origin);
+
+/// Throws an Internal error if the graph breaks a shape rule or an ordering rule.
+void verify(const Graph& graph);
+std::string to_text(const Graph& graph);
+
+}  // namespace headrace::ir

@@ -1,0 +1,9 @@
+# Lists the op families: ops/NAME.cpp defines add_NAME.
+file(GLOB family_files CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/ops/*.cpp)
+set(families "")
+foreach(file IN LISTS family_files)
+  get_filename_component(family ${file} NAME_WE)
+  string(APPEND families "HR_FAMILY(${family})\n")
+endforeach()
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/lower/families.inc CONTENT "${families}")
+target_include_directories(hr_lower PRIVATE ${PROJECT_BINARY_DIR}/generated)

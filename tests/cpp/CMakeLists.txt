@@ -1,0 +1,17 @@
+if(NOT HEADRACE_TESTS)
+  return()
+endif()
+find_package(GTest REQUIRED)
+enable_testing()
+
+# One program for each folder of tests.
+file(GLOB suites CONFIGURE_DEPENDS LIST_DIRECTORIES true RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *)
+list(REMOVE_ITEM suites CMakeLists.txt)
+foreach(suite IN LISTS suites)
+  file(GLOB sources CONFIGURE_DEPENDS ${suite}/*.cpp)
+  add_executable(test_${suite} ${sources})
+  target_include_directories(test_${suite} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(test_${suite} PRIVATE headrace fmt::fmt GTest::gtest_main)
+  include(${suite}/libraries.cmake OPTIONAL)
+  add_test(NAME ${suite} COMMAND test_${suite})
+endforeach()
