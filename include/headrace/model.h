@@ -1,0 +1,159 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "headrace/error.h"
+#include "headrace/tensor.h"
+#include "headrace/variable.h"
+
+namespace headrace {
+
+/// An input or an output, as far as the model's file describes it.
+struct TensorSpec {
+  /// Its key in `Model::run`.
+  std::string name;
+  /// No value where a GraphDef does not say.
+  std::optional<DType> dtype;
+  /// No value for an unknown rank; -1 for an unknown extent.
+  std::optional<Shape> shape;
+  /// The graph's name for it, such as "x:0".
+  std::string tensor;
+  /// False for an input that may be left out.
+  bool required = true;
+};
+
+/// Runs the ops that headrace lacks. Both functions may be called on any thread that calls the
+/// model, and their exceptions pass through unchanged.
+struct Fallback {
+  struct Output {
+    std::string name;
+    int count = 1;  ///< The length of a list output.
+  };
+  struct Description {
+    std::vector<Output> outputs;
+    bool is_stateful = false;
+  };
+  /// Called at load with a serialised NodeDef, once for each node that will be passed to `run`.
+  std::function<Description(const std::string& node)> describe;
+  /// Runs a serialised NodeDef. `library` is a serialised GraphDef that holds the functions which
+  /// the node names, or is empty. The inputs are valid only during the call, and are read-only.
+  std::function<std::vector<Tensor>(const std::string& node, const std::string& library,
+                                    std::span<const Tensor> inputs)>
+      run;
+};
+
+struct LoadOptions {
+  /// For a SavedModel. The default also picks the only signature of a model that has just one.
+  std::string signature = "serving_default";
+  /// For a SavedModel. By default its only tag set, or else {"serve"}.
+  std::optional<std::vector<std::string>> tags;
+  /// Names of tensors ("x" and "x:0" alike) or, for a SavedModel, keys of its signature. By default
+  /// the signature's, or a GraphDef's placeholders and ends.
+  std::optional<std::vector<std::string>> inputs;
+  std::optional<std::vector<std::string>> outputs;
+  /// The most threads that a call may use; 0 for the process's whole budget.
+  int threads = 0;
+  /// Without it, a model that needs an op which headrace lacks is refused with Unimplemented.
+  std::optional<Fallback> fallback;
+};
+
+/// What to run of a GraphDef that is held in memory, such as the trace of a tf.function.
+struct GraphOptions {
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  /// Nodes that run at each call, though no output needs them.
+  std::vector<std::string> targets;
+  /// The keys of the inputs and of the outputs, if they are not to be the tensors' names.
+  std::vector<std::string> input_keys;
+  std::vector<std::string> output_keys;
+  /// Placeholders with a fixed value. A tensor that has an owner is kept, not copied.
+  std::map<std::string, Tensor> constants;
+  /// Placeholders of resource type, and the variable that each stands for.
+  std::map<std::string, Variable> variables;
+  int threads = 0;
+  std::optional<Fallback> fallback;
+};
+
+struct RunOptions {
+  /// Asked now and then during a long call, on the calling thread. True ends the call with a
+  /// Cancelled error, and leaves the variables as they were.
+  std::function<bool()> interrupted;
+};
+
+using NamedTensors = std::map<std::string, Tensor>;
+
+/// A loaded model. Any number of threads may call it at once, and it does not depend on its files.
+/// Copies share everything. Every failure that a model or an input can cause is an Error.
+class Model {
+ public:
+  /// Loads a SavedModel folder, or a GraphDef in binary or text form.
+  explicit Model(const std::filesystem::path& path, const LoadOptions& options = {});
+  static Model from_graph_def(std::string_view graph_def, const GraphOptions& options);
+
+  const std::vector<TensorSpec>& inputs() const;
+  const std::vector<TensorSpec>& outputs() const;
+  /// The op types that the fallback runs, sorted.
+  const std::vector<std::string>& fallback_ops() const;
+
+  /// An input of another numeric dtype is converted if its values fit. Inputs are neither written
+  /// nor kept, and the results are the caller's own.
+  NamedTensors run(const NamedTensors& inputs, const RunOptions& options = {}) const;
+  /// The same, in the order of `inputs()` and `outputs()`. An undefined tensor leaves an input out.
+  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
+           const RunOptions& options = {}) const;
+  /// The position in `inputs()` of a key. Throws an error that lists the keys.
+  int input_index(std::string_view key) const;
+
+  /// Writes the variables as a checkpoint that TensorFlow restores, under the keys that they were
+  /// loaded from.
+  void save_checkpoint(const std::filesystem::path& prefix) const;
+  /// Writes a GraphDef with constants for variables, whose placeholders and ends are named after
+  /// the keys. Refuses a model that writes its variables or uses lookup tables.
+  void freeze(const std::filesystem::path& path) const;
+
+  /// The model and the current values of its variables, for `deserialize`.
+  std::string serialize() const;
+  static Model deserialize(std::string_view bytes, std::optional<Fallback> fallback = {});
+
+ private:
+  class Impl;
+  explicit Model(std::shared_ptr<Impl> impl);
+  std::shared_ptr<Impl> impl_;
+};
+
+struct SignatureInfo {
+  /// Empty for a GraphDef.
+  std::string name;
+  std::string method;
+  std::vector<TensorSpec> inputs;
+  std::vector<TensorSpec> outputs;
+  /// The op types that it needs and headrace lacks, sorted.
+  std::vector<std::string> unsupported_ops;
+  /// Any other reason why it cannot be loaded, or empty.
+  std::string problem;
+};
+
+struct GraphInfo {
+  std::vector<std::string> tags;
+  std::vector<SignatureInfo> signatures;
+};
+
+struct ModelInfo {
+  bool is_saved_model = false;
+  /// One for each tag set. A GraphDef has one, with one signature.
+  std::vector<GraphInfo> graphs;
+};
+
+/// Describes a model without reading its checkpoint. Of `options`, only a GraphDef's `inputs` and
+/// `outputs` count.
+ModelInfo inspect(const std::filesystem::path& path, const LoadOptions& options = {});
+
+}  // namespace headrace
