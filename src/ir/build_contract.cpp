@@ -1,0 +1,113 @@
+// Reductions, products and convolutions.
+
+#include <limits>
+#include <numeric>
+#include <utility>
+
+#include "base/dispatch.h"
+#include "base/elements.h"
+#include "ir/build_node.h"
+
+namespace headrace::ir {
+
+Tensor identity_of(Fn fn, DType dtype) {
+  if (fn == Fn::Add || fn == Fn::Or) return Tensor::zeros(dtype, {});
+  if (fn == Fn::Mul) return scalar_of(dtype, 1);
+  if (fn == Fn::And) return integer_scalar_of(dtype, -1);
+  HR_ASSERT(fn == Fn::Min || fn == Fn::Max);
+  if (dtype == DType::Bool) return Tensor::scalar(fn == Fn::Min);
+  if (is_float(dtype))
+    return scalar_of(dtype, (fn == Fn::Min ? 1 : -1) * std::numeric_limits<double>::infinity());
+  return visit_integer(dtype, [&]<class T>(std::type_identity<T>) {
+    return Tensor::scalar(fn == Fn::Min ? std::numeric_limits<T>::max()
+                                        : std::numeric_limits<T>::lowest());
+  });
+}
+
+Value reduce(Fn fn, Value x, const Shape& axes, bool keep_dims) {
+  require(accepts(fn, x.dtype()) && is_plain(x.dtype()), "cannot reduce {} by {}", x.dtype(),
+          name_of(fn));
+  std::vector<bool> reduced(x.rank());
+  for (int64_t given : axes) {
+    const int axis = normalize_axis(given, x.rank());
+    require(!reduced[axis], "axis {} is listed twice", given);
+    reduced[axis] = true;
+  }
+  Shape order;
+  Shape kept;
+  Shape shape;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (!reduced[axis]) {
+      order.push_back(axis);
+      kept.push_back(x.dim(axis));
+    }
+    if (!reduced[axis] || keep_dims) shape.push_back(reduced[axis] ? 1 : x.dim(axis));
+  }
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (reduced[axis]) order.push_back(axis);
+  }
+  if (x.size() == 0) return broadcast_to(constant(x.graph(), identity_of(fn, x.dtype())), shape);
+  if (element_count(kept) == x.size()) return reshape(x, shape);
+  const Value result = add_node(
+      x.graph(),
+      {.prim = Prim::Reduce, .fn = fn, .type = {x.dtype(), kept}, .ints = {std::ssize(axes)}},
+      {transpose(x, order)});
+  return reshape(result, shape);
+}
+
+Value reduce_all(Fn fn, Value x) {
+  Shape axes(x.rank());
+  std::iota(axes.begin(), axes.end(), 0);
+  return reduce(fn, x, axes);
+}
+
+Value dot(Value a, Value b) {
+  require(a.dtype() == b.dtype() && accepts(Fn::Mul, a.dtype()),
+          "cannot multiply matrices of {} and {}", a.dtype(), b.dtype());
+  require(a.rank() == b.rank() && (a.rank() == 2 || (a.rank() == 3 && a.dim(0) == b.dim(0))) &&
+              a.dim(-1) == b.dim(-2),
+          "cannot multiply matrices of shapes {} and {}", a.shape(), b.shape());
+  if (a.rank() == 2) return squeeze(dot(expand_dims(a, 0), expand_dims(b, 0)), 0);
+  Type type{a.dtype(), {a.dim(0), a.dim(1), b.dim(2)}};
+  if (a.dim(2) == 0) return zeros(a.graph(), type);
+  return add_node(a.graph(), {.prim = Prim::Dot, .type = std::move(type)}, {a, b});
+}
+
+Value conv(Value x, Value filter, ConvSpec spec) {
+  require(x.dtype() == filter.dtype() && accepts(Fn::Mul, x.dtype()), "cannot convolve {} with {}",
+          x.dtype(), filter.dtype());
+  require(x.rank() >= 3 && filter.rank() == x.rank() && spec.groups > 0 &&
+              x.dim(-1) % spec.groups == 0 && x.dim(-1) / spec.groups == filter.dim(-2) &&
+              filter.dim(-1) % spec.groups == 0,
+          "a filter of shape {} does not fit an input of shape {}", filter.shape(), x.shape());
+  const size_t spatial = x.rank() - 2;
+  require(spec.strides.size() == spatial && spec.dilations.size() == spatial &&
+              spec.low.size() == spatial && spec.high.size() == spatial,
+          "strides, dilations and padding need {} entries each", spatial);
+  Shape shape = x.shape();
+  shape.back() = filter.dim(-1);
+  for (size_t i = 0; i < spatial; ++i) {
+    require(spec.strides[i] > 0 && spec.dilations[i] > 0 && filter.shape()[i] > 0,
+            "filter {}, strides {} and dilations {} must be positive", filter.shape(), spec.strides,
+            spec.dilations);
+    require(std::min(spec.low[i], spec.high[i]) >= -kMaxElements &&
+                std::max(spec.low[i], spec.high[i]) <= kMaxElements,
+            "paddings {} and {} are too large", spec.low, spec.high);
+    if (spec.low[i] < 0 || spec.high[i] < 0) {
+      Shape low(x.rank(), 0);
+      Shape high(x.rank(), 0);
+      low[i + 1] = std::exchange(spec.low[i], 0);
+      high[i + 1] = std::exchange(spec.high[i], 0);
+      x = pad(x, low, high, 0);
+    }
+    const int64_t padded = x.shape()[i + 1] + spec.low[i] + spec.high[i];
+    const int64_t span = element_count(Shape{filter.shape()[i] - 1, spec.dilations[i]}) + 1;
+    shape[i + 1] = padded < span ? 0 : (padded - span) / spec.strides[i] + 1;
+  }
+  if (x.size() == 0) return zeros(x.graph(), {x.dtype(), shape});
+  return add_node(x.graph(),
+                  {.prim = Prim::Conv, .type = {x.dtype(), shape}, .attr = std::move(spec)},
+                  {x, filter});
+}
+
+}  // namespace headrace::ir

@@ -1,0 +1,87 @@
+#include "base/elements.h"
+#include "ir/build_node.h"
+
+namespace headrace::ir {
+
+Value add_node(Graph& graph, Node node, const Values& inputs) {
+  if (node.size() == 0) return constant(graph, Tensor::empty(node.type.dtype, node.type.shape));
+  node.inputs.clear();
+  for (Value input : inputs) {
+    HR_ASSERT(&input.graph() == &graph);
+    node.inputs.push_back(input.id());
+  }
+  return graph.add(std::move(node));
+}
+
+Value constant(Graph& graph, Tensor tensor) {
+  return constant(graph, make_constant(std::move(tensor)));
+}
+
+Value constant(Graph& graph, ConstantPtr constant) {
+  Type type{constant->dtype(), constant->shape()};
+  return graph.add({.prim = Prim::Constant, .type = std::move(type), .attr = std::move(constant)});
+}
+
+Value scalar(Graph& graph, DType dtype, double value) {
+  return constant(graph, scalar_of(dtype, value));
+}
+
+Value integer(Graph& graph, DType dtype, int64_t value) {
+  return constant(graph, integer_scalar_of(dtype, value));
+}
+
+Value integers(Graph& graph, DType dtype, const Shape& values) {
+  const Tensor tensor = Tensor::empty(dtype, {std::ssize(values)});
+  for (int64_t i = 0; i < tensor.size(); ++i)
+    copy_elements(tensor, i, integer_scalar_of(dtype, values[i]), 0, 1);
+  return constant(graph, tensor);
+}
+
+Value zeros(Graph& graph, const Type& type) {
+  return broadcast_to(constant(graph, Tensor::zeros(type.dtype, {})), type.shape);
+}
+
+Value full_like(Value like, double value) {
+  return broadcast_to(scalar(like.graph(), like.dtype(), value), like.shape());
+}
+
+Value iota(Graph& graph, DType dtype, const Shape& shape, int axis) {
+  axis = normalize_axis(axis, static_cast<int>(shape.size()));
+  if (dtype != DType::I32 && dtype != DType::I64) {
+    return cast(iota(graph, shape[axis] > INT32_MAX ? DType::I64 : DType::I32, shape, axis), dtype);
+  }
+  Shape column(shape.size(), 1);
+  column[axis] = shape[axis];
+  const Value line = add_node(graph, {.prim = Prim::Iota, .type = {dtype, {shape[axis]}}}, {});
+  return broadcast_to(reshape(line, column), shape);
+}
+
+Value random(Distribution distribution, const Type& type, Value key, Value counter_low,
+             Value counter_high) {
+  const DType dtype = type.dtype;
+  require(distribution == Distribution::Bits      ? dtype == DType::U32 || dtype == DType::U64
+          : distribution == Distribution::Uniform ? is_float(dtype)
+                                                  : dtype == DType::F32 || dtype == DType::F64,
+          "cannot draw {} from this distribution", dtype);
+  const Values state = {key, counter_low, counter_high};
+  for (Value word : state) {
+    require(word.type() == Type{DType::U64, {}}, "a Philox key or counter must be a uint64 scalar");
+  }
+  return add_node(
+      key.graph(),
+      {.prim = Prim::Random, .type = type, .ints = {static_cast<int64_t>(distribution)}}, state);
+}
+
+const Constant* splat_constant(Value x) {
+  while (x.prim() == Prim::View || x.prim() == Prim::Reshape) x = x.input(0);
+  return x.prim() == Prim::Constant && x.size() == 1 ? x.node().constant().get() : nullptr;
+}
+
+std::optional<double> splat_of(Value x) {
+  const Constant* fill =
+      is_plain(x.dtype()) && !is_complex(x.dtype()) ? splat_constant(x) : nullptr;
+  if (fill == nullptr) return std::nullopt;
+  return to_doubles(fill->tensor())[0];
+}
+
+}  // namespace headrace::ir

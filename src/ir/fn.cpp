@@ -1,0 +1,117 @@
+#include "ir/fn.h"
+
+#include <array>
+
+namespace headrace::ir {
+namespace {
+
+enum Domain : uint8_t {
+  kBool = 1,
+  kInt = 2,
+  kFloat = 4,
+  kComplex = 8,
+  kString = 16,
+  kObject = 32,
+  kReal = kInt | kFloat,
+  kField = kFloat | kComplex,
+  kNumber = kReal | kComplex,
+  kPlain = kNumber | kBool,
+};
+
+struct FnFacts {
+  std::string_view name;
+  int arity;
+  int domain;
+  int cost;
+};
+
+// In the order of Fn.
+constexpr auto kFns = std::to_array<FnFacts>({
+    {"neg", 1, kNumber, 1},
+    {"abs", 1, kNumber, 1},
+    {"floor", 1, kFloat, 1},
+    {"ceil", 1, kFloat, 1},
+    {"round", 1, kFloat, 1},
+    {"trunc", 1, kFloat, 1},
+    {"sqrt", 1, kField, 12},
+    {"exp", 1, kField, 16},
+    {"expm1", 1, kField, 20},
+    {"log", 1, kField, 24},
+    {"log1p", 1, kField, 30},
+    {"sin", 1, kField, 26},
+    {"cos", 1, kField, 26},
+    {"tan", 1, kField, 300},
+    {"asin", 1, kField, 300},
+    {"acos", 1, kField, 300},
+    {"atan", 1, kField, 300},
+    {"sinh", 1, kField, 300},
+    {"cosh", 1, kField, 300},
+    {"tanh", 1, kField, 22},
+    {"asinh", 1, kField, 300},
+    {"acosh", 1, kField, 300},
+    {"atanh", 1, kField, 300},
+    {"erf", 1, kFloat, 24},
+    {"erfc", 1, kFloat, 36},
+    {"lgamma", 1, kFloat, 500},
+    {"not", 1, kBool | kInt, 1},
+    {"popcount", 1, kInt, 8},
+    {"real", 1, kComplex, 1},
+    {"imag", 1, kComplex, 1},
+    {"cast", 1, kPlain, 1},
+    {"bitcast", 1, kPlain, 0},
+    {"add", 2, kNumber | kString, 1},
+    {"sub", 2, kNumber, 1},
+    {"mul", 2, kNumber, 1},
+    {"div", 2, kNumber, 8},
+    {"rem", 2, kReal, 100},
+    {"pow", 2, kNumber, 70},
+    {"atan2", 2, kFloat, 400},
+    {"nextafter", 2, kFloat, 100},
+    {"min", 2, kReal | kBool, 2},
+    {"max", 2, kReal | kBool, 2},
+    {"and", 2, kBool | kInt, 1},
+    {"or", 2, kBool | kInt, 1},
+    {"xor", 2, kBool | kInt, 1},
+    {"shl", 2, kInt, 1},
+    {"shr", 2, kInt, 1},
+    {"complex", 2, kFloat, 1},
+    {"eq", 2, kPlain | kString, 1},
+    {"ne", 2, kPlain | kString, 1},
+    {"lt", 2, kReal | kBool, 1},
+    {"le", 2, kReal | kBool, 1},
+    {"select", 3, kPlain | kString | kObject, 1},
+    {"none", 0, 0, 0},
+});
+static_assert(kFns.size() == static_cast<size_t>(Fn::None) + 1);
+
+const FnFacts& facts_of(Fn fn) { return kFns.at(static_cast<size_t>(fn)); }
+
+int domain_of(DType dtype) {
+  if (dtype == DType::Bool) return kBool;
+  if (is_integer(dtype)) return kInt;
+  if (is_float(dtype)) return kFloat;
+  if (is_complex(dtype)) return kComplex;
+  return dtype == DType::String ? kString : kObject;
+}
+
+}  // namespace
+
+std::string_view name_of(Fn fn) { return facts_of(fn).name; }
+int arity_of(Fn fn) { return facts_of(fn).arity; }
+int cost_of(Fn fn) { return facts_of(fn).cost; }
+
+bool accepts(Fn fn, DType dtype) {
+  if (fn == Fn::Complex) return dtype == DType::F32 || dtype == DType::F64;
+  return (facts_of(fn).domain & domain_of(dtype)) != 0;
+}
+
+DType result_of(Fn fn, DType dtype) {
+  if (fn >= Fn::Eq && fn <= Fn::Le) return DType::Bool;
+  if (fn == Fn::Complex) return dtype == DType::F32 ? DType::C64 : DType::C128;
+  if (is_complex(dtype) && (fn == Fn::Abs || fn == Fn::Real || fn == Fn::Imag)) {
+    return dtype == DType::C64 ? DType::F32 : DType::F64;
+  }
+  return dtype;
+}
+
+}  // namespace headrace::ir

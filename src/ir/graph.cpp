@@ -1,0 +1,142 @@
+#include "ir/graph.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/elements.h"
+#include "base/hash.h"
+
+namespace headrace::ir {
+namespace {
+
+// Constants up to this size are equal if their elements are; larger ones only to themselves.
+constexpr int64_t kComparedElements = 64;
+
+bool compared_by_content(const Node& node) {
+  return node.prim == Prim::Constant && node.size() <= kComparedElements;
+}
+
+bool equal_nodes(const Node& a, const Node& b) {
+  if (a.prim != b.prim || a.fn != b.fn || a.inputs != b.inputs || a.type != b.type ||
+      a.ints != b.ints) {
+    return false;
+  }
+  if (a.attr == b.attr) return true;
+  return compared_by_content(a) && identical(a.constant()->tensor(), b.constant()->tensor());
+}
+
+uint64_t full_hash(const Node& node) {
+  uint64_t hash = shallow_hash(node);
+  for (Id input : node.inputs) hash = hash_mix(hash, input);
+  return hash;
+}
+
+}  // namespace
+
+std::string_view name_of(Prim prim) {
+  static constexpr auto kNames = std::to_array<std::string_view>(
+      {"param", "constant",      "iota",           "map",    "reshape", "view",   "concat",
+       "pad",   "dynamic_slice", "dynamic_update", "gather", "scatter", "reduce", "dot",
+       "conv",  "random",        "check",          "extern", "while",   "case",   "tiled",
+       "result"});
+  static_assert(kNames.size() == static_cast<size_t>(Prim::Result) + 1);
+  return kNames.at(static_cast<size_t>(prim));
+}
+
+uint64_t shallow_hash(const Node& node) {
+  uint64_t hash = static_cast<uint64_t>(node.prim) << 16 | static_cast<uint64_t>(node.fn) << 8 |
+                  static_cast<uint64_t>(node.type.dtype);
+  hash = hash_mix(hash_mix(hash, node.type.shape), node.ints);
+  const auto with = [&](std::initializer_list<const Shape*> lists) {
+    for (const Shape* list : lists) hash = hash_mix(hash, *list);
+    return hash;
+  };
+  switch (node.prim) {
+    case Prim::Constant:
+      return hash_mix(hash, compared_by_content(node) ? content_hash(node.constant()->tensor())
+                                                      : node.constant()->id());
+    case Prim::View: return with({&node.view().start, &node.view().axis, &node.view().step});
+    case Prim::Pad:
+      return with({&node.padding().low, &node.padding().high, &node.padding().interior});
+    case Prim::Conv: {
+      const ConvSpec& spec = node.conv();
+      return hash_mix(with({&spec.strides, &spec.dilations, &spec.low, &spec.high}), spec.groups);
+    }
+    default: return hash;
+  }
+}
+
+Value Graph::add(Node node) {
+  const bool shareable = !node.effect && node.prim != Prim::Param;
+  const uint64_t hash = shareable ? full_hash(node) : 0;
+  if (shareable) {
+    for (auto [it, end] = by_hash_.equal_range(hash); it != end; ++it) {
+      if (equal_nodes(*nodes_[it->second], node)) return {this, it->second};
+    }
+    by_hash_.emplace(hash, size());
+  }
+  node.known =
+      shareable && std::ranges::all_of(node.inputs, [&](Id id) { return nodes_.at(id)->known; });
+  if (!node.origin) node.origin = origin_;
+  nodes_.push_back(std::make_unique<Node>(std::move(node)));
+  return {this, size() - 1};
+}
+
+Value Graph::add_param(Type type) {
+  element_count(type.shape);
+  const Value param =
+      add({.prim = Prim::Param, .type = std::move(type), .ints = {std::ssize(params_)}});
+  params_.push_back(param.id());
+  return param;
+}
+
+void Graph::add_result(Value value) {
+  HR_ASSERT(&value.graph() == this);
+  results_.push_back(value.id());
+}
+
+bool Graph::has_effects() const {
+  return std::ranges::any_of(nodes_, [](const auto& node) { return node->effect; });
+}
+
+void Graph::truncate(Id size) {
+  for (Id id = size; id < this->size(); ++id) {
+    auto [it, end] = by_hash_.equal_range(full_hash(*nodes_[id]));
+    it = std::find_if(it, end, [&](const auto& entry) { return entry.second == id; });
+    if (it != end) by_hash_.erase(it);
+  }
+  nodes_.resize(std::min<size_t>(size, nodes_.size()));
+  std::erase_if(params_, [&](Id id) { return id >= size; });
+}
+
+std::vector<Type> result_types(const Node& node) {
+  if (node.prim == Prim::Extern) return node.routine().results;
+  const Graph& body = *node.bodies().at(0);
+  std::vector<Type> types;
+  for (Id id : body.results()) types.push_back(body[id].type);
+  if (node.prim == Prim::While) types.erase(types.begin());
+  for (size_t r = 0; node.prim == Prim::Tiled && r < types.size(); ++r) {
+    if (const int64_t axis = node.ints.at(r + 1); axis >= 0)
+      types[r].shape.at(axis) *= node.ints[0];
+  }
+  return types;
+}
+
+std::vector<bool> live_nodes(const Graph& graph) {
+  std::vector<bool> live(graph.size());
+  for (Id id : graph.results()) live[id] = true;
+  for (Id id = graph.size(); id-- > 0;) {
+    if (graph[id].effect) live[id] = true;
+    if (!live[id]) continue;
+    for (Id input : graph[id].inputs) live[input] = true;
+  }
+  return live;
+}
+
+Error located(const Error& error, const Origin* origin) {
+  if (origin == nullptr || error.code() == ErrorCode::Cancelled) return error;
+  return {error.code(),
+          fmt::format("node \"{}\" ({}): {}", origin->node, origin->op, error.what())};
+}
+
+}  // namespace headrace::ir
