@@ -40,8 +40,11 @@ class Team final : public Workers {
   const Interrupt* interrupt_;
   const void* caller_;  ///< Identifies the calling thread.
   uint64_t saved_float_mode_;
-  uint64_t next_ask_ = 0;  ///< In ticks; zero until the first poll.
+  int64_t next_ask_ = 0;  ///< Zero until the first poll.
 };
+
+/// How many independent ops may run side by side: the budget, or TensorFlow's inter-op setting.
+int max_branches();
 
 /// For tests: sets the budget to `count` whatever the machine has. Zero undoes it. The variable
 /// HEADRACE_FORCE_THREADS does the same for a whole process.
