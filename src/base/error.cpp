@@ -1,5 +1,7 @@
 #include "base/error.h"
 
+#include <fmt/format.h>
+
 namespace headrace {
 
 void throw_error(ErrorCode code, fmt::string_view format, fmt::format_args args) {
@@ -13,3 +15,8 @@ void throw_bug(const char* condition, const char* file, int line) {
 }
 
 }  // namespace headrace
+
+fmt::format_context::iterator fmt::formatter<headrace::DType>::format(
+    headrace::DType dtype, fmt::format_context& context) const {
+  return fmt::formatter<fmt::string_view>::format(headrace::name_of(dtype), context);
+}

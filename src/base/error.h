@@ -35,7 +35,5 @@ void require(bool condition, fmt::format_string<Args...> format, Args&&... args)
 
 template <>
 struct fmt::formatter<headrace::DType> : fmt::formatter<fmt::string_view> {
-  auto format(headrace::DType dtype, fmt::format_context& context) const {
-    return fmt::formatter<fmt::string_view>::format(headrace::name_of(dtype), context);
-  }
+  fmt::format_context::iterator format(headrace::DType dtype, fmt::format_context& context) const;
 };
