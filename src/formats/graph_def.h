@@ -21,6 +21,9 @@ struct DataType {
   std::optional<DType> dtype() const;
   bool is_reference() const { return code > 100; }
   static DataType of(DType dtype);
+  /// TensorFlow's name for it, such as "DT_FLOAT_REF", or the number if it has none.
+  std::string name() const;
+  static std::optional<DataType> named(std::string_view name);
 };
 
 /// No value for an unknown rank; -1 for an unknown extent.
@@ -33,6 +36,8 @@ struct TensorLiteral {
   /// Has `shape` if every element was stored, and otherwise rank 1 and at least one element. Null
   /// for dtypes that headrace cannot hold.
   ConstantPtr stored;
+  /// Where `stored` is null: the serialised TensorProto, so that it can be written back.
+  std::string opaque;
   /// Every element. Throws if `stored` is null.
   Tensor expanded() const;
 };
@@ -71,6 +76,8 @@ struct ArgDef {
   std::string name;
   DataType type;
   std::string type_attr;
+  std::string number_attr;
+  std::string type_list_attr;
 };
 
 struct FunctionDef {
@@ -81,6 +88,9 @@ struct FunctionDef {
   std::map<std::string, std::string> ret;
   std::map<std::string, std::string> control_ret;
   Attrs attrs;
+  bool is_stateful = false;
+  /// The serialised AttrDefs of its signature, so that they can be written back.
+  std::vector<std::string> attr_defs;
 };
 
 struct GraphDef {
@@ -91,6 +101,7 @@ struct GraphDef {
 
 /// Parses a binary GraphDef. The result does not point into `bytes`. Throws DataLoss.
 GraphDef parse_graph_def(std::string_view bytes);
+NodeDef parse_node_def(std::string_view bytes);
 std::string serialize(const GraphDef& graph);
 std::string serialize(const NodeDef& node);
 

@@ -1,0 +1,10 @@
+find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
+pkg_check_modules(ISAL REQUIRED IMPORTED_TARGET GLOBAL libisal)
+target_include_directories(hr_formats SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
+target_link_libraries(hr_formats PRIVATE PkgConfig::ISAL)
+
+# Every load spends its time here, so even a debugging build optimises these.
+set_source_files_properties(
+  ${CMAKE_CURRENT_LIST_DIR}/wire.cpp ${CMAKE_CURRENT_LIST_DIR}/graph_def.cpp
+  ${CMAKE_CURRENT_LIST_DIR}/tensor_proto.cpp
+  PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CONFIG:Release>>:-O2>)
