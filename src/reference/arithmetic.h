@@ -60,8 +60,8 @@ T combine(ir::Fn fn, T a, T b) {
   if (fn == ir::Fn::Mul) return multiply(a, b);
   if (fn == ir::Fn::Div) return divide(a, b);
   if constexpr (std::is_arithmetic_v<T>) {
-    if (fn == ir::Fn::Min) return a < b || std::isnan(a) ? a : b;
-    if (fn == ir::Fn::Max) return a > b || std::isnan(a) ? a : b;
+    if (fn == ir::Fn::Min) return a <= b || std::isnan(a) ? a : b;
+    if (fn == ir::Fn::Max) return a >= b || std::isnan(a) ? a : b;
   }
   if constexpr (std::is_integral_v<T>) {
     if (fn == ir::Fn::And) return a & b;

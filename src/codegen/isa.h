@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "tile/kernel.h"
+
+namespace headrace::codegen {
+
+/// The instruction sets for which code is generated. Each x86 one includes those before it.
+enum class Isa : uint8_t { Sse2, Sse41, Avx2, Avx512, Neon };
+
+std::string_view name_of(Isa isa);
+/// Takes headrace's and oneDNN's names, in either case. "all" gives the widest.
+std::optional<Isa> parse_isa(std::string_view name);
+
+/// The widest that this CPU runs.
+Isa native_isa();
+/// `native_isa` under the cap of HEADRACE_MAX_ISA or ONEDNN_MAX_CPU_ISA, which are read once.
+Isa capped_isa();
+/// Whether this CPU runs code for `isa`.
+bool can_run(Isa isa);
+/// Differs between CPU models, since code is tuned to one.
+const std::string& cpu_signature();
+
+/// The registers of `isa`, with this machine's caches.
+tile::Target target_of(Isa isa);
+
+}  // namespace headrace::codegen

@@ -1,0 +1,195 @@
+#include "codegen/generate.h"
+
+#include <llvm-c/Target.h>
+#include <llvm/IR/LegacyPassManager.h>
+#include <llvm/IR/Verifier.h>
+#include <llvm/MC/TargetRegistry.h>
+#include <llvm/Support/CommandLine.h>
+#include <llvm/Support/raw_ostream.h>
+#include <llvm/Target/TargetMachine.h>
+#include <llvm/TargetParser/Host.h>
+
+#include <array>
+#include <cctype>
+#include <mutex>
+
+#include "base/error.h"
+#include "codegen/llvm/emitter.h"
+#include "codegen/locks.h"
+
+namespace headrace::codegen {
+namespace {
+
+void initialize(Isa isa) {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    LLVMInitializeAArch64TargetInfo();
+    LLVMInitializeAArch64TargetMC();
+    LLVMInitializeAArch64Target();
+    LLVMInitializeAArch64AsmPrinter();
+    LLVMInitializeX86TargetInfo();
+    LLVMInitializeX86TargetMC();
+    LLVMInitializeX86Target();
+    LLVMInitializeX86AsmPrinter();
+    if (const char* e = getenv("HR_LLVM")) {
+      const char* argv[] = {"x"};
+      llvm::cl::ParseCommandLineOptions(1, argv, "", nullptr, "HR_LLVM");
+      (void)e;
+    }  // EXPERIMENT
+  });
+  (void)isa;
+}
+
+const char* features_of(Isa isa) {
+  switch (isa) {
+    case Isa::Sse2: return "";
+    case Isa::Sse41: return "+sse4.1";
+    case Isa::Avx2: return "+avx2,+fma,+f16c,+bmi,+bmi2,+popcnt";
+    case Isa::Avx512:
+      return "+avx2,+fma,+f16c,+bmi,+bmi2,+popcnt,+avx512f,+avx512vl,+avx512bw,+avx512dq,+evex512";
+    case Isa::Neon: return "+neon";
+  }
+  return "";
+}
+
+using Machine = std::unique_ptr<llvm::TargetMachine>;
+
+Machine create_machine(Isa isa) {
+  initialize(isa);
+  const bool is_arm = isa == Isa::Neon;
+  const char* triple = is_arm ? "aarch64-unknown-linux-gnu" : "x86_64-unknown-linux-gnu";
+  std::string problem;
+  const llvm::Target* target = llvm::TargetRegistry::lookupTarget(triple, problem);
+  if (target == nullptr) fail(ErrorCode::Internal, "LLVM has no target {}: {}", triple, problem);
+  llvm::TargetOptions options;
+  options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
+  return Machine(target->createTargetMachine(
+      triple, is_arm ? "generic" : "x86-64", features_of(isa), options, llvm::Reloc::PIC_,
+      llvm::CodeModel::Small, llvm::CodeGenOptLevel::Default));
+}
+
+/// The use of a target machine, which serves one thread at a time and is slow to create.
+class Lease {
+ public:
+  explicit Lease(Isa isa) : isa_(isa) {
+    {
+      const std::lock_guard lock(locks().leaf);
+      if (!idle().empty()) {
+        machine_ = std::move(idle().back());
+        idle().pop_back();
+      }
+    }
+    if (!machine_) machine_ = create_machine(isa);
+  }
+  Lease(const Lease&) = delete;
+  Lease& operator=(const Lease&) = delete;
+  ~Lease() {
+    const std::lock_guard lock(locks().leaf);
+    idle().push_back(std::move(machine_));
+  }
+  llvm::TargetMachine* operator->() const { return machine_.get(); }
+
+ private:
+  std::vector<Machine>& idle() const {
+    static auto* const machines = new std::array<std::vector<Machine>, 5>;
+    return machines->at(static_cast<size_t>(isa_));
+  }
+
+  Isa isa_;
+  Machine machine_;
+};
+
+/// Removes what compiled-in settings and masks have left unused, cycles of phis included.
+void remove_dead_code(llvm::Function& function) {
+  llvm::SmallPtrSet<llvm::Instruction*, 32> live;
+  std::vector<llvm::Instruction*> pending;
+  for (llvm::BasicBlock& block : function) {
+    for (llvm::Instruction& inst : block) {
+      if (!inst.isTerminator() && !inst.mayHaveSideEffects()) continue;
+      live.insert(&inst);
+      pending.push_back(&inst);
+    }
+  }
+  while (!pending.empty()) {
+    llvm::Instruction* user = pending.back();
+    pending.pop_back();
+    for (llvm::Value* operand : user->operand_values()) {
+      auto* inst = llvm::dyn_cast<llvm::Instruction>(operand);
+      if (inst != nullptr && live.insert(inst).second) pending.push_back(inst);
+    }
+  }
+  for (llvm::BasicBlock& block : function) {
+    for (llvm::Instruction& inst : block) {
+      if (live.contains(&inst)) continue;
+      inst.dropAllReferences();
+      pending.push_back(&inst);
+    }
+  }
+  for (llvm::Instruction* inst : pending) inst->eraseFromParent();
+}
+
+/// One kernel on its way through LLVM.
+class Compilation {
+ public:
+  Compilation(const tile::Kernel& kernel, const Fixed& fixed, Isa isa, const std::string& name)
+      : machine_(isa), module_("headrace", context_) {
+    module_.setTargetTriple(machine_->getTargetTriple().str());
+    module_.setDataLayout(machine_->createDataLayout());
+    llvm::Function* function = Emitter(module_, kernel, fixed, isa).emit(name);
+    remove_dead_code(*function);
+
+    static const std::string host = llvm::sys::getHostCPUName().str();
+    function->addFnAttr("tune-cpu", getenv("HR_TUNE") ? getenv("HR_TUNE")
+                                    : can_run(isa)    ? host
+                                                      : "generic");  // EXPERIMENT
+    function->addFnAttr("prefer-vector-width", "512");
+    function->addFnAttr("min-legal-vector-width", "512");
+    function->addFnAttr("denormal-fp-math", "preserve-sign,preserve-sign");
+    function->setAlignment(llvm::Align(64));
+  }
+
+  std::string verified_ir() const {
+    std::string text;
+    llvm::raw_string_ostream out(text);
+    if (llvm::verifyModule(module_, &out)) fail(ErrorCode::Internal, "invalid LLVM IR: {}", text);
+    module_.print(out, nullptr);
+    return text;
+  }
+
+  /// Consumes the module.
+  std::string emit(llvm::CodeGenFileType type) {
+    llvm::SmallString<0> bytes;
+    llvm::raw_svector_ostream out(bytes);
+    llvm::legacy::PassManager passes;
+    const bool unsupported = machine_->addPassesToEmitFile(passes, out, nullptr, type);
+    HR_ASSERT(!unsupported);
+    passes.run(module_);
+    return std::string(bytes);
+  }
+
+ private:
+  Lease machine_;
+  llvm::LLVMContext context_;
+  llvm::Module module_;
+};
+
+}  // namespace
+
+std::string generate_object(const tile::Kernel& kernel, const Fixed& fixed, Isa isa) {
+  return Compilation(kernel, fixed, isa, "kernel").emit(llvm::CodeGenFileType::ObjectFile);
+}
+
+Listing generate_listing(const tile::Kernel& kernel, const Fixed& fixed, Isa isa) {
+  std::string name = "kernel_" + kernel.name;
+  for (char& c : name) {
+    if (std::isalnum(static_cast<unsigned char>(c)) == 0) c = '_';
+  }
+  Listing listing;
+  Compilation readable(kernel, fixed, isa, name);
+  listing.llvm_ir = readable.verified_ir();
+  listing.assembly = readable.emit(llvm::CodeGenFileType::AssemblyFile);
+  listing.object = Compilation(kernel, fixed, isa, name).emit(llvm::CodeGenFileType::ObjectFile);
+  return listing;
+}
+
+}  // namespace headrace::codegen
