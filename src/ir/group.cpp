@@ -1,0 +1,36 @@
+#include "ir/group.h"
+
+namespace headrace::ir {
+
+Id storage_of(const Graph& graph, Id id) {
+  while (graph[id].prim == Prim::Reshape) id = graph[id].inputs[0];
+  return id;
+}
+
+Id source_of(const Graph& graph, Id id) {
+  while (graph[id].prim == Prim::Reshape || graph[id].prim == Prim::View) id = graph[id].inputs[0];
+  return id;
+}
+
+Strided strided_of(const Graph& graph, const Node& view) {
+  const ViewMap& map = view.view();
+  const Shape source = strides_of(graph[view.inputs[0]].type.shape);
+  Strided result;
+  for (size_t axis = 0; axis < source.size(); ++axis)
+    result.offset += map.start[axis] * source[axis];
+  for (size_t j = 0; j < map.axis.size(); ++j) {
+    const int64_t extent = view.type.shape[j];
+    if (extent == 1) continue;
+    const int64_t stride = map.axis[j] < 0 ? 0 : map.step[j] * source[map.axis[j]];
+    if (!result.extents.empty() && result.strides.back() == stride * extent) {
+      result.extents.back() *= extent;
+      result.strides.back() = stride;
+    } else {
+      result.extents.push_back(extent);
+      result.strides.push_back(stride);
+    }
+  }
+  return result;
+}
+
+}  // namespace headrace::ir

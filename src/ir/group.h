@@ -1,0 +1,52 @@
+#pragma once
+
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace headrace::ir {
+
+/// Nodes that run as one step. Every node that it needs and that is not among `inputs` is computed
+/// where it is used, and never stored.
+struct Group {
+  enum class Kind : uint8_t {
+    Loop,     ///< Outputs of one size, computed element by element.
+    Dot,      ///< The same, as the epilogue of the Dot `anchor`.
+    Stack,    ///< A Concat of parts of one shape, which are computed together.
+    Update,   ///< A DynamicUpdate, in a buffer that already holds its first input.
+    Scatter,  ///< A Scatter, likewise.
+    Library,  ///< One node for which no code is generated. Its outputs are itself or its Results.
+  };
+  struct Input {
+    Id node;
+    /// Whether each element is read only to compute the outputs' element at the same position.
+    bool in_step;
+  };
+
+  Kind kind = Kind::Loop;
+  Id anchor = -1;
+  std::vector<Id> outputs;
+  /// Stored nodes. The first input of an Update or Scatter is here only if it is read as well.
+  std::vector<Input> inputs;
+  std::vector<Id> members;
+  /// Work that is shared by this many consecutive outputs is done once for them all.
+  int64_t row_length = 1;
+};
+
+/// The node whose buffer holds `id`: a Reshape has none of its own.
+Id storage_of(const Graph& graph, Id id);
+/// The node beneath any Views and Reshapes.
+Id source_of(const Graph& graph, Id id);
+/// Whether generated code can hold the dtype.
+constexpr bool is_generated(DType dtype) { return is_plain(dtype) && !is_complex(dtype); }
+
+/// A View as strides over the flat elements of its source, with adjacent axes merged where possible
+/// and those of extent 1 left out.
+struct Strided {
+  int64_t offset = 0;
+  Shape extents;
+  Shape strides;
+};
+Strided strided_of(const Graph& graph, const Node& view);
+
+}  // namespace headrace::ir

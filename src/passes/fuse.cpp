@@ -1,0 +1,332 @@
+// Walks from the results to the parameters, knowing at each node how its users will read it. A node
+// is computed in its users' kernels if that repeats no work; otherwise it is stored.
+
+#include "passes/fuse.h"
+
+#include <algorithm>
+
+#include "base/hash.h"
+
+namespace headrace::passes {
+namespace {
+
+using ir::Group;
+using ir::Id;
+using ir::Node;
+using ir::Prim;
+using Kind = Group::Kind;
+
+// These bound the size of a kernel, and so the time to compile it.
+constexpr size_t kMaxCopies = 8;
+constexpr size_t kMaxMembers = 160;
+constexpr size_t kMaxStacked = 64;
+constexpr int kMaxDepth = 200;
+// A longer row falls out of the cache between its passes, and is better shared among threads.
+constexpr int64_t kMaxRow = 16384;
+
+/// One way in which a kernel reads a node.
+struct Access {
+  int group;
+  /// Identifies the mapping from the kernel's loops to the node's elements. Zero means row-major
+  /// order, under which work on a row can be done once, ahead of the loop over the row.
+  uint64_t path = 0;
+  /// How many elements are asked for, repeats included.
+  double count = 0;
+  /// The Reduce in whose loop this happens, or -1.
+  Id loop = -1;
+  /// Whether each element is read at the position of the kernel's output.
+  bool in_step = false;
+  /// Whether this is an operand of a Dot, which is addressed but never computed.
+  bool operand = false;
+  int depth = 0;
+};
+
+bool is_addressing(const Node& node) {
+  return node.prim == Prim::Reshape || node.prim == Prim::View || node.prim == Prim::DynamicSlice;
+}
+
+class Fuser {
+ public:
+  explicit Fuser(const ir::Graph& graph)
+      : graph_(graph),
+        live_(ir::live_nodes(graph)),
+        accesses_(graph.size()),
+        pinned_(graph.size()),
+        after_dot_(graph.size()),
+        after_reduce_(graph.size()),
+        results_(graph.size()) {}
+
+  std::vector<Group> run() {
+    for (Id id = 0; id < graph_.size(); ++id) classify(id);
+    for (Id id : graph_.results()) pin(id);
+    for (Id id = graph_.size(); id-- > 0;) {
+      if (live_[id]) place(id);
+    }
+    std::ranges::reverse(groups_);
+    return std::move(groups_);
+  }
+
+ private:
+  // Finds the elementwise work that could be the epilogue of a Dot.
+  void classify(Id id) {
+    const Node& node = graph_[id];
+    after_dot_[id] = node.prim == Prim::Dot;
+    after_reduce_[id] = node.prim == Prim::Reduce;
+    if (node.prim != Prim::Map && !is_addressing(node)) return;
+    bool reads_row_value = false;
+    for (Id input : node.inputs) {
+      if (after_reduce_[input]) after_reduce_[id] = true;
+      if (after_dot_[input] && node.prim != Prim::View) after_dot_[id] = true;
+      reads_row_value |=
+          after_reduce_[input] && graph_[ir::source_of(graph_, input)].size() < node.size();
+    }
+    if (reads_row_value) after_dot_[id] = false;
+  }
+
+  void pin(Id id) { pinned_[ir::storage_of(graph_, id)] = true; }
+
+  void read(Id id, const Access& access) {
+    for (Access& other : accesses_[id]) {
+      if (other.group != access.group || other.path != access.path || other.loop != access.loop)
+        continue;
+      other.in_step = other.in_step && access.in_step;
+      other.count = std::max(other.count, access.count);
+      return;
+    }
+    accesses_[id].push_back(access);
+  }
+
+  /// `access` passed through a node that reorders elements.
+  static Access moved(Access access, uint64_t by) {
+    access.path = hash_mix(access.path + 1, by);
+    access.in_step = false;
+    return access;
+  }
+
+  /// A read of one element for the whole kernel.
+  static Access once(const Access& access) {
+    return {.group = access.group, .path = 1, .count = 1e30};
+  }
+
+  bool needs_library(const Node& node) const {
+    if (node.prim >= Prim::Check || node.prim == Prim::Conv || !ir::is_generated(node.type.dtype))
+      return true;
+    return std::ranges::any_of(node.inputs,
+                               [&](Id id) { return !ir::is_generated(graph_[id].type.dtype); });
+  }
+
+  void place(Id id) {
+    const Node& node = graph_[id];
+    if (node.prim == Prim::Reshape) {
+      for (const Access& access : accesses_[id]) read(node.inputs[0], access);
+    } else if (node.prim == Prim::Param || node.prim == Prim::Constant) {
+      if (node.prim == Prim::Param || node.size() != 1) store(id);
+    } else if (node.prim == Prim::Result) {
+      store(id);
+      results_[node.inputs[0]].push_back(id);
+    } else if (needs_library(node)) {
+      start_library(id);
+    } else if (node.prim == Prim::Dot) {
+      place_dot(id);
+    } else if (can_inline(id)) {
+      compute_in_users(id);
+    } else {
+      start_kernel(id);
+    }
+    accesses_[id] = {};
+  }
+
+  void store(Id id) {
+    for (const Access& access : accesses_[id]) {
+      Group& user = groups_[access.group];
+      const bool in_step = access.in_step || (graph_[id].size() == 1 && user.kind == Kind::Loop &&
+                                              graph_[user.anchor].size() == 1);
+      if (user.inputs.empty() || user.inputs.back().node != id) user.inputs.push_back({id, true});
+      user.inputs.back().in_step = user.inputs.back().in_step && in_step;
+    }
+  }
+
+  int start(Kind kind, Id id) {
+    store(id);
+    groups_.push_back({.kind = kind, .anchor = id, .outputs = {id}, .members = {id}});
+    reduces_.push_back(false);
+    return static_cast<int>(groups_.size() - 1);
+  }
+
+  void start_library(Id id) {
+    Group& group = groups_[start(Kind::Library, id)];
+    if (graph_[id].prim >= Prim::Check) group.outputs = results_[id];
+    for (Id input : graph_[id].inputs) {
+      pin(input);
+      group.inputs.push_back({ir::storage_of(graph_, input), false});
+    }
+  }
+
+  void start_kernel(Id id) {
+    const Node& node = graph_[id];
+    const auto whole = [&](int group, Id input, uint64_t path) {
+      return Access{
+          .group = group, .path = path, .count = static_cast<double>(graph_[input].size())};
+    };
+    if (node.prim == Prim::DynamicUpdate || node.prim == Prim::Scatter) {
+      const int group = start(node.prim == Prim::Scatter ? Kind::Scatter : Kind::Update, id);
+      pin(node.inputs[0]);
+      // Computed operands are stored, since they often read the tensor that is being overwritten.
+      for (int i : {1, 2}) read(node.inputs[i], once({.group = group}));
+    } else if (node.prim == Prim::Concat) {
+      const auto alike = [&](Id part) { return graph_[part].type == graph_[node.inputs[0]].type; };
+      if (node.inputs.size() > kMaxStacked || !std::ranges::all_of(node.inputs, alike))
+        return start_library(id);
+      const int group = start(Kind::Stack, id);
+      for (Id part : node.inputs) read(part, whole(group, part, 1));
+    } else {
+      Access access = whole(start(Kind::Loop, id), id, 0);
+      access.in_step = true;
+      read_inputs(id, access);
+    }
+  }
+
+  void place_dot(Id id) {
+    const std::vector<Access>& accesses = accesses_[id];
+    int group = accesses.empty() ? -1 : accesses[0].group;
+    const bool has_epilogue = !pinned_[id] && accesses.size() == 1 && accesses[0].in_step &&
+                              groups_[group].kind == Kind::Loop && !reduces_[group];
+    if (has_epilogue) {
+      groups_[group].kind = Kind::Dot;
+      groups_[group].anchor = id;
+      groups_[group].members.push_back(id);
+    } else {
+      group = start(Kind::Dot, id);
+    }
+    for (Id input : graph_[id].inputs)
+      read(input, {.group = group, .path = 2, .count = 1e30, .operand = true});
+  }
+
+  bool can_inline(Id id) const {
+    const Node& node = graph_[id];
+    const std::vector<Access>& accesses = accesses_[id];
+    if (pinned_[id] || node.prim == Prim::DynamicUpdate || node.prim == Prim::Scatter) return false;
+    const auto any = [&](auto test) { return std::ranges::any_of(accesses, test); };
+    if (any([](const Access& access) { return access.depth > kMaxDepth; })) return false;
+    if (is_addressing(node) || node.prim == Prim::Iota) return true;
+    if (any([](const Access& access) { return access.operand; })) return false;
+    if (node.prim == Prim::Pad)
+      return std::ranges::all_of(
+          accesses, [&](const Access& access) { return access.group == accesses[0].group; });
+    if (node.prim == Prim::Concat && !is_cheap_concat(node)) return false;
+    if (accesses.size() > kMaxCopies) return false;
+
+    // Passes over one row by several loops of a kernel count as one: the row stays in cache.
+    double count = 0;
+    for (size_t i = 0; i < accesses.size(); ++i) {
+      const Access& access = accesses[i];
+      const Group& group = groups_[access.group];
+      if (group.kind != Kind::Stack && group.members.size() >= kMaxMembers) return false;
+      if (node.prim == Prim::Reduce) {
+        // Inside another reduction, a large one would lose its threads.
+        const bool nested = access.loop >= 0 && graph_[node.inputs[0]].size() > kMaxRow / 4;
+        if (nested || group.kind == Kind::Dot) return false;
+      }
+      const auto same_rows = [&](const Access& other) {
+        return other.group == access.group && other.path == access.path;
+      };
+      if (std::any_of(accesses.begin(), accesses.begin() + static_cast<ptrdiff_t>(i), same_rows)) {
+        if (after_dot_[id]) return false;
+      } else {
+        count += access.count;
+      }
+    }
+    return count <= static_cast<double>(node.size()) && (!after_dot_[id] || suits_epilogue(id));
+  }
+
+  /// Whether work on a Dot's result still ends up in its epilogue if its users compute it.
+  bool suits_epilogue(Id id) const {
+    const std::vector<Access>& accesses = accesses_[id];
+    return accesses.size() == 1 && accesses[0].in_step && !reduces_[accesses[0].group];
+  }
+
+  /// An inlined Concat computes every part at each position, and keeps one.
+  bool is_cheap_concat(const Node& node) const {
+    const auto is_drawn = [&](Id part) {
+      while (!graph_[part].inputs.empty() && graph_[part].prim <= Prim::View)
+        part = graph_[part].inputs[0];
+      return graph_[part].prim == Prim::Random;
+    };
+    return node.inputs.size() <= 4 &&
+           (node.size() <= 16 || std::ranges::all_of(node.inputs, is_drawn));
+  }
+
+  void compute_in_users(Id id) {
+    for (Access access : accesses_[id]) {
+      std::vector<Id>& members = groups_[access.group].members;
+      if (members.back() != id && !is_addressing(graph_[id])) members.push_back(id);
+      ++access.depth;
+      read_inputs(id, access);
+    }
+  }
+
+  void read_through_view(Id id, Access access) {
+    const Node& node = graph_[id];
+    const ir::Strided view = ir::strided_of(graph_, node);
+    const int64_t source = graph_[node.inputs[0]].size();
+    const bool repeats_rows = view.strides == Shape{1, 0} && view.extents[0] == source;
+    const bool repeats_scalar = source == 1 && after_reduce_[id];
+    if (access.path != 0 || groups_[access.group].kind != Kind::Loop ||
+        !(repeats_rows || repeats_scalar) || view.extents.back() > kMaxRow || !after_reduce_[id]) {
+      return read(node.inputs[0], moved(access, id));
+    }
+    Group& group = groups_[access.group];
+    const int64_t outputs = graph_[group.anchor].size();
+    if (outputs > source) group.row_length = std::max(group.row_length, outputs / source);
+    access.count = static_cast<double>(source);
+    access.in_step = false;
+    access.loop = -1;
+    read(node.inputs[0], access);
+  }
+
+  void read_inputs(Id id, Access access) {
+    const Node& node = graph_[id];
+    switch (node.prim) {
+      case Prim::Map:
+        for (Id input : node.inputs) read(input, access);
+        break;
+      case Prim::View: read_through_view(id, access); break;
+      case Prim::Reduce: {
+        const int64_t extent = graph_[node.inputs[0]].size() / node.size();
+        reduces_[access.group] = true;
+        access.count *= static_cast<double>(extent);
+        access.loop = id;
+        access.in_step = false;
+        read(node.inputs[0], access);
+        break;
+      }
+      case Prim::Pad:
+      case Prim::DynamicSlice:
+        read(node.inputs[0], moved(access, id));
+        read(node.inputs[1], once(access));
+        break;
+      case Prim::Random:
+        for (Id input : node.inputs) read(input, once(access));
+        break;
+      default:
+        for (size_t i = 0; i < node.inputs.size(); ++i)
+          read(node.inputs[i], moved(access, hash_mix(id, i)));
+    }
+  }
+
+  const ir::Graph& graph_;
+  std::vector<bool> live_;
+  std::vector<std::vector<Access>> accesses_;
+  std::vector<bool> pinned_;  ///< Must have a buffer.
+  std::vector<bool> after_dot_;
+  std::vector<bool> after_reduce_;
+  std::vector<std::vector<Id>> results_;
+  std::vector<Group> groups_;
+  std::vector<bool> reduces_;  ///< For each group.
+};
+
+}  // namespace
+
+std::vector<Group> fuse(const ir::Graph& graph) { return merge_groups(graph, Fuser(graph).run()); }
+
+}  // namespace headrace::passes

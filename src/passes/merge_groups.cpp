@@ -1,0 +1,149 @@
+// A group's level is one more than that of any group that it reads. A group may move down into a
+// group of its size if all its other sources are lower still, so merging never makes a cycle.
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+
+#include "passes/fuse.h"
+
+namespace headrace::passes {
+namespace {
+
+using ir::Group;
+using ir::Id;
+using ir::Prim;
+using Kind = Group::Kind;
+
+constexpr size_t kMaxMerged = 120;
+constexpr size_t kMaxOutputs = 24;
+// Unrelated work is joined only where the call would cost more than the work.
+constexpr int64_t kTinySize = 16;
+
+bool overwrites_input(const Group& group) {
+  return group.kind == Kind::Update || group.kind == Kind::Scatter;
+}
+
+class Merger {
+ public:
+  explicit Merger(const ir::Graph& graph) : graph_(graph), producer_(graph.size(), -1) {}
+
+  void add(Group group) {
+    int level = 0;
+    for (Id source : sources_of(group)) {
+      if (producer_[source] >= 0) level = std::max(level, levels_[producer_[source]] + 1);
+    }
+    if (graph_[group.anchor].effect) last_effect_ = level = std::max(level, last_effect_ + 1);
+    if (group.kind == Kind::Loop && group.row_length == 1) {
+      if (const int host = find_host(group, level); host >= 0) return absorb(host, group);
+    }
+    const int index = static_cast<int>(groups_.size());
+    for (Id output : group.outputs) producer_[output] = index;
+    if (group.kind == Kind::Loop) latest_[{level, size_of(group)}] = index;
+    groups_.push_back(std::move(group));
+    levels_.push_back(level);
+  }
+
+  std::vector<Group> finish() {
+    std::vector<bool> needed(graph_.size());
+    for (Id id : graph_.results()) needed[ir::storage_of(graph_, id)] = true;
+    for (const Group& group : groups_) {
+      for (Id source : sources_of(group)) needed[source] = true;
+    }
+    std::vector<int> order(groups_.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::sort(order, {}, [&](int index) { return std::pair(levels_[index], index); });
+    std::vector<Group> sorted;
+    for (int index : order) {
+      Group& group = sorted.emplace_back(std::move(groups_[index]));
+      if (group.outputs.size() > 1 && group.kind != Kind::Library) {
+        std::erase_if(group.outputs, [&](Id id) { return !needed[id]; });
+      }
+    }
+    return sorted;
+  }
+
+ private:
+  int64_t size_of(const Group& group) const { return graph_[group.anchor].size(); }
+
+  std::vector<Id> sources_of(const Group& group) const {
+    std::vector<Id> sources;
+    for (const Group::Input& input : group.inputs) sources.push_back(input.node);
+    if (overwrites_input(group))
+      sources.push_back(ir::storage_of(graph_, graph_[group.anchor].inputs[0]));
+    return sources;
+  }
+
+  bool reduces(const Group& group) const {
+    return std::ranges::any_of(group.members,
+                               [&](Id id) { return graph_[id].prim == Prim::Reduce; });
+  }
+
+  bool fits(const Group& host, const Group& guest) const {
+    return (host.kind == Kind::Loop || host.kind == Kind::Dot) && size_of(host) == size_of(guest) &&
+           host.members.size() + guest.members.size() <= kMaxMerged &&
+           host.outputs.size() < kMaxOutputs &&
+           (!reduces(guest) || (size_of(guest) == 1 && host.kind == Kind::Loop));
+  }
+
+  int find_host(const Group& group, int level) const {
+    int host = -1;
+    bool joins_source = true;
+    for (const Group::Input& input : group.inputs) {
+      const int producer = producer_[input.node];
+      if (producer < 0 || levels_[producer] != level - 1) continue;
+      joins_source = joins_source && input.in_step && (host < 0 || host == producer);
+      host = producer;
+    }
+    if (host >= 0 && joins_source && fits(groups_[host], group)) return host;
+    const auto peer = latest_.find({level, size_of(group)});
+    if (peer == latest_.end() || !fits(groups_[peer->second], group)) return -1;
+    const Group& other = groups_[peer->second];
+    if (size_of(group) == 1) return peer->second;
+    if (reduces(other)) return -1;
+    return size_of(group) <= kTinySize || shares_input(other, group) ? peer->second : -1;
+  }
+
+  static bool shares_input(const Group& a, const Group& b) {
+    return std::ranges::any_of(a.inputs, [&](const Group::Input& x) {
+      return x.in_step && std::ranges::any_of(b.inputs, [&](const Group::Input& y) {
+               return y.in_step && x.node == y.node;
+             });
+    });
+  }
+
+  void absorb(int index, const Group& guest) {
+    Group& host = groups_[index];
+    for (const Group::Input& input : guest.inputs) {
+      if (producer_[input.node] == index) continue;
+      const auto known = std::ranges::find(host.inputs, input.node, &Group::Input::node);
+      if (known == host.inputs.end()) {
+        host.inputs.push_back(input);
+      } else {
+        known->in_step = known->in_step && input.in_step;
+      }
+    }
+    host.members.insert(host.members.end(), guest.members.begin(), guest.members.end());
+    for (Id output : guest.outputs) {
+      host.outputs.push_back(output);
+      producer_[output] = index;
+    }
+  }
+
+  const ir::Graph& graph_;
+  std::vector<int> producer_;
+  std::vector<Group> groups_;
+  std::vector<int> levels_;
+  std::map<std::pair<int, int64_t>, int> latest_;  ///< The newest Loop of each level and size.
+  int last_effect_ = -1;
+};
+
+}  // namespace
+
+std::vector<Group> merge_groups(const ir::Graph& graph, std::vector<Group> groups) {
+  Merger merger(graph);
+  for (Group& group : groups) merger.add(std::move(group));
+  return merger.finish();
+}
+
+}  // namespace headrace::passes

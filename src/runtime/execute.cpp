@@ -1,0 +1,277 @@
+#include <cstring>
+
+#include "base/elements.h"
+#include "base/memory.h"
+#include "base/shape.h"
+#include "runtime/plan.h"
+
+namespace headrace::runtime {
+namespace {
+
+// Less work than this is not worth a word to the pool.
+constexpr double kInlineCycles = 6000;
+constexpr int64_t kCopyChunk = 32 << 10;
+
+/// The calling thread alone, for work that is already one of many parallel pieces.
+class Alone final : public Workers {
+ public:
+  explicit Alone(Workers& team) : team_(team) {}
+  void poll() override { team_.poll(); }
+
+ private:
+  Workers& team_;
+};
+
+struct Context {
+  Workers* workers;
+  ArenaCache* arenas;
+  Observer* observer;
+  int depth = 0;
+  bool cancellable = true;
+};
+
+/// A plan's table of addresses, laid over `memory`. The caller fills in arguments and results.
+class Frame {
+ public:
+  Frame(const Plan& plan, void* memory) : table_(static_cast<void**>(memory)) {
+    const Guard guard = guard_mode();
+    for (const Plan::Placed& buffer : plan.placed) {
+      table_[buffer.slot] = guard == Guard::None
+                                ? static_cast<char*>(memory) + buffer.offset
+                                : owned_.emplace_back(allocate_guarded(buffer.bytes, guard)).get();
+    }
+    for (const Plan::Fixed& constant : plan.constants) table_[constant.slot] = constant.address;
+    for (const Operand& buffer : plan.constructed) {
+      table_[buffer.slot] =
+          owned_.emplace_back(Tensor::empty(buffer.dtype, buffer.shape).owner()).get();
+    }
+  }
+  Frame(const Nested& nested, void* const* caller, Slot memory)
+      : Frame(*nested.plan, caller[memory]) {
+    for (size_t i = 0; i < nested.bindings.size(); ++i) table_[i] = caller[nested.bindings[i]];
+  }
+  void** table() const { return table_; }
+
+ private:
+  void** table_;
+  std::vector<std::shared_ptr<void>> owned_;
+};
+
+void run_steps(const Plan& plan, void* const* table, Context context);
+
+void in_parallel(const Step& step, int64_t count, double cycles, const Context& context,
+                 RangeFn body) {
+  context.workers->parallel_for(count, cycles, [&](int64_t begin, int64_t end) {
+    if (context.cancellable) context.workers->poll();
+    const int64_t start = context.observer != nullptr ? now() : 0;
+    body(begin, end);
+    if (context.observer != nullptr) context.observer->span(step.info, start, now());
+  });
+}
+
+void run(const KernelStep& kernel, const Step& step, void* const* table, const Context& context) {
+  const auto body = [&](int64_t begin, int64_t end) {
+    void* scratch = kernel.scratch_bytes > 0 ? thread_scratch(kernel.scratch_bytes) : nullptr;
+    kernel.fn(table, kernel.slots.data(), kernel.settings.data(), scratch, begin, end);
+  };
+  if (step.cycles < kInlineCycles && context.observer == nullptr) {
+    body(0, kernel.tasks);
+  } else {
+    in_parallel(step, kernel.tasks, kernel.cycles_per_task, context, body);
+  }
+}
+
+void run(const CopyStep& copy, const Step& /*step*/, void* const* table, const Context& context) {
+  auto* from = static_cast<char*>(table[copy.from]);
+  auto* to = static_cast<char*>(table[copy.to]);
+  if (!is_plain(copy.dtype)) {
+    copy_elements(Tensor::borrow(copy.dtype, {copy.count}, to), 0,
+                  Tensor::borrow(copy.dtype, {copy.count}, from), 0, copy.count);
+    return;
+  }
+  const auto bytes = static_cast<int64_t>(copy.count * size_of(copy.dtype));
+  if (bytes <= kCopyChunk) {
+    std::memcpy(to, from, bytes);
+    return;
+  }
+  context.workers->parallel_for(
+      ceil_div(bytes, kCopyChunk), kCopyChunk / 12.0, [&](int64_t begin, int64_t end) {
+        const int64_t offset = begin * kCopyChunk;
+        std::memcpy(to + offset, from + offset, std::min(end * kCopyChunk, bytes) - offset);
+      });
+}
+
+void run(const CallStep& call, const Step& /*step*/, void* const* table, const Context& context) {
+  if (call.unless >= 0 && *static_cast<const bool*>(table[call.unless])) return;
+  const auto tensors_of = [&](const std::vector<Operand>& operands) {
+    std::vector<Tensor> tensors;
+    tensors.reserve(operands.size());
+    for (const Operand& operand : operands)
+      tensors.push_back(Tensor::borrow(operand.dtype, operand.shape, table[operand.slot]));
+    return tensors;
+  };
+  std::vector<Tensor> outputs = tensors_of(call.outputs);
+  call.fn(tensors_of(call.inputs), outputs, *context.workers);
+  // The callee may have replaced a tensor instead of filling it.
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const Operand& wanted = call.outputs[i];
+    if (outputs[i].raw() == table[wanted.slot]) continue;
+    const Tensor target = Tensor::borrow(wanted.dtype, wanted.shape, table[wanted.slot]);
+    copy_elements(target, 0, outputs[i], 0, target.size());
+  }
+}
+
+void run(const LoopStep& loop, const Step& /*step*/, void* const* table, Context context) {
+  ++context.depth;
+  const Frame frame(loop.body, table, loop.frame);
+  const auto* proceed = static_cast<const bool*>(table[loop.proceed]);
+  for (uint32_t trip = 0; *proceed; ++trip) {
+    if (trip % 16 == 0) context.workers->poll();
+    run_steps(*loop.body.plan, frame.table(), context);
+  }
+}
+
+void run(const CaseStep& choice, const Step& /*step*/, void* const* table, Context context) {
+  ++context.depth;
+  const auto index = *static_cast<const uint32_t*>(table[choice.index]);
+  const Nested& branch = choice.branches[std::min<size_t>(index, choice.branches.size() - 1)];
+  const Frame frame(branch, table, choice.frame);
+  run_steps(*branch.plan, frame.table(), context);
+}
+
+void run_tiles(const TiledStep& tiled, int64_t begin, int64_t end, void* const* table,
+               const Context& context) {
+  const Plan& body = *tiled.body;
+  const auto bytes_of = [](const TiledStep::Result& result) {
+    return round_up(result.rows * result.run_bytes, kAlignment);
+  };
+  int64_t bytes = body.frame_bytes;
+  for (const TiledStep::Result& result : tiled.results) bytes += bytes_of(result);
+  const ArenaCache::Lease memory(*context.arenas, bytes);
+  const Frame frame(body, memory.data());
+  void** const inner = frame.table();
+  int64_t tile = begin;
+  inner[0] = &tile;
+  for (size_t i = 0; i < tiled.operands.size(); ++i) inner[i + 1] = table[tiled.operands[i]];
+  char* next = memory.data() + body.frame_bytes;
+  for (size_t r = 0; r < tiled.results.size(); ++r) {
+    inner[body.arguments + r] = next;
+    next += bytes_of(tiled.results[r]);
+  }
+
+  Alone alone(*context.workers);
+  for (; tile < end; ++tile) {
+    run_steps(body, inner, {.workers = &alone, .arenas = context.arenas, .observer = nullptr});
+    for (size_t r = 0; r < tiled.results.size(); ++r) {
+      const TiledStep::Result& result = tiled.results[r];
+      if (!result.joined && tile > 0) continue;
+      const auto* from = static_cast<const char*>(inner[body.arguments + r]);
+      auto* to = static_cast<char*>(table[result.slot]);
+      for (int64_t row = 0; row < result.rows; ++row) {
+        std::memcpy(to + (row * tiled.count + tile) * result.run_bytes,
+                    from + row * result.run_bytes, result.run_bytes);
+      }
+    }
+  }
+}
+
+void run(const TiledStep& tiled, const Step& step, void* const* table, const Context& context) {
+  in_parallel(step, tiled.count, tiled.body->cycles, context,
+              [&](int64_t begin, int64_t end) { run_tiles(tiled, begin, end, table, context); });
+}
+
+void run_step(const Step& step, void* const* table, const Context& context) {
+  std::visit([&](const auto& work) { run(work, step, table, context); }, step.work);
+}
+
+void run_wave(std::span<const Step> wave, void* const* table, const Context& context) {
+  double cycles = 0;
+  for (const Step& step : wave) cycles += step.cycles;
+  context.workers->parallel_for(std::ssize(wave), cycles / static_cast<double>(wave.size()),
+                                [&](int64_t begin, int64_t end) {
+                                  Alone alone(*context.workers);
+                                  Context inner = context;
+                                  inner.workers = &alone;
+                                  for (int64_t i = begin; i < end; ++i)
+                                    run_step(wave[i], table, inner);
+                                });
+}
+
+void run_steps(const Plan& plan, void* const* table, Context context) {
+  const std::span<const Step> steps = plan.steps;
+  for (size_t i = 0; i < steps.size(); ++i) {
+    const Step& step = steps[i];
+    if (i >= plan.commit_step) context.cancellable = false;
+    if (context.observer != nullptr && step.info) {
+      const int64_t start = now();
+      run_step(step, table, context);
+      context.observer->step(step.info, context.depth, start, now());
+    } else if (step.wave > 1) {
+      run_wave(steps.subspan(i, step.wave), table, context);
+      i += step.wave - 1;
+    } else {
+      run_step(step, table, context);
+    }
+  }
+}
+
+Tensor guarded(DType dtype, const Shape& shape) {
+  std::shared_ptr<void> memory =
+      allocate_guarded(element_count(shape) * size_of(dtype), guard_mode());
+  return Tensor::borrow(dtype, shape, memory.get(), memory);
+}
+
+// Runs on copies of the arguments and results that have guard pages.
+void execute_guarded(const Plan& plan, std::span<const Tensor> arguments, std::span<Tensor> results,
+                     void** table, const Context& context) {
+  std::vector<Tensor> copies;
+  for (const Tensor& tensor : arguments) copies.push_back(tensor);
+  for (const Tensor& tensor : results) copies.push_back(tensor);
+  for (size_t i = 0; i < copies.size(); ++i) {
+    if (!is_plain(copies[i].dtype())) continue;
+    copies[i] = guarded(copies[i].dtype(), copies[i].shape());
+    if (i < arguments.size()) copy_elements(copies[i], 0, arguments[i], 0, arguments[i].size());
+    table[i] = copies[i].raw();
+  }
+  const auto copy_back = [&](bool succeeded) {
+    for (size_t r = 0; r < results.size(); ++r) {
+      const int replaced = plan.replaces[r];
+      const Tensor& copy = copies[replaced >= 0 ? replaced : arguments.size() + r];
+      if (is_plain(copy.dtype()) && (succeeded || replaced >= 0))
+        copy_elements(results[r], 0, copy, 0, copy.size());
+    }
+  };
+  try {
+    run_steps(plan, table, context);
+  } catch (...) {
+    copy_back(false);  // Or a test could not see a write that came too early.
+    throw;
+  }
+  copy_back(true);
+}
+
+}  // namespace
+
+void execute(const Plan& plan, std::span<const Tensor> arguments, std::span<Tensor> results,
+             Workers& workers, ArenaCache& arenas) {
+  const ArenaCache::Lease memory(arenas, plan.frame_bytes);
+  const Frame frame(plan, memory.data());
+  void** const table = frame.table();
+  for (int i = 0; i < plan.arguments; ++i) table[i] = arguments[i].raw();
+  for (size_t r = 0; r < plan.results.size(); ++r) {
+    const int replaced = plan.replaces[r];
+    results[r] = replaced >= 0 ? arguments[replaced]
+                               : Tensor::empty(plan.results[r].dtype, plan.results[r].shape);
+    table[plan.arguments + r] = results[r].raw();
+  }
+  const Context context{.workers = &workers,
+                        .arenas = &arenas,
+                        .observer = observer().load(std::memory_order_acquire)};
+  if (guard_mode() == Guard::None) {
+    run_steps(plan, table, context);
+  } else {
+    execute_guarded(plan, arguments, results, table, context);
+  }
+}
+
+}  // namespace headrace::runtime
