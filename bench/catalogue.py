@@ -1,0 +1,130 @@
+"""What can be measured, on which engines, and where the exported files go. Needs no TensorFlow."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+SOURCES = Path(__file__).resolve().parent
+CACHE = Path(os.environ.get("HEADRACE_BENCH_DIR", SOURCES.parent / "build" / "bench")).resolve()
+PEERS = CACHE / "peers"
+ONEDNN = CACHE / "onednn"
+
+
+@dataclass(frozen=True)
+class Product:
+    rows: int
+    depth: int
+    columns: int
+
+    def __str__(self) -> str:
+        return f"matmul_{self.rows}x{self.depth}x{self.columns}"
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """On one square NHWC image, padded by half the window on every side."""
+
+    size: int
+    channels: int
+    filters: int
+    window: int
+    stride: int = 1
+    depthwise: bool = False
+
+    def __str__(self) -> str:
+        kind = "depthwise" if self.depthwise else "conv"
+        return f"{kind}{self.window}s{self.stride}_{self.size}x{self.channels}x{self.filters}"
+
+
+# The shapes of BERT, a recurrent cell, ResNet-50 and MobileNetV2.
+KERNELS = {
+    str(kernel): kernel
+    for kernel in (
+        Product(128, 768, 768),
+        Product(128, 768, 2304),
+        Product(128, 768, 3072),
+        Product(128, 3072, 768),
+        Product(16, 768, 3072),
+        Product(1024, 768, 768),
+        Product(1, 2048, 1000),
+        Product(100, 128, 512),
+        Convolution(224, 3, 64, 7, 2),
+        Convolution(56, 64, 64, 3),
+        Convolution(56, 64, 256, 1),
+        Convolution(28, 128, 128, 3),
+        Convolution(28, 256, 256, 3, 2),
+        Convolution(14, 256, 256, 3),
+        Convolution(14, 1024, 256, 1),
+        Convolution(7, 512, 512, 3),
+        Convolution(56, 144, 144, 3, depthwise=True),
+        Convolution(112, 96, 96, 3, 2, depthwise=True),
+    )
+}
+
+# Each group's kind, and its workloads.
+_GROUPS = {
+    "models": ("model", "bert resnet50 mobilenet_v2 lstm small_mlp"),
+    "simulations": ("simulation", "asian_option loan_book"),
+    "training": ("fit", "mnist_mlp mnist_cnn"),
+    "more-models": (
+        "model",
+        "bert_batch8 bert_length16 bert_length384 resnet50_batch16 efficientnet_v2_b0 densenet121 "
+        "convnext_tiny unet minilm",
+    ),
+    "more-simulations": ("simulation", "heston basket greeks euler hmc"),
+    "more-training": (
+        "fit",
+        "residual_net embedding_lstm small_transformer large_embedding augmented_images",
+    ),
+    "kernels": ("kernel", " ".join(KERNELS)),
+}
+GROUPS = {group: names.split() for group, (_, names) in _GROUPS.items()}
+KIND = {name: kind for kind, names in _GROUPS.values() for name in names.split()}
+
+_TENSORFLOW = ["tensorflow", "onednn", "xla"]
+CONVERTED = ["onnxruntime", "openvino", "openvino-onnx"]
+ENGINES = {
+    "model": [*_TENSORFLOW, *CONVERTED, "headrace", "headrace-frozen"],
+    "simulation": ["tensorflow", "xla", "headrace"],
+    "fit": [*_TENSORFLOW, *(f"{engine}-125" for engine in _TENSORFLOW), "headrace"],
+    "kernel": ["onednn3", "headrace"],
+}
+
+# The file that an engine needs, beyond the SavedModel.
+MODEL_FILE = {
+    "headrace-frozen": "frozen.pb",
+    "onnxruntime": "model.onnx",
+    "openvino": "from_tensorflow.xml",
+    "openvino-onnx": "from_onnx.xml",
+}
+
+
+def tolerance(workload: str, engine: str) -> float:
+    """The error allowed, as a share of TensorFlow's largest output."""
+    if KIND[workload] == "fit":
+        return 0.05  # The first epoch's loss. Rounding makes runs drift apart.
+    if KIND[workload] == "simulation" and engine == "xla":
+        return 0.1  # XLA draws other random numbers.
+    return 1e-2 if workload == "hmc" else 1e-4  # A last bit can flip a proposal's acceptance.
+
+
+def environment(engine: str, threads: int | None) -> dict[str, str]:
+    """The variables of an engine's process. Without `threads`, it keeps its default."""
+    variables = {
+        "CUDA_VISIBLE_DEVICES": "",
+        "HEADRACE_STRICT": "1",
+        "ORT_DISABLE_TELEMETRY": "1",
+        "TF_CPP_MIN_LOG_LEVEL": "2",
+        "TF_ENABLE_ONEDNN_OPTS": "1" if engine.startswith("onednn") else "0",
+        # NumPy's own pool would otherwise spin beside the engine's while the process starts.
+        "OPENBLAS_NUM_THREADS": "1",
+    }
+    if threads:
+        names = ("HEADRACE_THREADS", "TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS")
+        variables |= dict.fromkeys(names, str(threads))
+    return os.environ | variables
+
+
+def settled(path: Path) -> bool:
+    """Whether the file has been made, or its conversion has failed."""
+    return path.exists() or path.with_name(f"{path.name}.failed").exists()

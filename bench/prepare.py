@@ -1,0 +1,169 @@
+"""usage: prepare.py WORKLOAD[,WORKLOAD...] [FILE ...]
+
+Writes what is missing of a workload's folder: TensorFlow's outputs, and for a model its inputs, its
+SavedModel, and the named FILEs of catalogue.MODEL_FILE. A conversion that fails leaves FILE.failed.
+"""
+
+import contextlib
+import functools
+import json
+import math
+import shutil
+import sys
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+import programs
+from catalogue import CACHE, KERNELS, KIND, PEERS, settled
+
+sys.path.append(str(PEERS))
+
+
+@contextlib.contextmanager
+def writing(path: Path):
+    """Yields a path to write. What is written beside it moves into place only if all goes well."""
+    staging = path.parent / "partial"
+    shutil.rmtree(staging, ignore_errors=True)
+    staging.mkdir(parents=True)
+    yield staging / path.name
+    for written in sorted(staging.iterdir(), key=lambda p: p.name == path.name):
+        shutil.rmtree(path.parent / written.name, ignore_errors=True)
+        written.replace(path.parent / written.name)
+    staging.rmdir()
+
+
+def save_arrays(path: Path, prefix: str, arrays) -> None:
+    with writing(path) as temporary:
+        np.savez(temporary, **{f"{prefix}_{i}": np.asarray(x) for i, x in enumerate(arrays)})
+
+
+def count_flops(graph: tf.Graph) -> int | None:
+    """The arithmetic of the products and convolutions as written, unless loops or calls hide it."""
+    total = 0
+    for op in graph.get_operations():
+        shapes = [x.shape for x in op.inputs]
+        if op.type.endswith(("While", "PartitionedCall")):
+            return None
+        if op.type == "Einsum":
+            labels = op.get_attr("equation").decode().split("->")[0].split(",")
+            sizes = {c: n for word, shape in zip(labels, shapes) for c, n in zip(word, shape)}
+            factors = list(sizes.values())
+        elif op.type in ("MatMul", "BatchMatMulV2"):
+            flipped = op.get_attr("transpose_a" if op.type == "MatMul" else "adj_x")
+            factors = [*op.outputs[0].shape, shapes[0][-2 if flipped else -1]]
+        elif op.type in ("Conv2D", "DepthwiseConv2dNative"):
+            factors = [*op.outputs[0].shape, *shapes[1][: 3 if op.type == "Conv2D" else 2]]
+        elif op.type == "Conv2DBackpropInput":
+            factors = [*shapes[2], *shapes[1][:3]]
+        else:
+            continue
+        if None in factors:
+            return None
+        total += 2 * math.prod(factors)
+    return total
+
+
+def gelu_with_erf():
+    """TensorFlow writes GELU with Erfc. The peers read and fuse only the form with Erf."""
+    original = tf.nn.gelu
+
+    def gelu(x, approximate=False, name=None):
+        return original(x, True) if approximate else x * (tf.math.erf(x / 2**0.5) + 1.0) * 0.5
+
+    return mock.patch.object(tf.nn, "gelu", gelu)
+
+
+class Export:
+    def __init__(self, name: str):
+        self.name, self.folder = name, CACHE / name
+        self.function, self.arguments = programs.function(name)
+        self.specs = [
+            tf.TensorSpec(x.shape, x.dtype, f"input_{i}") for i, x in enumerate(self.arguments)
+        ]
+
+    def trace(self):
+        def serve(*inputs):
+            return {"output_0": self.function(*inputs)}
+
+        return tf.function(serve, input_signature=self.specs, autograph=False)
+
+    def saved_model(self) -> None:
+        module = tf.Module()
+        module.serve = self.trace()
+        concrete = module.serve.get_concrete_function()
+        module.weights = list(concrete.variables)
+        with writing(self.folder / "saved_model") as temporary:
+            tf.saved_model.save(module, str(temporary), signatures=concrete)
+        save_arrays(self.folder / "inputs.npz", "input", self.arguments)
+        if self.name in KERNELS:
+            np.save(self.folder / "weights.npy", programs.kernel_operands(KERNELS[self.name])[1])
+        (self.folder / "facts.json").write_text(json.dumps({"flops": count_flops(concrete.graph)}))
+        outputs = concrete(*map(tf.constant, self.arguments))
+        save_arrays(self.folder / "outputs.npz", "output", outputs.values())
+
+    def write_frozen(self, path: Path) -> None:
+        """Its output is the tensor Identity:0."""
+        concrete = self.trace().get_concrete_function()
+        frozen = convert_variables_to_constants_v2(concrete, lower_control_flow=False)
+        path.write_bytes(frozen.graph.as_graph_def().SerializeToString())
+
+    def write_onnx(self, path: Path) -> None:
+        import tf2onnx
+
+        with gelu_with_erf():
+            tf2onnx.convert.from_function(self.trace(), self.specs, opset=17, output_path=str(path))
+
+    def write_openvino(self, path: Path, source: Path | None = None) -> None:
+        import openvino
+
+        graph = source or path.with_suffix(".pb")
+        if not source:
+            with gelu_with_erf():
+                self.write_frozen(graph)
+        openvino.save_model(openvino.Core().read_model(graph), path, compress_to_fp16=False)
+        if not source:
+            graph.unlink()
+
+    def convert(self, file: str) -> None:
+        onnx = self.folder / "model.onnx"
+        if file == "from_onnx.xml" and not settled(onnx):
+            self.convert(onnx.name)
+        write = {
+            "frozen.pb": self.write_frozen,
+            "model.onnx": self.write_onnx,
+            "from_tensorflow.xml": self.write_openvino,
+            "from_onnx.xml": functools.partial(self.write_openvino, source=onnx),
+        }[file]
+        try:
+            with writing(self.folder / file) as temporary:
+                write(temporary)
+        except ImportError:
+            raise
+        except Exception as error:
+            (self.folder / f"{file}.failed").write_text(f"{type(error).__name__}: {error}")
+
+
+def main(name: str, *files: str) -> None:
+    outputs = CACHE / name / "outputs.npz"
+    if KIND[name] == "fit":
+        save_arrays(outputs, "output", programs.epoch(name, verbose=0)())
+    elif KIND[name] == "simulation":
+        function, arguments = programs.function(name)
+        results = tf.function(function)(*map(tf.constant, arguments))
+        save_arrays(outputs, "output", tf.nest.flatten(results))
+    else:
+        export = Export(name)
+        if not outputs.exists():
+            export.saved_model()
+        for file in files:
+            if not settled(export.folder / file):
+                export.convert(file)
+
+
+if __name__ == "__main__":
+    for workload in sys.argv[1].split(","):
+        main(workload, *sys.argv[2:])

@@ -1,0 +1,151 @@
+"""Times headrace beside other engines.
+
+Each engine has its own process. Its outputs are compared with TensorFlow's before its times count,
+and the engines take turns for several rounds, so that they share the machine's moods.
+"""
+
+import argparse
+import contextlib
+import importlib.metadata
+import json
+import platform
+import re
+import statistics
+import sys
+import time
+from pathlib import Path
+
+import catalogue
+import report
+from catalogue import CACHE, ENGINES, GROUPS, KIND, PEERS
+from process import Engine, EngineFailed, fma_peak, note, obstacle, prepare
+
+SETTLE = 0.1  # Seconds for the last engine's threads to stop spinning.
+HOPELESS = 3  # A slow peer this many times behind the best peer gets no further turns.
+PACKAGES = "headrace tensorflow tensorflow_cpu keras onnxruntime openvino tf2onnx".split()
+
+
+def start(workload: str, name: str, threads: int, stack: contextlib.ExitStack) -> Engine:
+    if reason := obstacle(workload, name):
+        raise EngineFailed(reason)
+    engine = stack.enter_context(contextlib.closing(Engine(workload, name, threads)))
+    error, allowed = engine.first["error"], catalogue.tolerance(workload, name)
+    if error > allowed:
+        raise EngineFailed(f"WRONG: off by {error:.1e} of the largest output, {allowed} allowed")
+    return engine
+
+
+def hopeless(name: str, turns: dict[str, list]) -> bool:
+    peers = {n: t[-1]["median"] for n, t in turns.items() if t and not n.startswith("headrace")}
+    return name in peers and peers[name] > max(1, HOPELESS * min(peers.values()))
+
+
+def measure(workload: str, names: list[str], options) -> dict:
+    results, running, turns = {}, {}, {}
+    with contextlib.ExitStack() as stack:
+        for name in names:
+            try:
+                running[name] = start(workload, name, options.threads, stack)
+                results[name], turns[name] = running[name].first, []
+            except EngineFailed as failure:
+                results[name] = {"problem": str(failure)}
+        for _ in range(options.rounds):
+            for name in [name for name in turns if not hopeless(name, turns)]:
+                time.sleep(SETTLE)
+                try:
+                    turns[name].append(running[name].ask("run", options.seconds))
+                except (EngineFailed, BrokenPipeError) as failure:
+                    results[name] = {"problem": str(failure)}
+                    del turns[name]
+    for name, taken in turns.items():
+        results[name] |= {
+            "rounds": [turn["median"] for turn in taken],
+            "median": statistics.median(turn["median"] for turn in taken),
+            "cores": statistics.median(turn["cores"] for turn in taken),
+            "peak_bytes": taken[-1]["peak_bytes"],
+        }
+    return {"kind": KIND[workload], "engines": results}
+
+
+def add_peak_share(workload: str, result: dict, peak: float) -> None:
+    """Counts the arithmetic as written, so an engine that avoids some of it can pass 100%."""
+    facts = CACHE / workload / "facts.json"
+    if flops := facts.exists() and json.loads(facts.read_text())["flops"]:
+        for engine in report.timed(result).values():
+            engine["peak_share"] = flops / engine["median"] / (peak * 1e9)
+
+
+def describe_machine() -> dict:
+    cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    installed = importlib.metadata.distributions(path=[*sys.path, str(PEERS)])
+    versions = {p.name: p.version for p in installed if p.name in PACKAGES}
+    return {"cpu": cpu[1] if cpu else platform.machine(), "versions": versions}
+
+
+def parse_options():
+    parser = argparse.ArgumentParser(
+        description=__doc__,
+        epilog="example: run.py bert lstm --engines headrace,openvino --rounds 3\n\n"
+        + "\n".join(f"{group}: {' '.join(names)}" for group, names in GROUPS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    default = ["models", "simulations", "training"]
+    parser.add_argument("workloads", nargs="*", default=default, help="names, groups, or all")
+    parser.add_argument("--engines", type=lambda s: s.split(","), help="separated by commas")
+    parser.add_argument("--threads", type=int, help="for every engine; default: headrace's budget")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=0.6, help="the length of a turn")
+    parser.add_argument("--prepare", action="store_true", help="export and convert, and stop")
+    parser.add_argument("--brief", action="store_true", help="print only the summary")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write everything here")
+    options = parser.parse_args()
+
+    groups = GROUPS | {"all": list(KIND)}
+    options.workloads = [name for word in options.workloads for name in groups.get(word, [word])]
+    engines = sorted({name for names in ENGINES.values() for name in names})
+    for given, known in (options.workloads, [*groups, *KIND]), (options.engines or [], engines):
+        for name in set(given) - set(known):
+            parser.error(f"unknown name {name!r}; choose from {', '.join(known)}")
+    if options.rounds < 1 or (options.threads or 0) < 0:
+        parser.error("--rounds and --threads must be positive")
+    return options
+
+
+def main() -> int:
+    options = parse_options()
+    plan = {
+        workload: [e for e in ENGINES[KIND[workload]] if e in (options.engines or [e])]
+        for workload in options.workloads
+    }
+    prepare(plan)
+    if options.prepare:
+        return int(not all((CACHE / workload / "outputs.npz").exists() for workload in plan))
+    if not options.threads:
+        import headrace
+
+        options.threads = headrace.threads()
+
+    run = describe_machine() | {"threads": options.threads, "peak": 0, "workloads": {}}
+    for workload, names in plan.items():
+        note(f"Measuring {workload}")
+        run["workloads"][workload] = result = measure(workload, names, options)
+        run["peak"] = max(run["peak"], fma_peak(options.threads))
+        add_peak_share(workload, result, run["peak"])
+        if not options.brief or len(report.timed(result)) < len(names):
+            print(report.details(workload, result), end="\n\n", flush=True)
+    print(report.summary(run))
+    if options.json:
+        temporary = options.json.with_name(options.json.name + ".partial")
+        temporary.write_text(json.dumps(run, indent=1))
+        temporary.replace(options.json)
+    return int(
+        any(
+            name.startswith("headrace") and "problem" in engine
+            for result in run["workloads"].values()
+            for name, engine in result["engines"].items()
+        )
+    )
+
+
+if __name__ == "__main__":
+    sys.exit(main())
