@@ -1,16 +1,54 @@
 #include "tile/math.h"
 
+#include "tile/elementary.h"
+
 namespace headrace::tile {
+namespace {
+
+bool is_literal(Expr x, double value) {
+  Builder& builder = *x.builder;
+  const Inst& inst = builder.inst(x.id);
+  const Id scalar = inst.op == Op::Splat ? inst.args[0] : x.id;
+  return scalar == builder.literal(x.dtype(), value).id;
+}
+
+Expr power(Expr x, Expr y) {
+  Builder& builder = *x.builder;
+  const int lanes = std::max(x.lanes(), y.lanes());
+  if (is_literal(y, 1)) return builder.splat(x, lanes);
+  if (is_literal(y, 2)) return builder.splat(x * x, lanes);
+  if (is_literal(y, 3)) return builder.splat(x * x * x, lanes);
+  if (is_literal(y, -1)) return builder.splat(builder.literal(x.dtype(), 1) / x, lanes);
+  return elementary::pow(x, y);
+}
+
+Expr compute_float(Fn fn, const Exprs& operands) {
+  const Expr x = operands[0];
+  switch (fn) {
+    case Fn::Exp: return elementary::exp(x);
+    case Fn::Expm1: return elementary::expm1(x);
+    case Fn::Log: return elementary::log(x);
+    case Fn::Log1p: return elementary::log1p(x);
+    case Fn::Sin: return elementary::sin(x);
+    case Fn::Cos: return elementary::cos(x);
+    case Fn::Tanh: return elementary::tanh(x);
+    case Fn::Erf: return elementary::erf(x);
+    case Fn::Erfc: return elementary::erfc(x);
+    case Fn::Pow: return power(x, operands.at(1));
+    default: return x.builder->apply(fn, operands);
+  }
+}
+
+}  // namespace
 
 Expr compute(Fn fn, const Exprs& operands) {
   Builder& builder = *operands.at(0).builder;
   const DType dtype = operands.back().dtype();
-  if (fn == Fn::Select || (dtype != DType::F16 && dtype != DType::BF16)) {
-    return builder.apply(fn, operands);
-  }
+  if (fn == Fn::Select || !is_float(dtype)) return builder.apply(fn, operands);
+  if (dtype == DType::F32 || dtype == DType::F64) return compute_float(fn, operands);
   Exprs wide;
   for (Expr x : operands) wide.push_back(builder.cast(x, DType::F32));
-  const Expr result = compute(fn, wide);
+  const Expr result = compute_float(fn, wide);
   return result.dtype() == DType::F32 ? builder.cast(result, dtype) : result;
 }
 

@@ -4,7 +4,7 @@
 #include <numbers>
 
 #include "base/error.h"
-#include "tile/math.h"
+#include "tile/elementary.h"
 
 namespace headrace::tile {
 namespace {
@@ -72,12 +72,16 @@ Expr uniform(Expr bits, DType dtype) {
 
 Pair box_muller(Expr u, Expr v) {
   Builder& b = *u.builder;
-  const DType dtype = u.dtype();
-  const Expr logarithm = compute(Fn::Log, {b.greater(u, b.literal(dtype, 1e-7))});
-  const Expr radius = b.apply(Fn::Sqrt, {logarithm * b.literal(dtype, -2)});
-  const Expr angle =
-      b.cast(b.cast(v, DType::F64) * b.literal(DType::F64, 2 * std::numbers::pi), dtype);
-  return {compute(Fn::Sin, {angle}) * radius, compute(Fn::Cos, {angle}) * radius};
+  const auto number = [&](double value) { return b.literal(u.dtype(), value); };
+  const Expr logarithm = elementary::log_of_positive(b.greater(u, number(1e-7)));
+  const Expr radius = b.apply(Fn::Sqrt, {logarithm * number(-2)});
+  // TensorFlow multiplies in float64 and rounds once. Near a zero of the sine, that bit counts.
+  constexpr double kTurn = 2 * std::numbers::pi;
+  const Expr angle = u.dtype() == DType::F64
+                         ? v * number(kTurn)
+                         : b.fma(v, number(kTurn), v * number(kTurn - static_cast<float>(kTurn)));
+  const elementary::SinCos direction = elementary::sin_cos_within_turn(angle);
+  return {direction.sin * radius, direction.cos * radius};
 }
 
 /// One value of a distribution that spends its bits on values one at a time.

@@ -20,7 +20,7 @@
 namespace headrace::codegen {
 namespace {
 
-void initialize(Isa isa) {
+void initialize() {
   static std::once_flag once;
   std::call_once(once, [] {
     LLVMInitializeAArch64TargetInfo();
@@ -31,13 +31,13 @@ void initialize(Isa isa) {
     LLVMInitializeX86TargetMC();
     LLVMInitializeX86Target();
     LLVMInitializeX86AsmPrinter();
-    if (const char* e = getenv("HR_LLVM")) {
-      const char* argv[] = {"x"};
-      llvm::cl::ParseCommandLineOptions(1, argv, "", nullptr, "HR_LLVM");
-      (void)e;
-    }  // EXPERIMENT
+    // These are options of our own copy of LLVM.
+    constexpr std::array kOptions = {
+        "headrace",
+        "-misched-cluster=false",  // Pairing the loads of unrolled trips makes a tile spill.
+    };
+    llvm::cl::ParseCommandLineOptions(kOptions.size(), kOptions.data(), "", &llvm::nulls());
   });
-  (void)isa;
 }
 
 const char* features_of(Isa isa) {
@@ -55,7 +55,7 @@ const char* features_of(Isa isa) {
 using Machine = std::unique_ptr<llvm::TargetMachine>;
 
 Machine create_machine(Isa isa) {
-  initialize(isa);
+  initialize();
   const bool is_arm = isa == Isa::Neon;
   const char* triple = is_arm ? "aarch64-unknown-linux-gnu" : "x86_64-unknown-linux-gnu";
   std::string problem;
@@ -139,9 +139,7 @@ class Compilation {
     remove_dead_code(*function);
 
     static const std::string host = llvm::sys::getHostCPUName().str();
-    function->addFnAttr("tune-cpu", getenv("HR_TUNE") ? getenv("HR_TUNE")
-                                    : can_run(isa)    ? host
-                                                      : "generic");  // EXPERIMENT
+    function->addFnAttr("tune-cpu", can_run(isa) ? host : "generic");
     function->addFnAttr("prefer-vector-width", "512");
     function->addFnAttr("min-legal-vector-width", "512");
     function->addFnAttr("denormal-fp-math", "preserve-sign,preserve-sign");
