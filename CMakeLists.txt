@@ -1,4 +1,12 @@
 cmake_minimum_required(VERSION 3.25)
+
+# Clang is preferred, because the build can then share precompiled headers.
+find_program(HEADRACE_CLANG clang++-19)
+if(HEADRACE_CLANG AND NOT DEFINED CMAKE_CXX_COMPILER AND NOT DEFINED ENV{CXX})
+  set(CMAKE_CXX_COMPILER ${HEADRACE_CLANG})
+endif()
+set(CMAKE_BUILD_TYPE Release CACHE STRING "Release, Debug, RelWithDebInfo or None")
+
 project(headrace VERSION 0.1.0 LANGUAGES C CXX)
 
 option(HEADRACE_PYTHON "Build the Python extension" ON)
@@ -17,6 +25,7 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-comp
                     $<$<BOOL:${HEADRACE_WERROR}>:-Werror>)
 
 include(cmake/dependencies.cmake)
+include(cmake/tuning.cmake)
 include(cmake/folders.cmake)
 
 # Each folder, and the folders whose headers it may include.
@@ -30,20 +39,27 @@ headrace_folder(lower USES formats ir reference)
 headrace_folder(passes USES ir reference)
 headrace_folder(tile USES ir)
 headrace_folder(codegen USES tile)
-headrace_folder(observe USES runtime)
+headrace_folder(observe COLD USES runtime)
 headrace_folder(engine USES lower passes codegen observe)
-headrace_folder(hotspots USES observe)
+headrace_folder(hotspots COLD USES observe)
 
 # TensorFlow loads its own LLVM and Abseil globally, so only headrace's own symbols are exported.
 add_library(headrace SHARED)
 target_include_directories(headrace PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_compile_features(headrace INTERFACE cxx_std_20)
 target_link_libraries(headrace PRIVATE ${HEADRACE_FOLDERS})
 target_link_options(headrace PRIVATE
   LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map LINKER:--gc-sections
-  LINKER:-Bsymbolic-functions)
+  LINKER:-Bsymbolic-functions
+  LINKER:-z,nodelete)  # The pool's threads outlive a dlclose.
 
+enable_testing()
 foreach(front cli python tests/cpp)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${front}/CMakeLists.txt)
     add_subdirectory(${front})
   endif()
 endforeach()
+if(TARGET headrace_cli)
+  headrace_tune(headrace_cli COLD)
+  include(cmake/install.cmake)
+endif()

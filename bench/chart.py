@@ -1,4 +1,4 @@
-"""Draws headrace's speed-up over the fastest other engine, from files that `run.py --json` wrote."""
+"""Draws headrace's speed-up over the fastest other engine, from the files of `run.py --json`."""
 
 import argparse
 import json

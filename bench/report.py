@@ -5,7 +5,7 @@ import statistics
 NOTES = {
     "onednn": "onednn is TensorFlow with TF_ENABLE_ONEDNN_OPTS=1.",
     "xla": "xla draws its own random numbers, so simulations and dropout agree only roughly.",
-    "tensorflow-125": "-125 is steps_per_execution=125. One call of a training workload is an epoch.",
+    "tensorflow-125": "-125 is steps_per_execution=125. A training workload's call is an epoch.",
     "onnxruntime": "ONNX Runtime and OpenVINO get GELU written with Erf, the form that they fuse.",
     "openvino-onnx": "openvino reads TensorFlow's frozen graph, openvino-onnx the ONNX file.",
     "onednn3": "onednn3 is oneDNN 3 on the layouts that it prefers, with no conversion timed.",

@@ -1,4 +1,27 @@
+# Names every missing library at once, with the line that installs them.
+file(STRINGS ${PROJECT_SOURCE_DIR}/tools/packages.txt packages REGEX "^[a-z][^ ]* +[^ ]")
+find_program(HEADRACE_LLVM_CONFIG NAMES llvm-config-19 llvm-config)
+get_filename_component(llvm_tools "${HEADRACE_LLVM_CONFIG}" REALPATH)
+get_filename_component(llvm_tools "${llvm_tools}" DIRECTORY)
+set(missing "")
+foreach(line IN LISTS packages)
+  string(REGEX MATCH "^([^ ]+) +([^ ]+)" line "${line}")
+  set(package ${CMAKE_MATCH_1})
+  unset(found)
+  find_path(found ${CMAKE_MATCH_2} HINTS ${llvm_tools}/../include PATH_SUFFIXES eigen3 NO_CACHE)
+  if(NOT found)
+    string(APPEND missing " ${package}")
+  endif()
+endforeach()
+find_package(PkgConfig)
+if(NOT PKG_CONFIG_FOUND)
+  string(APPEND missing " pkgconf")
+endif()
+if(missing)
+  message(FATAL_ERROR "Some libraries that headrace needs are missing. On Debian or Ubuntu, run:\n"
+                      "  sudo apt-get install${missing}\n")
+endif()
+
 # Libraries that every folder uses. A folder's own are in its libraries.cmake.
-find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)

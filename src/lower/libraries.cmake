@@ -7,3 +7,6 @@ foreach(file IN LISTS family_files)
 endforeach()
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/lower/families.inc CONTENT "${families}")
 target_include_directories(hr_lower PRIVATE ${PROJECT_BINARY_DIR}/generated)
+
+# An op's rule only calls the builder, so optimising it further buys nothing.
+set_property(SOURCE ${family_files} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)

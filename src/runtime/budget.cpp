@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cctype>
 #include <cmath>
 #include <utility>
 
@@ -138,13 +137,12 @@ class Choice {
 
   Parsed read(const char* variable, const Syntax& syntax) {
     const char* raw = environment_(variable);
-    std::string text(trimmed(raw != nullptr ? raw : ""));
+    const std::string text = lower_case(trimmed(raw != nullptr ? raw : ""));
     if (text.empty()) return std::nullopt;
-    for (char& c : text) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
     const Parsed value = syntax.parse(text);
     if (!value) {
       budget_.warnings.push_back(
-          fmt::format("{}=\"{}\" is ignored: expected {}", variable, raw, syntax.expected));
+          fmt::format("{}={} is ignored: expected {}", variable, in_quotes(raw), syntax.expected));
       setting_.overruled.push_back(budget_.warnings.back());
     }
     return value;

@@ -7,14 +7,10 @@
 #include <string_view>
 #include <vector>
 
+#include "base/text.h"
+
 // The little parsing that settings and kernel files need.
 namespace headrace::runtime {
-
-inline std::string_view trimmed(std::string_view text) {
-  const size_t first = text.find_first_not_of(" \t\n");
-  if (first == std::string_view::npos) return {};
-  return text.substr(first, text.find_last_not_of(" \t\n") + 1 - first);
-}
 
 /// At least one piece, each trimmed.
 inline std::vector<std::string_view> pieces(std::string_view text, char separator) {

@@ -9,6 +9,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "runtime/budget.h"
 #include "runtime/crew.h"
 #include "runtime/pool.h"
@@ -81,15 +82,17 @@ void set_threads(int count, std::string_view source) {
 }
 
 void set_tensorflow_threads(int intra_op, int inter_op) {
-  request([&](runtime::Requests& requests) {
-    requests.intra_op = intra_op;
-    requests.inter_op = inter_op;
-  });
+  const std::lock_guard lock(Crew::instance().mutex());
+  runtime::Requests& requests = configuration().requests;
+  if (requests.intra_op == intra_op && requests.inter_op == inter_op) return;
+  requests.intra_op = intra_op;
+  requests.inter_op = inter_op;
+  choose_again();
 }
 
 void set_cpus(std::string_view list) {
   const auto cpus = runtime::parse_cpus(list);
-  if (!cpus) fail("\"{}\" is not a list of CPUs such as 0-3,8", list);
+  if (!cpus) fail("{} is not a list of CPUs such as 0-3,8", in_quotes(list));
   const runtime::CpuList allowed = runtime::allowed_cpus();
   require(std::includes(allowed.begin(), allowed.end(), cpus->begin(), cpus->end()),
           "CPUs {} were asked for, but this process may use only {}", runtime::format_cpus(*cpus),

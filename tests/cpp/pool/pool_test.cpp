@@ -267,8 +267,10 @@ TEST_F(Pool, ResizesWhileInUse) {
 }
 
 TEST_F(Pool, WorksInTheChildOfAFork) {
-#ifdef HEADRACE_TSAN
+#ifdef __has_feature
+#if __has_feature(thread_sanitizer)
   GTEST_SKIP() << "ThreadSanitizer cannot follow threads started after a fork";
+#endif
 #endif
   Team team;
   on_each_thread(team, 4, [](int64_t) {});

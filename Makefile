@@ -1,0 +1,108 @@
+# Each target does its own set-up: system packages, .venv and the build. CONTRIBUTING.md lists them.
+
+PYTHON ?= python3
+JOBS ?= $(shell nproc)
+export HEADRACE_BENCH_DIR ?= $(CURDIR)/build/bench
+
+BIN := .venv/bin
+BUILD := build/make
+STAMPS := .venv/stamps
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+# Folders are listed too, so that removing a file counts as a change.
+SOURCES := CMakeLists.txt $(shell find cli cmake include src python/bindings python/CMakeLists.txt)
+CXX_FILES = $(shell find bench cli examples include python src tests tools -name '*.cpp' -o -name '*.h')
+
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
+export CTEST_PARALLEL_LEVEL := $(JOBS)
+
+.PHONY: build demo test test-cpp test-all asan tsan tsan-quick gcc lint format bench bench-kernels \
+        chart wheel packages clean
+.NOTPARALLEL:
+
+build: $(STAMPS)/headrace
+
+packages:
+	@tools/setup.sh
+
+$(BIN)/python: | packages
+	$(PYTHON) -m venv .venv
+
+$(STAMPS)/dev: pyproject.toml | $(BIN)/python
+	@echo "Installing Python packages in .venv"
+	$(PIP) 'pip>=25.1'
+	$(PIP) --group dev
+	$(PIP) --group legacy-keras --no-deps
+	@mkdir -p $(@D) && touch $@
+
+$(STAMPS)/group-%: $(STAMPS)/dev
+	$(PIP) --group $*
+	@touch $@
+
+# An editable install: Python files are used where they lie. Its build tree serves the C++ tests too.
+$(STAMPS)/headrace: $(STAMPS)/dev $(SOURCES)
+	@touch $@.started
+	$(BIN)/python -m pip install --verbose --disable-pip-version-check --no-build-isolation \
+	  --no-deps --editable . -Cbuild-dir=$(BUILD) -Cbuild.targets='headrace_cli;_core' \
+	  -Cinstall.strip=false -Ccmake.define.HEADRACE_TESTS=ON -Ccmake.define.HEADRACE_WERROR=ON
+	@mv $@.started $@
+
+demo: build
+	$(BIN)/python bench/run.py bert asian_option mnist_mlp --engines tensorflow,headrace \
+	  --rounds 3 --brief
+
+test-cpp: build
+	cmake --build $(BUILD)
+	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
+
+test: test-cpp
+	$(PYTEST) -m 'not slow'
+
+test-all: test $(STAMPS)/group-ray
+	$(PYTEST) -m slow
+	$(MAKE) asan tsan gcc
+
+asan tsan tsan-quick gcc: packages
+	cmake --preset $@
+	cmake --build --preset $@
+	ctest --preset $@
+
+lint: build
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	$(BIN)/mypy
+	$(BIN)/python tools/check_includes.py
+	@clang-format-19 --dry-run --Werror $(CXX_FILES)
+	cmake --build $(BUILD) --target library_headers test_headers
+	@$(BIN)/python tools/tidy.py --build $(BUILD) --jobs $(JOBS) $(filter %.cpp,$(CXX_FILES))
+
+format: $(STAMPS)/dev
+	$(BIN)/ruff check --quiet --fix-only .
+	$(BIN)/ruff format .
+	@clang-format-19 -i $(CXX_FILES)
+
+$(HEADRACE_BENCH_DIR)/peers: | $(STAMPS)/dev
+	$(PIP) --group peers --no-deps --target $@
+
+$(HEADRACE_BENCH_DIR)/onednn:
+	@command -v micromamba >/dev/null || { echo "oneDNN 3 comes from conda-forge: install micromamba"; exit 1; }
+	micromamba create --quiet --yes --prefix $@ --override-channels --channel conda-forge 'onednn=3'
+
+bench: build | $(HEADRACE_BENCH_DIR)/peers
+	$(BIN)/python bench/run.py --json $(HEADRACE_BENCH_DIR)/results.json $(ARGS)
+
+bench-kernels: build | $(HEADRACE_BENCH_DIR)/onednn
+	$(BIN)/python bench/run.py kernels --brief --seconds 0.2 $(ARGS)
+
+chart: $(STAMPS)/group-chart
+	$(BIN)/python bench/chart.py $(HEADRACE_BENCH_DIR)/results.json
+
+wheel: $(STAMPS)/group-wheel
+	$(BIN)/python -m build --no-isolation --sdist --outdir dist
+	rm -rf build/unrepaired
+	$(BIN)/python -m build --no-isolation --wheel --outdir build/unrepaired -Cbuild-dir=build/wheel
+	$(BIN)/python tools/repair_wheel.py build/unrepaired/*.whl dist
+
+clean:
+	rm -rf build dist $(STAMPS)/headrace
