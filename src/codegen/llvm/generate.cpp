@@ -31,11 +31,9 @@ void initialize() {
     LLVMInitializeX86TargetMC();
     LLVMInitializeX86Target();
     LLVMInitializeX86AsmPrinter();
-    // These are options of our own copy of LLVM.
-    constexpr std::array kOptions = {
-        "headrace",
-        "-misched-cluster=false",  // Pairing the loads of unrolled trips makes a tile spill.
-    };
+    // Instructions keep the order of the tile IR. LLVM's schedulers take time, make register tiles
+    // spill on AArch64, and gain nothing on cores that reorder. The options reach only our LLVM.
+    constexpr std::array kOptions = {"headrace", "-enable-misched=false", "-disable-post-ra"};
     llvm::cl::ParseCommandLineOptions(kOptions.size(), kOptions.data(), "", &llvm::nulls());
   });
 }
@@ -140,6 +138,8 @@ class Compilation {
 
     static const std::string host = llvm::sys::getHostCPUName().str();
     function->addFnAttr("tune-cpu", can_run(isa) ? host : "generic");
+    // A frame pointer lets vectors spill to aligned slots, and profilers find the caller.
+    function->addFnAttr("frame-pointer", "all");
     function->addFnAttr("prefer-vector-width", "512");
     function->addFnAttr("min-legal-vector-width", "512");
     function->addFnAttr("denormal-fp-math", "preserve-sign,preserve-sign");

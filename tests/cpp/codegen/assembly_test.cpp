@@ -71,11 +71,11 @@ TEST(Assembly, AProductKeepsItsTileInRegisters) {
   struct Case {
     Isa isa;
     int rows, vectors, lanes;
-    std::string multiply, vector, stack;
+    std::string multiply, vector, stack, frame;
   };
-  for (const Case& c : {Case{Isa::Avx2, 6, 2, 8, "vfmadd", "ymm", "rsp"},
-                        Case{Isa::Avx512, 6, 4, 16, "vfmadd", "zmm", "rsp"},
-                        Case{Isa::Neon, 6, 4, 4, "fmla", ".4s", "[sp"}}) {
+  for (const Case& c : {Case{Isa::Avx2, 6, 2, 8, "vfmadd", "ymm", "rsp", "rbp"},
+                        Case{Isa::Avx512, 6, 4, 16, "vfmadd", "zmm", "rsp", "rbp"},
+                        Case{Isa::Neon, 6, 4, 4, "fmla", ".4s", "[sp", "[x29"}}) {
     const tile::Kernel kernel = product_kernel(c.rows, c.vectors, c.lanes);
     for (const Fixed& fixed : {fix_all(kernel), Fixed(kernel.settings.size())}) {
       const std::string loop =
@@ -84,7 +84,7 @@ TEST(Assembly, AProductKeepsItsTileInRegisters) {
       const int64_t products = int64_t{kUnroll} * c.rows * c.vectors;
       EXPECT_EQ(count(loop, c.multiply), products);
       EXPECT_GE(count(loop, c.vector), products);
-      EXPECT_EQ(count(loop, c.stack), 0);
+      EXPECT_EQ(count(loop, c.stack) + count(loop, c.frame), 0);
       EXPECT_LE(count(loop, "\n"), products + kUnroll * (c.rows + c.vectors) + 12);
     }
   }
