@@ -1,0 +1,32 @@
+"""Settings that must precede the import of TensorFlow and headrace, and the common fixtures."""
+
+import atexit
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+os.environ["HEADRACE_STRICT"] = "1"
+os.environ.setdefault("HEADRACE_GUARD", "after")
+os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+os.environ["HEADRACE_CACHE_DIR"] = tempfile.mkdtemp(prefix="headrace-kernels-")
+atexit.register(shutil.rmtree, os.environ["HEADRACE_CACHE_DIR"], ignore_errors=True)
+
+pytest.register_assert_rewrite("oracle")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: left out of `make test`, and run by `make test-all`")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of other people's models and logs. Skips the test when it is not there."""
+    beside_checkout = Path(__file__).resolve().parents[3] / "shared"
+    folder = Path(os.environ.get("HEADRACE_SHARED", beside_checkout))
+    if not folder.is_dir():
+        pytest.skip(f"{folder} is missing; HEADRACE_SHARED names another place")
+    return folder
