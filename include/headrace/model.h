@@ -48,6 +48,8 @@ struct Fallback {
   std::function<std::vector<Tensor>(const std::string& node, const std::string& library,
                                     std::span<const Tensor> inputs)>
       run;
+  /// Op types to pass to `run` although headrace has them.
+  std::vector<std::string> ops;
 };
 
 struct LoadOptions {
@@ -111,6 +113,9 @@ class Model {
            const RunOptions& options = {}) const;
   /// The position in `inputs()` of a key. Throws an error that lists the keys.
   int input_index(std::string_view key) const;
+
+  /// Rewinds the stateful random ops to their seeds, as `tf.random.set_seed` does.
+  void reset_random() const;
 
   /// Writes the variables as a checkpoint that TensorFlow restores, under the keys that they were
   /// loaded from.
