@@ -31,9 +31,12 @@ void initialize() {
     LLVMInitializeX86TargetMC();
     LLVMInitializeX86Target();
     LLVMInitializeX86AsmPrinter();
-    // Instructions keep the order of the tile IR. LLVM's schedulers take time, make register tiles
-    // spill on AArch64, and gain nothing on cores that reorder. The options reach only our LLVM.
-    constexpr std::array kOptions = {"headrace", "-enable-misched=false", "-disable-post-ra"};
+    // These reach only our own copy of LLVM.
+    constexpr std::array kOptions = {
+        "headrace",
+        "-misched-cluster=false",  // Pairing the loads of unrolled trips makes a tile spill.
+        "-disable-post-ra",        // A second scheduling gains nothing on cores that reorder.
+    };
     llvm::cl::ParseCommandLineOptions(kOptions.size(), kOptions.data(), "", &llvm::nulls());
   });
 }
