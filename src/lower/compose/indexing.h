@@ -1,0 +1,35 @@
+#pragma once
+
+// Compositions that move elements by index, and the library calls that find indices.
+
+#include "kernels/scan.h"
+#include "lower/op.h"
+
+namespace headrace::lower {
+
+/// `x` with its first `axes` axes merged into one.
+Value merge_leading(Value x, int axes);
+/// Gathers along `axis`, pairing the first `batch_dims` axes of `x` and `indices`. Unchecked.
+Value gather_batched(Value x, Value indices, int axis, int batch_dims);
+/// Combines `updates`, whose leading axes are those of `indices`, into the rows of `x`. Indices out
+/// of range are dropped.
+Value scatter_rows(Value x, Value indices, Value updates, Fn combine);
+/// Pads by reflection. `paddings` holds a pair for each axis; `mode` is REFLECT or SYMMETRIC.
+Value mirror_pad(Value x, const Shape& paddings, const std::string& mode);
+/// The elements of input `input`, which must be a matrix of `rank` pairs of sizes.
+Shape padding_pairs(const Op& op, int input, int rank);
+
+Value cumulative(Value x, int axis, kernels::ScanSpec spec);
+
+struct Repeats {
+  Value first;    ///< For each row, the first that equals it.
+  Value earlier;  ///< How many equal rows precede it.
+};
+/// Compares the slices of `x` along its first axis, as `==` would.
+Repeats find_repeats(Value x);
+/// The coordinates of the true elements of `mask`, one a row. May end the stage.
+Value true_coordinates(const Op& op, Value mask);
+/// The positions of the true elements of a vector. May end the stage.
+Value true_positions(const Op& op, Value mask);
+
+}  // namespace headrace::lower

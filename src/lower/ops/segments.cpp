@@ -1,0 +1,221 @@
+// Ops that group rows by an id: segments, partitions, stitches and bins.
+
+#include <algorithm>
+
+#include "kernels/sort.h"
+#include "lower/compose/indexing.h"
+#include "lower/compose/numeric.h"
+
+namespace headrace::lower {
+namespace {
+
+/// How a segment's sum is scaled by its number of rows.
+enum class Scaling : uint8_t { None, Mean, SqrtN };
+
+int64_t count_input(const Op& op, int input, std::string_view what) {
+  const int64_t count = op.integer(input);
+  require(count >= 0, "{} must not be negative, but is {}", what, count);
+  return count;
+}
+
+/// One more than the greatest id. May end the stage.
+int64_t count_from(const Op& op, Value ids) {
+  if (ids.size() == 0) return 0;
+  const int64_t last = to_ints(op.constant(reduce_all(Fn::Max, ids)))[0];
+  return std::clamp<int64_t>(last, -1, kMaxElements) + 1;
+}
+
+/// Combines the rows of `data` by id. Ids out of range are dropped.
+Value combine_by_id(Value data, Value ids, int64_t count, Fn fn) {
+  require(ids.rank() <= data.rank() && ids.shape() == subshape(data.shape(), 0, ids.rank()),
+          "ids of shape {} do not fit data of shape {}", ids.shape(), data.shape());
+  const Value start = fn == Fn::Min || fn == Fn::Max
+                          ? finite_identity(fn, data)
+                          : scalar(data.graph(), data.dtype(), fn == Fn::Mul ? 1 : 0);
+  const Shape shape = joined({count}, subshape(data.shape(), ids.rank(), data.rank()));
+  return cast(scatter_rows(broadcast_to(widen(start), shape), ids, widen(data), fn), data.dtype());
+}
+
+/// How many ids name each segment, shaped to broadcast over a result of `rank`.
+Value sizes_by_id(Value ids, int64_t count, int rank) {
+  const Value ones = broadcast_to(integer(ids.graph(), DType::I32, 1), ids.shape());
+  return along_axis(combine_by_id(ones, ids, count, Fn::Add), 0, rank);
+}
+
+/// `x`, which has a row for each segment, divided as `scaling` says.
+Value scaled(Value x, Value ids, Scaling scaling) {
+  if (scaling == Scaling::None) return x;
+  const Value sizes = cast(maximum(sizes_by_id(ids, x.dim(0), x.rank()), 1), x.dtype());
+  return x / (scaling == Scaling::Mean ? sizes : sqrt(sizes));
+}
+
+void check_sorted(Value ids, int64_t count) {
+  check_indices(of_rank(ids, 1, "segment_ids"), count, "segment_ids");
+  const int64_t pairs = std::max<int64_t>(ids.size() - 1, 0);
+  check(slice_axis(ids, 0, 0, pairs) <= slice_axis(ids, 0, 1, pairs), "segment_ids are not sorted");
+}
+
+Value unsorted_segments(const Op& op, Fn fn) {
+  const int64_t count = count_input(op, 2, "num_segments");
+  check_indices(maximum(op[1], 0), std::max<int64_t>(count, 1), "segment_ids");
+  if (count == 0) check(op[1] < 0, "there are segment_ids, but num_segments is 0");
+  return combine_by_id(op[0], op[1], count, fn);
+}
+
+Value sorted_segments(const Op& op, Fn fn, Scaling scaling) {
+  const Value ids = op[1];
+  const int64_t count = count_from(op, ids);
+  check_sorted(ids, count);
+  Value result = scaled(combine_by_id(widen(op[0]), ids, count, fn), ids, scaling);
+  if (fn == Fn::Min || fn == Fn::Max) {
+    result = select(sizes_by_id(ids, count, result.rank()) > 0, result, 0);
+  }
+  return cast(result, op[0].dtype());
+}
+
+Value sparse_segments(const Op& op, Scaling scaling) {
+  const Value data = of_rank_at_least(op[0], 1, "the data");
+  const Value ids = of_shape(op[2], op[1].shape(), "segment_ids");
+  const int64_t count = op.num_inputs() > 3 ? count_input(op, 3, "num_segments") : count_from(op, ids);
+  check_sorted(ids, count);
+  check_indices(op[1], data.dim(0));
+  const Value sums = combine_by_id(widen(gather(data, op[1], 0)), ids, count, Fn::Add);
+  return cast(scaled(sums, ids, scaling), data.dtype());
+}
+
+/// The gradient of a sparse segment op's data, added up in the rows that `targets` name.
+Value sparse_segments_grad(const Op& op, Scaling scaling, Value targets, int64_t count) {
+  const Value dy = of_rank_at_least(op[0], 1, "the gradient");
+  const Value ids = of_shape(op[2], of_rank(op[1], 1, "the indices").shape(), "segment_ids");
+  check_indices(ids, dy.dim(0), "segment_ids");
+  check_indices(op[1], count_input(op, 3, "the number of rows"));
+  const Value shares = gather(scaled(widen(dy), ids, scaling), ids, 0);
+  return cast(combine_by_id(shares, targets, count, Fn::Add), dy.dtype());
+}
+
+// Gives only the rows that the indices name, and those indices in order.
+Values sparse_segments_grad_v2(const Op& op, Scaling scaling) {
+  const Values found = op.dynamic({op[1]}, [](std::span<const Tensor> in, Workers& /*workers*/) {
+    std::vector<int64_t> targets = to_ints(in[0]);
+    std::vector<int64_t> rows = targets;
+    std::sort(rows.begin(), rows.end());
+    rows.erase(std::unique(rows.begin(), rows.end()), rows.end());
+    for (int64_t& target : targets) {
+      target = std::lower_bound(rows.begin(), rows.end(), target) - rows.begin();
+    }
+    return std::vector<Tensor>{Tensor::of(rows), Tensor::of(targets)};
+  });
+  return {sparse_segments_grad(op, scaling, found[1], found[0].size()),
+          cast(found[0], op[1].dtype())};
+}
+
+Values dynamic_partition(const Op& op) {
+  const Value data = op[0];
+  const Value ids = op[1];
+  require(ids.rank() <= data.rank() && ids.shape() == subshape(data.shape(), 0, ids.rank()),
+          "partitions of shape {} do not fit data of shape {}", ids.shape(), data.shape());
+  const int count = output_count(op, "num_partitions");
+  Values parts = op.dynamic({cast(ids, DType::I64)},
+                            [count](std::span<const Tensor> in, Workers& /*workers*/) {
+                              return kernels::positions_by_id(in[0], count);
+                            });
+  for (Value& part : parts) part = gather(merge_leading(data, ids.rank()), part, 0);
+  return parts;
+}
+
+Value dynamic_stitch(const Op& op) {
+  const int count = op.num_inputs() / 2;
+  Values indices;
+  Values rows;
+  for (int i = 0; i < count; ++i) {
+    const Value data = op[count + i];
+    const int rank = op[i].rank();
+    require(rank <= data.rank() && op[i].shape() == subshape(data.shape(), 0, rank),
+            "indices of shape {} do not fit data of shape {}", op[i].shape(), data.shape());
+    indices.push_back(merge_leading(op[i], rank));
+    rows.push_back(merge_leading(data, rank));
+  }
+  const Value targets = concat(indices, 0);
+  const Value updates = concat(rows, 0);
+  Type type = updates.type();
+  type.shape[0] = count_from(op, targets);
+  check_indices(targets, type.shape[0]);
+  return scatter(zeros(op.graph(), type), targets, updates, Fn::None);
+}
+
+/// Counts each row of the matrix `values` in its own bins. Values past the last bin are dropped.
+Value bin_rows(const Op& op, Value values) {
+  const int64_t bins = count_input(op, 1, "size");
+  const int64_t rows = values.dim(0);
+  check(values >= 0, "the values to count must not be negative");
+  const bool binary = op.attr_bool("binary_output", false);
+  const Value weights = op[2].size() == 0 || binary
+                            ? broadcast_to(scalar(op.graph(), op[2].dtype(), 1), values.shape())
+                            : reshape(of_shape(op[2], op[0].shape(), "the weights"), values.shape());
+  const Value wide = cast(values, DType::I64);
+  const Value ids = select(wide < bins, wide + iota(op.graph(), DType::I64, {rows, 1}) * bins, -1);
+  const Value empty = zeros(op.graph(), {weights.dtype(), {element_count(Shape{rows, bins})}});
+  return reshape(scatter_rows(empty, ids, weights, binary ? Fn::None : Fn::Add), {rows, bins});
+}
+
+Value bincount(const Op& op) { return squeeze(bin_rows(op, reshape(op[0], {1, op[0].size()})), 0); }
+
+Value dense_bincount(const Op& op) {
+  require(op[0].rank() <= 2, "the input must have rank 2 or less, but has shape {}", op[0].shape());
+  return op[0].rank() == 2 ? bin_rows(op, op[0]) : bincount(op);
+}
+
+Value histogram_fixed_width(const Op& op) {
+  const Value values = op[0];
+  const Value range = of_shape(op[1], {2}, "value_range");
+  const Value low = squeeze(slice_axis(range, 0, 0, 1), 0);
+  const Value high = squeeze(slice_axis(range, 0, 1, 1), 0);
+  const int64_t bins = op.integer(2);
+  require(bins > 0, "nbins must be positive, but is {}", bins);
+  check(low < high, "value_range must rise");
+  check(!is_nan(values), "the values must not be NaN");
+  const auto wide = [](Value x) { return cast(x, DType::F64); };
+  const Value width = wide(high) / bins - wide(low) / bins;
+  const Value ids = cast(minimum((wide(maximum(values, low)) - wide(low)) / width, bins - 1), DType::I64);
+  return cast(sizes_by_id(ids, bins, 1), op.attr_dtype("dtype", DType::I32));
+}
+
+void add_dense(OpTable& table, const std::string& name, Fn fn) {
+  table.add("Segment" + name, [=](const Op& op) { return sorted_segments(op, fn, Scaling::None); });
+  table.add("Segment" + name + "V2", [=](const Op& op) { return unsorted_segments(op, fn); });
+  table.add("UnsortedSegment" + name, [=](const Op& op) { return unsorted_segments(op, fn); });
+}
+
+void add_sparse(OpTable& table, const std::string& name, Scaling scaling) {
+  const auto forward = [=](const Op& op) { return sparse_segments(op, scaling); };
+  table.add(name, forward);
+  table.add(name + "WithNumSegments", forward);
+  table.add(name + "Grad", [=](const Op& op) {
+    return sparse_segments_grad(op, scaling, op[1], count_input(op, 3, "output_dim0"));
+  });
+  table.add(name + "GradV2", [=](const Op& op) { return sparse_segments_grad_v2(op, scaling); })
+      .outputs({{"output"}, {"sorted_unique_indices"}});
+}
+
+}  // namespace
+
+void add_segments(OpTable& table) {
+  add_dense(table, "Max", Fn::Max);
+  add_dense(table, "Min", Fn::Min);
+  add_dense(table, "Prod", Fn::Mul);
+  add_dense(table, "Sum", Fn::Add);
+  table.add("SegmentMean", [](const Op& op) { return sorted_segments(op, Fn::Add, Scaling::Mean); });
+  add_sparse(table, "SparseSegmentMean", Scaling::Mean);
+  add_sparse(table, "SparseSegmentSqrtN", Scaling::SqrtN);
+  add_sparse(table, "SparseSegmentSum", Scaling::None);
+
+  table.add("DynamicPartition", dynamic_partition).outputs({{"outputs", "num_partitions"}});
+  table.add("DynamicStitch", dynamic_stitch);
+  table.add("ParallelDynamicStitch", dynamic_stitch);
+
+  table.add("Bincount", bincount);
+  table.add("DenseBincount", dense_bincount);
+  table.add("HistogramFixedWidth", histogram_fixed_width);
+}
+
+}  // namespace headrace::lower

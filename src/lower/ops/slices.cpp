@@ -1,0 +1,292 @@
+// Slices, their gradients, and assignments to them. An offset that is known only at run time stays
+// a value of the program; only extents are specialised on.
+
+#include <algorithm>
+#include <bit>
+
+#include "lower/compose/numeric.h"
+
+namespace headrace::lower {
+namespace {
+
+/// The elements that a slice takes along one axis, from the lowest to the highest.
+struct Range {
+  int64_t start = 0;
+  Value moving_start;  ///< Replaces `start` when it is defined: an int64 scalar.
+  int64_t count = 0;
+  int64_t step = 1;
+  bool reversed = false;
+
+  int64_t span() const { return count == 0 ? 0 : (count - 1) * step + 1; }
+  bool is_moving() const { return moving_start.defined() && count > 0; }
+};
+
+struct Region {
+  std::vector<Range> ranges;  ///< One for each axis of the whole.
+  Shape shape;                ///< Of the slice, with axes added and dropped.
+};
+
+/// An integer that may be known only at run time.
+struct Index {
+  int64_t fixed = 0;
+  Value moving;
+
+  Value value(ir::Graph& graph) const {
+    return moving.defined() ? moving : integer(graph, DType::I64, fixed);
+  }
+};
+
+/// The elements of a vector input. Some may be known though others are not.
+std::vector<Index> indices_of(const Op& op, int input, int64_t count, std::string_view what) {
+  const Value vector = of_shape(op[input], {count}, what);
+  require(is_integer(vector.dtype()), "{} must hold integers, not {}", what, vector.dtype());
+  std::vector<Index> indices;
+  if (const std::optional<Tensor> known = op.if_known(vector)) {
+    for (int64_t fixed : to_ints(*known)) indices.push_back({fixed, {}});
+    return indices;
+  }
+  for (int64_t i = 0; i < count; ++i) {
+    const Value element = squeeze(slice_axis(vector, 0, i, 1), 0);
+    const std::optional<Tensor> known = op.if_known(element);
+    indices.push_back(known ? Index{to_ints(*known)[0], {}} : Index{0, cast(element, DType::I64)});
+  }
+  return indices;
+}
+
+/// One element. A negative index counts from the end.
+Range single_range(const Index& index, int64_t extent, int axis) {
+  const auto refuse = [=](int64_t given) {
+    fail("slice index {} is out of range for axis {}, which has {} elements", given, axis, extent);
+  };
+  if (!index.moving.defined()) {
+    if (index.fixed < -extent || index.fixed >= extent) refuse(index.fixed);
+    return {.start = index.fixed < 0 ? index.fixed + extent : index.fixed, .count = 1};
+  }
+  const Value at = index.moving;
+  check(at >= -extent && at < extent, {at},
+        [=](std::span<const Tensor> details) { refuse(to_ints(details[0])[0]); });
+  return {.moving_start = select(at < 0, at + extent, at), .count = 1};
+}
+
+/// An end of a range as Python reads it: negative from the end, and clamped.
+Index clamped_bound(const Index& index, int64_t extent, int64_t stride) {
+  const int64_t low = stride > 0 ? 0 : -1;
+  const Value at = index.moving;
+  if (at.defined()) return {0, clamp(select(at < 0, at + extent, at), low, low + extent)};
+  return {std::clamp(index.fixed < 0 ? index.fixed + extent : index.fixed, low, low + extent), {}};
+}
+
+/// From `begin` up to but not including `end`, which are both clamped already.
+Range strided_range(const Op& op, const Index& begin, const Index& end, int64_t stride) {
+  Range range{.step = std::abs(stride), .reversed = stride < 0};
+  int64_t distance = end.fixed - begin.fixed;
+  if (begin.moving.defined() || end.moving.defined()) {
+    distance = to_ints(op.constant(end.value(op.graph()) - begin.value(op.graph())))[0];
+  }
+  range.count = ceil_div(std::max<int64_t>(range.reversed ? -distance : distance, 0), range.step);
+  if (range.count == 0) return {};
+  const int64_t below = range.reversed ? range.span() - 1 : 0;
+  if (begin.moving.defined()) {
+    range.moving_start = begin.moving - below;
+  } else {
+    range.start = begin.fixed - below;
+  }
+  return range;
+}
+
+/// Reads the begin, end and strides that start at input `first`, and the five masks.
+Region strided_region(const Op& op, const Shape& whole, int first) {
+  const int64_t entries = of_rank(op[first + 2], 1, "strides").size();
+  require(entries <= 32, "a slice may have at most 32 entries, but has {}", entries);
+  const Shape strides = op.ints(first + 2);
+  const std::vector<Index> begins = indices_of(op, first, entries, "begin");
+  const std::vector<Index> ends = indices_of(op, first + 1, entries, "end");
+  const auto mask = [&](std::string_view name) {
+    return static_cast<uint64_t>(op.attr_int(name, 0)) & ((uint64_t{1} << entries) - 1);
+  };
+  const uint64_t ellipsis = mask("ellipsis_mask");
+  const uint64_t new_axis = mask("new_axis_mask") & ~ellipsis;
+  const uint64_t shrink = mask("shrink_axis_mask");
+  const uint64_t from_start = mask("begin_mask");
+  const uint64_t to_end = mask("end_mask");
+  require(std::popcount(ellipsis) <= 1, "a slice may have only one ellipsis");
+  const int64_t indexed = entries - std::popcount(ellipsis | new_axis);
+  require(indexed <= std::ssize(whole), "shape {} cannot take {} indices", whole, indexed);
+
+  Region region;
+  const auto take_the_rest = [&] {
+    for (int64_t i = indexed; i < std::ssize(whole); ++i) {
+      region.shape.push_back(whole[region.ranges.size()]);
+      region.ranges.push_back({.count = region.shape.back()});
+    }
+  };
+  for (int64_t i = 0; i < entries; ++i) {
+    const uint64_t bit = uint64_t{1} << i;
+    if ((ellipsis & bit) != 0) {
+      take_the_rest();
+      continue;
+    }
+    if ((new_axis & bit) != 0) {
+      region.shape.push_back(1);
+      continue;
+    }
+    const auto axis = static_cast<int>(region.ranges.size());
+    const int64_t extent = whole[axis];
+    const int64_t stride = std::clamp(strides[i], -kMaxElements, kMaxElements);
+    require(stride != 0, "stride {} is zero", i);
+    if ((shrink & bit) != 0) {
+      require(stride > 0, "a single index cannot have a negative stride");
+      region.ranges.push_back(single_range(begins[i], extent, axis));
+      continue;
+    }
+    const Index begin = (from_start & bit) != 0 ? Index{stride > 0 ? 0 : extent - 1, {}}
+                                                : clamped_bound(begins[i], extent, stride);
+    const Index end = (to_end & bit) != 0 ? Index{stride > 0 ? extent : -1, {}}
+                                          : clamped_bound(ends[i], extent, stride);
+    region.ranges.push_back(strided_range(op, begin, end, stride));
+    region.shape.push_back(region.ranges.back().count);
+  }
+  if (ellipsis == 0) take_the_rest();
+  return region;
+}
+
+/// The stretch of `x` from a range's first element to its last.
+Value read_span(Value x, int axis, const Range& range) {
+  if (range.is_moving()) return dynamic_slice(x, axis, range.moving_start, range.span());
+  return slice_axis(x, axis, range.start, range.span());
+}
+
+Value write_span(Value x, Value span, int axis, const Range& range) {
+  return dynamic_update(x, span, axis, Index{range.start, range.moving_start}.value(x.graph()));
+}
+
+/// Turns the slice round along the axes that have negative strides.
+Value oriented(Value x, const Region& region) {
+  Shape axes;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (region.ranges[axis].reversed) axes.push_back(axis);
+  }
+  return axes.empty() ? x : reverse(x, axes);
+}
+
+Value read_region(Value x, const Region& region) {
+  if (element_count(region.shape) == 0) return zeros(x.graph(), {x.dtype(), region.shape});
+  Shape starts;
+  Shape counts;
+  Shape steps;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    const Range& range = region.ranges[axis];
+    if (range.is_moving()) x = read_span(x, axis, range);
+    starts.push_back(range.start);
+    counts.push_back(range.count);
+    steps.push_back(range.step);
+  }
+  return reshape(oriented(slice(x, starts, counts, steps), region), region.shape);
+}
+
+/// A tensor of the slice's shape, with the axes and the order that it has in the whole.
+Value as_in_whole(Value part, const Region& region) {
+  Shape counts;
+  for (const Range& range : region.ranges) counts.push_back(range.count);
+  return oriented(reshape(part, counts), region);
+}
+
+Value write_from_axis(Value x, Value update, const Region& region, int axis) {
+  if (axis == x.rank()) return update;
+  const Range& range = region.ranges[axis];
+  const Value old = read_span(x, axis, range);
+  Value span = write_from_axis(slice_axis(old, axis, 0, range.count, range.step), update, region,
+                               axis + 1);
+  if (range.span() > range.count) {
+    const Shape none(x.rank(), 0);
+    Shape gaps = none;
+    gaps[axis] = range.step - 1;
+    const Value hit = rem(positions(x.graph(), range.span(), axis, x.rank()), range.step) == 0;
+    span = select(hit, pad(span, none, none, zero_of(x), gaps), old);
+  }
+  return write_span(x, span, axis, range);
+}
+
+/// Inputs 1 to 3 name a region of `x`, and input 4 broadcasts to it.
+Value updated(const Op& op, Value x) {
+  const Region region = strided_region(op, x.shape(), 1);
+  Value update = op[4];
+  require(update.dtype() == x.dtype(), "cannot assign {} to {}", update.dtype(), x.dtype());
+  while (update.rank() > std::ssize(region.shape) && update.dim(0) == 1) update = squeeze(update, 0);
+  if (element_count(region.shape) == 0) return x;
+  return write_from_axis(x, as_in_whole(broadcast_to(update, region.shape), region), region, 0);
+}
+
+Value strided_slice_assign(const Op& op) {
+  const Value result = updated(op, op.read_variable(0));
+  op.write_variable(0, result);
+  return result;
+}
+
+Value strided_slice_grad(const Op& op) {
+  of_rank(op[0], 1, "the shape");
+  const Shape whole = op.ints(0);
+  const Value nothing = zeros(op.graph(), {op[4].dtype(), whole});
+  const Region region = strided_region(op, whole, 1);
+  const Value gradient = of_shape(op[4], region.shape, "the gradient");
+  if (gradient.size() == 0) return nothing;
+  Shape low;
+  Shape high;
+  Shape gaps;
+  for (size_t axis = 0; axis < whole.size(); ++axis) {
+    const Range& range = region.ranges[axis];
+    low.push_back(range.start);
+    high.push_back(range.is_moving() ? 0 : whole[axis] - range.start - range.span());
+    gaps.push_back(range.count > 1 ? range.step - 1 : 0);
+  }
+  Value result = pad(as_in_whole(gradient, region), low, high, zero_of(gradient), gaps);
+  for (int axis = 0; axis < result.rank(); ++axis) {
+    if (!region.ranges[axis].is_moving()) continue;
+    Type grown = result.type();
+    grown.shape[axis] = whole[axis];
+    result = write_span(zeros(op.graph(), grown), result, axis, region.ranges[axis]);
+  }
+  return result;
+}
+
+Value slice_op(const Op& op) {
+  const Value x = op[0];
+  of_shape(op[2], {x.rank()}, "size");
+  Region region{{}, op.ints(2)};
+  const std::vector<Index> begins = indices_of(op, 1, x.rank(), "begin");
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    Index begin = begins[axis];
+    const int64_t extent = x.dim(axis);
+    int64_t& count = region.shape[axis];
+    if (count == -1) {
+      if (begin.moving.defined()) begin = {to_ints(op.constant(begin.moving))[0], {}};
+      count = extent - std::clamp<int64_t>(begin.fixed, 0, extent);
+    }
+    const auto refuse = [=](int64_t start) {
+      fail("cannot take {} elements from position {} of axis {}, which has {}", count, start, axis,
+           extent);
+    };
+    if (count < 0 || begin.fixed < 0 || begin.fixed > extent - count) refuse(begin.fixed);
+    if (const Value start = begin.moving; start.defined()) {
+      check(start >= 0 && start <= extent - count, {start},
+            [=](std::span<const Tensor> details) { refuse(to_ints(details[0])[0]); });
+    }
+    region.ranges.push_back({.start = begin.fixed, .moving_start = begin.moving, .count = count});
+  }
+  return read_region(x, region);
+}
+
+}  // namespace
+
+void add_slices(OpTable& table) {
+  table.add("ResourceStridedSliceAssign", [](const Op& op) { strided_slice_assign(op); })
+      .writes({0});
+  table.add("Slice", slice_op);
+  table.add("StridedSlice",
+            [](const Op& op) { return read_region(op[0], strided_region(op, op[0].shape(), 1)); });
+  table.add("StridedSliceAssign", strided_slice_assign).writes({0});
+  table.add("StridedSliceGrad", strided_slice_grad);
+  table.add("TensorStridedSliceUpdate", [](const Op& op) { return updated(op, op[0]); });
+}
+
+}  // namespace headrace::lower

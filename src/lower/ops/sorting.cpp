@@ -1,0 +1,151 @@
+// Ops that order, search or pick out elements.
+
+#include <algorithm>
+
+#include "kernels/sort.h"
+#include "lower/compose/indexing.h"
+#include "lower/compose/numeric.h"
+
+namespace headrace::lower {
+namespace {
+
+using Inputs = std::span<const Tensor>;
+using Outputs = std::span<Tensor>;
+
+/// `x` as a matrix with a row for each of its last axis's runs, in a dtype that the kernels order.
+Value as_keys(Value x) {
+  require(accepts(Fn::Lt, x.dtype()), "{} has no order", x.dtype());
+  const bool as_is = is_float(x.dtype()) || x.dtype() == DType::U64;
+  return merge_leading(as_is ? widen(x) : cast(x, DType::I64), x.rank() - 1);
+}
+
+/// `x` with its last axis replaced by the elements at `positions`, which has a row for each run.
+Value take(Value x, Value positions) {
+  const Value picked = gather_batched(merge_leading(x, x.rank() - 1), positions, 1, 1);
+  return reshape(picked, joined(subshape(x.shape(), 0, x.rank() - 1), Shape{positions.dim(1)}));
+}
+
+Values top_k(const Op& op, int64_t k) {
+  const Value x = of_rank_at_least(op[0], 1, "the input");
+  require(k >= 0 && k <= x.dim(-1), "cannot take the top {} of {} elements", k, x.dim(-1));
+  const Value keys = as_keys(x);
+  const auto run = [sorted = op.attr_bool("sorted", true)](Inputs in, Outputs out, Workers& workers) {
+    kernels::top_positions(in[0], out[0], sorted, workers);
+  };
+  const Value best = call(op.graph(), {"top_k", run, {{DType::I64, {keys.dim(0), k}}}}, {keys})[0];
+  const Value values = take(x, best);
+  return {values, cast(reshape(best, values.shape()), op.attr_dtype("index_type", DType::I32))};
+}
+
+Value nth_element(const Op& op) {
+  const Value x = of_rank_at_least(op[0], 1, "the input");
+  int64_t n = op.integer(1);
+  require(n >= 0 && n < x.dim(-1), "there is no element {} among {}", n, x.dim(-1));
+  if (op.attr_bool("reverse", false)) n = x.dim(-1) - 1 - n;
+  const Value keys = as_keys(x);
+  const auto run = [n](Inputs in, Outputs out, Workers& workers) {
+    kernels::nth_positions(in[0], out[0], n, workers);
+  };
+  const Type column{DType::I64, {keys.dim(0), 1}};
+  return squeeze(take(x, call(op.graph(), {"nth_element", run, {column}}, {keys})[0]), -1);
+}
+
+// A row with a bad target, or with a prediction that is not finite, is never in the top.
+Value in_top_k(const Op& op, Value k) {
+  const Value predictions = of_rank(op[0], 2, "the predictions");
+  const Value targets = of_shape(op[1], {predictions.dim(0)}, "the targets");
+  const Value own = gather_batched(predictions, expand_dims(targets, 1), 1, 1);
+  const Value better = sum(cast(predictions > own, DType::I64), {1});
+  return better < cast(k, DType::I64) && targets >= 0 && targets < predictions.dim(1) &&
+         reduce(Fn::And, is_finite(predictions), {1});
+}
+
+Value search_sorted(Value sorted, Value keys, bool upper) {
+  const auto run = [upper](Inputs in, Outputs out, Workers& workers) {
+    kernels::search_sorted(in[0], in[1], out[0], upper, workers);
+  };
+  return call(keys.graph(), {"search_sorted", run, {{DType::I64, keys.shape()}}},
+              {as_keys(sorted), as_keys(keys)})[0];
+}
+
+Value bound(const Op& op, bool upper) {
+  const Value sorted = of_rank(op[0], 2, "sorted_inputs");
+  const Value keys = of_rank(op[1], 2, "the values");
+  require(sorted.dim(0) == keys.dim(0) && sorted.dtype() == keys.dtype(),
+          "cannot search {}{} for {}{}", sorted.dtype(), sorted.shape(), keys.dtype(), keys.shape());
+  return cast(search_sorted(sorted, keys, upper), op.attr_dtype("out_type", DType::I32));
+}
+
+Value bucketize(const Op& op) {
+  const formats::AttrValue* attr = op.find_attr("boundaries");
+  const std::vector<float> edges = attr != nullptr ? attr->floats : std::vector<float>();
+  require(std::is_sorted(edges.begin(), edges.end()), "the boundaries must be sorted");
+  const DType dtype = op[0].dtype() == DType::F64 ? DType::F64 : DType::F32;
+  const Value sorted = constant(op.graph(), Tensor::of(edges, {1, std::ssize(edges)}));
+  const Value keys = reshape(op[0], {1, op[0].size()});
+  const Value buckets = search_sorted(cast(sorted, dtype), cast(keys, dtype), true);
+  return cast(reshape(buckets, op[0].shape()), DType::I32);
+}
+
+Value where(const Op& op) {
+  return true_coordinates(op, op[0].dtype() == DType::Bool ? op[0] : op[0] != 0);
+}
+
+// The results are the distinct slices in order of first appearance, each slice's place among them,
+// and how often each appears.
+Values unique_with_counts(const Op& op) {
+  const Value x = op[0];
+  const Shape axes = op.num_inputs() > 1 ? op.ints(1) : Shape();
+  require(axes.size() <= 1, "there may be only one axis, but there are {}", axes);
+  if (axes.empty()) of_rank(x, 1, "the input");
+  const int axis = normalize_axis(axes.empty() ? 0 : axes[0], x.rank());
+  const Repeats repeats = find_repeats(move_axis(x, axis, 0));
+  const Value is_new = repeats.earlier == 0;
+  const DType dtype = op.attr_dtype("out_idx", DType::I32);
+  const Value places = gather(cumulative(cast(is_new, dtype), 0, {.exclusive = true}), repeats.first, 0);
+  const Value kept = true_positions(op, is_new);
+  const Value counts =
+      scatter(zeros(op.graph(), {dtype, kept.shape()}), places, full_like(places, 1), Fn::Add);
+  return {gather(x, kept, axis), places, counts};
+}
+
+Values unique(const Op& op) {
+  Values results = unique_with_counts(op);
+  results.pop_back();
+  return results;
+}
+
+Values list_diff(const Op& op) {
+  const Value x = of_rank(op[0], 1, "x");
+  const Value y = of_rank(op[1], 1, "y");
+  const Value first = find_repeats(ir::concat({y, x}, 0)).first;
+  const Value kept = true_positions(op, slice_axis(first, 0, y.size(), x.size()) >= y.size());
+  return {gather(x, kept, 0), cast(kept, op.attr_dtype("out_idx", DType::I32))};
+}
+
+}  // namespace
+
+void add_sorting(OpTable& table) {
+  table.add("TopK", [](const Op& op) { return top_k(op, op.attr_int("k")); })
+      .outputs({{"values"}, {"indices"}});
+  table.add("TopKV2", [](const Op& op) { return top_k(op, op.integer(1)); })
+      .outputs({{"values"}, {"indices"}});
+  table.add("InTopK", [](const Op& op) {
+    return in_top_k(op, integer(op.graph(), DType::I64, op.attr_int("k")));
+  });
+  table.add("InTopKV2", [](const Op& op) { return in_top_k(op, as_scalar(op[2], "k")); });
+  table.add("NthElement", nth_element);
+
+  table.add("Bucketize", bucketize);
+  table.add("LowerBound", [](const Op& op) { return bound(op, false); });
+  table.add("UpperBound", [](const Op& op) { return bound(op, true); });
+
+  table.add("ListDiff", list_diff).outputs({{"out"}, {"idx"}});
+  for (const char* name : {"Unique", "UniqueV2"}) table.add(name, unique).outputs({{"y"}, {"idx"}});
+  for (const char* name : {"UniqueWithCounts", "UniqueWithCountsV2"}) {
+    table.add(name, unique_with_counts).outputs({{"y"}, {"idx"}, {"count"}});
+  }
+  table.add("Where", where);
+}
+
+}  // namespace headrace::lower
