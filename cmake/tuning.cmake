@@ -56,6 +56,8 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
   headrace_precompile(library_headers "" ${headers})
   if(HEADRACE_TESTS)
     headrace_precompile(test_headers -O0 ${headers} <random> <gtest/gtest.h>)
+    find_package(GTest REQUIRED)
+    target_link_libraries(test_headers PRIVATE GTest::gtest)
   endif()
 endif()
 

@@ -1,0 +1,38 @@
+#include "headrace/environment.h"
+
+#include <fmt/core.h>
+
+#include <fstream>
+
+#include "base/text.h"
+#include "codegen/codegen.h"
+#include "codegen/isa.h"
+
+namespace headrace {
+namespace {
+
+Setting processor() {
+  std::ifstream file("/proc/cpuinfo");
+  for (std::string line; std::getline(file, line);) {
+    if (!line.starts_with("model name")) continue;
+    return {"processor", std::string(trimmed(line.substr(line.find(':') + 1))), "/proc/cpuinfo"};
+  }
+  return {"processor", codegen::cpu_signature(), "its identification register"};
+}
+
+}  // namespace
+
+std::vector<Setting> environment() {
+  const tile::Target& target = codegen::host_target();
+  const codegen::IsaChoice& choice = codegen::isa_choice();
+  std::vector<Setting> settings = {
+      processor(),
+      {"isa", std::string(codegen::name_of(choice.isa)), choice.source, choice.overruled},
+      {"vector", fmt::format("{} bits", 8 * target.vector_bytes), "isa"},
+      {"caches", fmt::format("L1 {} KiB, L2 {} KiB", target.l1_bytes >> 10, target.l2_bytes >> 10),
+       "processor"}};
+  for (Setting& setting : thread_settings()) settings.push_back(std::move(setting));
+  return settings;
+}
+
+}  // namespace headrace
