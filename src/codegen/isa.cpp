@@ -14,6 +14,7 @@
 #include <fstream>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "codegen/codegen.h"
 
 namespace headrace::codegen {
@@ -42,15 +43,33 @@ int64_t cache_bytes(int level, int64_t otherwise) {
   return bytes >= (8 << 10) && bytes <= (64 << 20) ? bytes : otherwise;
 }
 
-Isa read_cap() {
+IsaChoice choose_isa() {
+  IsaChoice choice{native_isa(), "processor"};
+  bool capped = false;
   for (const char* variable : {"HEADRACE_MAX_ISA", "ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA"}) {
     const char* value = std::getenv(variable);
     if (value == nullptr || *value == '\0') continue;
-    if (const std::optional<Isa> cap = parse_isa(value)) return can_run(*cap) ? *cap : native_isa();
-    fmt::print(stderr, "headrace: ignoring {}=\"{}\": expected sse2, sse41, avx2, avx512 or neon\n",
-               variable, value);
+    const std::optional<Isa> cap = parse_isa(value);
+    if (!cap) {
+      choice.overruled.push_back(
+          fmt::format("{}={} is ignored: expected sse2, sse41, avx2, avx512 or neon", variable,
+                      in_quotes(value)));
+      fmt::print(stderr, "headrace: warning: {}\n", choice.overruled.back());
+    } else if (!capped) {
+      capped = true;
+      choice.source = variable;
+      if (can_run(*cap)) {
+        choice.isa = *cap;
+      } else {
+        choice.overruled.push_back(
+            fmt::format("{} allows {}, but the processor lacks it", variable, value));
+      }
+    } else if (*cap != choice.isa) {
+      choice.overruled.push_back(
+          fmt::format("{} asks for {}, but {} comes first", variable, value, choice.source));
+    }
   }
-  return native_isa();
+  return choice;
 }
 
 }  // namespace
@@ -121,10 +140,12 @@ const std::string& cpu_signature() {
 #error "headrace generates code for x86-64 and AArch64"
 #endif
 
-Isa capped_isa() {
-  static const Isa isa = read_cap();
-  return isa;
+const IsaChoice& isa_choice() {
+  static const IsaChoice choice = choose_isa();
+  return choice;
 }
+
+Isa capped_isa() { return isa_choice().isa; }
 
 bool can_run(Isa isa) { return native_isa() == Isa::Neon ? isa == Isa::Neon : isa <= native_isa(); }
 

@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "tile/kernel.h"
 
@@ -19,6 +20,13 @@ std::optional<Isa> parse_isa(std::string_view name);
 Isa native_isa();
 /// `native_isa` under the cap of HEADRACE_MAX_ISA or ONEDNN_MAX_CPU_ISA, which are read once.
 Isa capped_isa();
+/// `capped_isa`, the variable that capped it, and a sentence for each one that had no effect.
+struct IsaChoice {
+  Isa isa;
+  std::string source;
+  std::vector<std::string> overruled;
+};
+const IsaChoice& isa_choice();
 /// Whether this CPU runs code for `isa`.
 bool can_run(Isa isa);
 /// Differs between CPU models, since code is tuned to one.

@@ -227,7 +227,7 @@ TEST(InstructionSet, TheEnvironmentCapsIt) {
   const std::string lowest = fmt::format("{} 16$", name_of(runnable_isas().front()));
   EXPECT_EXIT(report("sse2", "ALL"), testing::ExitedWithCode(0), "^" + lowest);
   EXPECT_EXIT(report("fast", "sse2"), testing::ExitedWithCode(0),
-              "^headrace: ignoring HEADRACE_MAX_ISA=\"fast\"[^\n]*\n" + lowest);
+              "^headrace: warning: HEADRACE_MAX_ISA=\"fast\" is ignored[^\n]*\n" + lowest);
 }
 
 }  // namespace
