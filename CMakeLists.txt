@@ -42,6 +42,8 @@ headrace_folder(codegen USES tile)
 headrace_folder(observe COLD USES runtime)
 headrace_folder(engine USES lower passes codegen observe)
 headrace_folder(hotspots COLD USES observe)
+# Only the program samples others, so the library need not depend on elfutils.
+list(REMOVE_ITEM HEADRACE_FOLDERS hr_hotspots)
 
 # TensorFlow loads its own LLVM and Abseil globally, so only headrace's own symbols are exported.
 add_library(headrace SHARED)

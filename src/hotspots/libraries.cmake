@@ -1,0 +1,5 @@
+include(${PROJECT_SOURCE_DIR}/cmake/embed.cmake)
+find_package(nlohmann_json REQUIRED)
+pkg_check_modules(elfutils REQUIRED IMPORTED_TARGET libdw libelf)
+target_link_libraries(hr_hotspots PUBLIC PkgConfig::elfutils PRIVATE nlohmann_json::nlohmann_json)
+headrace_embed(hr_hotspots hotspots/hotspots.js)

@@ -1,0 +1,5 @@
+include(${PROJECT_SOURCE_DIR}/cmake/embed.cmake)
+find_package(nlohmann_json REQUIRED)
+target_link_libraries(hr_observe PRIVATE nlohmann_json::nlohmann_json)
+target_compile_definitions(hr_observe PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")
+headrace_embed(hr_observe observe/page/page.css observe/page/page.js observe/page/profile.js)
