@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <cstdio>
 #include <filesystem>
+#include <memory>
 #include <system_error>
 #include <utility>
 
@@ -160,6 +161,23 @@ void OutputFile::commit() {
 std::string read_file(const std::string& path) {
   const InputFile file(path);
   return file.read(0, file.size());
+}
+
+std::string read_stream(const std::string& path) {
+  check_path(path);
+  std::error_code error;
+  if (std::filesystem::is_regular_file(path, error)) return read_file(path);
+  const std::unique_ptr<FILE, int (*)(FILE*)> stream(std::fopen(path.c_str(), "rbe"), std::fclose);
+  if (!stream) fail_to("read", path, errno);
+  std::string bytes;
+  std::string block(kBufferSize, '\0');
+  while (const size_t got = std::fread(block.data(), 1, block.size(), stream.get())) {
+    // A device may never end.
+    if (bytes.size() > memory_limit() / 4) fail_to("read", path, ENOMEM);
+    bytes.append(block, 0, got);
+  }
+  if (std::ferror(stream.get()) != 0) fail_to("read", path, errno);
+  return bytes;
 }
 
 void write_file(const std::string& path, std::string_view bytes) {

@@ -63,6 +63,8 @@ class OutputFile {
 
 /// All of a regular file.
 std::string read_file(const std::string& path);
+/// The same, but also from a pipe, for which it waits. Only for a path that the user gave.
+std::string read_stream(const std::string& path);
 /// Replaces `path` by way of an OutputFile.
 void write_file(const std::string& path, std::string_view bytes);
 /// Creates a folder and its parents, unless they exist.

@@ -9,19 +9,12 @@
 namespace headrace::formats {
 namespace {
 
-constexpr std::string_view kLfsPointer =
-    "a Git LFS pointer, not the file itself. Run `git lfs install && git lfs pull` in its "
-    "repository, or download the real file";
 constexpr std::string_view kCheckpoint =
     "part of a checkpoint, which holds weights but no graph. Give the SavedModel's folder or the "
     ".meta file beside it, or restore it in Python and call `tf.saved_model.save`";
 
 std::string head_of(const InputFile& file) {
   return file.read(0, std::min<uint64_t>(file.size(), 512));
-}
-
-bool is_lfs_pointer(std::string_view head) {
-  return head.starts_with("version https://git-lfs.github.com/spec/");
 }
 
 // ONNX starts with its version number and a producer's name. A SavedModel starts with the number 1
@@ -49,6 +42,10 @@ std::string describe_zip(std::string_view head, const std::string& path) {
 }
 
 }  // namespace
+
+bool is_lfs_pointer(std::string_view head) {
+  return head.starts_with("version https://git-lfs.github.com/spec/");
+}
 
 void refuse_lfs_pointer(const InputFile& file) {
   if (is_lfs_pointer(head_of(file))) {

@@ -1,7 +1,9 @@
 find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
 pkg_check_modules(ISAL REQUIRED IMPORTED_TARGET GLOBAL libisal)
+find_package(ZLIB REQUIRED)
+find_package(nlohmann_json REQUIRED)
 target_include_directories(hr_formats SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
-target_link_libraries(hr_formats PRIVATE PkgConfig::ISAL)
+target_link_libraries(hr_formats PRIVATE PkgConfig::ISAL ZLIB::ZLIB nlohmann_json::nlohmann_json)
 
 # Every load spends its time here, so even a debugging build optimises these.
 set_source_files_properties(

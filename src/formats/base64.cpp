@@ -1,0 +1,49 @@
+#include "formats/base64.h"
+
+#include <cstdint>
+
+#include "base/error.h"
+
+namespace headrace::formats {
+namespace {
+
+constexpr std::string_view kDigits =
+    "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+
+}  // namespace
+
+std::string to_base64(std::string_view bytes) {
+  std::string text;
+  uint32_t pending = 0;
+  int bits = 0;
+  for (const char byte : bytes) {
+    pending = pending << 8 | static_cast<uint8_t>(byte);
+    for (bits += 8; bits >= 6; bits -= 6) text += kDigits[pending >> (bits - 6) & 63];
+  }
+  if (bits > 0) text += kDigits[pending << (6 - bits) & 63];
+  while (text.size() % 4 != 0) text += '=';
+  return text;
+}
+
+std::string from_base64(std::string_view text) {
+  std::string bytes;
+  uint32_t pending = 0;
+  int bits = 0;
+  for (char c : text.substr(0, text.find_last_not_of("=\r\n") + 1)) {
+    if (c == '\n' || c == '\r') continue;
+    if (c == '-') c = '+';
+    if (c == '_') c = '/';
+    const size_t digit = kDigits.find(c);
+    require(digit != std::string_view::npos, "the value is not base64");
+    pending = pending << 6 | static_cast<uint32_t>(digit);
+    bits += 6;
+    if (bits >= 8) {
+      bits -= 8;
+      bytes += static_cast<char>(pending >> bits);
+    }
+  }
+  require(bits < 6, "the base64 value is cut short");
+  return bytes;
+}
+
+}  // namespace headrace::formats
