@@ -11,6 +11,7 @@ project(headrace VERSION 0.1.0 LANGUAGES C CXX)
 
 option(HEADRACE_PYTHON "Build the Python extension" ON)
 option(HEADRACE_TESTS "Build the C++ tests" OFF)
+option(HEADRACE_FUZZ "Build the fuzzers" OFF)
 option(HEADRACE_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -56,7 +57,7 @@ target_link_options(headrace PRIVATE
   LINKER:-z,nodelete)  # The pool's threads outlive a dlclose.
 
 enable_testing()
-foreach(front cli python tests/cpp)
+foreach(front cli python tests/cpp fuzz)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${front}/CMakeLists.txt)
     add_subdirectory(${front})
   endif()

@@ -11,6 +11,7 @@ namespace {
 
 // In order of preference, since a file that uses another may have commas inside its numbers.
 constexpr std::string_view kSeparators = "\t;,|";
+constexpr std::string_view kBeforeQuotes = "\t;,| \n\"";
 constexpr int kLinesToSample = 50;
 
 std::string with_unix_line_ends(std::string_view text) {
@@ -35,7 +36,10 @@ int lines_with(std::string_view text, char separator, bool comments) {
   bool seen = false;
   for (size_t i = 0; i < text.size() && lines < kLinesToSample; ++i) {
     if (comments && text[i] == '#' && (i == 0 || text[i - 1] == '\n')) i = text.find('\n', i);
-    if (text[i] == '"') quoted = !quoted;
+    // A quote in the middle of a cell, as in 5" disk, is an ordinary character.
+    if (text[i] == '"') {
+      quoted = !quoted && (i == 0 || kBeforeQuotes.find(text[i - 1]) != std::string_view::npos);
+    }
     if (quoted) continue;
     seen = seen || text[i] == separator;
     if (text[i] != '\n') continue;
@@ -43,7 +47,7 @@ int lines_with(std::string_view text, char separator, bool comments) {
     lines += i > 0 && text[i - 1] != '\n' ? 1 : 0;
     seen = false;
   }
-  return found;
+  return found + (seen ? 1 : 0);
 }
 
 char guess_separator(std::string_view text, bool numeric) {

@@ -1,0 +1,26 @@
+if(NOT HEADRACE_FUZZ)
+  return()
+endif()
+if(NOT HEADRACE_SANITIZE OR NOT CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+  message(FATAL_ERROR "The fuzzers need Clang and a sanitiser: use `cmake --preset fuzz`")
+endif()
+
+foreach(folder IN LISTS HEADRACE_FOLDERS)
+  if(NOT HEADRACE_SANITIZE_ONLY OR folder IN_LIST HEADRACE_SANITIZE_ONLY)
+    target_compile_options(${folder} PRIVATE -fsanitize=fuzzer-no-link)
+  endif()
+endforeach()
+
+# Makes NAME.cpp the program fuzz_NAME. Only the folders that it names are compiled for it.
+function(headrace_fuzzer name)
+  add_executable(fuzz_${name} ${name}.cpp)
+  target_include_directories(fuzz_${name} PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
+  list(TRANSFORM ARGN PREPEND hr_)
+  target_link_libraries(fuzz_${name} PRIVATE hr_base ${ARGN})
+  target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer LINKER:--gc-sections)
+  headrace_tune(fuzz_${name} TEST)
+endfunction()
+
+foreach(parser checkpoint csv graph_def json npy saved_model text_proto)
+  headrace_fuzzer(${parser} formats)
+endforeach()
