@@ -1,0 +1,74 @@
+#include "engine/plan/describe.h"
+
+#include <algorithm>
+
+namespace headrace::engine {
+namespace {
+
+using ir::Prim;
+
+std::string kind_of(const ir::Graph& graph, const ir::Group& group) {
+  switch (graph[group.anchor].prim) {
+    case Prim::Dot: return "matmul";
+    case Prim::Concat: return "concat";
+    case Prim::Scatter:
+    case Prim::DynamicUpdate: return "scatter";
+    case Prim::While:
+    case Prim::Tiled: return "loop";
+    case Prim::Case: return "case";
+    default: break;
+  }
+  if (group.kind == ir::Group::Kind::Library) return "extern";
+  const bool reduces = std::ranges::any_of(group.members, [&](ir::Id id) { return graph[id].prim == Prim::Reduce; });
+  return reduces ? "reduction" : "eltwise";
+}
+
+double flops_of(const ir::Graph& graph, const ir::Node& node) {
+  const auto size = static_cast<double>(node.size());
+  if (!is_float(node.type.dtype)) return 0;
+  if (node.prim == Prim::Dot) return 2 * size * static_cast<double>(graph[node.inputs[0]].type.shape[2]);
+  if (node.prim == Prim::Reduce) return static_cast<double>(graph[node.inputs[0]].size());
+  return node.prim == Prim::Map ? size : 0;
+}
+
+}  // namespace
+
+runtime::StepInfoPtr describe(const ir::Graph& graph, const ir::Group& group, const passes::LoopNotes& notes) {
+  auto info = std::make_shared<runtime::StepInfo>();
+  const ir::Node& anchor = graph[group.anchor];
+  const ir::Node& written = group.outputs.empty() ? anchor : graph[group.outputs[0]];
+  info->kind = kind_of(graph, group);
+  info->name = anchor.origin ? anchor.origin->node : info->kind;
+  info->dtype = (anchor.prim == Prim::Dot ? anchor : written).type.dtype;
+  info->shapes = {written.type.shape};
+  if (anchor.prim == Prim::Dot) info->shapes = {graph[anchor.inputs[0]].type.shape, graph[anchor.inputs[1]].type.shape};
+
+  std::vector<const ir::Origin*> origins;
+  const auto add_origin = [&](const ir::Origin* origin) {
+    if (origin == nullptr || std::ranges::find(origins, origin) != origins.end()) return;
+    origins.push_back(origin);
+    info->sources.push_back({origin->node, origin->op});
+  };
+  add_origin(anchor.origin.get());
+  // An input that is gathered from or sliced is read only in part.
+  int64_t most_read = anchor.size();
+  for (ir::Id id : group.members) {
+    const ir::Node& node = graph[id];
+    add_origin(node.origin.get());
+    info->flops += flops_of(graph, node);
+    if (node.prim != Prim::Reduce && node.prim != Prim::Dot) continue;
+    for (ir::Id input : node.inputs) most_read = std::max(most_read, graph[input].size());
+  }
+  const auto add_bytes = [&](ir::Id id, int64_t most) {
+    info->bytes += static_cast<double>(std::min(graph[id].size(), most) * size_of(graph[id].type.dtype));
+  };
+  for (const ir::Group::Input& input : group.inputs) add_bytes(input.node, group.kind == ir::Group::Kind::Library ? kMaxElements : most_read);
+  const bool in_place = group.kind == ir::Group::Kind::Update || group.kind == ir::Group::Kind::Scatter;
+  for (ir::Id id : group.outputs) add_bytes(in_place ? anchor.inputs[anchor.prim == Prim::Scatter ? 2 : 1] : id, kMaxElements);
+
+  info->fused = anchor.prim == Prim::Tiled;
+  if (const auto note = notes.find(info->name); anchor.prim == Prim::While && note != notes.end()) info->note = note->second;
+  return info;
+}
+
+}  // namespace headrace::engine

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "engine/plan/kernels.h"
+#include "passes/passes.h"
+
+namespace headrace::engine {
+
+/// What the plans of one stage share.
+struct Planning {
+  passes::Context& passes;
+  KernelSet& kernels;
+  int threads;
+  int branches;  ///< How many jobs may run side by side.
+};
+
+struct Nesting {
+  bool top = false;      ///< Its aliases are variables, which an error must leave as they were.
+  bool in_tile = false;
+};
+
+/// Optimises, fuses and plans a graph. Its kernel steps have no code until `kernels.compile`.
+std::shared_ptr<runtime::Plan> make_plan(ir::GraphPtr graph, const std::vector<ir::Alias>& aliases, Planning& planning, Nesting nesting);
+
+}  // namespace headrace::engine

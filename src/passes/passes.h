@@ -1,0 +1,58 @@
+#pragma once
+
+// The passes over the IR. Each leaves nested graphs alone, but for those on loops; the planner
+// optimises a nested graph when it comes to it.
+
+#include <map>
+#include <mutex>
+#include <unordered_map>
+
+#include "ir/graph.h"
+
+namespace headrace::passes {
+
+/// Constants derived from a model's weights, by their recipe. An entry lasts while a plan holds it.
+class DerivedConstants {
+ public:
+  ConstantPtr find_or_make(uint64_t recipe, const std::function<ConstantPtr()>& make);
+
+ private:
+  std::mutex mutex_;
+  std::unordered_map<uint64_t, std::weak_ptr<const Constant>> made_;
+  size_t sweep_at_ = 64;
+};
+
+/// Identifies the value of a node that is computed from constants by primitives alone.
+uint64_t recipe_of(const ir::Graph& graph, ir::Id id);
+
+/// Why each loop that is not tiled could not be, by the name of its TensorFlow node.
+using LoopNotes = std::map<std::string, std::string>;
+
+struct Context {
+  DerivedConstants& derived;
+  Workers& workers;
+  LoopNotes loop_notes = {};
+  /// Receives the graph after each pass that changes it.
+  std::function<void(std::string_view pass, const ir::Graph&)> watch = {};
+};
+
+/// Runs every pass. The graph of a tile has had its loops arranged already.
+ir::GraphPtr optimize(ir::GraphPtr graph, Context& context, bool in_tile);
+
+/// Computes what depends only on constants, unless that would expand a fill or a broadcast.
+ir::GraphPtr fold_constants(const ir::GraphPtr& graph, Context& context);
+/// Computes only the slice of a tensor that is read.
+ir::GraphPtr narrow_slices(const ir::GraphPtr& graph);
+/// Drops a loop's unused state, takes out work that every iteration repeats, and brings in random
+/// draws that each iteration reads a part of.
+ir::GraphPtr arrange_loops(const ir::GraphPtr& graph);
+/// Runs a loop over independent positions tile by tile.
+ir::GraphPtr tile_loops(const ir::GraphPtr& graph, LoopNotes& notes);
+/// Does the contractions of 16-bit floats in float32.
+ir::GraphPtr widen_halves(const ir::GraphPtr& graph);
+/// Turns convolutions into products and reductions over windows.
+ir::GraphPtr expand_convolutions(const ir::GraphPtr& graph, Context& context);
+/// Splits long sums into parallel parts, and turns products with one column into reductions.
+ir::GraphPtr shape_contractions(const ir::GraphPtr& graph);
+
+}  // namespace headrace::passes

@@ -1,0 +1,59 @@
+#include "passes/rewrite.h"
+
+#include <map>
+
+namespace headrace::passes {
+
+using ir::Id;
+using ir::Prim;
+using ir::Values;
+
+ir::GraphPtr rewrite(const ir::Graph& graph, const std::vector<bool>& live, const Rule& rule) {
+  auto out = std::make_shared<ir::Graph>();
+  Values copies(graph.size());
+  std::map<Id, Values> replaced;
+  for (Id id : graph.params()) copies[id] = out->add_param(graph[id].type);
+  Values inputs;
+  for (Id id = 0; id < graph.size(); ++id) {
+    const ir::Node& node = graph[id];
+    if (!live[id] || node.prim == Prim::Param) continue;
+    if (node.prim == Prim::Result && replaced.contains(node.inputs[0])) {
+      copies[id] = replaced[node.inputs[0]].at(node.ints[0]);
+      continue;
+    }
+    inputs.clear();
+    for (Id input : node.inputs) inputs.push_back(copies[input]);
+    out->set_origin(node.origin);
+    Values made = rule(*out, id, inputs);
+    if (made.empty()) {
+      copies[id] = ir::rebuild(*out, node, inputs);
+    } else if (node.prim >= Prim::Extern && node.prim != Prim::Result) {
+      replaced[id] = std::move(made);
+    } else {
+      copies[id] = made[0];
+    }
+  }
+  for (Id id : graph.results()) out->add_result(copies[id]);
+  for (const ir::Alias& alias : graph.aliases()) out->add_alias(alias);
+  return out;
+}
+
+ir::GraphPtr rewrite(const ir::Graph& graph, const Rule& rule) { return rewrite(graph, ir::live_nodes(graph), rule); }
+
+ir::GraphPtr rewrite_where(const ir::GraphPtr& graph, const std::function<bool(const ir::Node&)>& applies, const Rule& rule) {
+  Id first = 0;
+  while (first < graph->size() && !applies((*graph)[first])) ++first;
+  if (first == graph->size()) return graph;
+  return rewrite(*graph, [&](ir::Graph& out, Id id, const Values& inputs) {
+    return applies((*graph)[id]) ? rule(out, id, inputs) : Values();
+  });
+}
+
+ir::Value copy_node(ir::Graph& out, const ir::Node& node, const Values& copies) {
+  Values inputs;
+  for (Id input : node.inputs) inputs.push_back(copies[input]);
+  out.set_origin(node.origin);
+  return ir::rebuild(out, node, inputs);
+}
+
+}  // namespace headrace::passes

@@ -1,0 +1,298 @@
+// The code for one element, or one vector of elements, of each primitive.
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <numeric>
+
+#include "base/elements.h"
+#include "ir/build.h"
+#include "tile/emitter.h"
+#include "tile/math.h"
+#include "tile/random.h"
+
+namespace headrace::tile {
+namespace {
+
+using ir::Node;
+using ir::Prim;
+
+constexpr int64_t kMaxUnrolledWindow = 27;
+constexpr int64_t kMaxUnrolledNodes = 600;
+
+/// An index cut around one axis.
+struct Around {
+  Index outer;
+  Index coordinate;
+  Index inner;
+  int64_t inner_size;
+
+  /// The index of `at` in a tensor whose axis has `extent`.
+  Index with(const Index& at, int64_t extent) const { return (outer * extent + at) * inner_size + inner; }
+};
+
+Around cut_around(Indexer& indexer, const Index& index, int64_t total, int64_t extent, int64_t inner_size) {
+  Around parts{.inner_size = inner_size};
+  std::tie(parts.coordinate, parts.inner) = indexer.divide(index, inner_size);
+  if (total > extent * inner_size) std::tie(parts.outer, parts.coordinate) = indexer.divide(parts.coordinate, extent);
+  return parts;
+}
+
+Around cut_around(Indexer& indexer, const Index& index, const Node& node, int64_t axis) {
+  return cut_around(indexer, index, node.size(), node.type.shape[axis], strides_of(node.type.shape)[axis]);
+}
+
+// A number that divides an integer scalar.
+int64_t known_factor(const ir::Graph& graph, ir::Id id) {
+  const Node& node = graph[id];
+  if (node.prim == Prim::Constant) return std::abs(to_ints(node.constant()->tensor())[0] % (int64_t{1} << 31));
+  if (node.prim != Prim::Map || node.fn != Fn::Mul || graph[node.inputs[1]].prim != Prim::Constant) return 1;
+  // Only powers of two survive a product that wraps.
+  return std::gcd(known_factor(graph, node.inputs[1]), int64_t{64});
+}
+
+}  // namespace
+
+Index Emitter::start_of(ir::Id start, int64_t last) {
+  auto [entry, is_new] = starts_.try_emplace({start, last});
+  if (is_new) {
+    const int64_t factor = std::max<int64_t>(std::gcd(known_factor(graph_, start), last), 1);
+    const Expr at_least_zero = builder_.apply(Fn::Max, {value(start, {}), builder_.index(0)});
+    Expr clamped = builder_.apply(Fn::Min, {at_least_zero, builder_.size(last)});
+    if (factor > 1) clamped = builder_.divide(clamped, builder_.size(factor));
+    entry->second = indexer_.atom(clamped, last / factor + 1) * factor;
+  }
+  return entry->second;
+}
+
+Emitter::Place Emitter::resolve(ir::Id id, Index index) {
+  // A group's own output is computed here, like any node that is not stored.
+  while (!is_stored(id)) {
+    const Node& node = graph_[id];
+    if (node.prim == Prim::View) {
+      const ir::Strided view = ir::strided_of(graph_, node);
+      Index source{.offset = view.offset};
+      for (size_t j = view.extents.size(); j-- > 0;) {
+        Index coordinate = index;
+        if (j > 0) std::tie(index, coordinate) = indexer_.divide(index, view.extents[j]);
+        source = source + coordinate * view.strides[j];
+      }
+      index = std::move(source);
+    } else if (node.prim == Prim::DynamicSlice) {
+      const int64_t axis = node.ints[0];
+      const int64_t extent = graph_[node.inputs[0]].type.shape[axis];
+      const int64_t inner = strides_of(node.type.shape)[axis];
+      const int64_t run = node.type.shape[axis] * inner;
+      const Index start = start_of(node.inputs[1], extent - node.type.shape[axis]) * inner;
+      const auto [outer, within] = node.size() > run ? indexer_.divide(index, run) : std::pair(Index(), index);
+      index = outer * (extent * inner) + within + start;
+    } else if (node.prim != Prim::Reshape) {
+      break;
+    }
+    id = node.inputs[0];
+  }
+  return {id, graph_[id].size() == 1 ? Index() : std::move(index)};
+}
+
+void Emitter::define(ir::Id id, const Index& index, Expr value) {
+  const Index at = graph_[id].size() == 1 ? Index() : index;
+  values_[{id, at, mask_for(at).id}] = value;
+}
+
+Expr Emitter::value(ir::Id id, const Index& index) {
+  const Place place = resolve(id, index);
+  const std::tuple key(place.id, place.index, mask_for(place.index).id);
+  if (const auto known = values_.find(key); known != values_.end() && builder_.in_scope(known->second)) {
+    return known->second;
+  }
+  const Expr result = compute_node(place.id, place.index);
+  values_[key] = result;
+  return result;
+}
+
+Expr Emitter::compute_node(ir::Id id, const Index& index) {
+  const Node& node = graph_[id];
+  const DType dtype = node.type.dtype;
+  if (is_stored(id)) return load(bind({Binding::Role::Input, input_of_.at(id)}, dtype), index);
+  switch (node.prim) {
+    case Prim::Constant: return scalar_constant(node);
+    case Prim::Iota: return charged(builder_.cast(indexer_.all(index), dtype), 1);
+    case Prim::Map: {
+      Exprs operands;
+      for (ir::Id input : node.inputs) operands.push_back(value(input, index));
+      if (node.fn == Fn::Bitcast) return builder_.bitcast(operands[0], dtype);
+      const Expr result = node.fn == Fn::Cast ? builder_.cast(operands[0], dtype) : compute(node.fn, operands);
+      return charged(result, ir::cost_of(node.fn));
+    }
+    case Prim::Pad: return padded(node, index);
+    case Prim::Concat: return concatenated(node, index);
+    case Prim::Gather: return gathered(node, index);
+    case Prim::Random: return drawn(node, index);
+    default: HR_ASSERT(node.prim == Prim::Reduce); return reduced(id, index);
+  }
+}
+
+Expr Emitter::scalar_constant(const Node& node) {
+  HR_ASSERT(node.size() == 1);
+  const Tensor tensor = node.constant()->tensor();
+  uint64_t bits = 0;
+  std::memcpy(&bits, tensor.raw(), tensor.bytes());
+  // Floats are seldom derived from shapes, and functions of a literal have cheaper forms.
+  const bool is_fixed = is_float(tensor.dtype()) && (bits == 0 || !options_.general);
+  return is_fixed ? builder_.literal_bits(tensor.dtype(), bits) : builder_.setting(tensor.dtype(), bits);
+}
+
+Expr Emitter::both(Expr a, Expr b) { return !a.defined() ? b : !b.defined() ? a : a & b; }
+
+Emitter::Bounded Emitter::bounded(const Index& coordinate, int64_t extent, int64_t pitch) {
+  const auto [low, high] = indexer_.range(coordinate);
+  const int64_t last = (extent - 1) * pitch;
+  if (high < 0 || low > last) return {.never = true};
+  if (low >= 0 && high <= last && pitch == 1) return {coordinate};
+  auto [entry, is_new] = bounds_.try_emplace({coordinate, extent, pitch});
+  Bounded& result = entry->second;
+  if (!is_new) return result;
+
+  const Expr at = indexer_.all(coordinate);
+  const Expr limit = builder_.size(last);
+  const DType narrow = at.lanes() > 1 && std::max({-low, high, last}) < INT32_MAX / 2 ? DType::U32 : DType::U64;
+  result.inside = builder_.cast(at, narrow) <= builder_.cast(limit, narrow);
+  if (pitch == 1 && at.lanes() > 1 && indexer_.lane_stride(coordinate) == 1) {
+    result.index = indexer_.run(indexer_.first(coordinate), at.lanes(), extent, false);
+    return result;
+  }
+  Expr safe = builder_.apply(Fn::Min, {builder_.apply(Fn::Max, {at, builder_.index(0)}), limit});
+  if (pitch > 1) {
+    const Expr by = builder_.size(pitch);
+    const Expr element = builder_.divide(safe, by);
+    result.inside = result.inside & builder_.apply(Fn::Eq, {element * by, safe});
+    safe = element;
+  }
+  result.index = indexer_.atom(safe, extent);
+  return result;
+}
+
+// Lanes for which a vector `condition` is false read no memory. A scalar's index has been clamped.
+Expr Emitter::value_under(Expr condition, ir::Id id, const Index& index) {
+  const Expr outer = mask_;
+  if (condition.defined() && condition.lanes() > 1) mask_ = both(mask_, condition);
+  const Expr result = value(id, index);
+  mask_ = outer;
+  return result;
+}
+
+Expr Emitter::padded(const Node& node, const Index& index) {
+  const Shape& source = graph_[node.inputs[0]].type.shape;
+  const ir::Padding& padding = node.padding();
+  const Expr fill = value(node.inputs[1], {});
+  Index rest = index;
+  Index inner;
+  Expr inside;
+  int64_t stride = 1;
+  // Neighbouring axes without padding stay one coordinate.
+  for (size_t end = source.size(); end > 0;) {
+    size_t begin = end - 1;
+    const auto plain = [&](size_t axis) { return source[axis] == node.type.shape[axis]; };
+    while (begin > 0 && plain(begin) && plain(begin - 1)) --begin;
+    const int64_t extent = element_count(std::span(node.type.shape).subspan(begin, end - begin));
+    Index coordinate = rest;
+    if (begin > 0) std::tie(rest, coordinate) = indexer_.divide(rest, extent);
+    if (!plain(begin)) {
+      const Bounded safe = bounded(coordinate + -padding.low[begin], source[begin], padding.interior[begin] + 1);
+      if (safe.never) return fill;
+      coordinate = safe.index;
+      inside = both(inside, safe.inside);
+    }
+    inner = inner + coordinate * stride;
+    stride *= plain(begin) ? extent : source[begin];
+    end = begin;
+  }
+  const Expr element = value_under(inside, node.inputs[0], inner);
+  return inside.defined() ? charged(builder_.select(inside, element, fill), 1) : element;
+}
+
+Expr Emitter::concatenated(const Node& node, const Index& index) {
+  const int64_t axis = node.ints[0];
+  const Around parts = cut_around(indexer_, index, node, axis);
+  Expr result;
+  int64_t begin = 0;
+  for (ir::Id part : node.inputs) {
+    const int64_t extent = graph_[part].type.shape[axis];
+    const Bounded safe = bounded(parts.coordinate + -begin, extent);
+    begin += extent;
+    if (safe.never) continue;
+    const Expr element = value_under(safe.inside, part, parts.with(safe.index, extent));
+    if (!safe.inside.defined()) return element;
+    result = result.defined() ? charged(builder_.select(safe.inside, element, result), 1) : element;
+  }
+  // No part fits an index that an enclosing Pad or Concat will discard.
+  return result.defined() ? result : builder_.literal_bits(node.type.dtype, 0);
+}
+
+Expr Emitter::gathered(const Node& node, const Index& index) {
+  const Shape& source = graph_[node.inputs[0]].type.shape;
+  const int64_t axis = node.ints[0];
+  const Around parts = cut_around(indexer_, index, node.size(), graph_[node.inputs[1]].size(), strides_of(source)[axis]);
+  const Expr given = builder_.cast(value(node.inputs[1], parts.coordinate), DType::I64);
+  const Expr safe = builder_.apply(Fn::Min, {builder_.apply(Fn::Max, {given, builder_.index(0)}), builder_.size(source[axis] - 1)});
+  return value(node.inputs[0], parts.with(indexer_.atom(safe, source[axis]), source[axis]));
+}
+
+Expr Emitter::drawn(const Node& node, const Index& index) {
+  const Stream stream{static_cast<ir::Distribution>(node.ints[0]), node.type.dtype, value(node.inputs[0], {}),
+                      value(node.inputs[1], {}), value(node.inputs[2], {})};
+  const int lanes = indexer_.lanes(index);
+  const int block = values_per_block(stream);
+  if (lanes % block == 0 && indexer_.lane_stride(index) == 1 && indexer_.starts_at_multiple(index, block)) {
+    return charged(draw_consecutive(stream, indexer_.first(index), lanes), 70);
+  }
+  return charged(draw_at(stream, indexer_.all(index)), 250);
+}
+
+Expr Emitter::accumulate(const Node& reduce, Expr total, const Index& index) {
+  const Place place = resolve(reduce.inputs[0], index);
+  const Node& term = graph_[place.id];
+  if (reduce.fn == Fn::Add && is_float(reduce.type.dtype) && term.prim == Prim::Map && term.fn == Fn::Mul && !is_stored(place.id)) {
+    const Expr a = value(term.inputs[0], place.index);
+    return charged(builder_.fma(a, value(term.inputs[1], place.index), total), 1);
+  }
+  return charged(compute(reduce.fn, {total, value(place.id, place.index)}), 2);
+}
+
+Expr Emitter::reduced(ir::Id id, const Index& index) {
+  const Node& node = graph_[id];
+  const int64_t extent = graph_[node.inputs[0]].size() / node.size();
+  const int lanes = indexer_.lanes(index);
+  const Index row = index * extent;
+  uint64_t bits = 0;
+  const Tensor identity = ir::identity_of(node.fn, node.type.dtype);
+  std::memcpy(&bits, identity.raw(), identity.bytes());
+  Expr total = builder_.literal_bits(node.type.dtype, bits);
+
+  const int64_t longest = lanes > 1 ? kMaxUnrolledWindow : options_.general ? 0 : 3;
+  if (extent <= longest && unrolled_ * extent * std::ssize(group_.members) <= kMaxUnrolledNodes) {
+    unrolled_ *= extent;
+    for (int64_t i = 0; i < extent; ++i) total = accumulate(node, total, row + i);
+    unrolled_ /= extent;
+    return total;
+  }
+
+  // With lanes on the outputs, each lane sums its own terms. Otherwise the lanes share one sum.
+  const Expr outer_mask = std::exchange(mask_, mask_for(index));
+  const int depth = std::max(indexer_.depth(index), mask_.defined() ? builder_.depth_of(mask_) : 0);
+  const std::vector<double> outer_trips = trips_;
+  trips_.resize(std::min<size_t>(depth + 1, trips_.size()));
+  const Shape loops = spaces_.loops(id, extent);
+  const int native = native_lanes(node.type.dtype);
+  const int shared = lanes > 1 ? 1 : loops.back() >= 64 * native ? 4 * native : native;
+  builder_.at_depth(depth, [&] {
+    const Exprs sums = walk_nest(id, loops, 0, shared, {builder_.splat(total, std::max(lanes, shared))},
+                                 [&](const Index& at, const Exprs& so_far) { return Exprs{accumulate(node, so_far[0], row + at)}; });
+    total = lanes > 1 ? sums[0] : charged(builder_.reduce_lanes(node.fn, sums[0]), 16);
+  });
+  trips_ = outer_trips;
+  mask_ = outer_mask;
+  return total;
+}
+
+}  // namespace headrace::tile

@@ -1,0 +1,107 @@
+#pragma once
+
+// Positions in row-major tensors, as linear forms in a kernel's loop variables.
+
+#include <map>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "headrace/tensor.h"
+#include "tile/builder.h"
+
+namespace headrace::tile {
+
+/// offset + the sum of coefficient * atom.
+struct Index {
+  struct Term {
+    int atom;
+    int64_t coefficient;
+    auto operator<=>(const Term&) const = default;
+  };
+  int64_t offset = 0;
+  std::vector<Term> terms;  ///< Sorted by atom.
+  auto operator<=>(const Index&) const = default;
+};
+
+Index operator+(const Index& a, const Index& b);
+Index operator+(Index a, int64_t b);
+Index operator*(Index a, int64_t b);
+
+/// How each range that a kernel walks is cut into nested loops. A range starts as one loop, and is
+/// cut wherever that saves a division; the kernel is then built again.
+class Spaces {
+ public:
+  /// The extents of the loops over a range, outermost first.
+  Shape loops(int space, int64_t extent);
+  /// Asks for a loop boundary every `period` elements.
+  void cut(int space, int64_t period);
+  /// Whether a cut has been made since the last call.
+  bool take_change() { return std::exchange(changed_, false); }
+
+ private:
+  std::map<int, Shape> cuts_;  ///< Ascending from 1 to the extent; each divides the next.
+  bool changed_ = false;
+};
+
+/// The loop of a space that an atom counts.
+struct LoopOrigin {
+  int space;
+  int64_t period;
+};
+
+/// Makes the atoms of one kernel, and does arithmetic on their ranges.
+class Indexer {
+ public:
+  /// A loop over lanes is not cut shorter than `shortest_run`.
+  Indexer(Builder& builder, Spaces& spaces, int64_t shortest_run)
+      : builder_(builder), spaces_(spaces), shortest_run_(shortest_run) {}
+
+  /// An int64 in [0, extent): a scalar, or a vector whose lanes are unrelated.
+  Index atom(Expr value, int64_t extent, std::optional<LoopOrigin> origin = {});
+  /// first, first + 1, ..., of which those that are not masked off lie in [0, extent). `aligned`
+  /// says that `first` is a multiple of `lanes`.
+  Index run(Expr first, int lanes, int64_t extent, bool aligned, std::optional<LoopOrigin> origin = {});
+
+  /// The quotient and remainder of an index that is not negative.
+  std::pair<Index, Index> divide(const Index& index, int64_t divisor);
+  /// The lowest and highest values.
+  std::pair<int64_t, int64_t> range(const Index& index) const;
+  int lanes(const Index& index) const;
+  /// The difference between neighbouring lanes, if it is constant.
+  std::optional<int64_t> lane_stride(const Index& index) const;
+  /// Whether the first lane is always a multiple of `factor`.
+  bool starts_at_multiple(const Index& index, int64_t factor) const;
+  /// The depth of the innermost loop on which the index depends.
+  int depth(const Index& index) const;
+
+  /// The first lane's value, for an index that has a lane stride.
+  Expr first(const Index& index);
+  /// Every lane's value.
+  Expr all(const Index& index);
+  /// A rough count of the instructions spent so far on vector divisions.
+  int slow_operations() const { return slow_operations_; }
+
+ private:
+  struct Atom {
+    Expr value;
+    int64_t extent;
+    int run_lanes = 1;
+    bool aligned = false;
+    std::optional<LoopOrigin> origin;
+  };
+
+  Index add(Atom atom);
+  Expr size(int64_t value);
+  bool ask_for_cut(const Index& index, int64_t divisor);
+
+  Builder& builder_;
+  Spaces& spaces_;
+  int64_t shortest_run_;
+  std::vector<Atom> atoms_;
+  std::map<std::pair<Index, int64_t>, std::pair<Index, Index>> divisions_;
+  std::map<int64_t, Expr> sizes_;
+  int slow_operations_ = 0;
+};
+
+}  // namespace headrace::tile

@@ -1,0 +1,186 @@
+// Schedules that visit each element once: fused loops, stacks, updates and scatters.
+
+#include <algorithm>
+#include <bit>
+
+#include "tile/emitter.h"
+#include "tile/math.h"
+
+namespace headrace::tile {
+namespace {
+
+using ir::Group;
+using ir::Node;
+using ir::Prim;
+
+constexpr int64_t kTaskElements = 1024;
+
+bool has(const ir::Graph& graph, const Group& group, Prim prim) {
+  return std::ranges::any_of(group.members, [&](ir::Id id) { return graph[id].prim == prim; });
+}
+
+// The most elements that one output needs.
+int64_t terms_per_output(const ir::Graph& graph, const Group& group) {
+  int64_t most = 1;
+  for (ir::Id id : group.members) {
+    if (graph[id].prim == Prim::Reduce) most = std::max(most, graph[graph[id].inputs[0]].size() / graph[group.anchor].size());
+  }
+  return most;
+}
+
+// Several registers at a time hide latency, and let Philox use every word of a block.
+int lanes_for(const Emitter& emitter, int64_t extent) {
+  const ir::Graph& graph = emitter.graph();
+  const Group& group = emitter.group();
+  int native = emitter.native_lanes(DType::F32);
+  for (ir::Id id : group.members) {
+    if (is_float(graph[id].type.dtype)) native = std::min(native, emitter.native_lanes(graph[id].type.dtype));
+  }
+  if (emitter.options().general) return native;
+  if (extent <= native) return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(extent)));
+  const int64_t terms = terms_per_output(graph, group);
+  int registers = has(graph, group, Prim::Random) || terms > 32 ? 4 : 2;
+  if (group.kind == Group::Kind::Stack || graph[group.anchor].size() * terms < 256) registers = 1;
+  while (registers > 1 && extent % (registers * native) != 0 && extent < 16 * registers * native) registers /= 2;
+  return registers * native;
+}
+
+// Visits `size` positions. One loop is dealt out in chunks, and those around it are task numbers.
+Scheduled walk_tasks(Emitter& emitter, int64_t size, bool vectors, const std::function<void(const Index&)>& visit) {
+  Builder& b = emitter.builder();
+  if (size == 1) {
+    visit({});
+    return emitter.finish(1, emitter.cycles());
+  }
+  const Shape loops = emitter.spaces().loops(Emitter::kOutputSpace, size);
+  const Shape periods = strides_of(loops);
+  const int lanes = vectors ? lanes_for(emitter, loops.back()) : 1;
+  const int64_t row = emitter.group().row_length;
+  const int64_t wanted = ceil_div(kTaskElements, terms_per_output(emitter.graph(), emitter.group()));
+  size_t dealt = loops.size() - 1;
+  while (dealt > 0 && (periods[dealt] < row || periods[dealt - 1] < wanted || emitter.options().general)) --dealt;
+  const int64_t extent = loops[dealt];
+  const int step = dealt + 1 == loops.size() ? lanes : 1;
+  const int64_t chunk = round_up(periods[dealt] < row ? extent : ceil_div(wanted, periods[dealt]), step);
+  const int64_t chunks = ceil_div(extent, chunk);
+  const int64_t tasks = chunks * (size / extent / periods[dealt]);
+
+  const auto walk_chunks = [&](Expr first, Expr last, const Index& outer) {
+    const Expr length = b.size(chunk);
+    const Emitter::Range range{.begin = first * length, .end = b.apply(Fn::Min, {last * length, b.size(extent)}),
+                               .extent = extent, .length = static_cast<double>(std::min(chunk, extent)), .lanes = step,
+                               .origin = LoopOrigin{Emitter::kOutputSpace, periods[dealt]}};
+    emitter.walk(range, {}, [&](const Index& position, const Exprs&) {
+      return emitter.walk_nest(Emitter::kOutputSpace, loops, dealt + 1, lanes, {}, [&](const Index& inner, const Exprs&) {
+        visit(outer + position * periods[dealt] + inner);
+        return Exprs();
+      });
+    });
+  };
+  if (dealt == 0) {
+    walk_chunks(b.task_begin(), b.task_end(), {});
+  } else {
+    const Emitter::Range range{.begin = b.task_begin(), .end = b.task_end(), .extent = tasks, .length = 1};
+    emitter.walk(range, {}, [&](const Index& task, const Exprs&) {
+      const auto [outer, number] = emitter.indexer().divide(task, chunks);
+      const Expr first = emitter.indexer().first(number);
+      walk_chunks(first, first + b.index(1), outer * periods[dealt - 1]);
+      return Exprs();
+    });
+  }
+  // Memory allows no more than about two floats a cycle.
+  const double cycles = emitter.cycles() + static_cast<double>(size) / static_cast<double>(tasks) / 4;
+  return emitter.finish(tasks, cycles);
+}
+
+// Where a position in a part lies in the tensor that holds it along `axis`, at offset zero.
+Index embedded(Emitter& emitter, const Index& index, const Node& part, const Node& whole, int64_t axis) {
+  const int64_t inner = strides_of(whole.type.shape)[axis];
+  const int64_t run = part.type.shape[axis] * inner;
+  if (run == part.size()) return index;
+  const auto [outer, within] = emitter.indexer().divide(index, run);
+  return outer * (whole.type.shape[axis] * inner) + within;
+}
+
+Scheduled emit_stack(Emitter& emitter, bool vectors) {
+  const Node& whole = emitter.graph()[emitter.group().anchor];
+  const Node& part = emitter.graph()[whole.inputs[0]];
+  const int64_t axis = whole.ints[0];
+  const int64_t pitch = part.type.shape[axis] * strides_of(whole.type.shape)[axis];
+  return walk_tasks(emitter, part.size(), vectors, [&](const Index& index) {
+    Index at = embedded(emitter, index, part, whole, axis);
+    for (ir::Id id : whole.inputs) {
+      emitter.store(emitter.output(0), at, emitter.value(id, index));
+      at.offset += pitch;
+    }
+  });
+}
+
+Scheduled emit_update(Emitter& emitter) {
+  const Node& whole = emitter.graph()[emitter.group().anchor];
+  const Node& part = emitter.graph()[whole.inputs[1]];
+  const int64_t axis = whole.ints[0];
+  const Index start = emitter.start_of(whole.inputs[2], whole.type.shape[axis] - part.type.shape[axis]);
+  return walk_tasks(emitter, part.size(), true, [&](const Index& index) {
+    const Index at = embedded(emitter, index, part, whole, axis) + start * strides_of(whole.type.shape)[axis];
+    emitter.store(emitter.output(0), at, emitter.value(whole.inputs[1], index));
+  });
+}
+
+// Rows may repeat and must be combined in order, so tasks divide the columns.
+Scheduled emit_scatter(Emitter& emitter) {
+  constexpr int64_t kColumns = 256;
+  Builder& b = emitter.builder();
+  const Node& node = emitter.graph()[emitter.group().anchor];
+  const int64_t rows = node.type.shape[0];
+  const int64_t width = node.size() / rows;
+  const int64_t count = emitter.graph()[node.inputs[1]].size();
+  const Emitter::Range columns{
+      .begin = b.task_begin() * b.index(kColumns), .end = b.apply(Fn::Min, {b.task_end() * b.index(kColumns), b.size(width)}),
+      .extent = width, .length = static_cast<double>(std::min(width, kColumns)),
+      .lanes = std::min(emitter.native_lanes(node.type.dtype), static_cast<int>(std::bit_floor(static_cast<uint64_t>(std::min(width, kColumns)))))};
+  const Emitter::Range updates{.begin = b.index(0), .end = b.size(count), .extent = count, .length = static_cast<double>(count)};
+  emitter.walk(updates, {}, [&](const Index& update, const Exprs&) {
+    const Expr row = b.cast(emitter.value(node.inputs[1], update), DType::I64);
+    emitter.when((b.index(0) <= row) & (row < b.size(rows)), [&] {
+      const Index base = emitter.indexer().atom(row, rows) * width;
+      emitter.walk(columns, {}, [&](const Index& column, const Exprs&) {
+        Expr value = emitter.value(node.inputs[2], update * width + column);
+        if (node.fn != Fn::None) value = compute(node.fn, {emitter.load(emitter.output(0), base + column), value});
+        emitter.store(emitter.output(0), base + column, value);
+        return Exprs();
+      });
+    });
+    return Exprs();
+  });
+  return emitter.finish(ceil_div(width, kColumns), emitter.cycles());
+}
+
+double total_cycles(const Scheduled& scheduled) {
+  return scheduled.kernel.cycles_per_task * static_cast<double>(scheduled.kernel.tasks);
+}
+
+}  // namespace
+
+Scheduled schedule(const ir::Graph& graph, const Group& group, const Options& options) {
+  if (group.kind == Group::Kind::Dot) return schedule_dot(graph, group, options);
+  if (group.kind == Group::Kind::Update) return settle(graph, group, options, emit_update);
+  if (group.kind == Group::Kind::Scatter) return settle(graph, group, options, emit_scatter);
+  int gathers = 0;
+  const auto attempt = [&](bool vectors) {
+    return settle(graph, group, options, [&](Emitter& emitter) {
+      Scheduled scheduled = group.kind == Group::Kind::Stack
+          ? emit_stack(emitter, vectors)
+          : walk_tasks(emitter, graph[group.anchor].size(), vectors, [&](const Index& index) { emitter.store_outputs(index); });
+      gathers = emitter.gathers();
+      return scheduled;
+    });
+  };
+  // The lanes may run across the outputs, or along the terms of each output's reduction.
+  Scheduled across = attempt(true);
+  if (gathers == 0 || !has(graph, group, Prim::Reduce)) return across;
+  Scheduled along = attempt(false);
+  return total_cycles(along) < total_cycles(across) ? std::move(along) : std::move(across);
+}
+
+}  // namespace headrace::tile
