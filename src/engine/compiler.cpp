@@ -1,38 +1,77 @@
 #include "engine/compiler.h"
 
-#include "base/elements.h"
-#include "reference/interpreter.h"
+#include <atomic>
+#include <cstdlib>
+
+#include "base/dump.h"
+#include "engine/plan/planner.h"
+#include "runtime/pool.h"
 
 namespace headrace::engine {
 namespace {
 
-class Interpreted final : public Executable {
+class Planned final : public Executable {
  public:
-  explicit Interpreted(ir::GraphPtr graph) : graph_(std::move(graph)) {}
-  void run(std::span<const Tensor> arguments, std::span<Tensor> results,
-           Workers& workers) const override {
-    const std::vector<Tensor> values = reference::run(*graph_, arguments, workers);
-    for (size_t i = 0; i < values.size(); ++i) results[i] = values[i].clone();
-    for (const ir::Alias& alias : graph_->aliases()) {
-      const Tensor& target = arguments[alias.param];
-      copy_elements(target, 0, results[alias.result], 0, target.size());
-      results[alias.result] = target;
-    }
+  Planned(runtime::PlanPtr plan, std::shared_ptr<runtime::ArenaCache> arenas) : plan_(std::move(plan)), arenas_(std::move(arenas)) {}
+  void run(std::span<const Tensor> arguments, std::span<Tensor> results, Workers& workers) const override {
+    runtime::execute(*plan_, arguments, results, workers, *arenas_);
   }
 
  private:
-  ir::GraphPtr graph_;
+  runtime::PlanPtr plan_;
+  std::shared_ptr<runtime::ArenaCache> arenas_;
+};
+
+/// Verifies and dumps the forms of one stage, where the environment asks for that.
+class Watcher {
+ public:
+  Watcher() : dumps_(!dump_folder().empty()), verifies_(dumps_ || std::getenv("HEADRACE_VERIFY") != nullptr) {
+    static std::atomic<int> stages = 0;
+    stage_ = stages++;
+  }
+  void graph(std::string_view pass, const ir::Graph& graph) {
+    if (dumps_) write(pass, ir::to_text(graph));
+    if (verifies_) ir::verify(graph);
+  }
+  void plan(const runtime::Plan& plan) {
+    if (dumps_) write("plan", runtime::to_text(plan));
+  }
+
+ private:
+  void write(std::string_view name, const std::string& text) {
+    write_dump(fmt::format("stage{:03}.{:02}.{}.txt", stage_, count_++, name), text);
+  }
+
+  bool dumps_;
+  bool verifies_;
+  int stage_ = 0;
+  int count_ = 0;
 };
 
 }  // namespace
 
-struct Compiler::Caches {};
-Compiler::Compiler() = default;
+struct Compiler::Caches {
+  passes::DerivedConstants derived;
+  std::shared_ptr<runtime::ArenaCache> arenas = std::make_shared<runtime::ArenaCache>();
+};
+
+Compiler::Compiler() : caches_(std::make_unique<Caches>()) {}
 Compiler::~Compiler() = default;
 
-std::shared_ptr<const Executable> Compiler::compile(ir::GraphPtr graph, bool, Workers&) {
-  ir::verify(*graph);
-  return std::make_shared<Interpreted>(std::move(graph));
+std::shared_ptr<const Executable> Compiler::compile(ir::GraphPtr graph, bool shapes_vary, Workers& workers) {
+  const int64_t start = runtime::now();
+  Watcher watcher;
+  watcher.graph("lowered", *graph);
+  passes::Context passes{caches_->derived, workers};
+  passes.watch = [&](std::string_view pass, const ir::Graph& result) { watcher.graph(pass, result); };
+  KernelSet kernels({.target = codegen::host_target(), .threads = workers.threads(), .general = shapes_vary});
+  Planning planning{passes, kernels, std::min(workers.threads(), runtime::max_branches())};
+  const std::vector<ir::Alias> aliases = graph->aliases();
+  const std::shared_ptr<runtime::Plan> plan = make_plan(std::move(graph), aliases, planning, {.top = true});
+  watcher.plan(*plan);
+  for (auto& code : kernels.compile(workers)) plan->keep_alive.push_back(std::move(code));
+  if (runtime::Observer* observer = runtime::observer()) observer->planned(start, runtime::now());
+  return std::make_shared<Planned>(plan, caches_->arenas);
 }
 
 }  // namespace headrace::engine

@@ -9,9 +9,13 @@ ir::GraphPtr optimize(ir::GraphPtr graph, Context& context, bool in_tile) {
   };
   step("widen_halves", widen_halves(graph));
   step("fold_constants", fold_constants(graph, context));
+  if (!in_tile) {
+    step("arrange_loops", arrange_loops(graph));
+    step("tile_loops", tile_loops(graph, context.loop_notes));
+    step("narrow_slices", narrow_slices(graph));
+  }
   step("expand_convolutions", expand_convolutions(graph, context));
   step("shape_contractions", shape_contractions(graph));
-  (void)in_tile;
   return graph;
 }
 

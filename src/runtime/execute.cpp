@@ -4,12 +4,14 @@
 #include "base/memory.h"
 #include "base/shape.h"
 #include "runtime/plan.h"
+#include "runtime/pool.h"
 
 namespace headrace::runtime {
 namespace {
 
 // Less work than this is not worth a word to the pool.
 constexpr double kInlineCycles = 6000;
+constexpr double kCyclesBetweenPolls = 1e8;
 constexpr int64_t kCopyChunk = 32 << 10;
 
 /// The calling thread alone, for work that is already one of many parallel pieces.
@@ -27,7 +29,6 @@ struct Context {
   ArenaCache* arenas;
   Observer* observer;
   int depth = 0;
-  bool cancellable = true;
 };
 
 /// A plan's table of addresses, laid over `memory`. The caller fills in arguments and results.
@@ -57,14 +58,16 @@ class Frame {
   std::vector<std::shared_ptr<void>> owned_;
 };
 
-void run_steps(const Plan& plan, void* const* table, Context context);
+void run_steps(std::span<const Step> steps, void* const* table, const Context& context);
 
-void in_parallel(const Step& step, int64_t count, double cycles, const Context& context,
-                 RangeFn body) {
+void in_parallel(const Step& step, int64_t count, double cycles, const Context& context, RangeFn body) {
+  const auto stride = static_cast<int64_t>(kCyclesBetweenPolls / std::max(cycles, 1.0)) + 1;
   context.workers->parallel_for(count, cycles, [&](int64_t begin, int64_t end) {
-    if (context.cancellable) context.workers->poll();
     const int64_t start = context.observer != nullptr ? now() : 0;
-    body(begin, end);
+    for (int64_t first = begin; first < end; first += stride) {
+      context.workers->poll();
+      body(first, std::min(first + stride, end));
+    }
     if (context.observer != nullptr) context.observer->span(step.info, start, now());
   });
 }
@@ -127,7 +130,7 @@ void run(const LoopStep& loop, const Step& /*step*/, void* const* table, Context
   const auto* proceed = static_cast<const bool*>(table[loop.proceed]);
   for (uint32_t trip = 0; *proceed; ++trip) {
     if (trip % 16 == 0) context.workers->poll();
-    run_steps(*loop.body.plan, frame.table(), context);
+    run_steps(loop.body.plan->steps, frame.table(), context);
   }
 }
 
@@ -136,7 +139,7 @@ void run(const CaseStep& choice, const Step& /*step*/, void* const* table, Conte
   const auto index = *static_cast<const uint32_t*>(table[choice.index]);
   const Nested& branch = choice.branches[std::min<size_t>(index, choice.branches.size() - 1)];
   const Frame frame(branch, table, choice.frame);
-  run_steps(*branch.plan, frame.table(), context);
+  run_steps(branch.plan->steps, frame.table(), context);
 }
 
 void run_tiles(const TiledStep& tiled, int64_t begin, int64_t end, void* const* table,
@@ -161,7 +164,7 @@ void run_tiles(const TiledStep& tiled, int64_t begin, int64_t end, void* const* 
 
   Alone alone(*context.workers);
   for (; tile < end; ++tile) {
-    run_steps(body, inner, {.workers = &alone, .arenas = context.arenas, .observer = nullptr});
+    run_steps(body.steps, inner, {.workers = &alone, .arenas = context.arenas, .observer = nullptr});
     for (size_t r = 0; r < tiled.results.size(); ++r) {
       const TiledStep::Result& result = tiled.results[r];
       if (!result.joined && tile > 0) continue;
@@ -197,11 +200,9 @@ void run_wave(std::span<const Step> wave, void* const* table, const Context& con
                                 });
 }
 
-void run_steps(const Plan& plan, void* const* table, Context context) {
-  const std::span<const Step> steps = plan.steps;
+void run_steps(std::span<const Step> steps, void* const* table, const Context& context) {
   for (size_t i = 0; i < steps.size(); ++i) {
     const Step& step = steps[i];
-    if (i >= plan.commit_step) context.cancellable = false;
     if (context.observer != nullptr && step.info) {
       const int64_t start = now();
       run_step(step, table, context);
@@ -213,6 +214,15 @@ void run_steps(const Plan& plan, void* const* table, Context context) {
       run_step(step, table, context);
     }
   }
+}
+
+void run_stage(const Plan& plan, void* const* table, Context context) {
+  const std::span<const Step> steps = plan.steps;
+  run_steps(steps.first(std::min(plan.commit_step, steps.size())), table, context);
+  if (plan.commit_step >= steps.size()) return;
+  Team uninterruptible(context.workers->threads());
+  context.workers = &uninterruptible;
+  run_steps(steps.subspan(plan.commit_step), table, context);
 }
 
 Tensor guarded(DType dtype, const Shape& shape) {
@@ -242,7 +252,7 @@ void execute_guarded(const Plan& plan, std::span<const Tensor> arguments, std::s
     }
   };
   try {
-    run_steps(plan, table, context);
+    run_stage(plan, table, context);
   } catch (...) {
     copy_back(false);  // Or a test could not see a write that came too early.
     throw;
@@ -268,7 +278,7 @@ void execute(const Plan& plan, std::span<const Tensor> arguments, std::span<Tens
                         .arenas = &arenas,
                         .observer = observer().load(std::memory_order_acquire)};
   if (guard_mode() == Guard::None) {
-    run_steps(plan, table, context);
+    run_stage(plan, table, context);
   } else {
     execute_guarded(plan, arguments, results, table, context);
   }

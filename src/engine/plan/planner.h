@@ -9,7 +9,6 @@ namespace headrace::engine {
 struct Planning {
   passes::Context& passes;
   KernelSet& kernels;
-  int threads;
   int branches;  ///< How many jobs may run side by side.
 };
 

@@ -1,0 +1,96 @@
+// A classifier reads one token of its last layer, so the other tokens' products are dead.
+
+#include "passes/band.h"
+#include "passes/passes.h"
+#include "passes/rewrite.h"
+
+namespace headrace::passes {
+namespace {
+
+using ir::Id;
+using ir::Node;
+using ir::Prim;
+
+struct Part {
+  Band band;
+  int64_t start;
+  int64_t count;
+  bool operator==(const Part&) const = default;
+};
+
+/// What a node's users read of it: one part, if they all read the same.
+struct Demand {
+  bool is_read = false;
+  std::optional<Part> part;
+
+  void add(const std::optional<Part>& wanted) {
+    part = !is_read || part == wanted ? wanted : std::nullopt;
+    is_read = true;
+  }
+};
+
+// The source axis of which a view reads at most half, and that part of it.
+std::optional<std::pair<int, Part>> part_read_by(const ir::Graph& graph, const Node& view) {
+  const Shape& source = graph[view.inputs[0]].type.shape;
+  const ir::ViewMap& map = view.view();
+  for (int axis = 0; axis < std::ssize(source); ++axis) {
+    int64_t low = map.start[axis];
+    int64_t high = low;
+    for (size_t j = 0; j < map.axis.size(); ++j) {
+      if (map.axis[j] == axis) (map.step[j] < 0 ? low : high) += map.step[j] * (view.type.shape[j] - 1);
+    }
+    if (2 * (high - low + 1) <= source[axis]) return std::pair(axis, Part{band_of(source, axis), low, high - low + 1});
+  }
+  return std::nullopt;
+}
+
+std::optional<Part> along(const std::optional<Band>& band, const Part& part) {
+  return band ? std::optional(Part{*band, part.start, part.count}) : std::nullopt;
+}
+
+}  // namespace
+
+ir::GraphPtr narrow_slices(const ir::GraphPtr& source) {
+  const ir::Graph& graph = *source;
+  std::vector<Demand> demands(graph.size());
+  std::vector<OperandBands> bands(graph.size());
+  for (Id id : graph.results()) demands[id].add(std::nullopt);
+  bool pays = false;
+  for (Id id = graph.size(); id-- > 0;) {
+    const Node& node = graph[id];
+    std::optional<Part>& part = demands[id].part;
+    if (!demands[id].is_read && !node.effect) continue;
+    const std::optional<OperandBands> passed = part && !node.known ? operand_bands(graph, node, part->band) : std::nullopt;
+    if (part && passed) {
+      bands[id] = *passed;
+      pays = pays || node.prim == Prim::Dot;
+      for (size_t i = 0; i < node.inputs.size(); ++i) demands[node.inputs[i]].add(along(bands[id][i], *part));
+      continue;
+    }
+    part.reset();
+    const auto read = node.prim == Prim::View ? part_read_by(graph, node) : std::nullopt;
+    for (Id input : node.inputs) demands[input].add(read ? std::optional(read->second) : std::nullopt);
+  }
+  if (!pays) return source;
+
+  // A node with a part in `demands` is replaced by that part alone.
+  return rewrite(graph, [&](ir::Graph& out, Id id, ir::Values inputs) -> ir::Values {
+    const Node& node = graph[id];
+    if (const std::optional<Part>& part = demands[id].part) {
+      for (size_t i = 0; i < inputs.size(); ++i) {
+        const std::optional<Band>& band = bands[id][i];
+        if (!band || demands[node.inputs[i]].part) continue;
+        inputs[i] = take(inputs[i], *band, ir::integer(out, DType::I64, part->start), part->count);
+      }
+      return {narrowed_node(out, node, part->band, part->count, inputs)};
+    }
+    if (node.prim != Prim::View || !demands[node.inputs[0]].part) return {};
+    const auto read = part_read_by(graph, node);
+    HR_ASSERT(read.has_value());
+    ir::ViewMap map = node.view();
+    map.start[read->first] -= read->second.start;
+    return {ir::view(inputs[0], node.type.shape, std::move(map))};
+  });
+}
+
+}  // namespace headrace::passes
