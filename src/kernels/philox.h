@@ -1,0 +1,109 @@
+#pragma once
+
+// Philox 4x32-10 one block at a time, for samplers that cannot know how many numbers they need.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <numbers>
+
+namespace headrace::kernels {
+
+/// What one block of four words gives: four floats or two doubles.
+template <class T>
+using Batch = std::array<T, 16 / sizeof(T)>;
+
+class Philox {
+ public:
+  Philox(uint64_t key, uint64_t counter_low, uint64_t counter_high)
+      : key_(key), counter_(__uint128_t{counter_high} << 64 | counter_low) {}
+
+  /// The stream that starts `blocks` later.
+  Philox after(uint64_t blocks) const {
+    Philox later = *this;
+    later.counter_ += blocks;
+    return later;
+  }
+
+  Batch<uint32_t> words() {
+    Batch<uint32_t> w = {static_cast<uint32_t>(counter_), static_cast<uint32_t>(counter_ >> 32),
+                         static_cast<uint32_t>(counter_ >> 64),
+                         static_cast<uint32_t>(counter_ >> 96)};
+    ++counter_;
+    auto key0 = static_cast<uint32_t>(key_);
+    auto key1 = static_cast<uint32_t>(key_ >> 32);
+    for (int round = 0; round < 10; ++round, key0 += 0x9E3779B9, key1 += 0xBB67AE85) {
+      const uint64_t a = uint64_t{0xD2511F53} * w[0];
+      const uint64_t b = uint64_t{0xCD9E8D57} * w[2];
+      w = {static_cast<uint32_t>(b >> 32) ^ w[1] ^ key0, static_cast<uint32_t>(b),
+           static_cast<uint32_t>(a >> 32) ^ w[3] ^ key1, static_cast<uint32_t>(a)};
+    }
+    return w;
+  }
+
+  Batch<uint64_t> long_words() {
+    const Batch<uint32_t> w = words();
+    return {uint64_t{w[1]} << 32 | w[0], uint64_t{w[3]} << 32 | w[2]};
+  }
+
+  /// In [0, 1).
+  template <class T>
+  Batch<T> uniforms() {
+    const Batch<uint32_t> w = words();
+    Batch<T> values{};
+    for (size_t i = 0; i < values.size(); ++i) {
+      if constexpr (sizeof(T) == 4) {
+        values[i] = static_cast<T>(w[i] & 0x7FFFFF) * 0x1p-23F;
+      } else {
+        values[i] = static_cast<T>(uint64_t{w[2 * i] & 0xFFFFF} << 32 | w[2 * i + 1]) * 0x1p-52;
+      }
+    }
+    return values;
+  }
+
+  /// By Box and Muller's transform.
+  template <class T>
+  Batch<T> normals() {
+    Batch<T> values = uniforms<T>();
+    for (size_t i = 0; i < values.size(); i += 2) {
+      const T radius = std::sqrt(-2 * std::log(std::max(values[i], static_cast<T>(1e-7))));
+      const auto angle = static_cast<T>(2 * std::numbers::pi * values[i + 1]);
+      values[i] = radius * std::sin(angle);
+      values[i + 1] = radius * std::cos(angle);
+    }
+    return values;
+  }
+
+ private:
+  uint64_t key_;
+  __uint128_t counter_;
+};
+
+enum class Order : uint8_t { FirstToLast, LastToFirst };
+
+/// Hands out the values of a stream's batches one at a time. Several may share a stream.
+template <class T>
+class Draws {
+ public:
+  Draws(Philox& stream, Batch<T> (Philox::*refill)(), Order order = Order::FirstToLast)
+      : stream_(&stream), refill_(refill), order_(order) {}
+
+  T operator()() {
+    if (left_ == 0) {
+      batch_ = (stream_->*refill_)();
+      left_ = batch_.size();
+    }
+    --left_;
+    return batch_[order_ == Order::LastToFirst ? left_ : batch_.size() - 1 - left_];
+  }
+
+ private:
+  Philox* stream_;
+  Batch<T> (Philox::*refill_)();
+  Order order_;
+  Batch<T> batch_{};
+  size_t left_ = 0;
+};
+
+}  // namespace headrace::kernels

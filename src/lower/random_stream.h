@@ -1,0 +1,54 @@
+#pragma once
+
+// Where the random ops get their Philox streams. All of it is plain IR, so a draw fuses with its
+// neighbours, and no seed is ever specialised on.
+
+#include "kernels/philox.h"
+#include "lower/op.h"
+
+namespace headrace::lower {
+
+/// Three uint64 scalars.
+struct Stream {
+  Value key;
+  Value counter_low;
+  Value counter_high;
+};
+
+/// Gives an op its stream. One with state moves on by `blocks`, for the next call.
+using StreamSource = Stream (*)(const Op& op, uint64_t blocks);
+
+/// From the attributes seed and seed2, and the node's own counter.
+Stream seeded_stream(const Op& op, uint64_t blocks);
+/// From the two integers of a stateless op's seed.
+Stream scrambled_stream(Value seed);
+template <int Input>
+Stream seed_input_stream(const Op& op, uint64_t /*blocks*/) {
+  return scrambled_stream(op[Input]);
+}
+/// From a key, a counter and an algorithm in inputs 1 to 3.
+Stream keyed_stream(const Op& op, uint64_t blocks);
+/// From the state variable of a tf.random.Generator in input 0, with its algorithm in input 1.
+Stream generator_stream(const Op& op, uint64_t blocks);
+/// From the state variable in input 0, which moves on by the uint64 scalar `blocks`.
+Stream advance_generator(const Op& op, Value blocks);
+/// A different one at each call.
+Stream unpredictable_stream(const Op& op, uint64_t blocks);
+
+/// Refuses any algorithm but Philox and "auto".
+void require_philox(const Op& op, int input);
+
+/// The shape that an input gives.
+Shape sample_shape(const Op& op, int input);
+/// What an op that draws `shape` moves its stream by.
+uint64_t blocks_for(const Shape& shape);
+
+Value draw(const Stream& stream, ir::Distribution distribution, const Type& type);
+
+using Sampler = std::function<void(kernels::Philox, std::span<const Tensor> parameters,
+                                   std::span<Tensor> outputs, Workers&)>;
+/// Calls library code that draws from `stream`.
+Values sample(const Stream& stream, std::string name, const Values& parameters,
+              std::vector<Type> results, Sampler sampler);
+
+}  // namespace headrace::lower
