@@ -141,6 +141,30 @@ TEST(Functions, CastsAgreeWithTheInterpreter) {
   }
 }
 
+// LLVM turns what a CPU lacks into calls of its runtime library, which the loader would refuse.
+TEST(Functions, NeedNoLibraryOnAnyInstructionSet) {
+  for (Isa isa : {Isa::Sse2, Isa::Avx512, Isa::Neon}) {
+    for (DType dtype : real_dtypes()) {
+      const int lanes = isa == Isa::Avx512 ? 16 : 4;
+      tile::Builder b;
+      const int in = b.add_buffer(dtype, tile::Access::Read);
+      const Expr mask = b.lane_numbers(DType::I32, lanes) < b.setting(DType::I32, 1);
+      const Exprs x = {b.load(in, b.index(0), lanes, mask), b.load(in, b.size(9), lanes)};
+      const auto keep = [&](Expr y) {
+        b.store(b.add_buffer(y.dtype(), tile::Access::Write), b.index(0), y);
+      };
+      for (DType to : real_dtypes()) keep(b.cast(x[0], to));
+      for (Fn fn : {Fn::Abs, Fn::Floor, Fn::Round, Fn::Sqrt, Fn::Exp, Fn::Popcount, Fn::Mul,
+                    Fn::Div, Fn::Rem, Fn::Max, Fn::Shr, Fn::Lt}) {
+        if (ir::accepts(fn, dtype))
+          keep(tile::compute(fn, {x.begin(), x.begin() + ir::arity_of(fn)}));
+      }
+      EXPECT_NO_THROW(code_for(b.finish("all", 1, 0), isa, false))
+          << fmt::format("{} x {} on {}", dtype, lanes, name_of(isa));
+    }
+  }
+}
+
 TEST(Functions, EveryHalfSurvivesWideningAndRoundsToEven) {
   Tensor halves = Tensor::empty(DType::F16, {1 << 16});
   auto* bits = static_cast<uint16_t*>(halves.raw());

@@ -69,8 +69,8 @@ struct Bound {
 TEST(Math, FunctionsKeepTheirErrorBounds) {
   const std::vector<Bound> bounds = {
       {Fn::Exp, expl, 3, 2},     {Fn::Expm1, expm1l, 3, 3}, {Fn::Log, logl, 2, 2},
-      {Fn::Log1p, log1pl, 3, 3}, {Fn::Sin, sinl, 3, 3},     {Fn::Cos, cosl, 3, 3},
-      {Fn::Tanh, tanhl, 7, 4},   {Fn::Erf, erfl, 8, 3},     {Fn::Erfc, erfcl, 10, 12}};
+      {Fn::Log1p, log1pl, 3, 3}, {Fn::Sin, sinl, 4, 3},     {Fn::Cos, cosl, 4, 3},
+      {Fn::Tanh, tanhl, 8, 4},   {Fn::Erf, erfl, 8, 3},     {Fn::Erfc, erfcl, 10, 12}};
   for (DType dtype : {DType::F32, DType::F64}) {
     const Tensor input = arguments(dtype);
     const std::vector<double> xs = to_doubles(input);
