@@ -1,5 +1,6 @@
 #include "passes/passes.h"
 #include "passes/rewrite.h"
+#include "passes/winograd.h"
 
 namespace headrace::passes {
 namespace {
@@ -30,11 +31,12 @@ Value expanded(Value x, Value filter, const ir::ConvSpec& spec, const Shape& res
 
 }  // namespace
 
-ir::GraphPtr expand_convolutions(const ir::GraphPtr& graph, Context& /*context*/) {
+ir::GraphPtr expand_convolutions(const ir::GraphPtr& graph, Context& context) {
   const auto applies = [](const ir::Node& node) { return node.prim == ir::Prim::Conv; };
   return rewrite_where(graph, applies, [&](ir::Graph&, ir::Id id, const ir::Values& inputs) -> ir::Values {
     const ir::Node& node = (*graph)[id];
-    return {expanded(inputs[0], inputs[1], node.conv(), node.type.shape)};
+    const Value fast = winograd(inputs[0], inputs[1], node.conv(), node.type.shape, context);
+    return {fast.defined() ? fast : expanded(inputs[0], inputs[1], node.conv(), node.type.shape)};
   });
 }
 

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "ir/build.h"
+#include "passes/passes.h"
+
+namespace headrace::passes {
+
+/// A 3x3 convolution by Winograd's minimal filtering, or no value where that would not be faster.
+ir::Value winograd(ir::Value x, ir::Value filter, const ir::ConvSpec& spec, const Shape& result, Context& context);
+
+}  // namespace headrace::passes
