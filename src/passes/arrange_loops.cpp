@@ -18,6 +18,8 @@ using ir::Values;
 // Draws of this many numbers are computed where they are read.
 constexpr int64_t kLargeDraw = 1 << 16;
 constexpr int kLongestDraw = 48;
+constexpr int64_t kShortRun = 32;
+constexpr int64_t kLargestStaged = 1 << 19;
 // The most elements of a product that is done for all iterations ahead of the loop.
 constexpr int64_t kLargestProjection = 1 << 24;
 
@@ -34,9 +36,8 @@ bool is_drawn(Value x, int& budget, bool& has_draw) {
 
 class Arranger {
  public:
-  Arranger(ir::Graph& out, const Loop& loop)
-      : out_(out), loop_(loop), old_(loop.body), kept_(loop.used), invariant_(old_.size()), leaves_(old_.size()),
-        outside_(old_.size()), inside_(old_.size()) {}
+  Arranger(ir::Graph& out, const Loop& loop, bool in_tile) : out_(out), loop_(loop), in_tile_(in_tile), old_(loop.body), kept_(loop.used), invariant_(old_.size()), leaves_(old_.size()),
+        drawn_(old_.size()), staged_(old_.size()), outside_(old_.size()), inside_(old_.size()) {}
 
   Values run() {
     const ir::OriginPtr origin = out_.origin();
@@ -77,12 +78,21 @@ class Arranger {
     }
     leaves_[id] = node.inputs.empty() && node.prim != Prim::Iota ? node.size() : 0;
     for (Id input : node.inputs) leaves_[id] = std::max(leaves_[id], leaves_[input]);
+
+    // Philox gives neighbouring numbers together. Where the steps of one path are neighbours, a tile
+    // draws for all its steps at once, into memory that stays in cache.
+    drawn_[id] = node.prim == Prim::Random || std::ranges::any_of(node.inputs, [&](Id input) { return drawn_[input]; });
+    if (node.prim != Prim::View || !invariant_[id] || !drawn_[id] || node.size() == 1) return;
+    const ir::Strided view = ir::strided_of(old_, node);
+    const Id source = ir::storage_of(old_, node.inputs[0]);
+    if ((view.strides.back() > 1 || view.extents.back() < kShortRun) && old_[source].size() <= kLargestStaged) staged_[source] = true;
   }
 
   /// Whether the node is computed once, outside, and passed in.
   bool is_hoisted(Id id) const {
     const Node& node = old_[id];
-    if (!invariant_[id] || node.known || node.prim == Prim::Reshape) return false;
+    if (in_tile_) return invariant_[id] && (node.prim == Prim::Param || staged_[id]);
+ if (!invariant_[id] || node.known || node.prim == Prim::Reshape) return false;
     if (node.prim == Prim::View) return node.size() == leaves_[id] && !ir::strided_of(old_, node).strides.empty() && ir::strided_of(old_, node).strides.back() > 1;
     return node.prim == Prim::Param || node.prim == Prim::Dot || node.prim == Prim::Reduce || node.size() <= std::max<int64_t>(leaves_[id], 64);
   }
@@ -90,7 +100,7 @@ class Arranger {
   /// For a product of an invariant's i-th slice with an invariant matrix: that DynamicSlice, or -1.
   Id projected_slice(Id id) const {
     const Node& node = old_[id];
-    if (node.prim != Prim::Dot || node.type.shape[0] != 1 || !invariant_[node.inputs[1]]) return -1;
+    if (in_tile_ || node.prim != Prim::Dot || node.type.shape[0] != 1 || !invariant_[node.inputs[1]]) return -1;
     const Id slice = ir::storage_of(old_, node.inputs[0]);
     const Node& rows = old_[slice];
     if (rows.prim != Prim::DynamicSlice || rows.ints[0] != 0 || rows.type.shape[0] != 1 || !invariant_[rows.inputs[0]]) return -1;
@@ -173,7 +183,7 @@ class Arranger {
       const Value x = outside(id);
       int budget = kLongestDraw;
       bool has_draw = false;
-      return imported(x, is_drawn(x, budget, has_draw) && has_draw && is_only_sliced(id, live));
+      return imported(x, !in_tile_ && is_drawn(x, budget, has_draw) && has_draw && is_only_sliced(id, live));
     }
     const Id slice = projected_slice(id);
     if (slice < 0) return copy_node(*body_, node, inside_);
@@ -187,11 +197,14 @@ class Arranger {
 
   ir::Graph& out_;
   const Loop& loop_;
+  bool in_tile_;
   const ir::Graph& old_;
   std::shared_ptr<ir::Graph> body_ = std::make_shared<ir::Graph>();
   std::vector<bool> kept_;
   std::vector<bool> invariant_;
   std::vector<int64_t> leaves_;  ///< The size of the largest stored tensor beneath each node.
+  std::vector<bool> drawn_;
+  std::vector<bool> staged_;
   Values outside_;
   Values inside_;
   Values invariants_;
@@ -200,8 +213,8 @@ class Arranger {
 
 }  // namespace
 
-ir::GraphPtr arrange_loops(const ir::GraphPtr& graph) {
-  return rewrite_loops(graph, [](ir::Graph& out, const Loop& loop) { return Arranger(out, loop).run(); });
+ir::GraphPtr arrange_loops(const ir::GraphPtr& graph, bool in_tile) {
+  return rewrite_loops(graph, [&](ir::Graph& out, const Loop& loop) { return Arranger(out, loop, in_tile).run(); });
 }
 
 }  // namespace headrace::passes

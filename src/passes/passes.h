@@ -45,7 +45,7 @@ ir::GraphPtr fold_constants(const ir::GraphPtr& graph, Context& context);
 ir::GraphPtr narrow_slices(const ir::GraphPtr& graph);
 /// Drops a loop's unused state, takes out work that every iteration repeats, and brings in random
 /// draws that each iteration reads a part of.
-ir::GraphPtr arrange_loops(const ir::GraphPtr& graph);
+ir::GraphPtr arrange_loops(const ir::GraphPtr& graph, bool in_tile);
 /// Runs a loop over independent positions tile by tile.
 ir::GraphPtr tile_loops(const ir::GraphPtr& graph, LoopNotes& notes);
 /// Does the contractions of 16-bit floats in float32.

@@ -9,8 +9,8 @@ ir::GraphPtr optimize(ir::GraphPtr graph, Context& context, bool in_tile) {
   };
   step("widen_halves", widen_halves(graph));
   step("fold_constants", fold_constants(graph, context));
+  step("arrange_loops", arrange_loops(graph, in_tile));
   if (!in_tile) {
-    step("arrange_loops", arrange_loops(graph));
     step("tile_loops", tile_loops(graph, context.loop_notes));
     step("narrow_slices", narrow_slices(graph));
   }

@@ -17,6 +17,7 @@ namespace {
 using ir::Node;
 using ir::Prim;
 
+constexpr int64_t kSmallConcat = 64;
 constexpr int64_t kMaxUnrolledWindow = 27;
 constexpr int64_t kMaxUnrolledNodes = 600;
 
@@ -158,7 +159,7 @@ Emitter::Bounded Emitter::bounded(const Index& coordinate, int64_t extent, int64
   const DType narrow = at.lanes() > 1 && std::max({-low, high, last}) < INT32_MAX / 2 ? DType::U32 : DType::U64;
   result.inside = builder_.cast(at, narrow) <= builder_.cast(limit, narrow);
   if (pitch == 1 && at.lanes() > 1 && indexer_.lane_stride(coordinate) == 1) {
-    result.index = indexer_.run(indexer_.first(coordinate), at.lanes(), extent, false);
+    result.index = indexer_.run(indexer_.first(coordinate), at.lanes(), extent, indexer_.starts_at_multiple(coordinate, 4) ? 4 : 1);
     return result;
   }
   Expr safe = builder_.apply(Fn::Min, {builder_.apply(Fn::Max, {at, builder_.index(0)}), limit});
@@ -212,21 +213,40 @@ Expr Emitter::padded(const Node& node, const Index& index) {
 }
 
 Expr Emitter::concatenated(const Node& node, const Index& index) {
+  // Each part is one run of the elements from the axis on.
   const int64_t axis = node.ints[0];
-  const Around parts = cut_around(indexer_, index, node, axis);
-  Expr result;
+  const int64_t inner = strides_of(node.type.shape)[axis];
+  const Around parts = cut_around(indexer_, index, node.size(), node.type.shape[axis] * inner, 1);
+  const int lanes = indexer_.lanes(index);
+  const bool may_skip = node.size() > kSmallConcat && indexer_.lane_stride(parts.coordinate) == (lanes > 1 ? 1 : 0);
+  Expr result = builder_.splat(builder_.literal_bits(node.type.dtype, 0), lanes);
   int64_t begin = 0;
   for (ir::Id part : node.inputs) {
-    const int64_t extent = graph_[part].type.shape[axis];
-    const Bounded safe = bounded(parts.coordinate + -begin, extent);
+    const int64_t extent = graph_[part].type.shape[axis] * inner;
+    const Index within = parts.coordinate + -begin;
     begin += extent;
-    if (safe.never) continue;
-    const Expr element = value_under(safe.inside, part, parts.with(safe.index, extent));
-    if (!safe.inside.defined()) return element;
-    result = result.defined() ? charged(builder_.select(safe.inside, element, result), 1) : element;
+    const auto merge = [&](const Index& at) {
+      const Bounded safe = bounded(at, extent);
+      if (safe.never) return result;
+      const Expr element = builder_.splat(value_under(safe.inside, part, parts.with(safe.index, extent)), lanes);
+      return safe.inside.defined() ? charged(builder_.select(safe.inside, element, result), 1) : element;
+    };
+    if (!may_skip) {
+      result = merge(within);
+      continue;
+    }
+    // The part is computed only if a lane lies in it. Its index takes in the counter, which is zero,
+    // so that its code stays inside the test.
+    const Expr first = indexer_.first(within);
+    const Expr needed = (builder_.index(-lanes) < first) & (first < builder_.size(extent));
+    const Expr trips = builder_.cast(needed, DType::I64);
+    trips_.push_back(trips_.back() / static_cast<double>(node.inputs.size()));
+    result = builder_.loop(builder_.index(0), trips, builder_.index(1), {result}, [&](Expr zero, const Exprs&) {
+      return Exprs{merge(within + indexer_.atom(zero, 2) * 4)};
+    })[0];
+    trips_.pop_back();
   }
-  // No part fits an index that an enclosing Pad or Concat will discard.
-  return result.defined() ? result : builder_.literal_bits(node.type.dtype, 0);
+  return result;
 }
 
 Expr Emitter::gathered(const Node& node, const Index& index) {

@@ -94,7 +94,7 @@ Exprs Emitter::walk(const Range& range, const Exprs& initial, const Body& body) 
   const int lanes = range.lanes;
   const Expr step = builder_.index(lanes);
   const auto pass = [&](Expr counter, const Exprs& carried) {
-    return body(indexer_.run(counter, lanes, range.extent, true, range.origin), carried);
+    return body(indexer_.run(counter, lanes, range.extent, lanes, range.origin), carried);
   };
   const bool ragged = lanes > 1 && (options_.general || range.extent % lanes != 0);
   const Expr whole = ragged ? range.end & builder_.index(-lanes) : range.end;

@@ -56,8 +56,8 @@ Index Indexer::atom(Expr value, int64_t extent, std::optional<LoopOrigin> origin
   return add({.value = value, .extent = extent, .origin = origin});
 }
 
-Index Indexer::run(Expr first, int lanes, int64_t extent, bool aligned, std::optional<LoopOrigin> origin) {
-  return add({first, extent, lanes, aligned, origin});
+Index Indexer::run(Expr first, int lanes, int64_t extent, int64_t multiple, std::optional<LoopOrigin> origin) {
+  return add({first, extent, lanes, multiple, origin});
 }
 
 std::pair<int64_t, int64_t> Indexer::range(const Index& index) const {
@@ -129,7 +129,7 @@ std::optional<int64_t> Indexer::lane_stride(const Index& index) const {
 bool Indexer::starts_at_multiple(const Index& index, int64_t factor) const {
   return index.offset % factor == 0 && std::ranges::all_of(index.terms, [&](const Index::Term& term) {
     const Atom& atom = atoms_[term.atom];
-    return term.coefficient * (atom.aligned ? atom.run_lanes : 1) % factor == 0;
+    return term.coefficient * atom.multiple % factor == 0;
   });
 }
 

@@ -59,9 +59,9 @@ class Indexer {
 
   /// An int64 in [0, extent): a scalar, or a vector whose lanes are unrelated.
   Index atom(Expr value, int64_t extent, std::optional<LoopOrigin> origin = {});
-  /// first, first + 1, ..., of which those that are not masked off lie in [0, extent). `aligned`
-  /// says that `first` is a multiple of `lanes`.
-  Index run(Expr first, int lanes, int64_t extent, bool aligned, std::optional<LoopOrigin> origin = {});
+  /// first, first + 1, ..., of which those that are not masked off lie in [0, extent). `first` is a
+  /// multiple of `multiple`.
+  Index run(Expr first, int lanes, int64_t extent, int64_t multiple, std::optional<LoopOrigin> origin = {});
 
   /// The quotient and remainder of an index that is not negative.
   std::pair<Index, Index> divide(const Index& index, int64_t divisor);
@@ -87,7 +87,7 @@ class Indexer {
     Expr value;
     int64_t extent;
     int run_lanes = 1;
-    bool aligned = false;
+    int64_t multiple = 1;
     std::optional<LoopOrigin> origin;
   };
 

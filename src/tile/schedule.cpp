@@ -39,7 +39,10 @@ int lanes_for(const Emitter& emitter, int64_t extent) {
   if (emitter.options().general) return native;
   if (extent <= native) return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(extent)));
   const int64_t terms = terms_per_output(graph, group);
-  int registers = has(graph, group, Prim::Random) || terms > 32 ? 4 : 2;
+  const bool has_long_chain = std::ranges::any_of(group.members, [&](ir::Id id) {
+    return graph[id].prim == Prim::Random || (graph[id].fn == Fn::Erfc && graph[id].prim == Prim::Map);
+  });
+  int registers = has_long_chain || terms > 32 ? 4 : 2;
   if (group.kind == Group::Kind::Stack || graph[group.anchor].size() * terms < 256) registers = 1;
   while (registers > 1 && extent % (registers * native) != 0 && extent < 16 * registers * native) registers /= 2;
   return registers * native;

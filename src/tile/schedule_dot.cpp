@@ -163,7 +163,7 @@ class DotSchedule {
   void copy_panels() {
     b_.loop(strip_range_.begin, strip_range_.end, one(), [&](Expr strip) {
       const Expr column = strip * b_.index(width_);
-      const Index columns = e_.indexer().run(column, width_, n_, true);
+      const Index columns = e_.indexer().run(column, width_, n_, width_);
       const Expr panel = copied_panel(strip);
       walk_depth({}, 1, [&](const Index& depth, const Exprs&) {
         b_.store(panels_, panel + e_.indexer().first(depth) * b_.index(width_), read_right(depth, columns, column, width_));
@@ -176,16 +176,9 @@ class DotSchedule {
     columns_end_ = b_.size(n_);
     depth_range_ = block(number, block_depth_, depth_loops_[0]);
     if (right_ == Right::Copied) copy_panels();
-    const auto tile_at = [&](Expr tile, Expr strip) { emit_tile(number, tile, strip); };
-    if (knob("HR_ORDER", 0) == 0) {
-      b_.loop(tile_range_.begin, tile_range_.end, one(), [&](Expr tile) {
-        b_.loop(strip_range_.begin, strip_range_.end, one(), [&](Expr strip) { tile_at(tile, strip); });
-      });
-    } else {
-      b_.loop(strip_range_.begin, strip_range_.end, one(), [&](Expr strip) {
-        b_.loop(tile_range_.begin, tile_range_.end, one(), [&](Expr tile) { tile_at(tile, strip); });
-      });
-    }
+    b_.loop(tile_range_.begin, tile_range_.end, one(), [&](Expr tile) {
+      b_.loop(strip_range_.begin, strip_range_.end, one(), [&](Expr strip) { emit_tile(number, tile, strip); });
+    });
   }
 
   // The last tiles are one row shorter, so that the tiles cover the rows with none to spare.
@@ -254,7 +247,7 @@ class DotSchedule {
     for (int c = 0; right_ != Right::Packed && c < registers; ++c) {
       const Expr origin = right_ == Right::Copied ? (c == 0 ? copied_panel(strip) : starts[0]) : strip * b_.index(width_);
       starts.push_back(origin + b_.index(int64_t{c} * lanes_));
-      if (right_ == Right::InPlace) columns.push_back(e_.indexer().run(starts[c], lanes_, n_, true));
+      if (right_ == Right::InPlace) columns.push_back(e_.indexer().run(starts[c], lanes_, n_, lanes_));
     }
     const auto prefetch = prefetcher(depth_block, tile, starts[0]);
 
@@ -286,7 +279,7 @@ class DotSchedule {
 
   void emit_epilogue(Span rows, Expr first_column, Expr sums) {
     const auto finish_rows = [&](Expr column, int lanes) {
-      const Index columns = e_.indexer().run(column, lanes, n_, true);
+      const Index columns = e_.indexer().run(column, lanes, n_, lanes_);
       b_.loop(rows.begin, rows.end, one(), [&](Expr row) {
         const Index at = (batch_ * m_ + e_.indexer().atom(row, m_)) * n_ + columns;
         Expr total = b_.load(sums_, sums + (column - first_column) + (row - rows.begin) * b_.index(width_), lanes);
