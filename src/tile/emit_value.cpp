@@ -39,10 +39,6 @@ Around cut_around(Indexer& indexer, const Index& index, int64_t total, int64_t e
   return parts;
 }
 
-Around cut_around(Indexer& indexer, const Index& index, const Node& node, int64_t axis) {
-  return cut_around(indexer, index, node.size(), node.type.shape[axis], strides_of(node.type.shape)[axis]);
-}
-
 // A number that divides an integer scalar.
 int64_t known_factor(const ir::Graph& graph, ir::Id id) {
   const Node& node = graph[id];

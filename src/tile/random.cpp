@@ -103,7 +103,7 @@ Expr draw_consecutive(const Stream& stream, Expr first, int lanes) {
   Builder& b = *first.builder;
   const int per_block = values_per_block(stream);
   HR_ASSERT(lanes > 0 && lanes % per_block == 0);
-  const Expr start = shift_right(b.cast(first, DType::U64), per_block / 2);
+  const Expr start = b.cast(shift_right(first, per_block / 2), DType::U64);
   const Words words = philox(stream, start + b.lane_numbers(DType::U64, lanes / per_block));
   const auto pack = [&](Expr x, Expr y) {
     return interleave(b.bitcast(x, DType::U32), b.bitcast(y, DType::U32), 2);

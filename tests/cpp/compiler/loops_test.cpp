@@ -96,6 +96,13 @@ TEST(Loops, DrawMirroredNumbersWhereTheyAreRead) {
   EXPECT_TRUE(agrees(graph));
 }
 
+TEST(Draws, JoinInTheMiddleOfAVector) {
+  EXPECT_TRUE(agrees(graph_of({{DType::I32, {}}}, [](ir::Graph&, const Values& p) {
+    const Value half = noise(p[0], {27, 4});
+    return Values{ir::concat({half, -noise(p[0] + 1, {27, 4})}, 0) * 2, ir::pad(noise(p[0], {100}), {12}, {3}, 0)};
+  })));
+}
+
 TEST(Loops, SwapStatesAndProjectInputsAhead) {
   EXPECT_TRUE(agrees(graph_of(
       {f32({2, 8}), f32({2, 8}), f32({kSteps, 2, 5}), f32({5, 8}), f32({8, 8})},
