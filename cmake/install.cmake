@@ -19,6 +19,10 @@ if(SKBUILD)
   install(TARGETS headrace _core LIBRARY DESTINATION headrace COMPONENT python)
   install(TARGETS headrace_cli RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
   set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN)
+  get_directory_property(nanobind DIRECTORY python DEFINITION NB_DIR)
+  file(GLOB nanobind_licence ${nanobind}/LICENSE ${nanobind}/../nanobind-*.dist-info/licenses/LICENSE)
+  install(FILES ${nanobind_licence} DESTINATION ${SKBUILD_METADATA_DIR}/licenses/third-party
+          RENAME nanobind.txt COMPONENT python)
   # Where installers put a package, seen from where they put its programs.
   get_directory_property(major DIRECTORY python DEFINITION Python_VERSION_MAJOR)
   get_directory_property(minor DIRECTORY python DEFINITION Python_VERSION_MINOR)
