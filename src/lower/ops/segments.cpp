@@ -73,16 +73,6 @@ Value sorted_segments(const Op& op, Fn fn, Scaling scaling) {
   return cast(result, op[0].dtype());
 }
 
-Value sparse_segments(const Op& op, Scaling scaling) {
-  const Value data = of_rank_at_least(op[0], 1, "the data");
-  const Value ids = of_shape(op[2], op[1].shape(), "segment_ids");
-  const int64_t count = op.num_inputs() > 3 ? count_input(op, 3, "num_segments") : count_from(op, ids);
-  check_sorted(ids, count);
-  check_indices(op[1], data.dim(0));
-  const Value sums = combine_by_id(widen(gather(data, op[1], 0)), ids, count, Fn::Add);
-  return cast(scaled(sums, ids, scaling), data.dtype());
-}
-
 /// The gradient of a sparse segment op's data, added up in the rows that `targets` name.
 Value sparse_segments_grad(const Op& op, Scaling scaling, Value targets, int64_t count) {
   const Value dy = of_rank_at_least(op[0], 1, "the gradient");
@@ -149,9 +139,10 @@ Value bin_rows(const Op& op, Value values) {
   const int64_t rows = values.dim(0);
   check(values >= 0, "the values to count must not be negative");
   const bool binary = op.attr_bool("binary_output", false);
-  const Value weights = op[2].size() == 0 || binary
-                            ? broadcast_to(scalar(op.graph(), op[2].dtype(), 1), values.shape())
-                            : reshape(of_shape(op[2], op[0].shape(), "the weights"), values.shape());
+  const Value weights =
+      op[2].size() == 0 || binary
+          ? broadcast_to(scalar(op.graph(), op[2].dtype(), 1), values.shape())
+          : reshape(of_shape(op[2], op[0].shape(), "the weights"), values.shape());
   const Value wide = cast(values, DType::I64);
   const Value ids = select(wide < bins, wide + iota(op.graph(), DType::I64, {rows, 1}) * bins, -1);
   const Value empty = zeros(op.graph(), {weights.dtype(), {element_count(Shape{rows, bins})}});
@@ -176,7 +167,8 @@ Value histogram_fixed_width(const Op& op) {
   check(!is_nan(values), "the values must not be NaN");
   const auto wide = [](Value x) { return cast(x, DType::F64); };
   const Value width = wide(high) / bins - wide(low) / bins;
-  const Value ids = cast(minimum((wide(maximum(values, low)) - wide(low)) / width, bins - 1), DType::I64);
+  const Value ids =
+      cast(minimum((wide(maximum(values, low)) - wide(low)) / width, bins - 1), DType::I64);
   return cast(sizes_by_id(ids, bins, 1), op.attr_dtype("dtype", DType::I32));
 }
 
@@ -186,10 +178,7 @@ void add_dense(OpTable& table, const std::string& name, Fn fn) {
   table.add("UnsortedSegment" + name, [=](const Op& op) { return unsorted_segments(op, fn); });
 }
 
-void add_sparse(OpTable& table, const std::string& name, Scaling scaling) {
-  const auto forward = [=](const Op& op) { return sparse_segments(op, scaling); };
-  table.add(name, forward);
-  table.add(name + "WithNumSegments", forward);
+void add_sparse_gradients(OpTable& table, const std::string& name, Scaling scaling) {
   table.add(name + "Grad", [=](const Op& op) {
     return sparse_segments_grad(op, scaling, op[1], count_input(op, 3, "output_dim0"));
   });
@@ -204,10 +193,11 @@ void add_segments(OpTable& table) {
   add_dense(table, "Min", Fn::Min);
   add_dense(table, "Prod", Fn::Mul);
   add_dense(table, "Sum", Fn::Add);
-  table.add("SegmentMean", [](const Op& op) { return sorted_segments(op, Fn::Add, Scaling::Mean); });
-  add_sparse(table, "SparseSegmentMean", Scaling::Mean);
-  add_sparse(table, "SparseSegmentSqrtN", Scaling::SqrtN);
-  add_sparse(table, "SparseSegmentSum", Scaling::None);
+  table.add("SegmentMean",
+            [](const Op& op) { return sorted_segments(op, Fn::Add, Scaling::Mean); });
+  add_sparse_gradients(table, "SparseSegmentMean", Scaling::Mean);
+  add_sparse_gradients(table, "SparseSegmentSqrtN", Scaling::SqrtN);
+  add_sparse_gradients(table, "SparseSegmentSum", Scaling::None);
 
   table.add("DynamicPartition", dynamic_partition).outputs({{"outputs", "num_partitions"}});
   table.add("DynamicStitch", dynamic_stitch);

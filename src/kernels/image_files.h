@@ -1,0 +1,41 @@
+#pragma once
+
+// Image files. An image is [height, width, channels]; asking for 0 channels takes the file's own.
+
+#include "kernels/support.h"
+
+namespace headrace::kernels {
+
+struct JpegDecoding {
+  int channels = 0;
+  int ratio = 1;  ///< Shrinks by 1, 2, 4 or 8.
+  bool fancy_upscaling = true;
+  bool accurate = false;  ///< The slower integer DCT.
+  bool accept_truncated = false;
+};
+
+struct JpegEncoding {
+  int quality = 95;
+  bool progressive = false;
+  bool optimize_size = false;
+  bool chroma_downsampling = true;
+  bool per_inch = true;  ///< The unit of the densities; otherwise per centimetre.
+  int x_density = 300;
+  int y_density = 300;
+  std::string xmp;
+};
+
+Shape jpeg_shape(std::string_view bytes);
+Tensor decode_jpeg(std::string_view bytes, const JpegDecoding& options);
+std::string encode_jpeg(const Tensor& image, const JpegEncoding& options);
+
+/// `dtype` is uint8 or uint16.
+Tensor decode_png(std::string_view bytes, int channels, DType dtype);
+/// `compression` is zlib's level, or -1 for its default.
+std::string encode_png(const Tensor& image, int compression);
+
+/// Gives [frames, height, width, 3].
+Tensor decode_gif(std::string_view bytes, bool first_frame_only);
+Tensor decode_bmp(std::string_view bytes, int channels);
+
+}  // namespace headrace::kernels

@@ -1,0 +1,92 @@
+#pragma once
+
+// The index work of sparse tensors, for values of any dtype. Arithmetic on the values is left to
+// generated code wherever it can be.
+
+#include "kernels/support.h"
+
+namespace headrace::kernels {
+
+using Index = std::span<const int64_t>;
+
+/// Lexicographic order.
+bool precedes(Index a, Index b);
+bool same(Index a, Index b);
+
+/// The rows of an int64 matrix.
+class Indices {
+ public:
+  explicit Indices(const Tensor& matrix);
+  int64_t size() const { return matrix_.dim(0); }
+  int64_t rank() const { return rank_; }
+  const Tensor& matrix() const { return matrix_; }
+  Index operator[](int64_t i) const { return {data_ + i * rank_, static_cast<size_t>(rank_)}; }
+  /// The rows' numbers in lexicographic order. Equal rows keep theirs.
+  Shape order() const;
+  /// Throws unless each row is inside `shape`.
+  void check_inside(const Shape& shape) const;
+  /// Throws unless each row comes after the one before it.
+  void check_ordered() const;
+
+ private:
+  Tensor matrix_;
+  const int64_t* data_;
+  int64_t rank_;
+};
+
+/// Three tensors whose shapes have been checked against each other.
+struct Sparse {
+  Sparse(const Tensor& index_matrix, const Tensor& value_vector, const Tensor& shape_vector);
+
+  Indices indices;
+  Tensor values;
+  Shape shape;
+};
+
+/// Collects entries, each of which takes its value from a position in another tensor.
+struct Entries {
+  Shape flat_indices;
+  Shape sources;
+
+  void add(Index index, int64_t source);
+  Tensor indices(int64_t rank) const;
+  /// Indices, values and shape.
+  Tensors to_sparse(const Tensor& values, const Shape& shape) const;
+};
+
+/// `values` may be a scalar.
+Tensor sparse_to_dense(const Indices& indices, const Shape& shape, const Tensor& values,
+                       const Tensor& otherwise);
+/// Fills the indices and the shape. One extent of `wanted` may be -1.
+void sparse_reshape(const Indices& indices, const Shape& shape, Shape wanted, Outputs out);
+Tensors sparse_slice(const Sparse& sparse, const Shape& start, const Shape& size);
+Tensors sparse_concat(const std::vector<Sparse>& parts, int64_t axis);
+/// Gives all the indices, then all the values, then all the shapes.
+Tensors sparse_split(const Sparse& sparse, int64_t axis, int64_t count);
+/// Gives indices, values, which rows were empty, and where each entry went.
+Tensors fill_empty_rows(const Indices& indices, const Tensor& values, int64_t rows,
+                        const Tensor& otherwise);
+
+/// The union of two ordered sparse tensors: its indices, each one's values there with zeros for
+/// those it lacks, and whether both have the entry.
+Tensors sparse_union(const Sparse& a, const Sparse& b);
+/// For each row of `wanted`, its position in `among`, or the size of `among`.
+void locate(const Indices& wanted, const Indices& among, const Tensor& positions);
+/// Groups entries that differ only along `axes`. Gives the groups' indices, each entry's group, and
+/// the reduced shape.
+Tensors sparse_groups(const Sparse& sparse, const Shape& axes, bool keep_dims);
+
+enum class SegmentScale : uint8_t { Sum, Mean, SqrtN };
+/// Sums the rows indices[i] of `data` (float32, float64 or int64) by their sorted segments[i]. A
+/// negative `count` makes as many segments as are named.
+Tensor sparse_segments(const Tensor& data, const Shape& indices, const Shape& segments,
+                       int64_t count, SegmentScale scale, Workers& workers);
+
+enum class SetOperation : uint8_t { FirstOnly, SecondOnly, Intersection, Union };
+/// A dense tensor's elements, all of them, as entries.
+Sparse all_entries(const Tensor& dense);
+/// The sets are along the last axis.
+Tensors set_operation(const Sparse& a, const Sparse& b, SetOperation operation);
+Tensor set_sizes(const Sparse& sets);
+
+}  // namespace headrace::kernels

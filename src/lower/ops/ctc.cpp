@@ -1,0 +1,144 @@
+// Connectionist temporal classification, on logits of [time, batch, classes], and edit distances.
+
+#include "kernels/ctc.h"
+
+#include <algorithm>
+
+#include "kernels/ragged.h"
+#include "lower/library.h"
+
+namespace headrace::lower {
+namespace {
+
+using kernels::Decoded;
+using kernels::Frames;
+
+Value logits_of(const Op& op) { return cast(of_rank(op[0], 3, "inputs"), DType::F64); }
+
+Value log_probabilities(const Op& op) {
+  const Value shifted = logits_of(op) - reduce(Fn::Max, logits_of(op), {2}, true);
+  return shifted - log(reduce(Fn::Add, exp(shifted), {2}, true));
+}
+
+using Decoder = std::function<std::vector<Decoded>(const Frames&, Workers&)>;
+
+// Gives each path's sparse indices, then its values, then its shape, and last all the scores.
+Values decode(const Op& op, Value scores, int64_t paths, const Decoder& decoder) {
+  Values results = op.dynamic({scores, op[1]}, [=](Inputs in, Workers& workers) {
+    const std::vector<Frames> sequences = kernels::split_sequences(in[0], in[1]);
+    const int64_t batch = std::ssize(sequences);
+    std::vector<std::vector<Decoded>> decoded(batch);
+    const auto cycles = static_cast<double>(in[0].dim(0) * in[0].dim(2) * 10);
+    workers.parallel_for(batch, cycles, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) decoded[i] = decoder(sequences[i], workers);
+    });
+    Tensors out(3 * paths + 1);
+    out.back() = Tensor::empty(DType::F64, {batch, paths});
+    for (int64_t path = 0; path < paths; ++path) {
+      Shape splits = {0};
+      Shape labels;
+      for (int64_t i = 0; i < batch; ++i) {
+        labels = joined(std::move(labels), decoded[i][path].labels);
+        splits.push_back(std::ssize(labels));
+        out.back().data<double>()[i * paths + path] = decoded[i][path].score;
+      }
+      const Tensors sparse = kernels::ragged_to_sparse({{splits}, Tensor::of(labels)});
+      for (int64_t k = 0; k < 3; ++k) out[k * paths + path] = sparse[k];
+    }
+    return out;
+  });
+  results.back() = cast(results.back(), op[0].dtype());
+  return results;
+}
+
+Values greedy_decoder(const Op& op) {
+  const int64_t classes = logits_of(op).dim(2);
+  const int64_t blank = op.attr_int("blank_index", -1);
+  require(blank >= -classes && blank < classes, "blank_index {} is not one of {} classes", blank,
+          classes);
+  const bool merge = op.attr_bool("merge_repeated", false);
+  return decode(op, logits_of(op), 1, [=](const Frames& frames, Workers&) {
+    return std::vector{greedy_decode(frames, (blank + classes) % classes, merge)};
+  });
+}
+
+Values beam_search_decoder(const Op& op) {
+  const int64_t width = op.attr_int("beam_width");
+  const int64_t paths = op.attr_int("top_paths");
+  require(paths >= 1 && paths <= width, "cannot take {} paths from a beam of {}", paths, width);
+  kernels::require_room(paths, 1024);
+  const bool merge = op.attr_bool("merge_repeated", true);
+  return decode(op, log_probabilities(op), paths, [=](const Frames& frames, Workers& workers) {
+    return beam_decode(frames, width, paths, merge, workers);
+  });
+}
+
+// Each sequence's labels, which end at the first one that is the blank or past it.
+std::vector<Shape> read_labels(const Tensor& places, const Tensor& values, int64_t batch,
+                               int64_t blank, bool collapse) {
+  const kernels::Sparse sparse(places, values, Tensor::of(Shape{batch, INT64_MAX}));
+  sparse.indices.check_inside(sparse.shape);
+  std::vector<Shape> labels(batch);
+  std::vector<bool> ended(batch);
+  for (int64_t i = 0; i < values.size(); ++i) {
+    const int64_t row = sparse.indices[i][0];
+    const int64_t label = values.data<int32_t>()[i];
+    require(label >= 0 && (label >= blank || !ended[row]),
+            "the labels of sequence {} must be in [0, {})", row, blank);
+    ended[row] = label >= blank;
+    const bool repeated = !labels[row].empty() && labels[row].back() == label;
+    if (label < blank && !(collapse && repeated)) labels[row].push_back(label);
+  }
+  return labels;
+}
+
+Values ctc_loss(const Op& op) {
+  const Value scores = log_probabilities(op);
+  const bool collapse = op.attr_bool("preprocess_collapse_repeated", false);
+  const bool merge = op.attr_bool("ctc_merge_repeated", true);
+  const bool skip_long = op.attr_bool("ignore_longer_outputs_than_inputs", false);
+  const auto run = [=](Inputs in, Outputs out, Workers& workers) {
+    const std::vector<Frames> sequences = kernels::split_sequences(in[0], in[3]);
+    const int64_t classes = in[0].dim(2);
+    const auto labels = read_labels(in[1], in[2], std::ssize(sequences), classes - 1, collapse);
+    for (const Tensor& output : out) kernels::fill(output, Tensor::scalar(0.0));
+    const auto cycles = static_cast<double>(in[0].dim(0) * classes * 100);
+    workers.parallel_for(std::ssize(sequences), cycles, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        const bool too_long = std::ssize(labels[i]) > sequences[i].count;
+        if (sequences[i].count == 0 || (too_long && skip_long)) continue;
+        require(!too_long, "sequence {} has {} labels, but only {} frames", i, labels[i].size(),
+                sequences[i].count);
+        out[0].data<double>()[i] =
+            kernels::ctc_loss(sequences[i], labels[i], merge, out[1].data<double>() + i * classes);
+      }
+    });
+  };
+  const Values results = call_library(op, {scores, op[1], op[2], op[3]},
+                                      {{DType::F64, {scores.dim(1)}}, scores.type()}, run);
+  return {cast(results[0], op[0].dtype()), cast(results[1], op[0].dtype())};
+}
+
+Values edit_distance(const Op& op) {
+  const bool normalize = op.attr_bool("normalize", true);
+  return op.dynamic(op.inputs(0, 6), [normalize](Inputs in, Workers& workers) {
+    return Tensors{
+        kernels::edit_distances({in[0], in[1], in[2]}, {in[3], in[4], in[5]}, normalize, workers)};
+  });
+}
+
+}  // namespace
+
+void add_ctc(OpTable& table) {
+  table.add("CTCGreedyDecoder", greedy_decoder)
+      .outputs({{"decoded_indices"}, {"decoded_values"}, {"decoded_shape"}, {"log_probability"}});
+  table.add("CTCBeamSearchDecoder", beam_search_decoder)
+      .outputs({{"decoded_indices", "top_paths"},
+                {"decoded_values", "top_paths"},
+                {"decoded_shape", "top_paths"},
+                {"log_probability"}});
+  table.add("CTCLoss", ctc_loss).outputs({{"loss"}, {"gradient"}});
+  table.add("EditDistance", edit_distance);
+}
+
+}  // namespace headrace::lower

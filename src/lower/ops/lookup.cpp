@@ -1,0 +1,121 @@
+// Lookup tables. Every access is an effect, so that it keeps its place after the table is filled.
+
+#include <bit>
+
+#include "base/file.h"
+#include "kernels/lookup_table.h"
+#include "lower/library.h"
+
+namespace headrace::lower {
+namespace {
+
+using kernels::LookupTable;
+
+enum class Kind : uint8_t { Fixed, Mutable, Dense };
+
+Value create_table(const Op& op, Kind kind) {
+  LookupTable::Layout layout;
+  layout.key_type = op.attr_dtype("key_dtype");
+  layout.value_type = op.attr_dtype("value_dtype");
+  layout.value_shape = op.attr_shape("value_shape").value_or(Shape());
+  layout.is_mutable = kind != Kind::Fixed;
+  if (kind == Kind::Dense) {
+    layout.empty_key = op.constant(op[0]).clone();
+    if (op.num_inputs() > 1) layout.deleted_key = op.constant(op[1]).clone();
+    layout.key_shape = op[0].shape();
+    layout.least_buckets = op.attr_int("initial_num_buckets", 1 << 17);
+    layout.most_load = op.attr_float("max_load_factor", 0.8F);
+    require(layout.least_buckets >= 4 && std::has_single_bit<uint64_t>(layout.least_buckets),
+            "initial_num_buckets must be a power of 2 from 4, but is {}", layout.least_buckets);
+    require(layout.most_load > 0 && layout.most_load < 1, "max_load_factor must be in (0, 1)");
+  }
+  return op.resource([layout] { return std::make_shared<LookupTable>(layout); });
+}
+
+std::shared_ptr<LookupTable> table_of(const Op& op) {
+  auto table = std::dynamic_pointer_cast<LookupTable>(op.resource_at(0));
+  require(table != nullptr, "the handle does not name a lookup table");
+  return table;
+}
+
+Values find(const Op& op) {
+  const auto table = table_of(op);
+  const Type type = {table->layout().value_type, table->values_shape(op[1].shape())};
+  return call_library(
+      op, {op[1], op[2]}, {type},
+      [table](Inputs in, Outputs out, Workers&) { table->find(in[0], in[1], out[0]); }, true);
+}
+
+Values size(const Op& op) {
+  return call_library(
+      op, {}, {{DType::I64, {}}},
+      [table = table_of(op)](Inputs, Outputs out, Workers&) {
+        *out[0].data<int64_t>() = table->size();
+      },
+      true);
+}
+
+Values export_contents(const Op& op) {
+  return op.dynamic(
+      {}, [table = table_of(op)](Inputs, Workers&) { return table->contents(); }, true);
+}
+
+// Changes the table, given the inputs after the handle.
+void update(const Op& op, int inputs, std::function<void(LookupTable&, Inputs)> change) {
+  const auto run = [table = table_of(op), change = std::move(change)](
+                       Inputs in, Outputs, Workers&) { change(*table, in); };
+  call_library(op, op.inputs(1, 1 + inputs), {}, run, true);
+}
+
+void assign(const Op& op) {
+  update(op, 2, [](LookupTable& table, Inputs in) { table.assign(in[0], in[1]); });
+}
+
+void insert(const Op& op) {
+  of_shape(op[2], table_of(op)->values_shape(op[1].shape()), "values");
+  update(op, 2, [](LookupTable& table, Inputs in) { table.insert(in[0], in[1]); });
+}
+
+void remove_keys(const Op& op) {
+  update(op, 1, [](LookupTable& table, Inputs in) { table.remove(in[0]); });
+}
+
+void load_from_file(const Op& op) {
+  const kernels::VocabularyFormat format = {
+      op.attr_int("key_index"), op.attr_int("value_index"), op.attr_int("vocab_size", -1),
+      op.attr_string("delimiter", "\t"), op.attr_int("offset", 0)};
+  require(format.first_number > -kMaxElements && format.first_number < kMaxElements,
+          "offset {} is out of range", format.first_number);
+  update(op, 1, [format, resolve = op.path_resolver()](LookupTable& table, Inputs in) {
+    // Several nodes may share a table, and each then loads it.
+    if (!table.layout().is_mutable && table.is_initialized()) return;
+    load_vocabulary(table, read_file(resolve(kernels::single_string(in[0], "filename"))), format);
+  });
+}
+
+}  // namespace
+
+void add_lookup(OpTable& table) {
+  const auto creator = [](Kind kind) {
+    return [kind](const Op& op) { return create_table(op, kind); };
+  };
+  table.add("AnonymousHashTable", creator(Kind::Fixed));
+  for (const std::string version : {"", "V2"}) {
+    table.add("HashTable" + version, creator(Kind::Fixed));
+    table.add("MutableHashTable" + version, creator(Kind::Mutable));
+    table.add("MutableHashTableOfTensors" + version, creator(Kind::Mutable));
+    table.add("MutableDenseHashTable" + version, creator(Kind::Dense));
+    table.add("InitializeTable" + version, assign).stateful();
+    table.add("InitializeTableFromTextFile" + version, load_from_file).stateful();
+    table.add("LookupTableExport" + version, export_contents)
+        .stateful()
+        .outputs({{"keys"}, {"values"}});
+    table.add("LookupTableFind" + version, find).stateful();
+    table.add("LookupTableImport" + version, assign).stateful();
+    table.add("LookupTableInsert" + version, insert).stateful();
+    table.add("LookupTableSize" + version, size).stateful();
+  }
+  table.add("LookupTableRemoveV2", remove_keys).stateful();
+}
+
+}  // namespace headrace::lower

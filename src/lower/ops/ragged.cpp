@@ -1,0 +1,146 @@
+// Ragged tensors: values, and row splits for each level above them.
+
+#include "kernels/ragged.h"
+
+#include <cmath>
+
+#include "lower/library.h"
+
+namespace headrace::lower {
+namespace {
+
+using kernels::Ragged;
+
+DType split_type(const Op& op) { return op.attr_dtype("Tsplits", DType::I64); }
+
+// The splits of ranges, and each value's row and position in it. The inputs are int64 or float64.
+Tensors range_layout(Inputs in, bool single_precision, DType splits_as) {
+  Shape splits = {0};
+  for (int64_t row = 0; row < in[0].size(); ++row) {
+    double count = 0;
+    if (in[0].dtype() == DType::I64) {
+      const __int128_t span = __int128_t{in[1].data<int64_t>()[row]} - in[0].data<int64_t>()[row];
+      const __int128_t step = in[2].data<int64_t>()[row];
+      require(step != 0, "a range's delta must not be zero");
+      count = static_cast<double>((span + step - (step > 0 ? 1 : -1)) / step);
+    } else {
+      const auto rounded = [&](double x) { return single_precision ? static_cast<float>(x) : x; };
+      const double step = in[2].data<double>()[row];
+      require(step != 0, "a range's delta must not be zero");
+      count =
+          std::ceil(rounded(rounded(in[1].data<double>()[row] - in[0].data<double>()[row]) / step));
+    }
+    require(count < kMaxElements, "range {} is too long", row);
+    splits.push_back(splits.back() + static_cast<int64_t>(std::max(count, 0.0)));
+    kernels::require_room(splits.back(), 4 * sizeof(int64_t));
+  }
+  return {kernels::integers_as(splits_as, splits), Tensor::of(kernels::rows_from_splits(splits))};
+}
+
+Values ragged_range(const Op& op) {
+  const DType dtype = op[0].dtype();
+  Values bounds = op.inputs(0, 3);
+  Shape shape = {1};
+  for (Value bound : bounds) {
+    if (bound.rank() > 0) shape = of_rank(bound, 1, "a bound").shape();
+  }
+  Values wide;
+  for (Value& bound : bounds) {
+    bound = bound.rank() == 0 ? broadcast_to(bound, shape) : of_shape(bound, shape, "a bound");
+    wide.push_back(cast(bound, is_integer(dtype) ? DType::I64 : DType::F64));
+  }
+  const Values layout = op.dynamic(wide, [dtype, type = split_type(op)](Inputs in, Workers&) {
+    return range_layout(in, dtype != DType::F64, type);
+  });
+  const Value rows = layout[1];
+  const Value steps =
+      ir::iota(op.graph(), DType::I64, rows.shape()) - cast(gather(layout[0], rows, 0), DType::I64);
+  return {layout[0], gather(bounds[0], rows, 0) + cast(steps, dtype) * gather(bounds[2], rows, 0)};
+}
+
+Values ragged_gather(const Op& op) {
+  require(op.num_inputs() >= 3, "expected splits, values and indices");
+  return op.dynamic(op.inputs(), [type = split_type(op)](Inputs in, Workers&) {
+    return kernels::ragged_gather(Ragged::read(in.first(in.size() - 1)), in.back()).parts(type);
+  });
+}
+
+Values ragged_to_sparse(const Op& op) {
+  require(op.num_inputs() >= 2, "expected splits and values");
+  return op.dynamic(
+      op.inputs(), [](Inputs in, Workers&) { return kernels::ragged_to_sparse(Ragged::read(in)); });
+}
+
+// Each partition is row splits, or the row of each value after a count of the outermost rows.
+Ragged read_partitions(Inputs partitions, const kernels::Strings& kinds, const Tensor& values) {
+  Tensors parts;
+  int64_t rows = -1;
+  for (size_t i = 0; i < kinds.size(); ++i) {
+    if (kinds[i] == "FIRST_DIM_SIZE" && i == 0) {
+      rows = kernels::single_integer(partitions[i], "the number of rows");
+    } else if (kinds[i] == "VALUE_ROWIDS") {
+      require(rows >= 0, "VALUE_ROWIDS needs a number of rows before it");
+      parts.push_back(Tensor::of(kernels::splits_from_rows(to_ints(partitions[i]), rows)));
+      rows = partitions[i].size();
+    } else {
+      require(kinds[i] == "ROW_SPLITS", "unknown row partition type {}", in_quotes(kinds[i]));
+      parts.push_back(partitions[i]);
+      rows = partitions[i].size() > 0 ? to_ints(partitions[i]).back() : 0;
+    }
+  }
+  require(!parts.empty(), "a ragged tensor needs a row partition");
+  parts.push_back(values);
+  return Ragged::read(parts);
+}
+
+Values ragged_to_tensor(const Op& op) {
+  const kernels::Strings kinds = attr_strings(op, "row_partition_types");
+  require(std::ssize(kinds) + 3 == op.num_inputs(), "row_partition_types does not fit the inputs");
+  Values inputs = op.inputs();
+  const Shape value_shape = subshape(op[1].shape(), 1, op[1].rank());
+  if (op[2].size() != 1) inputs[2] = broadcast_to(op[2], value_shape);
+  return op.dynamic(inputs, [kinds](Inputs in, Workers&) {
+    const Ragged ragged = read_partitions(in.subspan(3), kinds, in[1]);
+    // A scalar says that even the rank is unknown.
+    const Shape shape =
+        in[0].rank() == 0 ? Shape(ragged.splits.size() + in[1].rank(), -1) : to_ints(in[0]);
+    return Tensors{ragged_to_dense(ragged, shape, in[2])};
+  });
+}
+
+Value ragged_to_variant(const Op& op) {
+  const bool by_row = op.attr_bool("batched_input");
+  const Shape shape = by_row ? Shape{op[0].dim(0) - (op.num_inputs() > 1 ? 1 : 0)} : Shape{};
+  return call_for(op, op.inputs(), {DType::Variant, shape},
+                  [by_row](Inputs in, Outputs out, Workers&) {
+                    copy_elements(out[0], 0, kernels::ragged_to_variant(Ragged::read(in), by_row),
+                                  0, out[0].size());
+                  });
+}
+
+Values ragged_from_variant(const Op& op) {
+  const int64_t total = op.attr_int("output_ragged_rank");
+  const int64_t levels = op.attr_int("input_ragged_rank");
+  require(total >= 0 && (levels == -1 || levels == total - op[0].rank()),
+          "ragged ranks {} and {} do not fit variants of shape {}", levels, total, op[0].shape());
+  return op.dynamic({op[0]}, [total, dtype = op.attr_dtype("Tvalues"), type = split_type(op)](
+                                 Inputs in, Workers&) {
+    return kernels::ragged_from_variant(in[0], total - in[0].rank(), dtype).parts(type);
+  });
+}
+
+}  // namespace
+
+void add_ragged(OpTable& table) {
+  table.add("RaggedRange", ragged_range).outputs({{"rt_nested_splits"}, {"rt_dense_values"}});
+  table.add("RaggedGather", ragged_gather)
+      .outputs({{"output_nested_splits", "OUTPUT_RAGGED_RANK"}, {"output_dense_values"}});
+  table.add("RaggedTensorToSparse", ragged_to_sparse)
+      .outputs({{"sparse_indices"}, {"sparse_values"}, {"sparse_dense_shape"}});
+  table.add("RaggedTensorToTensor", ragged_to_tensor);
+  table.add("RaggedTensorToVariant", ragged_to_variant);
+  table.add("RaggedTensorFromVariant", ragged_from_variant)
+      .outputs({{"output_nested_splits", "output_ragged_rank"}, {"output_dense_values"}});
+}
+
+}  // namespace headrace::lower

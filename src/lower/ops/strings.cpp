@@ -1,0 +1,247 @@
+// Joining, splitting, searching and hashing strings.
+
+#include "kernels/strings.h"
+
+#include <cstring>
+
+#include "kernels/bytes.h"
+#include "kernels/hashing.h"
+#include "kernels/regex.h"
+#include "kernels/unicode.h"
+#include "lower/library.h"
+
+namespace headrace::lower {
+namespace {
+
+// Joins along the last axis.
+Value join_last(const Op& op, Value parts) {
+  const std::string separator = op.attr_string("separator", "");
+  const Type type = {DType::String, subshape(parts.shape(), 0, parts.rank() - 1)};
+  return call_for(op, {parts}, type, [separator](Inputs in, Outputs out, Workers&) {
+    const std::string* next = in[0].data<std::string>();
+    const int64_t count = in[0].dim(-1);
+    for (std::string& text : out[0].values<std::string>()) {
+      text.clear();
+      for (int64_t i = 0; i < count; ++i) text.append(i > 0 ? separator : "").append(*next++);
+    }
+  });
+}
+
+Value string_join(const Op& op) {
+  Values parts = op.inputs();
+  require(!parts.empty(), "there is nothing to join");
+  Shape shape;
+  for (Value part : parts) {
+    if (part.rank() > 0)
+      shape = shape.empty() ? part.shape() : of_shape(part, shape, "an input").shape();
+  }
+  for (Value& part : parts) part = broadcast_to(part, shape);
+  return join_last(op, ir::stack(parts, static_cast<int>(shape.size())));
+}
+
+// The first axis that is listed varies fastest.
+Value reduce_join(const Op& op) {
+  const Value x = op[0];
+  std::vector<bool> is_joined(x.rank());
+  Shape order;
+  for (int64_t listed : op.ints(1)) {
+    const int axis = normalize_axis(listed, x.rank());
+    require(!is_joined[axis], "axis {} is listed twice", axis);
+    is_joined[axis] = true;
+    order.insert(order.begin(), axis);
+  }
+  Shape kept;
+  Shape shape;
+  int64_t count = 1;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (is_joined[axis]) {
+      count *= x.dim(axis);
+      if (op.attr_bool("keep_dims", false)) shape.push_back(1);
+    } else {
+      kept.push_back(axis);
+      shape.push_back(x.dim(axis));
+    }
+  }
+  return join_last(op, reshape(transpose(x, joined(kept, order)), joined(shape, Shape{count})));
+}
+
+Value segment_join(const Op& op) {
+  const int rank = op[1].rank();
+  of_shape(op[1], subshape(op[0].shape(), 0, rank), "segment_ids");
+  const int64_t segments = op.integer(2);
+  const Shape rest = subshape(op[0].shape(), rank, op[0].rank());
+  const std::string separator = op.attr_string("separator", "");
+  const auto run = [=, width = element_count(rest)](Inputs in, Outputs out, Workers&) {
+    for (std::string& text : out[0].values<std::string>()) text.clear();
+    std::vector<bool> started(width > 0 ? segments : 0);
+    const std::string* next = in[0].data<std::string>();
+    for (int64_t id : to_ints(in[1])) {
+      require(id >= 0 && id < segments, "segment id {} is not in [0, {})", id, segments);
+      if (width == 0) continue;
+      for (std::string& text : out[0].values<std::string>().subspan(id * width, width)) {
+        text.append(started[id] ? separator : "").append(*next++);
+      }
+      started[id] = true;
+    }
+  };
+  return call_for(op, {op[0], op[1]}, {DType::String, joined({segments}, rest)}, run);
+}
+
+Values string_split(const Op& op) {
+  const bool at_any = op.node().op == "StringSplit";
+  const bool skip_empty = op.attr_bool("skip_empty", true);
+  const int64_t most = op.attr_int("maxsplit", -1);
+  return op.dynamic({op[0], op[1]}, [=](Inputs in, Workers&) {
+    const std::string& separator = kernels::single_string(in[1], "the separator");
+    return kernels::tokenize(in[0], [&](std::string_view text) {
+      return at_any ? kernels::split_at_any(text, separator, skip_empty)
+                    : kernels::split_at(text, separator, most);
+    });
+  });
+}
+
+Values string_ngrams(const Op& op) {
+  const kernels::Ngrams options = {
+      op.attr_string("separator"), op.attr_ints("ngram_widths"),
+      op.attr_string("left_pad"),  op.attr_string("right_pad"),
+      op.attr_int("pad_width"),    op.attr_bool("preserve_short_sequences")};
+  constexpr int64_t kWidest = 1 << 16;
+  for (int64_t width : options.widths) {
+    require(width > 0 && width <= kWidest, "an n-gram's width must be in [1, {}], but is {}",
+            kWidest, width);
+  }
+  require(options.pad_width <= kWidest, "pad_width must be at most {}", kWidest);
+  return op.dynamic({op[0], op[1]},
+                    [options](Inputs in, Workers&) { return ngrams(in[0], in[1], options); });
+}
+
+bool counts_characters(const Op& op) {
+  return attr_choice(op, "unit", {"BYTE", "UTF8_CHAR"}, "BYTE") == 1;
+}
+
+Value substr(const Op& op) {
+  const Shape shape =
+      broadcast_shapes(op[0].shape(), of_shape(op[1], op[2].shape(), "pos").shape());
+  Values inputs = {op[0], cast(op[1], DType::I64), cast(op[2], DType::I64)};
+  for (Value& input : inputs) input = broadcast_to(input, shape);
+  const auto run = [characters = counts_characters(op)](Inputs in, Outputs out, Workers&) {
+    for (int64_t i = 0; i < out[0].size(); ++i) {
+      out[0].data<std::string>()[i] =
+          kernels::substring(in[0].data<std::string>()[i], in[1].data<int64_t>()[i],
+                             in[2].data<int64_t>()[i], characters);
+    }
+  };
+  return call_for(op, inputs, {DType::String, shape}, run);
+}
+
+Value change_case(const Op& op, bool upper) {
+  const bool unicode = attr_choice(op, "encoding", {"", "utf-8"}, "") == 1;
+  return map_strings(op, op[0], [=](const std::string& text) {
+    if (unicode) return kernels::change_case(text, upper);
+    std::string result = text;
+    for (char& c : result) {
+      if (c >= (upper ? 'a' : 'A') && c <= (upper ? 'z' : 'Z')) c ^= 'a' ^ 'A';
+    }
+    return result;
+  });
+}
+
+// The static ops hold in attributes what the others take as inputs.
+std::string regex_argument(const Op& op, int input, const char* name) {
+  if (op.num_inputs() == 1) return op.attr_string(name);
+  return kernels::single_string(op.constant(op[input]), name);
+}
+
+Value regex_full_match(const Op& op) {
+  const kernels::Regex regex(regex_argument(op, 1, "pattern"), true);
+  return map_strings(op, op[0], [regex](const std::string& text) { return regex.matches(text); });
+}
+
+Value regex_replace(const Op& op) {
+  const std::string rewrite = regex_argument(op, 2, "rewrite");
+  const kernels::Regex regex(regex_argument(op, 1, "pattern"), false);
+  const bool all = op.attr_bool("replace_global", true);
+  return map_strings(op, op[0],
+                     [=](const std::string& text) { return regex.replace(text, rewrite, all); });
+}
+
+Value hash_buckets(const Op& op, const std::function<uint64_t(std::string_view)>& hash) {
+  const int64_t buckets = op.attr_int("num_buckets");
+  require(buckets > 0, "num_buckets must be positive, but is {}", buckets);
+  return map_strings(op, op[0], [=](const std::string& text) {
+    return static_cast<int64_t>(hash(text) % static_cast<uint64_t>(buckets));
+  });
+}
+
+Value strong_hash_buckets(const Op& op) {
+  const Shape listed = op.attr_ints("key");
+  require(listed.size() == 2, "key must have 2 elements, but has {}", listed.size());
+  const std::array key = {static_cast<uint64_t>(listed[0]), static_cast<uint64_t>(listed[1])};
+  return hash_buckets(op, [key](std::string_view text) { return kernels::keyed_hash(key, text); });
+}
+
+// Eight bytes for each row. A row of several strings is the fingerprint of their fingerprints.
+void fingerprint_rows(Inputs in, Outputs out, Workers& /*workers*/) {
+  require(kernels::single_string(in[1], "method") == "farmhash64", "method must be \"farmhash64\"");
+  const int64_t rows = in[0].dim(0);
+  if (rows == 0) return;
+  const bool strings = in[0].dtype() == DType::String;
+  std::string parts;
+  if (strings) {
+    for (const std::string& text : in[0].values<std::string>()) {
+      kernels::append_little_endian(parts, kernels::fingerprint(text), 8);
+    }
+  }
+  if (!strings || in[0].size() != rows) {
+    const std::string_view all =
+        strings ? parts : std::string_view(static_cast<const char*>(in[0].raw()), in[0].bytes());
+    const size_t width = all.size() / rows;
+    std::string whole;
+    for (int64_t row = 0; row < rows; ++row) {
+      kernels::append_little_endian(whole, kernels::fingerprint(all.substr(row * width, width)), 8);
+    }
+    parts = std::move(whole);
+  }
+  std::memcpy(out[0].raw(), parts.data(), out[0].bytes());
+}
+
+}  // namespace
+
+void add_strings(OpTable& table) {
+  table.add("StringJoin", string_join);
+  table.add("ReduceJoin", reduce_join);
+  table.add("UnsortedSegmentJoin", segment_join);
+  for (const char* name : {"StringSplit", "StringSplitV2"}) {
+    table.add(name, string_split).outputs({{"indices"}, {"values"}, {"shape"}});
+  }
+  table.add("StringNGrams", string_ngrams).outputs({{"ngrams"}, {"ngrams_splits"}});
+  table.add("Substr", substr);
+  table.add("StringStrip", [](const Op& op) {
+    return map_strings(op, op[0],
+                       [](const std::string& text) { return std::string(trimmed(text)); });
+  });
+  table.add("StringLength", [](const Op& op) {
+    return map_strings(op, op[0], [characters = counts_characters(op)](const std::string& text) {
+      return static_cast<int32_t>(characters ? kernels::count_characters(text) : std::ssize(text));
+    });
+  });
+  table.add("StringLower", [](const Op& op) { return change_case(op, false); });
+  table.add("StringUpper", [](const Op& op) { return change_case(op, true); });
+
+  for (const std::string prefix : {"", "Static"}) {
+    table.add(prefix + "RegexFullMatch", regex_full_match);
+    table.add(prefix + "RegexReplace", regex_replace);
+  }
+
+  table.add("StringToHashBucket",
+            [](const Op& op) { return hash_buckets(op, kernels::murmur_hash); });
+  table.add("StringToHashBucketFast",
+            [](const Op& op) { return hash_buckets(op, kernels::fingerprint); });
+  table.add("StringToHashBucketStrong", strong_hash_buckets);
+  table.add("Fingerprint", [](const Op& op) {
+    require(op[0].dtype() <= DType::String, "cannot fingerprint {}", op[0].dtype());
+    return call_for(op, {op[0], op[1]}, {DType::U8, {op[0].dim(0), 8}}, fingerprint_rows);
+  });
+}
+
+}  // namespace headrace::lower

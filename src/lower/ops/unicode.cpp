@@ -1,0 +1,98 @@
+// Text to and from code points.
+
+#include "kernels/unicode.h"
+
+#include "lower/library.h"
+
+namespace headrace::lower {
+namespace {
+
+using kernels::Replacement;
+
+Replacement replacement_of(const Op& op) {
+  const int policy = attr_choice(op, "errors", {"replace", "ignore", "strict"}, "replace");
+  const int64_t character = op.attr_int("replacement_char", 0xFFFD);
+  require(character >= 0 && character <= 0x10FFFF, "replacement_char {} is not a code point",
+          character);
+  return {static_cast<Replacement::Policy>(policy), static_cast<int32_t>(character),
+          op.attr_bool("replace_control_characters", false)};
+}
+
+kernels::Encoding output_encoding(const Op& op) {
+  return static_cast<kernels::Encoding>(
+      attr_choice(op, "output_encoding", {"UTF-8", "UTF-16-BE", "UTF-32-BE"}));
+}
+
+Values unicode_decode(const Op& op) {
+  const std::string encoding = op.attr_string("input_encoding");
+  const Replacement replacement = replacement_of(op);
+  const DType split_type = op.attr_dtype("Tsplits", DType::I64);
+  const bool with_offsets = op.node().op == "UnicodeDecodeWithOffsets";
+  return op.dynamic({op[0]}, [=](Inputs in, Workers&) {
+    kernels::TextDecoder decoder(encoding, replacement);
+    Shape splits = {0};
+    std::vector<int32_t> characters;
+    Shape offsets;
+    for (const std::string& text : in[0].values<std::string>()) {
+      decoder.decode(text, [&](int32_t character, int64_t offset) {
+        characters.push_back(character);
+        offsets.push_back(offset);
+      });
+      splits.push_back(std::ssize(characters));
+    }
+    Tensors results = {kernels::integers_as(split_type, splits), Tensor::of(characters)};
+    if (with_offsets) results.push_back(Tensor::of(offsets));
+    return results;
+  });
+}
+
+Value unicode_encode(const Op& op) {
+  const Type type = {DType::String, {of_rank(op[1], 1, "input_splits").size() - 1}};
+  const auto run = [replacement = replacement_of(op), encoding = output_encoding(op)](
+                       Inputs in, Outputs out, Workers&) {
+    const Shape splits = kernels::read_splits(in[1], in[0].size());
+    for (int64_t row = 0; row < out[0].size(); ++row) {
+      std::string text;
+      for (int64_t i = splits[row]; i < splits[row + 1]; ++i) {
+        append_character(text, in[0].data<int32_t>()[i], encoding, replacement);
+      }
+      out[0].data<std::string>()[row] = std::move(text);
+    }
+  };
+  return call_for(op, {of_rank(op[0], 1, "input_values"), op[1]}, type, run);
+}
+
+Value unicode_transcode(const Op& op) {
+  const auto run = [from = op.attr_string("input_encoding"), to = output_encoding(op),
+                    replacement = replacement_of(op)](Inputs in, Outputs out, Workers&) {
+    kernels::TextDecoder decoder(from, replacement);
+    for (int64_t i = 0; i < out[0].size(); ++i) {
+      std::string text;
+      decoder.decode(in[0].data<std::string>()[i], [&](int32_t character, int64_t) {
+        append_character(text, character, to, replacement);
+      });
+      out[0].data<std::string>()[i] = std::move(text);
+    }
+  };
+  return call_for(op, {op[0]}, op[0].type(), run);
+}
+
+Value unicode_script(const Op& op) {
+  return call_for(op, {op[0]}, op[0].type(), [](Inputs in, Outputs out, Workers&) {
+    auto* next = out[0].data<int32_t>();
+    for (int32_t character : in[0].values<int32_t>()) *next++ = kernels::script_of(character);
+  });
+}
+
+}  // namespace
+
+void add_unicode(OpTable& table) {
+  table.add("UnicodeDecode", unicode_decode).outputs({{"row_splits"}, {"char_values"}});
+  table.add("UnicodeDecodeWithOffsets", unicode_decode)
+      .outputs({{"row_splits"}, {"char_values"}, {"char_to_byte_starts"}});
+  table.add("UnicodeEncode", unicode_encode);
+  table.add("UnicodeScript", unicode_script);
+  table.add("UnicodeTranscode", unicode_transcode);
+}
+
+}  // namespace headrace::lower
