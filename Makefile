@@ -11,14 +11,14 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 # Folders are listed too, so that removing a file counts as a change.
 SOURCES := CMakeLists.txt $(shell find cli cmake include src python/bindings python/CMakeLists.txt)
-CXX_FILES = $(shell find bench cli examples include python src tests tools -name '*.cpp' -o -name '*.h')
+CXX_FILES = $(shell find bench cli examples fuzz include python src tests tools -regex '.*\.\(c\|cpp\|h\)')
 
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 export CTEST_PARALLEL_LEVEL := $(JOBS)
 
-.PHONY: build demo test test-cpp test-all asan tsan tsan-quick gcc lint format bench bench-kernels \
-        chart wheel packages clean
+.PHONY: build demo test test-cpp test-all asan tsan tsan-quick gcc fuzz lint format bench \
+        bench-kernels chart wheel packages clean
 .NOTPARALLEL:
 
 build: $(STAMPS)/headrace
@@ -67,6 +67,9 @@ asan tsan tsan-quick gcc: packages
 	cmake --preset $@
 	cmake --build --preset $@
 	ctest --preset $@
+
+fuzz: build
+	fuzz/run $(ARGS)
 
 lint: build
 	$(BIN)/ruff format --check .
