@@ -12,8 +12,10 @@ namespace {
 
 class Planned final : public Executable {
  public:
-  Planned(runtime::PlanPtr plan, std::shared_ptr<runtime::ArenaCache> arenas) : plan_(std::move(plan)), arenas_(std::move(arenas)) {}
-  void run(std::span<const Tensor> arguments, std::span<Tensor> results, Workers& workers) const override {
+  Planned(runtime::PlanPtr plan, std::shared_ptr<runtime::ArenaCache> arenas)
+      : plan_(std::move(plan)), arenas_(std::move(arenas)) {}
+  void run(std::span<const Tensor> arguments, std::span<Tensor> results,
+           Workers& workers) const override {
     runtime::execute(*plan_, arguments, results, workers, *arenas_);
   }
 
@@ -25,7 +27,9 @@ class Planned final : public Executable {
 /// Verifies and dumps the forms of one stage, where the environment asks for that.
 class Watcher {
  public:
-  Watcher() : dumps_(!dump_folder().empty()), verifies_(dumps_ || std::getenv("HEADRACE_VERIFY") != nullptr) {
+  Watcher()
+      : dumps_(!dump_folder().empty()),
+        verifies_(dumps_ || std::getenv("HEADRACE_VERIFY") != nullptr) {
     static std::atomic<int> stages = 0;
     stage_ = stages++;
   }
@@ -51,23 +55,31 @@ class Watcher {
 }  // namespace
 
 struct Compiler::Caches {
+  tile::Target target;
   passes::DerivedConstants derived;
   std::shared_ptr<runtime::ArenaCache> arenas = std::make_shared<runtime::ArenaCache>();
 };
 
-Compiler::Compiler() : caches_(std::make_unique<Caches>()) {}
+Compiler::Compiler(const tile::Target* target) : caches_(std::make_unique<Caches>()) {
+  caches_->target = target != nullptr ? *target : codegen::host_target();
+}
 Compiler::~Compiler() = default;
 
-std::shared_ptr<const Executable> Compiler::compile(ir::GraphPtr graph, bool shapes_vary, Workers& workers) {
+std::shared_ptr<const Executable> Compiler::compile(ir::GraphPtr graph, bool shapes_vary,
+                                                    Workers& workers) {
   const int64_t start = runtime::now();
   Watcher watcher;
   watcher.graph("lowered", *graph);
   passes::Context passes{caches_->derived, workers};
-  passes.watch = [&](std::string_view pass, const ir::Graph& result) { watcher.graph(pass, result); };
-  KernelSet kernels({.target = codegen::host_target(), .threads = workers.threads(), .general = shapes_vary});
+  passes.watch = [&](std::string_view pass, const ir::Graph& result) {
+    watcher.graph(pass, result);
+  };
+  KernelSet kernels(
+      {.target = caches_->target, .threads = workers.threads(), .general = shapes_vary});
   Planning planning{passes, kernels, std::min(workers.threads(), runtime::max_branches())};
   const std::vector<ir::Alias> aliases = graph->aliases();
-  const std::shared_ptr<runtime::Plan> plan = make_plan(std::move(graph), aliases, planning, {.top = true});
+  const std::shared_ptr<runtime::Plan> plan =
+      make_plan(std::move(graph), aliases, planning, {.top = true});
   watcher.plan(*plan);
   for (auto& code : kernels.compile(workers)) plan->keep_alive.push_back(std::move(code));
   if (runtime::Observer* observer = runtime::observer()) observer->planned(start, runtime::now());

@@ -5,6 +5,10 @@
 
 #include "ir/graph.h"
 
+namespace headrace::tile {
+struct Target;
+}
+
 namespace headrace::engine {
 
 /// One stage, ready to run. Any number of threads may run it at once.
@@ -24,7 +28,8 @@ class Executable {
 /// Compiles the stages of one model, which share its packed and folded weights. Thread-safe.
 class Compiler {
  public:
-  Compiler();
+  /// `target` replaces this CPU's registers in the schedules; the code still runs here.
+  explicit Compiler(const tile::Target* target = nullptr);
   Compiler(const Compiler&) = delete;
   Compiler& operator=(const Compiler&) = delete;
   ~Compiler();

@@ -22,24 +22,56 @@ enum class Right : uint8_t {
   Packed,   ///< A constant, packed once in panels.
   InPlace,  ///< Where it lies.
   Copied,   ///< In panels that each task copies to scratch memory.
+  Turned,   ///< The same, from an operand that lies transposed.
 };
 
 constexpr int kTileRows = 6;
+constexpr int64_t kWidestVector = 16;
 constexpr double kSmallestTask = 8000;
+
+// Swaps the off-diagonal blocks of a square of vectors, at each block size in turn.
+void transpose(Exprs& square) {
+  const int side = static_cast<int>(square.size());
+  for (int block = side / 2; block > 0; block /= 2) {
+    std::vector<int> upper;
+    std::vector<int> lower;
+    for (int lane = 0; lane < side; ++lane) {
+      upper.push_back((lane & block) == 0 ? lane : side + lane - block);
+      lower.push_back(upper.back() + block);
+    }
+    for (int row = 0; row < side; ++row) {
+      if ((row & block) != 0) continue;
+      const Expr a = square[row];
+      const Expr b = square[row + block];
+      square[row] = a.builder->shuffle(a, b, upper);
+      square[row + block] = a.builder->shuffle(a, b, lower);
+    }
+  }
+}
 
 class DotSchedule {
  public:
   DotSchedule(Emitter& emitter, Right right)
-      : e_(emitter), b_(emitter.builder()), node_(emitter.graph()[emitter.group().anchor]), right_(right),
-        dtype_(node_.type.dtype), batches_(node_.type.shape[0]), m_(node_.type.shape[1]), n_(node_.type.shape[2]),
-        k_(emitter.graph()[node_.inputs[0]].type.shape[2]), lanes_(emitter.native_lanes(dtype_)) {
+      : e_(emitter),
+        b_(emitter.builder()),
+        node_(emitter.graph()[emitter.group().anchor]),
+        right_(right == Right::Turned ? Right::Copied : right),
+        turned_(right == Right::Turned),
+        dtype_(node_.type.dtype),
+        batches_(node_.type.shape[0]),
+        m_(node_.type.shape[1]),
+        n_(node_.type.shape[2]),
+        k_(emitter.graph()[node_.inputs[0]].type.shape[2]),
+        lanes_(emitter.native_lanes(dtype_)) {
     choose_tile();
     choose_blocks();
   }
 
   Scheduled emit() {
-    sums_ = e_.scratch(dtype_, depth_blocks_ > 1 ? block_tiles_ * height_ * block_strips_ * width_ : height_ * width_);
-    if (right_ == Right::Copied) panels_ = e_.scratch(dtype_, block_strips_ * width_ * block_depth_ * depth_period_);
+    sums_ = e_.scratch(dtype_, depth_blocks_ > 1 ? block_tiles_ * height_ * block_strips_ * width_
+                                                 : height_ * width_);
+    if (right_ == Right::Copied)
+      panels_ = e_.scratch(dtype_, block_strips_ * width_ * block_depth_ * depth_period_);
     if (right_ == Right::Packed) panels_ = e_.bind({Binding::Role::Packed, panel_}, dtype_);
     const int64_t row_blocks = ceil_div(tiles_, block_tiles_);
     const int64_t column_blocks = ceil_div(strips_, block_strips_);
@@ -52,7 +84,8 @@ class DotSchedule {
       batch_ = e_.indexer().atom(batch, batches_);
       tile_range_ = block(rows_vary_fastest ? fast : slow, block_tiles_, tiles_);
       strip_range_ = block(rows_vary_fastest ? slow : fast, block_strips_, strips_);
-      b_.loop(zero(), depth_blocks_ > 1 ? b_.size(depth_blocks_) : one(), one(), [&](Expr number) { emit_block(number); });
+      b_.loop(zero(), depth_blocks_ > 1 ? b_.size(depth_blocks_) : one(), one(),
+              [&](Expr number) { emit_block(number); });
     });
     return e_.finish(tasks, task_cycles());
   }
@@ -81,12 +114,16 @@ class DotSchedule {
   void choose_tile() {
     const bool fixed_width = right_ == Right::Packed || !e_.options().general;
     const int widest = e_.options().target.vector_registers >= 32 ? 4 : 2;
-    const int registers = fixed_width ? static_cast<int>(std::min<int64_t>(widest, ceil_div(n_, lanes_))) : widest;
+    const int registers =
+        fixed_width ? static_cast<int>(std::min<int64_t>(widest, ceil_div(n_, lanes_))) : widest;
     panel_ = registers * lanes_;
     const int tallest = registers == 1 ? 10 : kTileRows;
-    height_ = static_cast<int>(m_ < kTileRows - 1 ? m_ : e_.options().general ? tallest : ceil_div(m_, ceil_div(m_, tallest)));
+    height_ = static_cast<int>(m_ < kTileRows - 1     ? m_
+                               : e_.options().general ? tallest
+                                                      : ceil_div(m_, ceil_div(m_, tallest)));
     // A few rows take several panels at once, to keep enough sums in flight.
-    const int64_t panels = std::clamp<int64_t>(8 / (height_ * registers), 1, fixed_width ? ceil_div(n_, panel_) : 1);
+    const int64_t panels =
+        std::clamp<int64_t>(8 / (height_ * registers), 1, fixed_width ? ceil_div(n_, panel_) : 1);
     width_ = static_cast<int>(panels) * panel_;
     tiles_ = ceil_div(m_, height_);
     short_tiles_ = std::min(tiles_, tiles_ * height_ - m_);
@@ -103,13 +140,19 @@ class DotSchedule {
     block_depth_ = std::max<int64_t>(knob("HR_KC", 1024) / depth_period_, 1);
     depth_blocks_ = ceil_div(depth_loops_[0], block_depth_);
     block_depth_ = ceil_div(depth_loops_[0], depth_blocks_);
+    if (depth_period_ == 1) block_depth_ = round_up(block_depth_, kWidestVector);
 
     const int64_t strip_bytes = block_depth_ * depth_period_ * width_ * bytes;
-    block_strips_ = std::clamp<int64_t>(target.l2_bytes * knob("HR_L2", 30) / 100 / strip_bytes, 1, std::min<int64_t>(strips_, 32));
+    block_strips_ = std::clamp<int64_t>(target.l2_bytes * knob("HR_L2", 30) / 100 / strip_bytes, 1,
+                                        std::min<int64_t>(strips_, 32));
     block_tiles_ = std::min<int64_t>(tiles_, right_ == Right::Copied ? 64 : knob("HR_MT", 40));
-    const auto even = [](int64_t length, int64_t total) { return ceil_div(total, ceil_div(total, length)); };
-    const int64_t wanted = e_.options().threads == 1 ? 1 : knob("HR_TASKS", 12) * e_.options().threads;
-    while (batches_ * ceil_div(tiles_, block_tiles_) * ceil_div(strips_, block_strips_) < wanted && task_cycles() > kSmallestTask) {
+    const auto even = [](int64_t length, int64_t total) {
+      return ceil_div(total, ceil_div(total, length));
+    };
+    const int64_t wanted =
+        e_.options().threads == 1 ? 1 : knob("HR_TASKS", 12) * e_.options().threads;
+    while (batches_ * ceil_div(tiles_, block_tiles_) * ceil_div(strips_, block_strips_) < wanted &&
+           task_cycles() > kSmallestTask) {
       const bool by_columns = right_ == Right::Copied || n_ >= m_ || block_tiles_ == 1;
       int64_t& length = block_strips_ > 1 && by_columns ? block_strips_ : block_tiles_;
       if (length == 1 || (right_ == Right::Copied && &length == &block_tiles_ && length < 8)) break;
@@ -121,22 +164,28 @@ class DotSchedule {
 
   double task_cycles() const {
     const int64_t registers = width_ / lanes_;
-    const double per_step = std::max(static_cast<double>(height_ * registers) / 2, static_cast<double>(registers));
-    return static_cast<double>(block_tiles_ * block_strips_) * (static_cast<double>(k_) * per_step + 4 * per_step);
+    const double per_step =
+        std::max(static_cast<double>(height_ * registers) / 2, static_cast<double>(registers));
+    return static_cast<double>(block_tiles_ * block_strips_) *
+           (static_cast<double>(k_) * per_step + 4 * per_step);
   }
 
   /// The loops over the current block of the depth.
-  Exprs walk_depth(const Exprs& initial, int unroll, const Emitter::Body& body) { return walk_depth(0, {}, initial, unroll, body); }
-  Exprs walk_depth(size_t level, const Index& outer, const Exprs& initial, int unroll, const Emitter::Body& body) {
+  Exprs walk_depth(const Exprs& initial, int lanes, int unroll, const Emitter::Body& body,
+                   size_t level = 0, const Index& outer = {}) {
     if (level == depth_loops_.size()) return body(outer, initial);
     const int64_t extent = depth_loops_[level];
     const int64_t period = strides_of(depth_loops_)[level];
     const bool blocked = level == 0 && depth_blocks_ > 1;
-    const Emitter::Range range{.begin = blocked ? depth_range_.begin : zero(), .end = blocked ? depth_range_.end : b_.size(extent),
-                               .extent = extent, .length = 1, .unroll = level + 1 == depth_loops_.size() ? unroll : 1,
+    const Emitter::Range range{.begin = blocked ? depth_range_.begin : zero(),
+                               .end = blocked ? depth_range_.end : b_.size(extent),
+                               .extent = extent,
+                               .length = 1,
+                               .lanes = level + 1 == depth_loops_.size() ? lanes : 1,
+                               .unroll = level + 1 == depth_loops_.size() ? unroll : 1,
                                .origin = LoopOrigin{Emitter::kDepthSpace, period}};
     return e_.walk(range, initial, [&](const Index& position, const Exprs& carried) {
-      return walk_depth(level + 1, outer + position * period, carried, unroll, body);
+      return walk_depth(carried, lanes, unroll, body, level + 1, outer + position * period);
     });
   }
 
@@ -144,7 +193,9 @@ class DotSchedule {
   Expr read_right(const Index& depth, const Index& columns, Expr column, int lanes) {
     const int gathers = e_.gathers();
     Expr result;
-    const auto read = [&] { result = b_.splat(e_.value(node_.inputs[1], (batch_ * k_ + depth) * n_ + columns), lanes); };
+    const auto read = [&] {
+      result = b_.splat(e_.value(node_.inputs[1], (batch_ * k_ + depth) * n_ + columns), lanes);
+    };
     if (ragged_) {
       e_.with_lanes_below(columns_end_ - column, lanes, read);
     } else {
@@ -157,7 +208,34 @@ class DotSchedule {
   /// Where a strip's panel would have depth zero, in the scratch copy.
   Expr copied_panel(Expr strip) {
     const Expr first_depth = depth_range_.begin * b_.size(depth_period_);
-    return ((strip - strip_range_.begin) * b_.size(block_depth_ * depth_period_) - first_depth) * b_.index(width_);
+    return ((strip - strip_range_.begin) * b_.size(block_depth_ * depth_period_) - first_depth) *
+           b_.index(width_);
+  }
+
+  // Reads squares along the depth, and transposes them in registers.
+  void turn_panel(Expr first_column, Expr panel) {
+    right_is_scattered_ = depth_loops_.back() % lanes_ != 0 && depth_loops_.size() > 1;
+    if (right_is_scattered_) return;
+    const Expr last_column = b_.size(n_ - 1);
+    const int gathers = e_.gathers();
+    b_.loop(zero(), b_.index(width_), b_.index(lanes_), [&](Expr offset) {
+      std::vector<Index> columns;
+      for (int c = 0; c < lanes_; ++c)
+        columns.push_back(
+            e_.indexer().atom(lesser(first_column + offset + b_.index(c), last_column), n_));
+      walk_depth({}, lanes_, 1, [&](const Index& depth, const Exprs&) {
+        Exprs square;
+        for (const Index& column : columns)
+          square.push_back(
+              b_.splat(e_.value(node_.inputs[1], (batch_ * k_ + depth) * n_ + column), lanes_));
+        transpose(square);
+        const Expr at = panel + offset + e_.indexer().first(depth) * b_.index(width_);
+        for (int k = 0; k < lanes_; ++k)
+          b_.store(panels_, at + b_.index(int64_t{k} * width_), square[k]);
+        return Exprs();
+      });
+    });
+    right_is_scattered_ = e_.gathers() > gathers;
   }
 
   void copy_panels() {
@@ -165,8 +243,10 @@ class DotSchedule {
       const Expr column = strip * b_.index(width_);
       const Index columns = e_.indexer().run(column, width_, n_, width_);
       const Expr panel = copied_panel(strip);
-      walk_depth({}, 1, [&](const Index& depth, const Exprs&) {
-        b_.store(panels_, panel + e_.indexer().first(depth) * b_.index(width_), read_right(depth, columns, column, width_));
+      if (turned_) return turn_panel(column, panel);
+      walk_depth({}, 1, 1, [&](const Index& depth, const Exprs&) {
+        b_.store(panels_, panel + e_.indexer().first(depth) * b_.index(width_),
+                 read_right(depth, columns, column, width_));
         return Exprs();
       });
     });
@@ -177,7 +257,8 @@ class DotSchedule {
     depth_range_ = block(number, block_depth_, depth_loops_[0]);
     if (right_ == Right::Copied) copy_panels();
     b_.loop(tile_range_.begin, tile_range_.end, one(), [&](Expr tile) {
-      b_.loop(strip_range_.begin, strip_range_.end, one(), [&](Expr strip) { emit_tile(number, tile, strip); });
+      b_.loop(strip_range_.begin, strip_range_.end, one(),
+              [&](Expr strip) { emit_tile(number, tile, strip); });
     });
   }
 
@@ -190,9 +271,12 @@ class DotSchedule {
     if (mixed) row = row - b_.apply(Fn::Max, {tile - tall_tiles, zero()});
     Expr sums = zero();
     if (depth_blocks_ > 1) {
-      sums = ((tile - tile_range_.begin) * b_.size(block_strips_) + strip - strip_range_.begin) * b_.index(int64_t{height_} * width_);
+      sums = ((tile - tile_range_.begin) * b_.size(block_strips_) + strip - strip_range_.begin) *
+             b_.index(int64_t{height_} * width_);
     }
-    const auto multiply = [&](int height) { emit_product(depth_block, tile, strip, row, height, sums); };
+    const auto multiply = [&](int height) {
+      emit_product(depth_block, tile, strip, row, height, sums);
+    };
     Expr row_end = row + b_.index(height_);
     if (mixed) {
       e_.when(tall, [&] { multiply(height_); });
@@ -215,7 +299,8 @@ class DotSchedule {
     for (int column = 0; column < width_; column += lanes_) {
       Expr panel = strip * b_.index(width_ / panel_) + b_.index(column / panel_);
       if (column >= panel_) panel = lesser(panel, b_.size(panels - 1));
-      starts.push_back(column % panel_ == 0 ? (first + panel) * panel_size : starts.back() + b_.index(lanes_));
+      starts.push_back(column % panel_ == 0 ? (first + panel) * panel_size
+                                            : starts.back() + b_.index(lanes_));
     }
     return starts;
   }
@@ -223,17 +308,22 @@ class DotSchedule {
   /// Weights come from memory. The tiles of a block each fetch a part of the next block's panel.
   std::function<void(Expr)> prefetcher(Expr depth_block, Expr tile, Expr panel) {
     const int64_t bytes = k_ * n_ * batches_ * static_cast<int64_t>(size_of(dtype_));
-    if (right_ != Right::Packed || height_ < kTileRows - 1 || bytes < e_.options().target.l2_bytes / 2 || knob("HR_PF", 1) == 0) return [](Expr) {};
+    if (right_ != Right::Packed || height_ < kTileRows - 1 ||
+        bytes < e_.options().target.l2_bytes / 2 || knob("HR_PF", 1) == 0)
+      return [](Expr) {};
     const int64_t depth = block_depth_ * depth_period_;
     const Expr first_depth = depth_range_.begin * b_.size(depth_period_);
-    const Expr next = b_.select(depth_block < b_.size(depth_blocks_ - 1), (first_depth + b_.size(depth)) * b_.index(panel_),
+    const Expr next = b_.select(depth_block < b_.size(depth_blocks_ - 1),
+                                (first_depth + b_.size(depth)) * b_.index(panel_),
                                 b_.size(block_strips_ * k_ * panel_));
     const Expr step = b_.size(ceil_div(panel_, block_tiles_));
-    const Expr base = panel + next + ((tile - tile_range_.begin) * b_.size(depth) - first_depth) * step;
+    const Expr base =
+        panel + next + ((tile - tile_range_.begin) * b_.size(depth) - first_depth) * step;
     return [this, base, step](Expr at) { b_.prefetch(panels_, base + at * step); };
   }
 
-  void emit_product(Expr depth_block, Expr tile, Expr strip, Expr first_row, int height, Expr sums) {
+  void emit_product(Expr depth_block, Expr tile, Expr strip, Expr first_row, int height,
+                    Expr sums) {
     const int registers = width_ / lanes_;
     std::vector<Index> rows;
     const Expr last_row = b_.size(m_ - 1);
@@ -245,34 +335,43 @@ class DotSchedule {
     Exprs starts = right_ == Right::Packed ? packed_columns(strip) : Exprs();
     std::vector<Index> columns;
     for (int c = 0; right_ != Right::Packed && c < registers; ++c) {
-      const Expr origin = right_ == Right::Copied ? (c == 0 ? copied_panel(strip) : starts[0]) : strip * b_.index(width_);
+      const Expr origin = right_ == Right::Copied ? (c == 0 ? copied_panel(strip) : starts[0])
+                                                  : strip * b_.index(width_);
       starts.push_back(origin + b_.index(int64_t{c} * lanes_));
-      if (right_ == Right::InPlace) columns.push_back(e_.indexer().run(starts[c], lanes_, n_, lanes_));
+      if (right_ == Right::InPlace)
+        columns.push_back(e_.indexer().run(starts[c], lanes_, n_, lanes_));
     }
     const auto prefetch = prefetcher(depth_block, tile, starts[0]);
 
     const Expr nothing = b_.splat(b_.literal(dtype_, 0), lanes_);
-    const Exprs totals = walk_depth(Exprs(static_cast<size_t>(height) * registers, nothing), static_cast<int>(knob("HR_UNROLL", 4)), [&](const Index& depth, Exprs next) {
-      const Expr at = e_.indexer().first(depth);
-      Exprs right;
-      for (int c = 0; c < registers; ++c) {
-        right.push_back(right_ == Right::InPlace ? read_right(depth, columns[c], starts[c], lanes_)
-                        : b_.load(panels_, starts[c] + at * b_.index(right_ == Right::Packed ? panel_ : width_), lanes_));
-      }
-      prefetch(at);
-      for (int r = 0; r < height; ++r) {
-        const Expr left = e_.value(node_.inputs[0], rows[r] + depth);
-        for (int c = 0; c < registers; ++c) {
-          Expr& sum = next[r * registers + c];
-          sum = is_float(dtype_) ? b_.fma(left, right[c], sum) : sum + left * right[c];
-        }
-      }
-      return next;
-    });
+    const Exprs totals = walk_depth(
+        Exprs(static_cast<size_t>(height) * registers, nothing), 1, 4,
+        [&](const Index& depth, Exprs next) {
+          const Expr at = e_.indexer().first(depth);
+          Exprs right;
+          for (int c = 0; c < registers; ++c) {
+            right.push_back(
+                right_ == Right::InPlace
+                    ? read_right(depth, columns[c], starts[c], lanes_)
+                    : b_.load(panels_,
+                              starts[c] + at * b_.index(right_ == Right::Packed ? panel_ : width_),
+                              lanes_));
+          }
+          prefetch(at);
+          for (int r = 0; r < height; ++r) {
+            const Expr left = e_.value(node_.inputs[0], rows[r] + depth);
+            for (int c = 0; c < registers; ++c) {
+              Expr& sum = next[r * registers + c];
+              sum = is_float(dtype_) ? b_.fma(left, right[c], sum) : sum + left * right[c];
+            }
+          }
+          return next;
+        });
     for (size_t i = 0; i < totals.size(); ++i) {
       const Expr at = sums + b_.index(static_cast<int64_t>(i) * lanes_);
       Expr total = totals[i];
-      if (depth_blocks_ > 1) total = total + b_.select(zero() < depth_block, b_.load(sums_, at, lanes_), nothing);
+      if (depth_blocks_ > 1)
+        total = total + b_.select(zero() < depth_block, b_.load(sums_, at, lanes_), nothing);
       b_.store(sums_, at, total);
     }
   }
@@ -282,7 +381,8 @@ class DotSchedule {
       const Index columns = e_.indexer().run(column, lanes, n_, lanes_);
       b_.loop(rows.begin, rows.end, one(), [&](Expr row) {
         const Index at = (batch_ * m_ + e_.indexer().atom(row, m_)) * n_ + columns;
-        Expr total = b_.load(sums_, sums + (column - first_column) + (row - rows.begin) * b_.index(width_), lanes);
+        Expr total = b_.load(
+            sums_, sums + (column - first_column) + (row - rows.begin) * b_.index(width_), lanes);
         if (node_.size() == 1) total = b_.shuffle(total, total, {0});
         e_.define(e_.group().anchor, at, total);
         e_.store_outputs(at);
@@ -290,9 +390,12 @@ class DotSchedule {
     };
     const int lanes = panel_ % (2 * lanes_) == 0 ? 2 * lanes_ : lanes_;
     const Expr end = lesser(first_column + b_.index(width_), columns_end_);
-    const Expr whole = ragged_ ? first_column + b_.divide(end - first_column, b_.index(lanes)) * b_.index(lanes) : first_column + b_.index(width_);
+    const Expr whole =
+        ragged_ ? first_column + b_.divide(end - first_column, b_.index(lanes)) * b_.index(lanes)
+                : first_column + b_.index(width_);
     if (n_ >= lanes || e_.options().general) {
-      b_.loop(first_column, whole, b_.index(lanes), [&](Expr column) { finish_rows(column, lanes); });
+      b_.loop(first_column, whole, b_.index(lanes),
+              [&](Expr column) { finish_rows(column, lanes); });
     }
     if (!ragged_ || (n_ % lanes == 0 && !e_.options().general)) return;
     b_.loop(whole, end, b_.index(lanes_), [&](Expr column) {
@@ -304,6 +407,7 @@ class DotSchedule {
   Builder& b_;
   const Node& node_;
   Right right_;
+  bool turned_;
   DType dtype_;
   int64_t batches_, m_, n_, k_;
   int lanes_;
@@ -339,15 +443,19 @@ Scheduled schedule_dot(const ir::Graph& graph, const ir::Group& group, const Opt
       return scheduled;
     });
   };
-  if (source.prim == ir::Prim::Constant && graph[node.inputs[1]].size() <= source.size()) return attempt(Right::Packed);
+  if (source.prim == ir::Prim::Constant && graph[node.inputs[1]].size() <= source.size())
+    return attempt(Right::Packed);
   // A copy pays when many tiles read it, unless the operand's rows are close together anyway.
   const int64_t m = node.type.shape[1];
   const bool compact = node.type.shape[2] * static_cast<int64_t>(size_of(node.type.dtype)) <= 512;
   if (options.general ? m < kTileRows - 1 : m <= 2 * kTileRows || (compact && m <= 8 * kTileRows)) {
     Scheduled in_place = attempt(Right::InPlace);
-    if (!scattered || m <= kTileRows) return in_place;
+    if (!scattered) return in_place;
   }
-  return attempt(Right::Copied);
+  Scheduled copied = attempt(Right::Copied);
+  if (!scattered) return copied;
+  Scheduled turned = attempt(Right::Turned);
+  return scattered ? std::move(copied) : std::move(turned);
 }
 
 }  // namespace headrace::tile

@@ -1,10 +1,12 @@
 #include "agree.h"
 
+#include <array>
 #include <cmath>
 #include <cstdlib>
 
 #include "base/elements.h"
 #include "base/memory.h"
+#include "codegen/isa.h"
 #include "engine/compiler.h"
 #include "reference/interpreter.h"
 #include "runtime/pool.h"
@@ -18,9 +20,11 @@ std::string difference(const Tensor& got, const Tensor& wanted, double tolerance
   const std::vector<double> b = to_doubles(wanted);
   double scale = 1;
   for (double value : b) scale = std::isfinite(value) ? std::max(scale, std::abs(value)) : scale;
-  const double allowed = !is_float(got.dtype()) ? 0 : scale * tolerance * (got.dtype() == DType::F64 ? 1e-7 : 1);
+  const double allowed =
+      !is_float(got.dtype()) ? 0 : scale * tolerance * (got.dtype() == DType::F64 ? 1e-7 : 1);
   for (size_t i = 0; i < a.size(); ++i) {
-    const bool same = a[i] == b[i] || (std::isnan(a[i]) && std::isnan(b[i])) || std::abs(a[i] - b[i]) <= allowed;
+    const bool same =
+        a[i] == b[i] || (std::isnan(a[i]) && std::isnan(b[i])) || std::abs(a[i] - b[i]) <= allowed;
     if (!same) return fmt::format("{} at {} where the interpreter has {}", a[i], i, b[i]);
   }
   return "";
@@ -36,8 +40,10 @@ Tensor random_tensor(Random& random, const ir::Type& type) {
     return tensor;
   }
   for (int64_t i = 0; i < tensor.size(); ++i) {
-    const Tensor value = is_float(type.dtype) ? scalar_of(type.dtype, uniform(random))
-                                              : integer_scalar_of(type.dtype, pick(random, type.dtype == DType::Bool ? 2 : 12) - 1);
+    const Tensor value =
+        is_float(type.dtype)
+            ? scalar_of(type.dtype, uniform(random))
+            : integer_scalar_of(type.dtype, pick(random, type.dtype == DType::Bool ? 2 : 12) - 1);
     copy_elements(tensor, i, value, 0, 1);
   }
   return tensor;
@@ -50,7 +56,10 @@ Tensor random_tensor(Random& random, const ir::Type& type) {
   for (ir::Id id : graph->params()) arguments.push_back(random_tensor(random, (*graph)[id].type));
   runtime::Team team;
   const std::vector<Tensor> wanted = reference::run(*graph, arguments, team);
-  engine::Compiler compiler;
+  static constexpr std::array kIsas = {codegen::Isa::Avx2, codegen::Isa::Avx512,
+                                       codegen::Isa::Neon};
+  const tile::Target target = codegen::target_of(kIsas[seed % kIsas.size()]);
+  engine::Compiler compiler(&target);
   for (bool general : {false, true}) {
     const auto executable = compiler.compile(graph, general, team);
     for (Guard guard : {Guard::After, Guard::Before, Guard::None}) {
@@ -63,15 +72,18 @@ Tensor random_tensor(Random& random, const ir::Type& type) {
       for (size_t r = 0; r < got.size(); ++r) {
         const std::string problem = difference(got[r], wanted[r], tolerance);
         if (problem.empty()) continue;
-        return ::testing::AssertionFailure() << "seed " << seed << (general ? ", general" : ", exact") << ": result " << r
-                                             << " has " << problem << "\n" << ir::to_text(*graph);
+        return ::testing::AssertionFailure()
+               << "seed " << seed << (general ? ", general" : ", exact") << ": result " << r
+               << " has " << problem << "\n"
+               << ir::to_text(*graph);
       }
     }
   }
   return ::testing::AssertionSuccess();
 }
 
-ir::GraphPtr graph_of(const std::vector<ir::Type>& params, const std::function<ir::Values(ir::Graph&, const ir::Values&)>& body) {
+ir::GraphPtr graph_of(const std::vector<ir::Type>& params,
+                      const std::function<ir::Values(ir::Graph&, const ir::Values&)>& body) {
   auto graph = std::make_shared<ir::Graph>();
   ir::Values values;
   for (const ir::Type& type : params) values.push_back(graph->add_param(type));

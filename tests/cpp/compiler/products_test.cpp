@@ -13,19 +13,21 @@ Value weights(ir::Graph& graph, const ir::Type& type) {
 }
 
 TEST(Products, CoverEveryRemainderAndBlock) {
-  const std::vector<Shape> sizes = {{1, 70, 130},   {2, 33, 65},    {7, 5, 17},
-                                    {25, 2100, 49}, {131, 64, 200}, {300, 3, 9}};
+  const std::vector<Shape> sizes = {{1, 70, 130},   {2, 33, 65},    {7, 5, 17}, {25, 2100, 49},
+                                    {131, 64, 200}, {13, 2064, 21}, {300, 3, 9}};
+  uint64_t seed = 0;
   for (const Shape& size : sizes) {
     const int64_t m = size[0], k = size[1], n = size[2];
     const DType dtype = m == 7 || m == 25 ? DType::F64 : DType::F32;
-    EXPECT_TRUE(
-        agrees(graph_of({{dtype, {m, k}}, {dtype, {k, n}}, {dtype, {n, k}}}, [&](ir::Graph& graph,
-                                                                                 const Values& p) {
-          return Values{
-              ir::maximum(ir::dot(p[0], weights(graph, p[1].type())) + weights(graph, {dtype, {n}}),
-                          0),
-              ir::dot(p[0], p[1]), ir::dot(p[0], ir::transpose(p[2], {1, 0}))};
-        })));
+    EXPECT_TRUE(agrees(
+        graph_of({{dtype, {m, k}}, {dtype, {k, n}}, {dtype, {n, k}}},
+                 [&](ir::Graph& graph, const Values& p) {
+                   return Values{ir::maximum(ir::dot(p[0], weights(graph, p[1].type())) +
+                                                 weights(graph, {dtype, {n}}),
+                                             0),
+                                 ir::dot(p[0], p[1]), ir::dot(p[0], ir::transpose(p[2], {1, 0}))};
+                 }),
+        seed++));
   }
 }
 
@@ -68,13 +70,16 @@ TEST(Convolutions, AgreeWithTheInterpreter) {
       {{2, 17, 12}, {5, 4, 9}, {{1}, {2}, {4}, {4}, 3}},
       {{1, 4, 5, 6, 2}, {2, 2, 3, 2, 8}, {{1, 2, 1}, {1, 1, 1}, {1, 0, 1}, {0, 0, 1}}},
   };
+  uint64_t seed = 0;
   for (const Case& one : cases) {
-    EXPECT_TRUE(
-        agrees(graph_of({f32(one.input), f32(one.filter)}, [&](ir::Graph& graph, const Values& p) {
-          const Value fixed = ir::conv(p[0], weights(graph, p[1].type()), one.spec);
-          return Values{ir::maximum(fixed + weights(graph, f32({fixed.dim(-1)})), 0),
-                        ir::conv(p[0], p[1], one.spec)};
-        })));
+    EXPECT_TRUE(agrees(
+        graph_of({f32(one.input), f32(one.filter)},
+                 [&](ir::Graph& graph, const Values& p) {
+                   const Value fixed = ir::conv(p[0], weights(graph, p[1].type()), one.spec);
+                   return Values{ir::maximum(fixed + weights(graph, f32({fixed.dim(-1)})), 0),
+                                 ir::conv(p[0], p[1], one.spec)};
+                 }),
+        seed++));
   }
 }
 
