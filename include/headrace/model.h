@@ -16,6 +16,10 @@
 
 namespace headrace {
 
+namespace engine {
+class Instance;
+}
+
 /// An input or an output, as far as the model's file describes it.
 struct TensorSpec {
   /// Its key in `Model::run`.
@@ -73,6 +77,8 @@ struct GraphOptions {
   std::vector<std::string> outputs;
   /// Nodes that run at each call, though no output needs them.
   std::vector<std::string> targets;
+  /// Nodes that run once, before any call, such as those that fill tables.
+  std::vector<std::string> initializers;
   /// The keys of the inputs and of the outputs, if they are not to be the tensors' names.
   std::vector<std::string> input_keys;
   std::vector<std::string> output_keys;
@@ -129,9 +135,8 @@ class Model {
   static Model deserialize(std::string_view bytes, std::optional<Fallback> fallback = {});
 
  private:
-  class Impl;
-  explicit Model(std::shared_ptr<Impl> impl);
-  std::shared_ptr<Impl> impl_;
+  explicit Model(std::shared_ptr<engine::Instance> instance);
+  std::shared_ptr<engine::Instance> instance_;
 };
 
 struct SignatureInfo {

@@ -1,0 +1,47 @@
+#pragma once
+
+// What to run of a model's file, and under which names. It holds no variable.
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "formats/model_file.h"
+#include "headrace/model.h"
+#include "lower/program.h"
+
+namespace headrace::engine {
+
+struct Blueprint {
+  std::shared_ptr<const formats::GraphDef> graph;
+  /// For messages: `signature "serve"` or `the graph`.
+  std::string title = "the graph";
+  std::vector<TensorSpec> inputs;
+  std::vector<TensorSpec> outputs;
+  /// By key: the values of inputs that may be left out.
+  std::map<std::string, Tensor> defaults;
+  std::vector<std::string> targets;
+  /// Placeholders with fixed values.
+  std::map<std::string, Tensor> constants;
+
+  std::optional<formats::SaverDef> saver;
+  /// The nodes to run once, after restoring.
+  std::vector<std::string> initializers;
+  std::vector<formats::AssetFile> assets;
+};
+
+/// For a signature of a SavedModel, or else for the tensors that `options` names or implies.
+/// `meta` is left without its graph, which `graph` must hold.
+Blueprint make_blueprint(const formats::ModelFile& file, const formats::MetaGraph& meta,
+                         std::shared_ptr<const formats::GraphDef> graph, const LoadOptions& options);
+Blueprint make_blueprint(std::shared_ptr<const formats::GraphDef> graph, const GraphOptions& options);
+
+/// Its feeds are the inputs alone.
+lower::Selection selection_of(const Blueprint& blueprint);
+
+/// "x:0" for "x", and any other name as it is.
+std::string full_tensor_name(std::string_view name);
+
+}  // namespace headrace::engine

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <atomic>
+#include <mutex>
+
+#include "headrace/variable.h"
+#include "lower/resources.h"
+
+namespace headrace::engine {
+
+/// What the copies of a Variable share.
+class Cell {
+ public:
+  static const std::shared_ptr<Cell>& of(const Variable& variable) { return variable.cell_; }
+
+  /// Guards `buffer`. A call that writes the variable holds it throughout.
+  std::mutex mutex;
+  lower::Buffer buffer;
+  std::atomic<uint64_t> version = 0;
+};
+
+}  // namespace headrace::engine

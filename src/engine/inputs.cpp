@@ -1,0 +1,106 @@
+#include "engine/inputs.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/elements.h"
+#include "base/text.h"
+#include "reference/interpreter.h"
+
+namespace headrace::engine {
+namespace {
+
+std::vector<std::string> keys_of(const Blueprint& blueprint) {
+  std::vector<std::string> keys;
+  keys.reserve(blueprint.inputs.size());
+  for (const TensorSpec& input : blueprint.inputs) keys.push_back(input.name);
+  return keys;
+}
+
+bool has_shape(const Tensor& tensor, const TensorSpec& spec) {
+  const auto fits = [](int64_t extent, int64_t wanted) { return wanted < 0 || extent == wanted; };
+  return !spec.shape || std::ranges::equal(tensor.shape(), *spec.shape, fits);
+}
+
+Tensor cast(const Tensor& tensor, DType dtype) {
+  Workers caller;
+  const ir::Node node{.prim = ir::Prim::Map, .fn = ir::Fn::Cast, .type = {dtype, tensor.shape()}};
+  return reference::evaluate(node, {&tensor, 1}, caller)[0];
+}
+
+// The first value that the conversion spoils. Floats may be rounded, but must stay finite.
+std::optional<double> first_misfit(const Tensor& before, const Tensor& after) {
+  if (is_complex(after.dtype())) return std::nullopt;
+  const std::vector<double> given = to_doubles(before);
+  const std::vector<double> kept = to_doubles(after);
+  for (size_t i = 0; i < given.size(); ++i) {
+    const bool fits = is_float(after.dtype()) ? std::isfinite(kept[i]) || !std::isfinite(given[i])
+                                              : kept[i] == given[i];
+    if (!fits) return given[i];
+  }
+  return std::nullopt;
+}
+
+Tensor converted(const Blueprint& blueprint, const TensorSpec& spec, const Tensor& tensor) {
+  if (!spec.dtype || tensor.dtype() == *spec.dtype) return tensor;
+  const DType dtype = *spec.dtype;
+  if (tensor.size() == 0) return Tensor::empty(dtype, tensor.shape());
+  if (!is_plain(tensor.dtype()) || !is_plain(dtype) ||
+      (is_complex(tensor.dtype()) && !is_complex(dtype))) {
+    fail("input {} has dtype {}, but {} takes {}", in_quotes(spec.name), tensor.dtype(),
+         blueprint.title, dtype);
+  }
+  Tensor result = cast(tensor, dtype);
+  if (const std::optional<double> misfit = first_misfit(tensor, result)) {
+    fail("input {} has dtype {} and holds {}, which does not fit the {} that {} takes",
+         in_quotes(spec.name), tensor.dtype(), *misfit, dtype, blueprint.title);
+  }
+  return result;
+}
+
+}  // namespace
+
+int find_input(const Blueprint& blueprint, std::string_view key) {
+  const std::vector<TensorSpec>& inputs = blueprint.inputs;
+  auto found = std::ranges::find(inputs, key, &TensorSpec::name);
+  if (found == inputs.end()) {
+    const std::string tensor = full_tensor_name(key);
+    found = std::ranges::find_if(inputs, [&](const TensorSpec& input) {
+      return input.tensor == tensor && full_tensor_name(input.name) == tensor;
+    });
+  }
+  if (found != inputs.end()) return static_cast<int>(found - inputs.begin());
+  if (inputs.empty()) fail("{} takes no inputs, but was given {}", blueprint.title, in_quotes(key));
+  fail("{} has no input {}; its inputs are {}", blueprint.title, in_quotes(key),
+       quoted_list(keys_of(blueprint)));
+}
+
+bool are_exact(const Blueprint& blueprint, std::span<const Tensor> inputs) {
+  return std::ranges::equal(inputs, blueprint.inputs, [](const Tensor& tensor, const TensorSpec& spec) {
+    return tensor.defined() && (!spec.dtype || tensor.dtype() == *spec.dtype) && has_shape(tensor, spec);
+  });
+}
+
+std::vector<Tensor> conformed(const Blueprint& blueprint, std::span<const Tensor> inputs) {
+  require(inputs.size() == blueprint.inputs.size(), "{} takes {} inputs, but was given {}",
+          blueprint.title, blueprint.inputs.size(), inputs.size());
+  std::vector<Tensor> tensors(inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const TensorSpec& spec = blueprint.inputs[i];
+    if (inputs[i].defined()) {
+      tensors[i] = converted(blueprint, spec, inputs[i]);
+      if (has_shape(inputs[i], spec)) continue;
+      fail("input {} has shape {}, but {} takes {}", in_quotes(spec.name), inputs[i].shape(),
+           blueprint.title, shape_text(spec.shape.value_or(Shape{})));
+    }
+    if (spec.required) {
+      fail("input {} is missing; {} takes {}", in_quotes(spec.name), blueprint.title,
+           quoted_list(keys_of(blueprint)));
+    }
+    const auto value = blueprint.defaults.find(spec.name);
+    if (value != blueprint.defaults.end()) tensors[i] = value->second;
+  }
+  return tensors;
+}
+
+}  // namespace headrace::engine

@@ -1,0 +1,214 @@
+#include "engine/runner.h"
+
+#include <algorithm>
+
+#include "reference/interpreter.h"
+
+namespace headrace::engine {
+namespace {
+
+using lower::ProgressPtr;
+using lower::Request;
+using lower::Source;
+using lower::Stage;
+using Tensors = std::vector<Tensor>;
+
+class Interpreted final : public Executable {
+ public:
+  explicit Interpreted(ir::GraphPtr graph) : graph_(std::move(graph)) {}
+  void run(std::span<const Tensor> arguments, std::span<Tensor> results,
+           Workers& workers) const override {
+    const Tensors values = reference::run(*graph_, arguments, workers);
+    for (size_t i = 0; i < values.size(); ++i) results[i] = values[i].clone();
+  }
+
+ private:
+  ir::GraphPtr graph_;
+};
+
+// Whether the sources are the first tensors of one kind, in order.
+bool is_prefix(std::span<const Source> sources, Source::Kind kind) {
+  for (int i = 0; i < std::ssize(sources); ++i) {
+    if (sources[i].kind != kind || sources[i].index != i) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+class Runner::Call {
+ public:
+  Call(Runner& runner, Workers& workers)
+      : runner_(&runner), workers_(&workers), variables_(*runner.store_) {}
+
+  void run(std::span<const Tensor> arguments, std::span<Tensor> results) {
+    const int count = static_cast<int>(arguments.size());
+    const StageInput input{&runner_->start_, arguments, {&count, 1}};
+    CompiledStagePtr first = stage_for(input);
+    if (first->takes_given && first->gives_outputs) {
+      first->executable->run(arguments.first(first->stage.arguments.size()), results, *workers_);
+      return;
+    }
+    std::ranges::move(run_stages(std::move(first), arguments, /*is_main=*/true), results.begin());
+    variables_.commit();
+  }
+
+ private:
+  CompiledStagePtr stage_for(const StageInput& input) {
+    if (CompiledStagePtr stage = runner_->cache_.find(input, variables_)) return stage;
+    return runner_->build(input, variables_, *workers_);
+  }
+
+  Tensor fetch(const Source& source, std::span<const Tensor> given, const Tensors& results) {
+    switch (source.kind) {
+      case Source::Kind::Given: return given[source.index];
+      case Source::Kind::Variable: return variables_.value_of(*source.variable);
+      case Source::Kind::Result: return results[source.index];
+      default: return source.constant->tensor();
+    }
+  }
+
+  Tensors fetch(std::span<const Source> sources, std::span<const Tensor> given,
+                const Tensors& results) {
+    Tensors tensors;
+    tensors.reserve(sources.size());
+    for (const Source& source : sources) tensors.push_back(fetch(source, given, results));
+    return tensors;
+  }
+
+  Tensors run_graph(const CompiledStage& compiled, std::span<const Tensor> given, bool is_final) {
+    const Stage& stage = compiled.stage;
+    Tensors results(compiled.num_results);
+    if (!compiled.executable) return results;
+    for (const Stage::Write& write : stage.writes) {
+      if (write.in_place) variables_.prepare_overwrite(*write.variable, is_final);
+    }
+    compiled.executable->run(fetch(stage.arguments, given, results), results, *workers_);
+    return results;
+  }
+
+  // Every value is fetched before any is written, since one variable may take another's.
+  void write_variables(const Stage& stage, std::span<const Tensor> given, Tensors& results) {
+    std::vector<lower::Buffer> values;
+    values.reserve(stage.writes.size());
+    for (const Stage::Write& write : stage.writes) {
+      const Source& source = write.value;
+      if (source.kind == Source::Kind::Result) {
+        values.push_back({std::move(results[source.index]), true});
+      } else if (source.kind == Source::Kind::Given) {
+        values.push_back({given[source.index].clone(), true});
+      } else {
+        values.push_back({fetch(source, given, results), false});
+      }
+    }
+    for (size_t i = 0; i < values.size(); ++i) {
+      variables_.write(*stage.writes[i].variable, std::move(values[i]));
+    }
+  }
+
+  // Runs a block from its first stage on, and gives its results.
+  Tensors run_stages(CompiledStagePtr compiled, std::span<const Tensor> given, bool is_main) {
+    Tensors held;
+    std::vector<int> group_sizes;
+    while (true) {
+      const Stage& stage = compiled->stage;
+      const bool is_final = is_main && !stage.next;
+      Tensors results = run_graph(*compiled, given, is_final);
+      Tensors outputs = fetch(stage.outputs, given, results);
+      std::vector<Tensors> inputs;
+      inputs.reserve(stage.requests.size());
+      for (const Request& request : stage.requests) {
+        inputs.push_back(fetch(request.inputs, given, results));
+      }
+      write_variables(stage, given, results);
+      for (size_t i = 0; is_final && i < outputs.size(); ++i) {
+        if (stage.outputs[i].kind != Source::Kind::Result) outputs[i] = outputs[i].clone();
+      }
+      if (!stage.next) return outputs;
+
+      results.clear();
+      held = std::move(outputs);
+      group_sizes.clear();
+      for (size_t r = 0; r < inputs.size(); ++r) {
+        Tensors group = serve(stage.requests[r], std::move(inputs[r]));
+        group_sizes.push_back(static_cast<int>(group.size()));
+        std::ranges::move(group, std::back_inserter(held));
+      }
+      given = held;
+      compiled = stage_for({&stage.next, given, group_sizes});
+    }
+  }
+
+  Tensors run_block(const ProgressPtr& start, std::span<const Tensor> given) {
+    const int count = static_cast<int>(start->open_slots.size());
+    return run_stages(stage_for({&start, given, {&count, 1}}), given, /*is_main=*/false);
+  }
+
+  Tensors serve(const Request& request, Tensors inputs) {
+    workers_->poll();
+    if (request.kind == Request::Kind::Branch) {
+      const int32_t index = *inputs[0].data<int32_t>();
+      const bool in_range = index >= 0 && index < std::ssize(request.blocks);
+      return run_block(in_range ? request.blocks[index] : request.blocks.back(),
+                       std::span(inputs).subspan(1));
+    }
+    if (request.kind == Request::Kind::Loop) {
+      const auto state = inputs.end() - request.num_changing;
+      while (lower::is_true(run_block(request.blocks[0], inputs)[0])) {
+        std::ranges::move(run_block(request.blocks[1], inputs), state);
+        workers_->poll();
+      }
+      return {state, inputs.end()};
+    }
+    try {
+      Tensors results = request.host(inputs, *workers_);
+      require(std::ranges::all_of(results, &Tensor::defined), "the op left a result out");
+      return results;
+    } catch (const Error& error) {
+      throw ir::located(error, request.origin.get());
+    }
+  }
+
+  Runner* runner_;
+  Workers* workers_;
+  Transaction variables_;
+};
+
+Runner::Runner(std::unique_ptr<lower::Program> program, std::span<const ConstantPtr> feeds,
+               lower::Resources& resources, Store& store, Mode mode)
+    : program_(std::move(program)),
+      start_(lower::start_of(*program_, feeds)),
+      resources_(&resources),
+      store_(&store),
+      mode_(mode) {}
+
+void Runner::run(std::span<const Tensor> arguments, std::span<Tensor> results, Workers& workers) {
+  Call(*this, workers).run(arguments, results);
+}
+
+CompiledStagePtr Runner::build(const StageInput& input, Transaction& variables, Workers& workers) {
+  const lower::Context context{
+      program_.get(), resources_, &workers,
+      [&](lower::State& state) -> const Tensor& { return variables.value_of(state); }};
+  const auto compiled = std::make_shared<CompiledStage>(
+      CompiledStage{lower::lower_stage(**input.progress, input.given, input.group_sizes, context)});
+  Stage& stage = compiled->stage;
+  if (stage.next) stage.next = cache_.interned(stage.next);
+  for (Request& request : stage.requests) {
+    for (ProgressPtr& block : request.blocks) block = cache_.interned(block);
+  }
+  if (ir::GraphPtr graph = std::move(stage.graph)) {
+    compiled->num_results = static_cast<int>(graph->results().size());
+    compiled->takes_given = is_prefix(stage.arguments, Source::Kind::Given);
+    compiled->gives_outputs =
+        !stage.next && stage.writes.empty() && is_prefix(stage.outputs, Source::Kind::Result);
+    compiled->executable =
+        mode_ == Mode::Interpreted
+            ? std::make_shared<Interpreted>(std::move(graph))
+            : compiler_.compile(std::move(graph), cache_.has_seen(**input.progress), workers);
+  }
+  cache_.add(input, compiled);
+  return compiled;
+}
+
+}  // namespace headrace::engine

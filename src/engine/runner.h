@@ -1,0 +1,41 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <span>
+
+#include "engine/stage_cache.h"
+
+namespace headrace::engine {
+
+/// Runs a program stage by stage, lowering and compiling what it has not met before. Thread-safe.
+class Runner {
+ public:
+  enum class Mode : uint8_t {
+    Compiled,
+    /// For a program that runs once, such as the one that restores a checkpoint.
+    Interpreted,
+  };
+
+  /// A feed is bound to its constant or, if that is null, is an argument of `run`.
+  Runner(std::unique_ptr<lower::Program> program, std::span<const ConstantPtr> feeds,
+         lower::Resources& resources, Store& store, Mode mode);
+
+  const lower::Program& program() const { return *program_; }
+  /// The variables change only if it succeeds.
+  void run(std::span<const Tensor> arguments, std::span<Tensor> results, Workers& workers);
+
+ private:
+  class Call;
+  CompiledStagePtr build(const StageInput& input, Transaction& variables, Workers& workers);
+
+  std::unique_ptr<lower::Program> program_;
+  lower::ProgressPtr start_;
+  lower::Resources* resources_;
+  Store* store_;
+  Mode mode_;
+  Compiler compiler_;
+  StageCache cache_;
+};
+
+}  // namespace headrace::engine

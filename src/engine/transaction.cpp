@@ -1,0 +1,78 @@
+#include "engine/transaction.h"
+
+#include "base/error.h"
+
+namespace headrace::engine {
+
+using lower::Buffer;
+using lower::State;
+
+Transaction::Transaction(Store& store) : store_(&store) {
+  if (store.shared.empty()) return;
+  entries_.resize(store.shared.size());
+  // All are locked before any is let go, so the values belong to one moment.
+  for (const Store::Shared& variable : store.shared) variable.cell->mutex.lock();
+  for (const Store::Shared& variable : store.shared) {
+    if (variable.is_written) continue;
+    entry_of(*variable.state).buffer.tensor = variable.cell->buffer.tensor;
+    variable.cell->mutex.unlock();
+  }
+}
+
+Transaction::~Transaction() {
+  if (holds_own_) store_->mutex.unlock();
+  for (const Store::Shared& variable : store_->shared) {
+    if (variable.is_written) variable.cell->mutex.unlock();
+  }
+}
+
+Transaction::Entry& Transaction::entry_of(State& state) {
+  if (state.index >= std::ssize(entries_)) entries_.resize(state.index + 1);
+  Entry& entry = entries_[state.index];
+  entry.state = &state;
+  return entry;
+}
+
+Buffer& Transaction::committed(State& state) {
+  if (state.shared >= 0) return store_->shared[state.shared].cell->buffer;
+  if (!holds_own_) store_->mutex.lock();
+  holds_own_ = true;
+  return state.buffer;
+}
+
+Buffer& Transaction::buffer_of(State& state) {
+  const bool has_entry =
+      state.index < std::ssize(entries_) && entries_[state.index].state != nullptr;
+  return has_entry || state.role == State::Role::Local ? entry_of(state).buffer : committed(state);
+}
+
+void Transaction::prepare_overwrite(State& state, bool is_final) {
+  const Buffer& buffer = buffer_of(state);
+  const bool is_private = state.index < std::ssize(entries_) && entries_[state.index].is_written;
+  if (buffer.is_writable && buffer.tensor.owner().use_count() == 1 && (is_final || is_private)) {
+    return;
+  }
+  write(state, {buffer.tensor.clone(), true});
+}
+
+void Transaction::write(State& state, Buffer buffer) {
+  if (state.shared >= 0 && !store_->shared[state.shared].is_written) {
+    fail(ErrorCode::Unimplemented,
+         "variable \"{}\" is written through a handle that headrace could not trace", state.name);
+  }
+  if (state.role != State::Role::Local) committed(state);
+  Entry& entry = entry_of(state);
+  entry.buffer = std::move(buffer);
+  entry.is_written = true;
+}
+
+void Transaction::commit() {
+  for (Entry& entry : entries_) {
+    if (!entry.is_written || entry.state->role == State::Role::Local) continue;
+    // The old value is freed after the locks, since its owner may run the caller's code.
+    std::swap(committed(*entry.state), entry.buffer);
+    if (entry.state->shared >= 0) ++store_->shared[entry.state->shared].cell->version;
+  }
+}
+
+}  // namespace headrace::engine

@@ -1,0 +1,57 @@
+#pragma once
+
+// One call's view of the variables. What it writes is seen by others only when it commits.
+
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "engine/cell.h"
+
+namespace headrace::engine {
+
+/// A model's variables, and the locks on them.
+struct Store {
+  struct Shared {
+    std::shared_ptr<Cell> cell;
+    lower::State* state;
+    bool is_written;
+  };
+  /// The caller's variables, in the order of their addresses, which is the order of locking.
+  std::vector<Shared> shared;
+  /// Guards the buffers of the model's own states. It is taken after any of the others.
+  std::mutex mutex;
+};
+
+class Transaction {
+ public:
+  /// Holds the shared variables that the model writes, and takes the values of the others.
+  explicit Transaction(Store& store);
+  Transaction(const Transaction&) = delete;
+  Transaction& operator=(const Transaction&) = delete;
+  ~Transaction();
+
+  const Tensor& value_of(lower::State& state) { return buffer_of(state).tensor; }
+  /// Sees to it that nothing else shares the state's buffer, so that it can be overwritten. Unless
+  /// `is_final` says that nothing can fail afterwards, that is never the committed buffer.
+  void prepare_overwrite(lower::State& state, bool is_final);
+  void write(lower::State& state, lower::Buffer buffer);
+  void commit();
+
+ private:
+  struct Entry {
+    lower::State* state = nullptr;
+    lower::Buffer buffer;
+    bool is_written = false;
+  };
+  Entry& entry_of(lower::State& state);
+  lower::Buffer& committed(lower::State& state);
+  lower::Buffer& buffer_of(lower::State& state);
+
+  Store* store_;
+  bool holds_own_ = false;
+  /// By the state's index.
+  std::vector<Entry> entries_;
+};
+
+}  // namespace headrace::engine

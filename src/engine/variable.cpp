@@ -1,0 +1,27 @@
+#include "headrace/variable.h"
+
+#include "engine/cell.h"
+
+namespace headrace {
+
+Variable::Variable() : cell_(std::make_shared<engine::Cell>()) {}
+
+Variable::Variable(Tensor value) : Variable() { assign(std::move(value)); }
+
+Tensor Variable::read() const {
+  const std::lock_guard lock(cell_->mutex);
+  return cell_->buffer.tensor;
+}
+
+void Variable::assign(Tensor value) const {
+  const bool is_copied = value.defined() && !value.owner();
+  // The old value is freed after the lock, since its owner may run the caller's code.
+  lower::Buffer buffer{is_copied ? value.clone() : std::move(value), is_copied};
+  const std::lock_guard lock(cell_->mutex);
+  std::swap(cell_->buffer, buffer);
+  ++cell_->version;
+}
+
+uint64_t Variable::version() const { return cell_->version; }
+
+}  // namespace headrace

@@ -1,0 +1,379 @@
+#include "lower/list.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace headrace::lower {
+namespace {
+
+using Kind = Item::Kind;
+using Tensors = std::span<const Tensor>;
+
+Value int32(ir::Graph& graph, int64_t value) { return ir::integer(graph, DType::I32, value); }
+int64_t number(const Tensor& scalar) { return to_ints(scalar).at(0); }
+
+Value as_index(Value index) {
+  require(index.size() == 1 && is_signed(index.dtype()), "a list index must be one integer, not {}{}",
+          index.dtype(), index.shape());
+  return folded(ir::cast(ir::reshape(index, {}), DType::I32));
+}
+
+Value as_indices(Value indices) {
+  require(indices.rank() == 1 && is_signed(indices.dtype()),
+          "list indices must be a vector of integers, not {}{}", indices.dtype(), indices.shape());
+  return ir::cast(indices, DType::I32);
+}
+
+// Library code with one result of a known type.
+Value compute(const Values& inputs, const Type& type, std::function<Tensor(Tensors)> fn) {
+  const auto run = [fn = std::move(fn)](Tensors in, std::span<Tensor> out, Workers&) {
+    const Tensor result = fn(in);
+    require(result.dtype() == out[0].dtype() && result.shape() == out[0].shape(),
+            "expected {}{} from the list, but it holds {}{}", out[0].dtype(), out[0].shape(),
+            result.dtype(), result.shape());
+    copy_elements(out[0], 0, result, 0, result.size());
+  };
+  return ir::call(inputs[0].graph(), {"list", run, {type}}, inputs)[0];
+}
+
+// A packed list, changed by a function of the list and the other inputs.
+Item changed(const Item& list, Values others, std::function<void(TensorList&, Tensors)> change) {
+  others.insert(others.begin(), packed(list));
+  return Item::of(compute(others, {DType::Variant, {}}, [change = std::move(change)](Tensors in) {
+    TensorList copy = list_in(in[0]);
+    change(copy, in.subspan(1));
+    return list_tensor(std::move(copy));
+  }));
+}
+
+// Reads a tensor of shape `leading` + the elements' from a packed list.
+Value read_packed(const Op& op, const Values& inputs, const std::optional<Shape>& leading,
+                  const ElementHint& hint, const std::function<Tensor(Tensors)>& fn) {
+  const formats::PartialShape shape = hint.dtype == DType::Variant ? Shape{} : hint.shape;
+  if (leading && shape && is_complete(shape)) {
+    return compute(inputs, {hint.dtype, joined(*leading, *shape)}, fn);
+  }
+  return op.dynamic(inputs, [fn](Tensors in, Workers&) { return std::vector{fn(in)}; })[0];
+}
+
+void check_index(const Item& list, Value index) {
+  ir::check(folded(index >= 0 && index < list.value), {index, list.value}, [](Tensors details) {
+    const int64_t length = number(details[1]);
+    for (int64_t i : to_ints(details[0])) {
+      if (i < 0 || i >= length) fail_list_index(i, length);
+    }
+  });
+}
+
+// The rows of a dense list, which are zeros if no element was ever set.
+Item rows_of(const Item& list, const ElementHint& hint) {
+  const Contents& contents = *list.contents;
+  require(contents.type.dtype == hint.dtype, "expected a list of {}, got one of {}", hint.dtype,
+          contents.type.dtype);
+  if (!contents.parts.empty()) return contents.parts[0];
+  const Shape shape = hint.dtype == DType::Variant
+                          ? Shape{}
+                          : unset_shape(merged(contents.type.element_shape, hint.shape));
+  return Item::of(ir::zeros(list.value.graph(), {hint.dtype, joined({contents.capacity}, shape)}));
+}
+
+Value row_at(Value rows, Value index) { return folded(ir::gather(rows, index, 0)); }
+
+Item with_rows(const Item& list, Item rows) {
+  Contents contents = *list.contents;
+  contents.parts = {std::move(rows)};
+  return make_list(list.value, std::move(contents));
+}
+
+Item with_length(const Item& list, Value length, int64_t bound) {
+  length = folded(length);
+  Item result = with_bound(list, std::max<int64_t>(known_integer(length).value_or(bound), 0));
+  result.value = length;
+  return result;
+}
+
+// The list with an element written into a row, or no value if its shape differs from the others'.
+std::optional<Item> with_row(const Item& list, Value index, const Item& element, bool is_first) {
+  const Contents& contents = *list.contents;
+  if (element.contents) {
+    require(contents.type.dtype == DType::Variant, "a list of {} cannot hold a list or an optional",
+            contents.type.dtype);
+  } else {
+    require_element(contents.type, element.value.dtype(), element.value.shape());
+  }
+  const auto repeated = [&](Value leaf) {
+    const Value fill = is_first ? leaf : ir::zeros(leaf.graph(), leaf.type());
+    return ir::broadcast_to(fill, joined({contents.capacity}, leaf.shape()));
+  };
+  Item rows = contents.parts.empty() ? map_leaves(element, repeated) : contents.parts[0];
+  Item row = map_leaves(element, [](Value leaf) { return ir::expand_dims(leaf, 0); });
+  if (!align(rows, row, 1)) return std::nullopt;
+  const Values updates = leaves_of(row);
+  size_t next = 0;
+  return with_rows(list, map_leaves(rows, [&](Value leaf) {
+    const Value update = updates[next++];
+    if (contents.capacity == 0) return leaf;
+    // A value that fills the rows already need not be written, so they stay known.
+    const bool is_there = is_uniform(leaf, 0) && row_at(leaf, index).is(folded(ir::squeeze(update, 0)));
+    return is_there ? leaf : ir::dynamic_update(leaf, update, 0, index);
+  }));
+}
+
+// For a dense list whose length is `from`.
+Item resized(const Item& list, int64_t from, int64_t to) {
+  require(to >= 0 && to <= INT32_MAX, "a list cannot have {} elements", to);
+  Contents contents = *list.contents;
+  const int64_t kept = std::min(from, to);
+  for (Item& rows : contents.parts) {
+    rows = map_leaves(rows, [&](Value leaf) {
+      Shape added = leaf.shape();
+      added[0] = to - kept;
+      return ir::concat(
+          {ir::slice_axis(leaf, 0, 0, kept), ir::zeros(leaf.graph(), {leaf.dtype(), added})}, 0);
+    });
+  }
+  contents.capacity = contents.bound = to;
+  return make_list(int32(list.value.graph(), to), std::move(contents));
+}
+
+bool has_plain_rows(const Item& list) {
+  return list.is(Kind::List) && (list.contents->parts.empty() || !list.contents->parts[0].contents);
+}
+
+std::vector<int64_t> first_integers(int64_t count) {
+  std::vector<int64_t> integers(count);
+  std::iota(integers.begin(), integers.end(), 0);
+  return integers;
+}
+
+// Rows [begin, begin + count) of a tensor, in storage of their own.
+Tensor rows_from(const Tensor& rows, int64_t begin, int64_t count) {
+  const Shape row = subshape(rows.shape(), 1, rows.rank());
+  const Tensor result = Tensor::empty(rows.dtype(), joined({count}, row));
+  copy_elements(result, 0, rows, begin * element_count(row), result.size());
+  return result;
+}
+
+std::vector<Tensor> concatenated(const TensorList& list, const ElementHint& hint,
+                                 const Shape& unset_lengths) {
+  const formats::PartialShape declared = merged(list.type().element_shape, hint.shape);
+  require(!declared || !declared->empty(), "scalars cannot be concatenated");
+  const auto tail = [](const Shape& shape) { return Shape(shape.begin() + 1, shape.end()); };
+  formats::PartialShape rest = declared ? std::optional(tail(*declared)) : std::nullopt;
+  std::vector<int64_t> lengths;
+  for (int64_t i = 0; i < list.length(); ++i) {
+    const Tensor element = list.find(i);
+    if (element.defined()) {
+      lengths.push_back(element.dim(0));
+      rest = merged(rest, tail(element.shape()));
+    } else {
+      const int64_t fixed = declared ? declared->front() : -1;
+      lengths.push_back(fixed < 0 && i < std::ssize(unset_lengths) ? unset_lengths[i] : fixed);
+      require(lengths.back() >= 0 && lengths.back() <= INT32_MAX,
+              "element {} was never set, and its length is not known", i);
+    }
+  }
+  const Shape row = unset_shape(rest);
+  const Tensor result =
+      Tensor::zeros(list.type().dtype, joined({std::reduce(lengths.begin(), lengths.end())}, row));
+  int64_t offset = 0;
+  for (int64_t i = 0; i < list.length(); ++i) {
+    const Tensor element = list.find(i);
+    if (element.defined()) copy_elements(result, offset, element, 0, element.size());
+    offset += lengths[i] * element_count(row);
+  }
+  return {result, Tensor::of(lengths)};
+}
+
+}  // namespace
+
+Item reserved_list(ir::Graph& graph, ListType type, int64_t length) {
+  require(length >= 0 && length <= INT32_MAX, "a list cannot have {} elements", length);
+  return make_list(int32(graph, length),
+                   {.type = std::move(type), .capacity = length, .bound = length});
+}
+
+Item list_of_rows(Value rows, ListType type) {
+  require(rows.rank() > 0, "a scalar has no rows to make a list of");
+  require_element(type, rows.dtype(), subshape(rows.shape(), 1, rows.rank()));
+  return with_rows(reserved_list(rows.graph(), std::move(type), rows.dim(0)), Item::of(rows));
+}
+
+Value list_length(const Item& list) {
+  if (list.is(Kind::List)) return list.value;
+  return compute({packed(list)}, {DType::I32, {}}, [](Tensors in) {
+    return Tensor::scalar(static_cast<int32_t>(list_in(in[0]).length()));
+  });
+}
+
+int64_t fixed_length(const Op& op, const Item& list) {
+  return number(op.constant(list_length(list)));
+}
+
+Item list_get(const Op& op, const Item& list, Value index, const ElementHint& hint) {
+  index = as_index(index);
+  if (!list.is(Kind::List)) {
+    return Item::of(read_packed(op, {packed(list), index}, Shape{}, hint, [hint](Tensors in) {
+      return list_in(in[0]).get(number(in[1]), hint.shape);
+    }));
+  }
+  check_index(list, index);
+  return map_leaves(rows_of(list, hint), [&](Value rows) { return row_at(rows, index); });
+}
+
+Item list_set(const Item& list, Value index, const Item& element, bool may_grow) {
+  index = as_index(index);
+  std::optional<Item> dense = list.is(Kind::List) ? std::optional(list) : std::nullopt;
+  if (dense && may_grow) {
+    const std::optional<int64_t> at = known_integer(index);
+    const std::optional<int64_t> length = known_integer(list.value);
+    if (!at || !length) {
+      dense.reset();
+    } else if (*at >= *length) {
+      dense = resized(list, *length, *at + 1);
+    }
+  }
+  if (dense) {
+    check_index(*dense, index);
+    if (std::optional<Item> result = with_row(*dense, index, element, false)) return *result;
+  }
+  return changed(list, {index, packed(element)}, [may_grow](TensorList& target, Tensors in) {
+    const int64_t at = number(in[0]);
+    if (may_grow && at >= target.length()) target.resize(at + 1);
+    target.set(at, in[1].clone());
+  });
+}
+
+Item list_push(const Item& list, const Item& element) {
+  if (list.is(Kind::List)) {
+    const Contents& contents = *list.contents;
+    if (const int64_t most = contents.type.max_length; most >= 0) {
+      ir::check(folded(list.value < most), fmt::format("the list is full, at {} elements", most));
+    }
+    const Item longer = with_length(list, list.value + 1, contents.bound + 1);
+    if (auto result = with_row(longer, list.value, element, contents.bound == 0)) return *result;
+  }
+  return changed(list, {packed(element)}, [](TensorList& target, Tensors in) {
+    const int64_t most = target.type().max_length;
+    require(most < 0 || target.length() < most, "the list is full, at {} elements", most);
+    target.resize(target.length() + 1);
+    target.set(target.length() - 1, in[0].clone());
+  });
+}
+
+std::pair<Item, Item> list_pop(const Op& op, const Item& list, const ElementHint& hint) {
+  const Value last = list_length(list) - 1;
+  const Item element = list_get(op, list, last, hint);
+  if (list.is(Kind::List)) return {with_length(list, last, list.contents->bound - 1), element};
+  return {changed(list, {}, [](TensorList& target, Tensors) { target.resize(target.length() - 1); }),
+          element};
+}
+
+Item list_resize(const Op& op, const Item& list, Value length) {
+  length = as_index(length);
+  if (list.is(Kind::List)) {
+    const int64_t from = fixed_length(op, list);
+    return resized(list, from, number(op.constant(length)));
+  }
+  return changed(list, {length},
+                 [](TensorList& target, Tensors in) { target.resize(number(in[0])); });
+}
+
+Value list_stack(const Op& op, const Item& list, const ElementHint& hint) {
+  if (has_plain_rows(list)) {
+    const Value rows = rows_of(list, hint).value;
+    return ir::slice_axis(rows, 0, 0, fixed_length(op, list));
+  }
+  return read_packed(op, {packed(list)}, std::nullopt, hint, [hint](Tensors in) {
+    const TensorList& source = list_in(in[0]);
+    return source.stack(first_integers(source.length()), hint.shape);
+  });
+}
+
+Value list_gather(const Op& op, const Item& list, Value indices, const ElementHint& hint) {
+  indices = as_indices(indices);
+  if (!has_plain_rows(list)) {
+    return read_packed(op, {packed(list), indices}, indices.shape(), hint, [hint](Tensors in) {
+      return list_in(in[0]).stack(to_ints(in[1]), hint.shape);
+    });
+  }
+  check_index(list, indices);
+  const Value rows = rows_of(list, hint).value;
+  const std::optional<Tensor> known = known_tensor(indices);
+  if (known && indices.size() <= rows.dim(0) && to_ints(*known) == first_integers(indices.size())) {
+    return ir::slice_axis(rows, 0, 0, indices.size());
+  }
+  return ir::gather(rows, indices, 0);
+}
+
+Item list_scatter(const Op& op, const Item& list, Value indices, Value rows, bool may_grow) {
+  indices = as_indices(indices);
+  require(rows.rank() > 0 && rows.dim(0) == indices.size(),
+          "a tensor of shape {} does not have a row for each of {} indices", rows.shape(),
+          indices.size());
+  const Shape row = subshape(rows.shape(), 1, rows.rank());
+  const auto fits = [&](const Item& held) {
+    return held.value.shape() == joined({list.contents->capacity}, row);
+  };
+  if (!has_plain_rows(list) || !std::ranges::all_of(list.contents->parts, fits)) {
+    return changed(list, {indices, rows}, [may_grow, row](TensorList& target, Tensors in) {
+      int64_t next = 0;
+      for (int64_t index : to_ints(in[0])) {
+        if (may_grow && index >= target.length()) target.resize(index + 1);
+        target.set(index, rows_from(in[1], next++, 1).reshaped(row));
+      }
+    });
+  }
+  require_element(list.contents->type, rows.dtype(), row);
+  Item target = list;
+  if (may_grow && indices.size() > 0) {
+    const int64_t length = fixed_length(op, list);
+    const int64_t last = number(op.constant(ir::reduce_all(Fn::Max, indices)));
+    if (last >= length) target = resized(list, length, last + 1);
+  }
+  check_index(target, indices);
+  const std::optional<Tensor> known = known_tensor(indices);
+  if (known && indices.size() == target.contents->capacity &&
+      to_ints(*known) == first_integers(indices.size())) {
+    return with_rows(target, Item::of(rows));
+  }
+  const Value before = rows_of(target, {rows.dtype(), row}).value;
+  return with_rows(target, Item::of(ir::scatter(before, indices, rows, Fn::None)));
+}
+
+Values list_concat(const Op& op, const Item& list, const ElementHint& hint,
+                   const Shape& unset_lengths) {
+  if (!has_plain_rows(list) || list.contents->parts.empty()) {
+    return op.dynamic({packed(list)}, [hint, unset_lengths](Tensors in, Workers&) {
+      return concatenated(list_in(in[0]), hint, unset_lengths);
+    });
+  }
+  const Value rows = list_stack(op, list, hint);
+  require(rows.rank() > 1, "scalars cannot be concatenated");
+  const Shape shape = joined({rows.dim(0) * rows.dim(1)}, subshape(rows.shape(), 2, rows.rank()));
+  return {ir::reshape(rows, shape),
+          ir::broadcast_to(ir::integer(op.graph(), DType::I64, rows.dim(1)), {rows.dim(0)})};
+}
+
+Item list_split(const Op& op, Value joined_rows, Value lengths, const ListType& type) {
+  require(joined_rows.rank() > 0 && lengths.rank() == 1, "cannot split shape {} by lengths of shape {}",
+          joined_rows.shape(), lengths.shape());
+  const Shape counts = to_ints(op.constant(lengths));
+  const int64_t total = joined_rows.dim(0);
+  const auto is_sane = [&](int64_t count) { return count >= 0 && count <= total; };
+  require(std::ranges::all_of(counts, is_sane) && std::reduce(counts.begin(), counts.end()) == total,
+          "the lengths {} do not add up to {}", counts, total);
+  if (!counts.empty() && std::ranges::count(counts, counts[0]) == std::ssize(counts)) {
+    const Shape row = subshape(joined_rows.shape(), 1, joined_rows.rank());
+    return list_of_rows(ir::reshape(joined_rows, joined({std::ssize(counts), counts[0]}, row)), type);
+  }
+  return changed(reserved_list(op.graph(), type, std::ssize(counts)), {joined_rows},
+                 [counts](TensorList& target, Tensors in) {
+                   int64_t begin = 0;
+                   for (int64_t i = 0; i < std::ssize(counts); begin += counts[i++]) {
+                     target.set(i, rows_from(in[0], begin, counts[i]));
+                   }
+                 });
+}
+
+}  // namespace headrace::lower

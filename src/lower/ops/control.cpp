@@ -1,0 +1,104 @@
+// Loops, branches and optionals. TensorFlow 1's frames reach here as While nodes. Its conditionals
+// are followed one way at a time: the stage ends at a Switch whose predicate is not known.
+
+#include "lower/control.h"
+
+#include "lower/objects.h"
+
+namespace headrace::lower {
+namespace {
+
+using Kind = Item::Kind;
+
+void route(const Op& op, const Item& data, int64_t count, int64_t taken) {
+  Items outputs(count, {Kind::Dead});
+  outputs[taken] = data;
+  op.site().give(std::move(outputs));
+}
+
+void switch_on(const Op& op, const Item& data) {
+  require(op[1].type() == Type{DType::Bool, {}}, "the predicate must be a bool scalar, not {}{}",
+          op[1].dtype(), op[1].shape());
+  route(op, data, 2, op.integer(1));
+}
+
+void switch_n(const Op& op) {
+  const int64_t count = op.attr_int("num_outs");
+  require(count > 0 && count <= kMaxProgramNodes, "a switch cannot have {} outputs", count);
+  const int64_t index = op.integer(1);
+  route(op, op.site().input(0), count, index >= 0 && index < count ? index : count - 1);
+}
+
+void merge(const Op& op, bool keeps_reference) {
+  int taken = 0;
+  while (op.site().raw_input(taken).is(Kind::Dead)) ++taken;
+  op.site().give({keeps_reference ? op.site().raw_input(taken) : op.site().input(taken),
+                  Item::of(ir::integer(op.graph(), DType::I32, taken))});
+}
+
+Value flag(const Op& op, bool value) { return ir::integer(op.graph(), DType::Bool, value ? 1 : 0); }
+
+void optional_from_value(const Op& op) {
+  Items components;
+  for (int i = 0; i < op.num_inputs(); ++i) components.push_back(op.site().input(i));
+  op.site().give({make_optional(flag(op, true), std::move(components))});
+}
+
+Value optional_has_value(const Op& op) {
+  if (const Item item = op.site().input(0); item.is(Kind::Optional)) return item.value;
+  const auto run = [](std::span<const Tensor> in, std::span<Tensor> out, Workers&) {
+    *out[0].data<bool>() = components_in(in[0]) != nullptr;
+  };
+  return ir::call(op.graph(), {"has_value", run, {{DType::Bool, {}}}}, {op[0]})[0];
+}
+
+Values optional_get_value(const Op& op) {
+  static constexpr const char* kEmpty = "the optional has no value";
+  if (const Item item = op.site().input(0); item.is(Kind::Optional)) {
+    require(!item.contents->parts.empty(), "{}", kEmpty);
+    ir::check(item.value, kEmpty);
+    op.site().give(item.contents->parts);
+    return {};
+  }
+  return op.dynamic({op[0]}, [](std::span<const Tensor> in, Workers&) {
+    const std::vector<Tensor>* components = components_in(in[0]);
+    if (components == nullptr) fail("{}", kEmpty);
+    return *components;
+  });
+}
+
+}  // namespace
+
+void add_control(OpTable& table) {
+  for (const char* name : {"While", "StatelessWhile"}) {
+    table.add(name, [](const Op& op) { op.site().give(lower_loop(op.site())); });
+  }
+  for (const char* name : {"If", "StatelessIf", "Case", "StatelessCase"}) {
+    table.add(name, [](const Op& op) { op.site().give(lower_branch(op.site())); });
+  }
+  for (const char* name : {"PartitionedCall", "StatefulPartitionedCall"}) {
+    table.add(name, [](const Op&) { fail(ErrorCode::Internal, "the call was not inlined"); });
+  }
+  table.add("ToBool", [](const Op& op) { return truth_of(op[0]); });
+
+  for (const std::string name : {"Enter", "Exit", "NextIteration"}) {
+    table.add(name, [](const Op& op) { op.site().give({op.site().input(0)}); });
+    table.add("Ref" + name, [](const Op& op) { op.site().give({op.site().raw_input(0)}); });
+  }
+  table.add("LoopCond", [](const Op& op) { return op[0]; });
+  table.add("ControlTrigger", [](const Op&) {});
+  const std::vector<OutputDef> sides = {{"output_false"}, {"output_true"}};
+  table.add("Switch", [](const Op& op) { switch_on(op, op.site().input(0)); }).outputs(sides);
+  table.add("RefSwitch", [](const Op& op) { switch_on(op, op.site().raw_input(0)); }).outputs(sides);
+  table.add("_SwitchN", switch_n);
+  const std::vector<OutputDef> choice = {{"output"}, {"value_index"}};
+  table.add("Merge", [](const Op& op) { merge(op, false); }).outputs(choice);
+  table.add("RefMerge", [](const Op& op) { merge(op, true); }).outputs(choice);
+
+  table.add("OptionalNone", [](const Op& op) { op.site().give({make_optional(flag(op, false), {})}); });
+  table.add("OptionalFromValue", optional_from_value);
+  table.add("OptionalHasValue", optional_has_value);
+  table.add("OptionalGetValue", optional_get_value);
+}
+
+}  // namespace headrace::lower

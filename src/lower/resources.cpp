@@ -1,0 +1,95 @@
+#include "lower/resources.h"
+
+#include <tuple>
+
+#include "base/elements.h"
+
+namespace headrace::lower {
+namespace {
+
+// Keras 3 stores each weight twice. The copy is read all the same, to check it, and then dropped.
+class CheckpointSource {
+ public:
+  explicit CheckpointSource(const std::string& prefix) : reader_(prefix) {}
+
+  std::vector<ConstantPtr> read(std::span<const std::string> keys,
+                                std::span<const std::string> slices, Workers& workers) {
+    std::vector<ConstantPtr> constants(keys.size());
+    std::vector<size_t> originals;
+    std::vector<std::pair<size_t, const ConstantPtr*>> copies;
+    std::vector<std::pair<size_t, ConstantPtr*>> remembered;
+    double bytes = 0;
+    for (size_t i = 0; i < keys.size(); ++i) {
+      const formats::CheckpointEntry& entry = reader_.entry(keys[i]);
+      bytes += static_cast<double>(entry.size);
+      if (slices[i].empty() && entry.slices.empty()) {
+        const auto [seen, is_new] = seen_.try_emplace({entry.crc, entry.type.code, entry.shape});
+        if (!is_new) {
+          copies.emplace_back(i, &seen->second);
+          continue;
+        }
+        remembered.emplace_back(i, &seen->second);
+      }
+      originals.push_back(i);
+    }
+    const double cycles = bytes / static_cast<double>(keys.size() + 1) + 2000;
+    workers.parallel_for(std::ssize(originals), cycles, [&](int64_t begin, int64_t end) {
+      for (size_t i : std::span(originals).subspan(begin, end - begin)) {
+        constants[i] = make_constant(reader_.read(keys[i], slices[i], &workers));
+      }
+    });
+    for (const auto& [i, place] : remembered) *place = constants[i];
+    workers.parallel_for(std::ssize(copies), cycles, [&](int64_t begin, int64_t end) {
+      for (const auto& [i, original] : std::span(copies).subspan(begin, end - begin)) {
+        const Tensor copy = reader_.read(keys[i], {}, &workers);
+        constants[i] = identical(copy, (*original)->tensor()) ? *original : make_constant(copy);
+      }
+    });
+    return constants;
+  }
+
+ private:
+  formats::CheckpointReader reader_;
+  std::map<std::tuple<uint32_t, int, Shape>, ConstantPtr> seen_;
+};
+
+}  // namespace
+
+Resources::Handle Resources::state(State::Role role, const std::string& name) {
+  const std::lock_guard lock(mutex_);
+  if (const auto found = states_.find({role, name}); found != states_.end()) return found->second;
+  const auto state = std::make_shared<State>();
+  state->role = role;
+  state->name = name;
+  state->index = static_cast<int>(states_.size());
+  const Handle handle{state.get(), make_constant(object_tensor(DType::Resource, state))};
+  states_.emplace(std::pair(role, name), handle);
+  return handle;
+}
+
+std::vector<State*> Resources::states() const {
+  const std::lock_guard lock(mutex_);
+  std::vector<State*> states;
+  states.reserve(states_.size());
+  for (const auto& [key, handle] : states_) states.push_back(handle.state);
+  return states;
+}
+
+ConstantPtr Resources::object(const std::string& key, const std::function<ObjectPtr()>& create) {
+  const std::lock_guard lock(mutex_);
+  if (const auto found = objects_.find(key); found != objects_.end()) return found->second;
+  return objects_[key] = make_constant(object_tensor(DType::Resource, create()));
+}
+
+bool Resources::has_objects() const {
+  const std::lock_guard lock(mutex_);
+  return !objects_.empty();
+}
+
+TensorSource checkpoint_source(const std::string& prefix) {
+  return [source = std::make_shared<CheckpointSource>(prefix)](
+             std::span<const std::string> keys, std::span<const std::string> slices,
+             Workers& workers) { return source->read(keys, slices, workers); };
+}
+
+}  // namespace headrace::lower

@@ -1,0 +1,81 @@
+#pragma once
+
+// What a model keeps from call to call: variables, random state and tables.
+
+#include <functional>
+#include <map>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "base/constant.h"
+#include "base/object.h"
+#include "formats/checkpoint.h"
+
+namespace headrace::lower {
+
+/// An object of the lowering's own, which means nothing outside headrace.
+class OwnObject : public Object {};
+
+/// The value of a variable.
+struct Buffer {
+  Tensor tensor;
+  /// Whether headrace allocated it for this variable, and so may write it while nobody shares it.
+  bool is_writable = false;
+};
+
+/// A variable, or something that is treated as one. Its handle is a constant that points here.
+struct State : OwnObject {
+  enum class Role : uint8_t {
+    Variable,
+    Private,  ///< Belongs to one node, as a random counter does.
+    Local,    ///< Lasts for one call, as a TensorArray or a stack does.
+  };
+  Role role = Role::Variable;
+  std::string name;
+  /// Counts the model's states from zero.
+  int index = 0;
+  /// Set at load, in place of `buffer`, if the model never writes the variable.
+  ConstantPtr frozen;
+  /// For a variable that the caller owns: its position among those, and `buffer` is unused.
+  int shared = -1;
+  /// Guarded by the engine.
+  Buffer buffer;
+};
+
+/// Gives checkpoint tensors by key and slice spec.
+using TensorSource = std::function<std::vector<ConstantPtr>(
+    std::span<const std::string> keys, std::span<const std::string> slices, Workers&)>;
+
+/// Thread-safe, except for the public fields.
+class Resources {
+ public:
+  struct Handle {
+    State* state;
+    ConstantPtr constant;
+  };
+  /// Finds or creates a state.
+  Handle state(State::Role role, const std::string& name);
+  std::vector<State*> states() const;
+  /// The handle of a table or another resource of an op's own.
+  ConstantPtr object(const std::string& key, const std::function<ObjectPtr()>& create);
+  bool has_objects() const;
+
+  /// Which files the graph may read: any, or those inside `folder`, or with neither, none.
+  bool may_read_anywhere = false;
+  std::string folder;
+  /// While the model is being restored: what its restore ops read.
+  TensorSource checkpoint;
+  /// While the model is being saved: what its save ops were given.
+  std::vector<formats::CheckpointItem> saved;
+
+ private:
+  mutable std::mutex mutex_;
+  std::map<std::pair<State::Role, std::string>, Handle> states_;
+  std::map<std::string, ConstantPtr> objects_;
+};
+
+/// Reads from a checkpoint on all threads. Equal entries become one constant.
+TensorSource checkpoint_source(const std::string& prefix);
+
+}  // namespace headrace::lower

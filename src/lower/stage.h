@@ -1,0 +1,136 @@
+#pragma once
+
+// A block runs as a chain of stages. Each is lowered when the shapes that it starts from are known,
+// and ends where only a run can tell what comes next.
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "lower/item.h"
+#include "lower/program.h"
+#include "lower/resources.h"
+
+namespace headrace::lower {
+
+/// What a rule may ask that can end a stage.
+enum class Question : uint8_t { Constant, IfKnown, Dynamic };
+
+/// How far the lowering of a block has come: all that the next stage needs, but for tensors.
+///
+/// That stage is given one tensor for each of `params` that is not a variable, and then a group of
+/// tensors of any types for each of `awaited`.
+struct Progress {
+  struct Param {
+    /// If set, the value is simply this variable's.
+    State* variable = nullptr;
+    /// Whether the stage is specialised on the elements.
+    bool is_demanded = false;
+  };
+  /// Items whose leaves are the results of `graph`, in order.
+  struct Entry {
+    enum class Place : uint8_t { Slot, Local, Answer };
+    Place place = Place::Slot;
+    /// The slot, or the node that asked.
+    int index = 0;
+    State* local = nullptr;
+    Question question = Question::Constant;
+    Items items;
+  };
+
+  const Block* block = nullptr;
+  /// Whether the block is the body of a loop or a branch.
+  bool is_nested = false;
+  std::vector<bool> done;
+  /// Rebuilds the known values, and passes the others on from its parameters.
+  ir::GraphPtr graph;
+  std::vector<Param> params;
+  std::vector<Entry> entries;
+  /// The nodes that wait for a request's results, or -1 for the arguments in `open_slots`.
+  std::vector<int> awaited;
+  std::vector<Slot> open_slots;
+
+  /// The number of tensors before the groups, and the positions of the demanded ones.
+  int num_carried = 0;
+  std::vector<int> demanded;
+  /// Equal only if the same stages follow.
+  std::string key;
+};
+using ProgressPtr = std::shared_ptr<const Progress>;
+
+/// Where a stage finds a tensor.
+struct Source {
+  enum class Kind : uint8_t { Given, Variable, Result, Constant };
+  Kind kind = Kind::Given;
+  /// Among the tensors that the stage was given, or among its graph's results.
+  int index = 0;
+  State* variable = nullptr;
+  ConstantPtr constant;
+};
+
+/// Work that is done after a stage's graph has run. Its results are one group for the next stage.
+struct Request {
+  enum class Kind : uint8_t {
+    Host,
+    /// `blocks` are the condition and the body. They take all the inputs, and the body gives the
+    /// next values of the last `num_changing`.
+    Loop,
+    /// The first input picks one of `blocks`, which takes the rest.
+    Branch,
+  };
+  Kind kind = Kind::Host;
+  HostFn host;
+  std::vector<ProgressPtr> blocks;
+  int num_changing = 0;
+  std::vector<Source> inputs;
+  ir::OriginPtr origin;
+};
+
+struct Stage {
+  struct Assumption {
+    State* variable;
+    /// No value for a variable that has none.
+    std::optional<Type> type;
+  };
+  struct Write {
+    State* variable;
+    Source value;
+    /// Whether the graph writes it over the variable's buffer, through an Alias.
+    bool in_place = false;
+  };
+
+  /// The stage is valid only while these hold.
+  std::vector<Assumption> assumptions;
+  /// Null if there is nothing to compute.
+  ir::GraphPtr graph;
+  std::vector<Source> arguments;
+  std::vector<Write> writes;
+  /// What the next stage carries over or, for the last stage, the block's results.
+  std::vector<Source> outputs;
+  std::vector<Request> requests;
+  /// Null for the last stage.
+  ProgressPtr next;
+};
+
+struct Context {
+  const Program* program;
+  Resources* resources;
+  Workers* workers;
+  /// The value that this call sees in a variable, which it may then change until the call ends.
+  std::function<const Tensor&(State&)> value_of;
+};
+
+/// The start of a program. A feed is bound to its constant, or if that is null, is an argument.
+ProgressPtr start_of(const Program& program, std::span<const ConstantPtr> feeds);
+
+/// `group_sizes` has an entry for each of `progress.awaited`.
+Stage lower_stage(const Progress& progress, std::span<const Tensor> given,
+                  std::span<const int> group_sizes, const Context& context);
+
+/// TensorFlow's reading of any tensor as a condition.
+bool is_true(const Tensor& condition);
+
+}  // namespace headrace::lower
