@@ -102,7 +102,7 @@ Exprs Emitter::walk(const Range& range, const Exprs& initial, const Body& body) 
   if (options_.general || range.extent >= lanes) {
     trips_.push_back(trips_.back() * std::max(range.length / lanes, 0.01));
     cycles_ += trips_.back() / 2;
-    carried = builder_.loop(range.begin, whole, step, carried, pass, range.unroll);
+    carried = builder_.loop(range.begin, whole, step, carried, pass);
     trips_.pop_back();
   }
   if (!ragged) return carried;

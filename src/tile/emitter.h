@@ -48,7 +48,7 @@ class Emitter {
     int64_t extent;  ///< The positions are below this.
     double length;   ///< The usual end - begin.
     int lanes = 1;
-    int unroll = 1;
+    
     std::optional<LoopOrigin> origin = {};
   };
   /// A loop in steps of `lanes`, and a last step under a mask if `extent` leaves one.

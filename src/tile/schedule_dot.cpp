@@ -171,7 +171,7 @@ class DotSchedule {
   }
 
   /// The loops over the current block of the depth.
-  Exprs walk_depth(const Exprs& initial, int lanes, int unroll, const Emitter::Body& body,
+  Exprs walk_depth(const Exprs& initial, int lanes, const Emitter::Body& body,
                    size_t level = 0, const Index& outer = {}) {
     if (level == depth_loops_.size()) return body(outer, initial);
     const int64_t extent = depth_loops_[level];
@@ -182,10 +182,10 @@ class DotSchedule {
                                .extent = extent,
                                .length = 1,
                                .lanes = level + 1 == depth_loops_.size() ? lanes : 1,
-                               .unroll = level + 1 == depth_loops_.size() ? unroll : 1,
+                               
                                .origin = LoopOrigin{Emitter::kDepthSpace, period}};
     return e_.walk(range, initial, [&](const Index& position, const Exprs& carried) {
-      return walk_depth(carried, lanes, unroll, body, level + 1, outer + position * period);
+      return walk_depth(carried, lanes, body, level + 1, outer + position * period);
     });
   }
 
@@ -223,7 +223,7 @@ class DotSchedule {
       for (int c = 0; c < lanes_; ++c)
         columns.push_back(
             e_.indexer().atom(lesser(first_column + offset + b_.index(c), last_column), n_));
-      walk_depth({}, lanes_, 1, [&](const Index& depth, const Exprs&) {
+      walk_depth({}, lanes_, [&](const Index& depth, const Exprs&) {
         Exprs square;
         for (const Index& column : columns)
           square.push_back(
@@ -244,7 +244,7 @@ class DotSchedule {
       const Index columns = e_.indexer().run(column, width_, n_, width_);
       const Expr panel = copied_panel(strip);
       if (turned_) return turn_panel(column, panel);
-      walk_depth({}, 1, 1, [&](const Index& depth, const Exprs&) {
+      walk_depth({}, 1, [&](const Index& depth, const Exprs&) {
         b_.store(panels_, panel + e_.indexer().first(depth) * b_.index(width_),
                  read_right(depth, columns, column, width_));
         return Exprs();
@@ -343,9 +343,10 @@ class DotSchedule {
     }
     const auto prefetch = prefetcher(depth_block, tile, starts[0]);
 
-    const Expr nothing = b_.splat(b_.literal(dtype_, 0), lanes_);
+    // The loop is not unrolled: that gains nothing measurable, and leads LLVM to spill the tile.
+const Expr nothing = b_.splat(b_.literal(dtype_, 0), lanes_);
     const Exprs totals = walk_depth(
-        Exprs(static_cast<size_t>(height) * registers, nothing), 1, 4,
+        Exprs(static_cast<size_t>(height) * registers, nothing), 1,
         [&](const Index& depth, Exprs next) {
           const Expr at = e_.indexer().first(depth);
           Exprs right;

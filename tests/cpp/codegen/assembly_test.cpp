@@ -6,7 +6,10 @@
 
 #include "codegen/generate.h"
 #include "harness.h"
+#include "ir/build.h"
+#include "passes/fuse.h"
 #include "tile/math.h"
+#include "tile/schedule.h"
 
 namespace headrace::codegen {
 namespace {
@@ -16,35 +19,14 @@ using tile::Access;
 using tile::Expr;
 using tile::Exprs;
 
-constexpr int kUnroll = 4;
 
-/// Each task multiplies `rows` rows by a packed panel that is `vectors` vectors wide.
-tile::Kernel product_kernel(int rows, int vectors, int lanes) {
-  tile::Builder b;
-  const int left = b.add_buffer(DType::F32, Access::Read);
-  const int right = b.add_buffer(DType::F32, Access::Read);
-  const int out = b.add_buffer(DType::F32, Access::Write);
-  const Expr depth = b.size(768);
-  const Expr stride = b.size(784);
-  const Expr last_row = b.size(127);
-  const auto index = [&](int value) { return b.index(value); };
-  b.loop(b.task_begin(), b.task_end(), index(1), [&](Expr task) {
-    const auto step = [&](Expr k, Exprs sums) {
-      for (int i = 0; i < std::ssize(sums); ++i) {
-        const Expr row = b.lesser(task * index(rows) + index(i / vectors), last_row);
-        const Expr column = k * index(vectors * lanes) + index(i % vectors * lanes);
-        sums[i] = b.fma(b.load(left, row * stride + k, 1), b.load(right, column, lanes), sums[i]);
-      }
-      return sums;
-    };
-    const Exprs zeros(static_cast<size_t>(rows) * vectors,
-                      b.splat(b.literal(DType::F32, 0), lanes));
-    const Exprs sums = b.loop(index(0), depth, index(1), zeros, step, kUnroll);
-    for (int i = 0; i < std::ssize(sums); ++i) {
-      b.store(out, (task * index(rows * vectors) + index(i)) * index(lanes), sums[i]);
-    }
-  });
-  return b.finish("product", 1, 0);
+
+/// The kernel that the schedules make for a dense layer on `isa`.
+tile::Kernel product_kernel(Isa isa) {
+  ir::Graph graph;
+  const ir::Value rows = graph.add_param({DType::F32, {120, 768}});
+  graph.add_result(ir::dot(rows, ir::constant(graph, Tensor::zeros(DType::F32, {768, 128}))));
+  return tile::schedule(graph, passes::fuse(graph).at(0), {.target = target_of(isa)}).kernel;
 }
 
 int64_t count(const std::string& text, const std::string& word) {
@@ -70,22 +52,22 @@ std::string hottest_block(const std::string& assembly, const std::string& word) 
 TEST(Assembly, AProductKeepsItsTileInRegisters) {
   struct Case {
     Isa isa;
-    int rows, vectors, lanes;
+    int rows, vectors;
     std::string multiply, vector, stack, frame;
   };
-  for (const Case& c : {Case{Isa::Avx2, 6, 2, 8, "vfmadd", "ymm", "rsp", "rbp"},
-                        Case{Isa::Avx512, 6, 4, 16, "vfmadd", "zmm", "rsp", "rbp"},
-                        Case{Isa::Neon, 6, 4, 4, "fmla", ".4s", "[sp", "[x29"}}) {
-    const tile::Kernel kernel = product_kernel(c.rows, c.vectors, c.lanes);
+  for (const Case& c : {Case{Isa::Avx2, 6, 2, "vfmadd", "ymm", "rsp", "rbp"},
+                        Case{Isa::Avx512, 6, 4, "vfmadd", "zmm", "rsp", "rbp"},
+                        Case{Isa::Neon, 6, 4, "fmla", ".4s", "[sp", "[x29"}}) {
+    const tile::Kernel kernel = product_kernel(c.isa);
     for (const Fixed& fixed : {fix_all(kernel), Fixed(kernel.settings.size())}) {
       const std::string loop =
           hottest_block(generate_listing(kernel, fixed, c.isa).assembly, c.multiply);
       SCOPED_TRACE(loop);
-      const int64_t products = int64_t{kUnroll} * c.rows * c.vectors;
+      const int64_t products = int64_t{c.rows} * c.vectors;
       EXPECT_EQ(count(loop, c.multiply), products);
       EXPECT_GE(count(loop, c.vector), products);
       EXPECT_EQ(count(loop, c.stack) + count(loop, c.frame), 0);
-      EXPECT_LE(count(loop, "\n"), products + kUnroll * (c.rows + c.vectors) + 12);
+      EXPECT_LE(count(loop, "\n"), products + c.rows + c.vectors + 12);
     }
   }
 }
