@@ -1,6 +1,7 @@
 #include "tile/index.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/error.h"
 
@@ -69,16 +70,14 @@ std::pair<int64_t, int64_t> Indexer::range(const Index& index) const {
   return {low, high};
 }
 
-bool Indexer::ask_for_cut(const Index& index, int64_t divisor) {
-  return std::ranges::any_of(index.terms, [&](const Index::Term& term) {
+void Indexer::ask_for_cut(const Index& index, int64_t divisor) {
+  for (const Index::Term& term : index.terms) {
     const Atom& atom = atoms_[term.atom];
     const int64_t step = std::abs(term.coefficient);
     const int64_t factor = divisor / step;
-    if (!atom.origin || divisor % step != 0 || factor >= atom.extent || atom.extent % factor != 0) return false;
-    if (atom.run_lanes > 1 && factor < shortest_run_) return false;
-    spaces_.cut(atom.origin->space, atom.origin->period * factor);
-    return true;
-  });
+    if (!atom.origin || divisor % step != 0 || factor >= atom.extent || atom.extent % factor != 0) continue;
+    if (atom.run_lanes == 1 || factor >= shortest_run_) spaces_.cut(atom.origin->space, atom.origin->period * factor);
+  }
 }
 
 std::pair<Index, Index> Indexer::divide(const Index& index, int64_t divisor) {
@@ -94,9 +93,24 @@ std::pair<Index, Index> Indexer::divide(const Index& index, int64_t divisor) {
   const int64_t highest = high - quotient.offset * divisor;
   if (highest < divisor) return {quotient, rest};
 
+  ask_for_cut(rest, divisor);
+  // Terms that stay below a common factor of the others and the divisor take no part. That keeps the
+  // lanes out of most divisions.
+  for (const Index::Term& pivot : rest.terms) {
+    const int64_t factor = std::gcd(pivot.coefficient, divisor);
+    Index fine{.offset = rest.offset % factor};
+    Index coarse{.offset = rest.offset / factor};
+    for (const auto& [atom, coefficient] : rest.terms) {
+      const bool is_coarse = coefficient % factor == 0;
+      (is_coarse ? coarse : fine).terms.push_back({atom, is_coarse ? coefficient / factor : coefficient});
+    }
+    if (fine.terms.empty() || range(fine).first < 0 || range(fine).second >= factor) continue;
+    const auto [whole, part] = divide(coarse, divisor / factor);
+    return {quotient + whole, part * factor + fine};
+  }
+
   auto [entry, is_new] = divisions_.try_emplace({rest, divisor});
   if (is_new) {
-    ask_for_cut(rest, divisor);
     // Vectors of int32 divide by a constant in a few instructions; those of int64 do not.
     const DType dtype = lanes(rest) > 1 && highest <= INT32_MAX ? DType::I32 : DType::I64;
     const Expr dividend = builder_.cast(all(rest), dtype);

@@ -93,7 +93,7 @@ class Indexer {
 
   Index add(Atom atom);
   Expr size(int64_t value);
-  bool ask_for_cut(const Index& index, int64_t divisor);
+  void ask_for_cut(const Index& index, int64_t divisor);
 
   Builder& builder_;
   Spaces& spaces_;
