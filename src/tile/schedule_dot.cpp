@@ -3,7 +3,6 @@
 // views, so a convolution is a product whose depth is several loops.
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "tile/emitter.h"
 
@@ -11,11 +10,6 @@ namespace headrace::tile {
 namespace {
 
 using ir::Node;
-
-int64_t knob(const char* name, int64_t otherwise) {
-  const char* text = std::getenv(name);
-  return text != nullptr ? std::atoll(text) : otherwise;
-}
 
 /// Where the tiles read the right operand.
 enum class Right : uint8_t {
@@ -26,6 +20,8 @@ enum class Right : uint8_t {
 };
 
 constexpr int kTileRows = 6;
+constexpr int64_t kBlockDepth = 1024;
+constexpr int64_t kTasksPerThread = 12;
 constexpr int64_t kWidestVector = 16;
 constexpr double kSmallestTask = 8000;
 
@@ -137,20 +133,19 @@ class DotSchedule {
     depth_loops_ = e_.spaces().loops(Emitter::kDepthSpace, k_);
     depth_period_ = k_ / depth_loops_[0];
     // This fixes the order of the sums, so it depends on the depth alone.
-    block_depth_ = std::max<int64_t>(knob("HR_KC", 1024) / depth_period_, 1);
+    block_depth_ = std::max<int64_t>(kBlockDepth / depth_period_, 1);
     depth_blocks_ = ceil_div(depth_loops_[0], block_depth_);
     block_depth_ = ceil_div(depth_loops_[0], depth_blocks_);
     if (depth_period_ == 1) block_depth_ = round_up(block_depth_, kWidestVector);
 
     const int64_t strip_bytes = block_depth_ * depth_period_ * width_ * bytes;
-    block_strips_ = std::clamp<int64_t>(target.l2_bytes * knob("HR_L2", 30) / 100 / strip_bytes, 1,
+    block_strips_ = std::clamp<int64_t>(target.l2_bytes * 2 / 5 / strip_bytes, 1,
                                         std::min<int64_t>(strips_, 32));
-    block_tiles_ = std::min<int64_t>(tiles_, right_ == Right::Copied ? 64 : knob("HR_MT", 40));
+    block_tiles_ = std::min<int64_t>(tiles_, right_ == Right::Copied ? 64 : 40);
     const auto even = [](int64_t length, int64_t total) {
       return ceil_div(total, ceil_div(total, length));
     };
-    const int64_t wanted =
-        e_.options().threads == 1 ? 1 : knob("HR_TASKS", 12) * e_.options().threads;
+    const int64_t wanted = e_.options().threads == 1 ? 1 : kTasksPerThread * e_.options().threads;
     while (batches_ * ceil_div(tiles_, block_tiles_) * ceil_div(strips_, block_strips_) < wanted &&
            task_cycles() > kSmallestTask) {
       const bool by_columns = right_ == Right::Copied || n_ >= m_ || block_tiles_ == 1;
@@ -171,8 +166,8 @@ class DotSchedule {
   }
 
   /// The loops over the current block of the depth.
-  Exprs walk_depth(const Exprs& initial, int lanes, const Emitter::Body& body,
-                   size_t level = 0, const Index& outer = {}) {
+  Exprs walk_depth(const Exprs& initial, int lanes, const Emitter::Body& body, size_t level = 0,
+                   const Index& outer = {}) {
     if (level == depth_loops_.size()) return body(outer, initial);
     const int64_t extent = depth_loops_[level];
     const int64_t period = strides_of(depth_loops_)[level];
@@ -182,7 +177,7 @@ class DotSchedule {
                                .extent = extent,
                                .length = 1,
                                .lanes = level + 1 == depth_loops_.size() ? lanes : 1,
-                               
+
                                .origin = LoopOrigin{Emitter::kDepthSpace, period}};
     return e_.walk(range, initial, [&](const Index& position, const Exprs& carried) {
       return walk_depth(carried, lanes, body, level + 1, outer + position * period);
@@ -309,7 +304,7 @@ class DotSchedule {
   std::function<void(Expr)> prefetcher(Expr depth_block, Expr tile, Expr panel) {
     const int64_t bytes = k_ * n_ * batches_ * static_cast<int64_t>(size_of(dtype_));
     if (right_ != Right::Packed || height_ < kTileRows - 1 ||
-        bytes < e_.options().target.l2_bytes / 2 || knob("HR_PF", 1) == 0)
+        bytes < e_.options().target.l2_bytes / 2)
       return [](Expr) {};
     const int64_t depth = block_depth_ * depth_period_;
     const Expr first_depth = depth_range_.begin * b_.size(depth_period_);
@@ -344,7 +339,7 @@ class DotSchedule {
     const auto prefetch = prefetcher(depth_block, tile, starts[0]);
 
     // The loop is not unrolled: that gains nothing measurable, and leads LLVM to spill the tile.
-const Expr nothing = b_.splat(b_.literal(dtype_, 0), lanes_);
+    const Expr nothing = b_.splat(b_.literal(dtype_, 0), lanes_);
     const Exprs totals = walk_depth(
         Exprs(static_cast<size_t>(height) * registers, nothing), 1,
         [&](const Index& depth, Exprs next) {
