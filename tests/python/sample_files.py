@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
+from google.protobuf import text_format
 
 v1 = tf.compat.v1
 
@@ -126,6 +127,12 @@ def graph_of(build):
     return graph.as_graph_def()
 
 
+def read_graph(path):
+    if str(path).endswith(".pbtxt"):
+        return text_format.Parse(Path(path).read_text(), v1.GraphDef())
+    return v1.GraphDef.FromString(Path(path).read_bytes())
+
+
 def affine_graph():
     def build():
         x = v1.placeholder(tf.float32, [None, 3], name="x")
@@ -142,7 +149,7 @@ def constants_graph():
             tf.constant(array, name=f"{dtype}_whole")
             tf.constant(array[0, 2], name=f"{dtype}_scalar")
             tf.constant(array[:0], name=f"{dtype}_empty")
-            v1.constant(list(array[0, 1:]), tf.as_dtype(dtype), [3, 4], name=f"{dtype}_repeated")
+            v1.constant(array[0, 1:], shape=[3, 4], name=f"{dtype}_repeated")
 
     return graph_of(build)
 
