@@ -43,10 +43,13 @@ bool read_registers(int tid, Registers& registers, bool& in_system_call) {
 
 uint64_t plain_address(uint64_t address) { return address; }
 
-bool ends_with_call(std::span<const uint8_t> code) {
+bool ends_with_direct_call(std::span<const uint8_t> code) {
+  return code.size() >= 5 && code[code.size() - 5] == 0xE8;
+}
+
+bool ends_with_indirect_call(std::span<const uint8_t> code) {
   const size_t size = code.size();
-  if (size >= 5 && code[size - 5] == 0xE8) return true;
-  // An indirect call is FF /2, with up to five more bytes of operand.
+  // It is FF /2, with up to five more bytes of operand.
   for (size_t length : {2, 3, 4, 6, 7}) {
     if (size >= length && code[size - length] == 0xFF && (code[size - length + 1] & 0x38) == 0x10) {
       return true;
@@ -92,9 +95,12 @@ bool read_registers(int tid, Registers& registers, bool& in_system_call) {
 
 uint64_t plain_address(uint64_t address) { return address & ((uint64_t{1} << 48) - 1); }
 
-bool ends_with_call(std::span<const uint8_t> code) {
-  const uint32_t instruction = last_instruction(code);
-  return (instruction & 0xFC000000) == 0x94000000 || (instruction & 0xFFFFFC1F) == 0xD63F0000;
+bool ends_with_direct_call(std::span<const uint8_t> code) {
+  return (last_instruction(code) & 0xFC000000) == 0x94000000;
+}
+
+bool ends_with_indirect_call(std::span<const uint8_t> code) {
+  return (last_instruction(code) & 0xFFFFFC1F) == 0xD63F0000;
 }
 
 bool ends_with_pause(std::span<const uint8_t> code) {

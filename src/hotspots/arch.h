@@ -32,8 +32,9 @@ bool read_registers(int tid, Registers& registers, bool& in_system_call);
 
 /// A saved return address without its authentication bits.
 uint64_t plain_address(uint64_t address);
-/// Whether `code` ends with an instruction that makes a call.
-bool ends_with_call(std::span<const uint8_t> code);
+/// Whether `code` ends with a call to a fixed address, or with one through a register or memory.
+bool ends_with_direct_call(std::span<const uint8_t> code);
+bool ends_with_indirect_call(std::span<const uint8_t> code);
 /// Whether `code` ends with the hint that a processor is given in a spin loop.
 bool ends_with_pause(std::span<const uint8_t> code);
 

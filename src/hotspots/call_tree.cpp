@@ -41,7 +41,7 @@ uint32_t CallTree::function_at(const Location& location, const AddressSpace& spa
     if (const std::string* name = space.perf_map().name_at(location.address)) {
       return named(*name, [&] { return generated_function(*name); });
     }
-    if (location.module == nullptr) return label("[generated code]", "[generated]");
+    if (location.module == nullptr) return label(kUnnamedCode, "[generated]");
   }
   Module& module = *location.module;
   const auto symbol =

@@ -36,6 +36,23 @@ std::string demangled(const std::string& symbol) {
   return result;
 }
 
+/// What a std::function calls, which says more than the name of its adaptor; or else `signature`.
+std::string_view wrapped_callable(std::string_view signature) {
+  constexpr std::string_view kAdaptor = "std::_Function_handler<";
+  const size_t end = signature.rfind(">::_M_invoke(");
+  if (!signature.starts_with(kAdaptor) || end == std::string_view::npos) return signature;
+  int depth = 0;
+  for (size_t i = kAdaptor.size(); i < end; ++i) {
+    if (signature[i] == '(' || signature[i] == '<') ++depth;
+    if (signature[i] == ')' || signature[i] == '>') --depth;
+    if (signature[i] == ',' && depth == 0) {
+      const std::string_view callable = trimmed(signature.substr(i + 1, end - i - 1));
+      return contains(callable, "::") ? callable : signature;
+    }
+  }
+  return signature;
+}
+
 Runtime runtime_of(std::string_view name, std::string_view library) {
   if (starts_with_any(library, {"libomp", "libiomp"}) ||
       starts_with_any(name, {"__kmp", "kmp_flag"})) {
@@ -148,7 +165,7 @@ bool is_tensorflow(std::string_view path) {
 Function native_function(const std::string& symbol, std::string_view path) {
   constexpr size_t kLongestSignature = 1000;
   const std::string signature = demangled(symbol);
-  std::string name = symbol.starts_with("_Z") ? short_name(signature) : "";
+  std::string name = symbol.starts_with("_Z") ? short_name(wrapped_callable(signature)) : "";
   if (name.empty()) name = signature;
   return {observe::shortened(name, kLongestSignature),
           observe::shortened(signature, kLongestSignature), std::string(file_name(path)),

@@ -32,6 +32,8 @@ struct Traits {
   bool executor = false;  ///< TensorFlow's graph executor, which its inter-op threads run.
 };
 
+inline constexpr const char* kUnnamedCode = "[generated code]";
+
 struct Function {
   std::string name;       ///< Without parameters or template arguments.
   std::string signature;  ///< In full.

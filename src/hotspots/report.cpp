@@ -97,6 +97,13 @@ std::vector<std::string> notes_of(const Recording& run) {
                     percent(static_cast<double>(run.samples - run.whole_stacks),
                             static_cast<double>(run.samples))));
   }
+  for (const Function& function : run.functions) {
+    if (function.name != kUnnamedCode || share(function.self, run.cpu_seconds) < 0.05) continue;
+    notes.push_back(fmt::format(
+        "{} is in no perf map.{}", kUnnamedCode,
+        run.uses_tensorflow ? " In TensorFlow it is oneDNN's, which ONEDNN_JIT_PROFILE=2 names."
+                            : ""));
+  }
   return notes;
 }
 

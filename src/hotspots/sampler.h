@@ -7,7 +7,7 @@
 namespace headrace::hotspots {
 
 /// The most of a thread's stack that a sample copies.
-inline constexpr size_t kStackBytes = size_t{32} << 10;
+inline constexpr size_t kStackBytes = size_t{60} << 10;
 
 struct Target {
   int pid = 0;

@@ -28,12 +28,20 @@ class Unwinder {
 
   Step step(const Location& location, Cursor& cursor) const {
     const FrameRule* rule = rule_at(location);
-    return rule != nullptr ? follow(*rule, cursor) : guess(location, cursor);
+    if (rule != nullptr) return follow(*rule, cursor);
+    return is_entry_point(location) ? Step::Outermost : guess(location, cursor);
   }
 
  private:
   static const FrameRule* rule_at(const Location& location) {
     return location.binary != nullptr ? location.binary->rule_at(location.address) : nullptr;
+  }
+
+  /// Older C libraries give it no call frame information.
+  static bool is_entry_point(const Location& location) {
+    const auto symbol =
+        location.binary != nullptr ? location.binary->function_at(location.address) : std::nullopt;
+    return symbol && symbol->name != nullptr && std::strcmp(symbol->name, "_start") == 0;
   }
 
   std::optional<uint64_t> load(uint64_t address) const {
@@ -71,11 +79,19 @@ class Unwinder {
   }
 
   bool is_return_address(uint64_t address) const {
-    if (!space_.has(address)) return false;
+    // Most words of a large frame are data, and far outside any process's addresses.
+    if (address >> 56 != 0 || !space_.has(address)) return false;
     const Location location = space_.locate(address);
-    if (location.binary != nullptr)
-      return ends_with_call(location.binary->code_before(location.file_offset));
-    return space_.perf_map().name_at(address) != nullptr;
+    if (location.binary == nullptr) return space_.perf_map().name_at(address) != nullptr;
+    const auto code = location.binary->code_before(location.file_offset);
+    return ends_with_direct_call(code) || ends_with_indirect_call(code);
+  }
+
+  /// A file can reach generated code only through a pointer.
+  bool may_call_generated_code(uint64_t return_address) const {
+    const Location location = space_.locate(return_address);
+    return location.binary == nullptr ||
+           ends_with_indirect_call(location.binary->code_before(location.file_offset));
   }
 
   /// The caller's frame, if `slot` holds a return address.
@@ -129,12 +145,14 @@ class Unwinder {
     }
     // Otherwise the nearest word that passes for a return address. The frame pointer alone could
     // be a caller's, left untouched, and would skip the frames between.
-    constexpr int kMostCandidates = 32;
+    constexpr int kMostCandidates = 256;
     int candidates = 0;
     for (uint64_t slot = sp; load(slot) && candidates < kMostCandidates; slot += kWord) {
       const auto caller = returning_through(slot, cursor, slot == fp + kWord);
       if (!caller) continue;
-      if (accept(caller)) return Step::Moved;
+      const bool possible =
+          location.binary != nullptr || may_call_generated_code(caller->registers.pc);
+      if (possible && accept(caller)) return Step::Moved;
       ++candidates;
     }
     return Step::Lost;

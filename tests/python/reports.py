@@ -28,7 +28,7 @@ def by_name(rows, key="name"):
 
 @contextlib.contextmanager
 def opened(path):
-    """The page in headless Chromium. On leaving, it must have asked for nothing and had no error."""
+    """The page in headless Chromium. It must fetch nothing and have no error."""
     from playwright.sync_api import sync_playwright
 
     program = shutil.which("chromium")

@@ -261,6 +261,17 @@ def text_files():
     return tables, {name: text.encode() for name, text in documents.items()}
 
 
+VERBOSE_LOG = """\
+onednn_verbose,v1,info,oneDNN v3.9.0 (commit 1) onednn_verbose,info,cpu,runtime:OpenMP,nthr:1
+dnnl_verbose,17.5,create:cache_miss,cpu,matmul,ref:any,undef,wei_f32::blocked:ba:f0,,,2x3:3x4,9
+dnnl_verbose,exec,cpu,matmul,ref:any,undef,wei_f32::blocked:ba:f0,,,2x3:3x4,0.5
+dnnl_verbose,exec,cpu,reorder,jit,undef,src_f32::blocked:ab:f0
+    dst_f32::blocked:ba:f0,,,3x4,0.25
+mkldnn_verbose,exec,convolution,jit,forward,fwei:gOIhw8i8o,alg:direct,mb1_g2ic8oc16_kh3kw5,5
+onednn_verbose,v1,graph,exec,cpu,7,conv,relu,data:NCX,in0_f32,fpm:strict,k,dnnl,9
+"""
+
+
 def write_seeds(folder):
     """A folder of inputs for each fuzzer."""
     scratch = Path(tempfile.mkdtemp())
@@ -284,6 +295,7 @@ def write_seeds(folder):
         "csv": tables,
         "graph_def": binary,
         "json": documents,
+        "log": {"mixed": VERBOSE_LOG.encode(), "windows": VERBOSE_LOG.encode("utf-16")},
         "lowering": binary,
         "npy": numpy_files(),
         "saved_model": {model.name: (model / "saved_model.pb").read_bytes() for model in models}

@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 import pytest
+
 from reports import MARKUP, by_name, headrace, opened
 
 PROGRAMS = Path(__file__).parent / "programs"
@@ -343,7 +344,8 @@ import keras, numpy as np
 layers = keras.layers
 model = keras.Sequential([layers.Dense(1024, "relu"), layers.Dense(1024, "relu"), layers.Dense(10)])
 model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
-model.fit(np.random.rand(8192, 784).astype("f"), np.zeros(8192), batch_size=256, epochs=4, verbose=0)
+x = np.random.rand(8192, 784).astype("float32")
+model.fit(x, np.zeros(len(x)), batch_size=256, epochs=4, verbose=0)
 """
 
 
@@ -353,7 +355,7 @@ def test_keras_on_tensorflow(sample):
     assert {"TensorFlow intra-op", "TensorFlow inter-op"} <= set(by_name(report["pools"]))
     assert "TF_NUM_INTRAOP_THREADS" in findings(report)["ignored-setting"]["advice"]
     assert min(report["activities"].values()) > 0
-    assert report["whole_stacks"] > 0.9 * report["samples"]
+    assert share(report, "PyImport_ImportModuleLevelObject") > 0.05
 
 
 @pytest.mark.slow

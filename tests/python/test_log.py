@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+
 from reports import by_name, headrace, log_report
 
 LINE = "dnnl_verbose,exec,cpu,reorder,jit:uni,undef,src_f32::blocked:ba:f0,,,8x8,0.5\n"

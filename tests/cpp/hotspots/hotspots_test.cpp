@@ -23,6 +23,10 @@ TEST(Names, AreShortened) {
   EXPECT_EQ(short_name("std::ostream& std::operator<< <char>(std::ostream&)"), "std::operator<<<>");
   EXPECT_EQ(short_name("operator new(unsigned long)"), "operator new");
   EXPECT_EQ(native_function("_ZN3foo3barEi", "/lib/libfoo.so").signature, "foo::bar(int)");
+  EXPECT_EQ(native_function(
+                "_ZNSt17_Function_handlerIFvllEN3foo3BarEE9_M_invokeERKSt9_Any_dataOlS7_", "a")
+                .name,
+            "foo::Bar");
   EXPECT_EQ(generated_function("py::Model.fit:/a/b/trainer.py").name, "Model.fit (trainer.py)");
 }
 
