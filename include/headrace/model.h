@@ -54,6 +54,12 @@ struct Fallback {
       run;
   /// Op types to pass to `run` although headrace has them.
   std::vector<std::string> ops;
+
+  /// A scalar of dtype Resource or Variant that stands for an object of the fallback's own. It may
+  /// be fed to a model, but only the fallback's ops can use it.
+  static Tensor wrap(DType dtype, std::shared_ptr<void> object);
+  /// The object that `wrap` was given. Any other resource or variant is Unimplemented.
+  static std::shared_ptr<void> unwrap(const Tensor& handle);
 };
 
 struct LoadOptions {

@@ -27,6 +27,9 @@ class Variable {
   /// Adopts the buffer of `value`, which is never written, without a copy. A tensor that has no
   /// owner is copied. The shape may differ from the last.
   void assign(Tensor value) const;
+  /// Like `assign`, but a model may write into the buffer whenever no other Tensor shares its
+  /// owner.
+  void donate(Tensor value) const;
   /// Grows with each `assign` and each call that writes the variable. Never waits.
   uint64_t version() const;
 

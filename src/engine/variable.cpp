@@ -3,6 +3,18 @@
 #include "engine/cell.h"
 
 namespace headrace {
+namespace {
+
+void replace(engine::Cell& cell, Tensor value, bool is_writable) {
+  const bool is_copied = value.defined() && !value.owner();
+  // The old value is freed after the lock, since its owner may run the caller's code.
+  lower::Buffer buffer{is_copied ? value.clone() : std::move(value), is_writable || is_copied};
+  const std::lock_guard lock(cell.mutex);
+  std::swap(cell.buffer, buffer);
+  ++cell.version;
+}
+
+}  // namespace
 
 Variable::Variable() : cell_(std::make_shared<engine::Cell>()) {}
 
@@ -14,12 +26,11 @@ Tensor Variable::read() const {
 }
 
 void Variable::assign(Tensor value) const {
-  const bool is_copied = value.defined() && !value.owner();
-  // The old value is freed after the lock, since its owner may run the caller's code.
-  lower::Buffer buffer{is_copied ? value.clone() : std::move(value), is_copied};
-  const std::lock_guard lock(cell_->mutex);
-  std::swap(cell_->buffer, buffer);
-  ++cell_->version;
+  replace(*cell_, std::move(value), /*is_writable=*/false);
+}
+
+void Variable::donate(Tensor value) const {
+  replace(*cell_, std::move(value), /*is_writable=*/true);
 }
 
 uint64_t Variable::version() const { return cell_->version; }

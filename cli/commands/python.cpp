@@ -1,0 +1,60 @@
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <filesystem>
+#include <system_error>
+
+#include "base/error.h"
+#include "cli/command.h"
+#include "headrace/threads.h"
+
+namespace headrace::cli {
+namespace {
+
+/// The Python of the environment that this program is installed in, or else the one on the PATH.
+std::string find_python() {
+  std::error_code error;
+  const std::filesystem::path beside =
+      std::filesystem::read_symlink("/proc/self/exe", error).parent_path() / "python3";
+  return !error && access(beside.c_str(), X_OK) == 0 ? beside.string() : "python3";
+}
+
+class Python : public Command {
+ public:
+  Python()
+      : Command("Run an unchanged script, with its tf.functions and Keras models on headrace",
+                {"headrace python train.py --epochs 5", "headrace python --cpus 0-3 train.py",
+                 "headrace python -m package.train"}) {
+    // The interpreter inherits the CPUs, but must be told the budget.
+    add({"--cpus", "LIST", "Run only on these CPUs, such as 0-3,8",
+         [](const std::string& list) { set_cpus(list); }});
+    option("--threads", "N", "The most threads that compute at once", threads_);
+    rest("SCRIPT", "The script, or -m and a module, and its arguments", script_);
+  }
+
+  int run() override {
+    if (script_.empty()) throw UsageError("name a script to run");
+    std::vector<std::string> words = {find_python(), "-m", "headrace"};
+    if (threads_ > 0) words.push_back(fmt::format("--threads={}", threads_));
+    words.insert(words.end(), script_.begin(), script_.end());
+
+    std::vector<char*> arguments;
+    arguments.reserve(words.size() + 1);
+    for (std::string& word : words) arguments.push_back(word.data());
+    arguments.push_back(nullptr);
+    execvp(arguments[0], arguments.data());
+    fail(ErrorCode::NotFound, "cannot start {}: {}", words[0],
+         std::generic_category().message(errno));
+  }
+
+ private:
+  int threads_ = 0;
+  std::vector<std::string> script_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> python_command() { return std::make_unique<Python>(); }
+
+}  // namespace headrace::cli

@@ -1,0 +1,47 @@
+#include "fallback.h"
+
+#include "tensorflow.h"
+
+namespace headrace::python {
+namespace {
+
+/// `runner` may hold None, which stands for a confined runner that is not made yet.
+Fallback::Description describe(nb::object& runner, const std::string& node) {
+  const WithGil gil;
+  if (runner.is_none()) runner = nb::module_::import_("headrace._api").attr("confined_runner")();
+  const nb::object answer = runner.attr("describe")(nb::bytes(node.data(), node.size()));
+  Fallback::Description description = {.is_stateful = nb::cast<bool>(answer[1])};
+  for (const nb::handle output : nb::object(answer[0])) {
+    description.outputs.push_back(
+        {nb::str(nb::object(output[0])).c_str(), nb::cast<int>(output[1])});
+  }
+  return description;
+}
+
+/// Copies both ways, because each side may keep what it is given and the engine may write to it.
+std::vector<Tensor> run(const nb::object& runner, const std::string& node,
+                        const std::string& library, std::span<const Tensor> inputs) {
+  const WithGil gil;
+  nb::list arguments;
+  for (const Tensor& input : inputs) arguments.append(to_tensorflow(input.clone()));
+  const nb::object results = runner.attr("run")(
+      nb::bytes(node.data(), node.size()), nb::bytes(library.data(), library.size()), arguments);
+  std::vector<Tensor> outputs;
+  for (const nb::handle result : results) outputs.push_back(from_tensorflow(result).clone());
+  return outputs;
+}
+
+}  // namespace
+
+Fallback fallback_through(nb::object runner) {
+  const std::shared_ptr<nb::object> shared = share(std::move(runner));
+  return {
+      .describe = [shared](const std::string& node) { return describe(*shared, node); },
+      .run = [shared](
+                 const std::string& node, const std::string& library,
+                 std::span<const Tensor> inputs) { return run(*shared, node, library, inputs); }};
+}
+
+Fallback fallback_for_files() { return fallback_through(nb::none()); }
+
+}  // namespace headrace::python

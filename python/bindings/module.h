@@ -1,0 +1,12 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace headrace::python {
+
+// Each adds one file's classes and functions to `headrace._core`.
+void bind_model(nanobind::module_& module);
+void bind_tensorflow(nanobind::module_& module);
+void bind_program(nanobind::module_& module);
+
+}  // namespace headrace::python

@@ -1,0 +1,220 @@
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "batches.h"
+#include "fallback.h"
+#include "model.h"
+#include "module.h"
+#include "tensorflow.h"
+#include "variables.h"
+
+namespace headrace::python {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using Names = std::vector<std::string>;
+
+/// How much one call of a step loop may do, and what it returns.
+struct Stint {
+  int64_t steps = 1;
+  /// No step but the first starts later than this.
+  double seconds = 0;
+  /// Whether to return every step's results, joined along the first axis, or only the last step's.
+  bool keep_all = false;
+};
+
+/// Counts the steps of a stint and gathers their results.
+class Progress {
+ public:
+  Progress(const Stint& stint, size_t outputs) : stint_(stint), results_(outputs) {}
+
+  int64_t steps() const { return steps_; }
+  bool wants_more() const {
+    const std::chrono::duration<double> taken = Clock::now() - start_;
+    return steps_ == 0 || (steps_ < stint_.steps && taken.count() < stint_.seconds);
+  }
+  void record(std::span<Tensor> outputs) {
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (!stint_.keep_all) results_[i].clear();
+      results_[i].push_back(std::move(outputs[i]));
+    }
+    ++steps_;
+  }
+  nb::tuple report() const {
+    nb::list results;
+    for (const std::vector<Tensor>& parts : results_) {
+      results.append(to_tensorflow(concatenate(parts)));
+    }
+    return nb::make_tuple(steps_, results);
+  }
+
+ private:
+  Stint stint_;
+  Clock::time_point start_ = Clock::now();
+  int64_t steps_ = 0;
+  std::vector<std::vector<Tensor>> results_;
+};
+
+/// A trace of a tf.function: eager tensors in and out, and variables shared with TensorFlow.
+class Program {
+ public:
+  Program(const PythonModel& model, std::vector<VariableUse> uses, nb::object assign_all,
+          bool exclusive)
+      : model_(model.model()),
+        variables_(std::move(uses), std::move(assign_all)),
+        exclusive_(exclusive) {}
+
+  nb::list call(const nb::list& inputs, const nb::list& handles) const {
+    std::vector<Tensor> outputs(model_.outputs().size());
+    visit(handles, [&] { step(inputs, outputs); });
+    nb::list results;
+    for (const Tensor& output : outputs) results.append(to_tensorflow(output));
+    return results;
+  }
+
+  /// Steps through batches from `first` on, without the GIL. Returns the count and the results.
+  nb::tuple run_batches(Batches& batches, int64_t first, const nb::list& handles,
+                        const Stint& stint) const {
+    expect_inputs(batches.arrays());
+    Progress progress(stint, model_.outputs().size());
+    std::vector<Tensor> inputs(batches.arrays());
+    std::vector<Tensor> outputs(model_.outputs().size());
+    Signals signals;
+    visit(handles, [&] {
+      const WithoutGil released;
+      try {
+        do {
+          batches.cut(first + progress.steps(), inputs);
+          signals.run(model_, inputs, outputs);
+          progress.record(outputs);
+        } while (progress.wants_more() && first + progress.steps() < batches.count());
+      } catch (const Error& error) {
+        if (!may_wait(error, progress)) throw;
+      }
+    });
+    return progress.report();
+  }
+
+  /// Steps through `inputs`, and then what `next_inputs` returns until that is None. It is called
+  /// only after a step has succeeded and if another is wanted.
+  nb::tuple run_stream(nb::object inputs, const nb::callable& next_inputs, const nb::list& handles,
+                       const Stint& stint) const {
+    Progress progress(stint, model_.outputs().size());
+    std::vector<Tensor> outputs(model_.outputs().size());
+    visit(handles, [&] {
+      try {
+        while (!inputs.is_none()) {
+          step(nb::cast<nb::list>(inputs), outputs);
+          progress.record(outputs);
+          inputs = progress.wants_more() ? next_inputs() : nb::none();
+        }
+      } catch (const Error& error) {
+        if (!may_wait(error, progress)) throw;
+      }
+    });
+    return progress.report();
+  }
+
+ private:
+  /// A step that headrace cannot run is left to be the first of the next stint, so that the caller
+  /// knows how far this one came and can hand the rest to TensorFlow.
+  static bool may_wait(const Error& error, const Progress& progress) {
+    return progress.steps() > 0 &&
+           (error.code() == ErrorCode::Unimplemented || error.code() == ErrorCode::Internal);
+  }
+
+  void expect_inputs(size_t count) const {
+    if (count != model_.inputs().size()) {
+      throw Error(ErrorCode::Internal, "a trace was given the wrong number of inputs");
+    }
+  }
+
+  /// TensorFlow gets the completed steps' writes, however `work` ends.
+  template <class Work>
+  void visit(const nb::list& handles, const Work& work) const {
+    Visit visit(variables_, handles, exclusive_);
+    try {
+      work();
+    } catch (...) {
+      visit.finish();
+      throw;
+    }
+    visit.finish();
+  }
+
+  void step(const nb::list& values, std::span<Tensor> outputs) const {
+    expect_inputs(values.size());
+    std::vector<Tensor> inputs;
+    std::vector<nb::object> keepers;
+    inputs.reserve(values.size());
+    for (const nb::handle value : values) {
+      if (is_eager_tensor(value)) {
+        inputs.push_back(from_tensorflow(value));
+        continue;
+      }
+      const TensorSpec& spec = model_.inputs()[inputs.size()];
+      Borrowed input = from_numpy(value, spec.dtype, spec.name);
+      inputs.push_back(std::move(input.tensor));
+      keepers.push_back(std::move(input.keeper));
+    }
+    Signals signals;
+    without_gil([&] { signals.run(model_, inputs, outputs); });
+  }
+
+  Model model_;
+  VariableSet variables_;
+  bool exclusive_;
+};
+
+PythonModel from_graph_def(const nb::bytes& graph_def, Names inputs, Names outputs, Names targets,
+                           Names input_keys, Names output_keys, const nb::dict& constants,
+                           const std::map<std::string, std::shared_ptr<Mirror>>& variables,
+                           nb::object runner, Names forced_ops) {
+  GraphOptions options = {.inputs = std::move(inputs),
+                          .outputs = std::move(outputs),
+                          .targets = std::move(targets),
+                          .input_keys = std::move(input_keys),
+                          .output_keys = std::move(output_keys)};
+  for (const auto [name, value] : constants) {
+    options.constants.emplace(nb::cast<std::string>(name), from_tensorflow(value));
+  }
+  for (const auto& [name, mirror] : variables) options.variables.emplace(name, mirror->variable);
+  if (!runner.is_none()) {
+    options.fallback = fallback_through(std::move(runner));
+    options.fallback->ops = std::move(forced_ops);
+  }
+  const std::string_view bytes = view_of(graph_def);
+  return PythonModel(without_gil([&] { return Model::from_graph_def(bytes, options); }));
+}
+
+}  // namespace
+
+void bind_program(nb::module_& module) {
+  using namespace nb::literals;
+  nb::class_<Mirror>(module, "Mirror")
+      .def(nb::init<>())
+      .def("__init__", [](Mirror* self, nb::handle value) {
+        new (self) Mirror{.variable = Variable(from_tensorflow(value))};
+      });
+  nb::class_<VariableUse>(module, "VariableUse")
+      .def(nb::init<std::shared_ptr<Mirror>, int, bool>(), "mirror"_a, "datatype"_a, "written"_a);
+  nb::class_<Stint>(module, "Stint")
+      .def(nb::init<int64_t, double, bool>(), "steps"_a, "seconds"_a, "keep_all"_a);
+  nb::class_<Batches>(module, "Batches")
+      .def(nb::init<const nb::list&, nb::handle, int64_t>(), "arrays"_a, "order"_a.none(),
+           "batch_size"_a);
+  nb::class_<Program>(module, "Program")
+      .def(nb::init<const PythonModel&, std::vector<VariableUse>, nb::object, bool>(), "model"_a,
+           "uses"_a, "assign_all"_a.none(), "exclusive"_a)
+      .def("call", &Program::call)
+      .def("run_batches", &Program::run_batches)
+      .def("run_stream", &Program::run_stream);
+  module.def("visiting", &Visit::in_progress);
+  module.def("from_graph_def", &from_graph_def, "graph_def"_a, "inputs"_a, "outputs"_a, "targets"_a,
+             "input_keys"_a, "output_keys"_a, "constants"_a, "variables"_a, "runner"_a.none(),
+             "forced_ops"_a);
+}
+
+}  // namespace headrace::python

@@ -1,0 +1,138 @@
+"""tf-keras, the package that continues Keras 2."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import tf_keras
+from tf_keras.src.engine import base_layer_utils, data_adapter, training
+
+from headrace._keras.feeds import ArrayFeed, Arrays, Feed, Pipeline, shuffled_orders
+from headrace._keras.flavour import Flavour
+from headrace._keras.steps import NO_LIMIT, StepFunction, Stretch, current_loop, model_function
+
+
+class Handler(data_adapter.DataHandler):  # type: ignore[misc]
+    """Keras keeps count of steps and epochs as ever, and is shown a stretch of steps at a time."""
+
+    _current_step: int
+    _initial_step: int
+    _dataset: Any
+
+    def __init__(self, x: Any, **options: Any) -> None:
+        self._arrays = _arrays_of(x, options)
+        if self._arrays:
+            # A dataset of as many elements settles the counts, without a copy of the arrays.
+            stand_in = tf.data.Dataset.range(self._arrays.batch_count)
+            absent = dict.fromkeys(["y", "sample_weight", "batch_size", "class_weight"])
+            super().__init__(stand_in, **{**options, **absent})
+        else:
+            super().__init__(x, **options)
+            self._dataset = Pipeline(self._dataset)
+
+    def _infer_steps(self, steps: int | None, dataset: Any) -> Any:
+        inner = dataset.dataset if isinstance(dataset, Pipeline) else dataset
+        return super()._infer_steps(steps, inner)
+
+    def enumerate_epochs(self) -> Iterator[tuple[int, Feed | Stretch]]:
+        loop = current_loop.get()
+        unwatched = loop and loop.unwatched and isinstance(loop.function, StepFunction)
+        arrays = self._arrays and ArrayFeed(self._arrays, self._epochs - self._initial_epoch)
+        for epoch, feed in super().enumerate_epochs():
+            self._stretch = Stretch(arrays or feed) if unwatched else None
+            yield epoch, self._stretch or arrays or feed
+
+    def steps(self) -> Iterator[int]:
+        if self._stretch is None:
+            yield from super().steps()
+            return
+        self._current_step, self._initial_step = self._initial_step, 0
+        total = NO_LIMIT if self._inferred_steps is None else self._inferred_steps
+        while self._current_step < total and not self._insufficient_data:
+            self._stretch.restart(total - self._current_step)
+            yield self._current_step
+            self._current_step += self._stretch.count
+
+    @property
+    def step_increment(self) -> int:
+        return self._stretch.count - 1 if self._stretch else int(self._step_increment)
+
+
+def _arrays_of(x: Any, options: dict[str, Any]) -> Arrays | None:
+    """The data as tf-keras's adapter for arrays prepares it, if it is of the common kind."""
+    y, weights = options.get("y"), options.get("sample_weight")
+    size, steps = options.get("batch_size"), options.get("steps_per_epoch")
+    shuffle = options.get("shuffle", False)
+    if x is None or isinstance(shuffle, str) or (size is not None and size < 1):
+        return None
+    if (steps is not None and steps < 1) or (weights is not None and tf.nest.is_nested(y)):
+        return None
+    data = data_adapter.pack_x_y_sample_weight(x, y, weights)
+    if any(leaf is None for leaf in tf.nest.flatten(data)) or not Arrays.can_hold(data):
+        return None
+    data = tf.__internal__.nest.list_to_tuple(tf.nest.map_structure(_as_floatx, data))
+    if class_weight := options.get("class_weight"):
+        if y is None or tf.nest.is_nested(y):
+            return None
+        weigh = data_adapter._make_class_weight_map_fn(class_weight)
+        data = weigh(data[0], *map(tf.convert_to_tensor, data[1:]))
+    rows = tf.nest.flatten(data)[0].shape[0]
+    size = size or (-(-rows // steps) if steps else 32)
+    return Arrays(data, int(size), shuffled_orders(rows) if shuffle else None)
+
+
+def _as_floatx(leaf: Any) -> Any:
+    if isinstance(leaf, np.ndarray) and leaf.dtype.kind == "f":
+        return leaf.astype(tf_keras.backend.floatx(), copy=False)
+    return leaf
+
+
+class TfKeras(Flavour):
+    model_class = trainer_class = tf_keras.Model
+
+    def hook_data(self) -> None:
+        plain = data_adapter.get_data_handler
+
+        def get_data_handler(*args: Any, **kwargs: Any) -> Any:
+            loop = current_loop.get()
+            ours = loop is not None and loop.model is kwargs.get("model") and not args
+            return Handler(**kwargs) if ours else plain(*args, **kwargs)
+
+        data_adapter.get_data_handler = get_data_handler
+
+    def step_function(self, model: Any, mode: str) -> StepFunction:
+        def step(data: Any) -> Any:
+            outputs = model.distribute_strategy.run(getattr(model, f"{mode}_step"), args=(data,))
+            getattr(model, f"_{mode}_counter").assign_add(1)
+            return outputs
+
+        def steps_per_execution() -> int:
+            steps = model._steps_per_execution
+            with tf.init_scope():
+                return 1 if steps is None else int(steps.numpy())
+
+        return StepFunction(
+            model_function(f"{mode}_step", model, step),
+            steps_per_execution,
+            training.concat if mode == "predict" else None,
+        )
+
+    def watches_batches(self, callback: Any, mode: str) -> bool:
+        if type(callback) is tf_keras.callbacks.ProgbarLogger:
+            return False
+        if getattr(callback, f"_implements_{mode}_batch_hooks")():
+            return True
+        # A subclass inherits the answer of its base, and is still called if the progress bar is.
+        hooks = [f"on_{mode}_batch_begin", f"on_{mode}_batch_end", "on_batch_begin", "on_batch_end"]
+        modules = (getattr(getattr(callback, hook), "__module__", "") for hook in hooks)
+        return not all(str(module).startswith("tf_keras.") for module in modules)
+
+    def plain_call(self) -> Callable[..., Any]:
+        call: Callable[..., Any] = tf_keras.Model.__call__
+        return call
+
+    def inside_call(self) -> bool:
+        return bool(base_layer_utils.call_context().in_call)

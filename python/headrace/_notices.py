@@ -1,0 +1,74 @@
+"""Tells the user when work runs in TensorFlow, and keeps count of what ran where."""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+from typing import NamedTuple
+
+from headrace._types import Error, ErrorCode, FallbackWarning
+
+_LIBRARIES = frozenset({"headrace", "tensorflow", "keras", "tf_keras"})
+
+
+class Owner(NamedTuple):
+    """The function or the model that a trace belongs to."""
+
+    kind: str
+    title: str
+    identity: int
+
+
+class Ledger:
+    """What has run where in this process, for the last line of `headrace python`."""
+
+    def __init__(self) -> None:
+        # Whether that line stands in for the warnings. Nothing is recorded otherwise.
+        self.enabled = False
+        self.native: dict[str, set[int]] = {}
+        self.fallbacks: dict[str, None] = {}
+
+    def note_native(self, owner: Owner) -> None:
+        if self.enabled:
+            self.native.setdefault(owner.kind, set()).add(owner.identity)
+
+
+ledger = Ledger()
+
+
+def strict() -> bool:
+    """Whether HEADRACE_STRICT forbids running anything in TensorFlow."""
+    return os.environ.get("HEADRACE_STRICT", "").lower() not in ("", "0", "false", "no", "off")
+
+
+def report_fallback(what: str, reason: str) -> None:
+    """Warns that `what` runs in TensorFlow, or raises if that is forbidden."""
+    if strict():
+        raise Error(
+            f"{what} would run in TensorFlow, which HEADRACE_STRICT forbids: {reason}",
+            ErrorCode.UNIMPLEMENTED,
+        )
+    if ledger.enabled:
+        ledger.fallbacks[what] = None
+    else:
+        message = f"TensorFlow runs {what}: {reason}"
+        warnings.warn(message, FallbackWarning, stacklevel=_depth_of_user())
+
+
+def report_missing_ops(ops: list[str], owner: str) -> None:
+    """Reports the ops of a model or a function that TensorFlow runs between headrace's stages."""
+    if ops:
+        names = ", ".join(ops)
+        report_fallback(
+            f"{names} in {owner}", "headrace lacks these ops, or their tables are TensorFlow's"
+        )
+
+
+def _depth_of_user() -> int:
+    frame = sys._getframe(1)
+    depth = 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
+        frame = frame.f_back
+        depth += 1
+    return depth

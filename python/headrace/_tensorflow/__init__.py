@@ -1,0 +1,1 @@
+"""Runs TensorFlow's traces on headrace. Its modules import TensorFlow."""

@@ -1,0 +1,84 @@
+"""Sums up a call's arguments, many times faster than TensorFlow's own dispatch."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.core.function import trace_type
+
+from headrace._tensorflow.bridge import EagerTensor
+
+_LITERALS = frozenset({int, float, bool, str, bytes})
+
+
+class CallKeys:
+    """Makes keys for the calls of one function. Calls with equal keys can share a trace."""
+
+    def __init__(self, parameters: Sequence[str], literals_are_tensors: bool) -> None:
+        """`parameters` names those that can be passed by position."""
+        self._ranks = {name: i for i, name in enumerate(parameters)}
+        self._literals_are_tensors = literals_are_tensors
+
+    def split(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Hashable | None, list[Any]]:
+        """A call's key, or None if it has none, and its tensors in a trace's order."""
+        key: list[Any] = []
+        leaves: list[Any] = []
+        try:
+            self._walk(args, key, leaves)
+            if kwargs:
+                last = len(self._ranks)
+                names = sorted(kwargs, key=lambda name: (self._ranks.get(name, last), name))
+                key.append(tuple(names))
+                self._walk([kwargs[name] for name in names], key, leaves)
+            frozen = tuple(key)
+            hash(frozen)
+        except (TypeError, ValueError):
+            return None, leaves
+        return frozen, leaves
+
+    def _walk(self, values: Iterable[Any], key: list[Any], leaves: list[Any]) -> None:
+        for value in values:
+            kind = type(value)
+            if kind is EagerTensor:
+                key.append((value._datatype_enum(), value._shape_tuple()))
+                leaves.append(value)
+            elif kind is np.ndarray or isinstance(value, np.number):
+                key.append((kind, value.dtype.num, value.shape))
+                leaves.append(value)
+            elif kind in _LITERALS and self._literals_are_tensors:
+                key.append(kind)
+                leaves.append(value)
+            elif kind in _LITERALS or value is None:
+                key.append((kind, value))
+            elif kind is tuple or kind is list:
+                key.append((kind, len(value)))
+                self._walk(value, key, leaves)
+            elif kind is dict:
+                names = sorted(value)
+                key.append((kind, *names))
+                self._walk([value[name] for name in names], key, leaves)
+            else:
+                self._add_by_tensorflow(value, key, leaves)
+
+    @staticmethod
+    def _add_by_tensorflow(value: Any, key: list[Any], leaves: list[Any]) -> None:
+        described = trace_type.from_value(value)
+        key.append(described)
+        for tensor in described.to_tensors(value):
+            # A variable that is passed twice has a trace of its own.
+            if tensor.dtype == tf.resource:
+                key.append(any(tensor is leaf for leaf in leaves))
+            leaves.append(tensor)
+
+
+def same_inputs(leaves: list[Any], inputs: list[Any]) -> bool:
+    """Whether a call's leaves are the flat inputs that TensorFlow makes of it."""
+    return len(leaves) == len(inputs) and all(
+        leaf is tensor if isinstance(leaf, EagerTensor) else np.shape(leaf) == tensor.shape
+        for leaf, tensor in zip(leaves, inputs)
+    )

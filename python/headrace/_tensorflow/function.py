@@ -1,0 +1,195 @@
+"""`headrace.function`: a tf.function whose eager calls run on headrace."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.eager import context, record
+from tensorflow.python.eager.polymorphic_function import function_type_utils
+from tensorflow.python.ops.op_selector import UnliftableError
+from tensorflow.python.saved_model import save_context
+from tensorflow.python.util import tf_decorator
+
+from headrace import _core
+from headrace._notices import Owner, ledger, report_fallback
+from headrace._tensorflow import bridge
+from headrace._tensorflow.call_key import CallKeys, same_inputs
+from headrace._tensorflow.program import Program
+from headrace._tensorflow.trace import standalone_model
+
+_MOST_CALL_KEYS = 1024
+
+_within_our_trace = contextvars.ContextVar("within_our_trace", default=False)
+
+
+@contextlib.contextmanager
+def _tracing() -> Iterator[None]:
+    token = _within_our_trace.set(True)
+    try:
+        yield
+    finally:
+        _within_our_trace.reset(token)
+
+
+def reason_to_defer() -> str | None:
+    """Why TensorFlow must run a call that is made now, or None if headrace may."""
+    if not context.executing_eagerly():
+        return "it was called inside another trace"
+    if record.could_possibly_record():
+        return "it was called under a GradientTape"
+    if tf.distribute.has_strategy():
+        return "it was called under a distribution strategy"
+    return None
+
+
+class Function(bridge.PlainFunction):  # type: ignore[misc,valid-type]
+    """TensorFlow's own class does the tracing, so saving, methods and the rest work as they do."""
+
+    _may_use_xla = False
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        parameters = self._function_type.parameters.values()
+        self._call_keys = CallKeys(
+            [p.name for p in parameters if p.kind is not p.KEYWORD_ONLY],
+            literals_are_tensors=self.input_signature is not None,
+        )
+        self._by_key: dict[Hashable, Program] = {}
+        self._by_trace: dict[int, Program] = {}
+        self._has_deferred = False
+        self._owner = Owner("function", f"{self._name}()", id(self))
+
+    def __getstate__(self) -> dict[str, Any]:
+        state: dict[str, Any] = super().__getstate__()
+        return {**state, "_by_key": {}, "_by_trace": {}}
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._run_functions_eagerly:
+            return super().__call__(*args, **kwargs)
+        if reason := reason_to_defer():
+            self._report_deferral(reason)
+            with _tracing():
+                return super().__call__(*args, **kwargs)
+        program, inputs = self._resolve(args, kwargs)
+        return program(inputs)
+
+    def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> Any:
+        """As in tf.function. TensorFlow runs the result, and headrace that of `to_model`."""
+        with _tracing():
+            return super().get_concrete_function(*args, **kwargs)
+
+    def to_model(self, /, *args: Any, **kwargs: Any) -> _core.Model:
+        """The trace for these arguments, or `tf.TensorSpec`s, as a Model that needs no TensorFlow.
+
+        Its inputs are named after the parameters. Its outputs are the keys of a returned dict, or
+        else `output_0` and so on. It has its own variables, which start from the current values.
+        """
+        concrete = self.get_concrete_function(*args, **kwargs)
+        placeholders = concrete.graph.inputs[: -len(concrete.captured_inputs) or None]
+        if any(placeholder.dtype == tf.resource for placeholder in placeholders):
+            return standalone_model(concrete, self._flat_inputs(concrete, self._bind(args, kwargs)))
+        return standalone_model(concrete, [None] * len(placeholders))
+
+    def _lookup(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Program | None, list[Any]]:
+        """The program and the flat inputs of a call, if one like it has been seen."""
+        key, leaves = self._call_keys.split(args, kwargs)
+        return self._by_key.get(key), leaves
+
+    def _resolve(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Program, list[Any]]:
+        """The program and the flat inputs of a call. It traces if need be."""
+        key, leaves = self._call_keys.split(args, kwargs)
+        program = self._by_key.get(key)
+        if program is not None:
+            return program, leaves
+
+        bound = self._bind(args, kwargs)
+        try:
+            concrete = self.get_concrete_function(*bound.args, **bound.kwargs)
+        except UnliftableError:
+            return self._first_trace(bound)
+        inputs = self._flat_inputs(concrete, bound)
+        program = self._program_of(concrete)
+        captures_by_reference = bool(self._function_captures.capture_types)
+        if key is not None and not captures_by_reference and same_inputs(leaves, inputs):
+            if len(self._by_key) >= _MOST_CALL_KEYS:
+                self._by_key.clear()
+            self._by_key[key] = program
+        return program, inputs
+
+    def _first_trace(self, bound: Any) -> tuple[Program, list[Any]]:
+        """For a first call that makes variables out of its inputs, which only TensorFlow can do."""
+        concrete = self._concrete_variable_creation_fn
+        program = Program(concrete, self._owner, self._may_use_xla)
+        program.leave_to_tensorflow(None)
+        return program, self._flat_inputs(concrete, bound)
+
+    def _program_of(self, concrete: Any) -> Program:
+        with self._lock:
+            if id(concrete) not in self._by_trace:
+                self._by_trace[id(concrete)] = Program(concrete, self._owner, self._may_use_xla)
+            return self._by_trace[id(concrete)]
+
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return function_type_utils.canonicalize_function_inputs(
+            args, kwargs, self._function_type, self._default_values, self._is_pure
+        )
+
+    @staticmethod
+    def _flat_inputs(concrete: Any, bound: Any) -> list[Any]:
+        function_type = concrete.function_type
+        return list(function_type.unpack_inputs(function_type.bind(*bound.args, **bound.kwargs)))
+
+    def _report_deferral(self, reason: str) -> None:
+        # Within our own trace the call is inlined and compiled, and a save runs nothing.
+        if self._has_deferred or _within_our_trace.get() or save_context.in_save_context():
+            return
+        # In an unchanged script, nobody asked for this function in particular.
+        if ledger.enabled and not context.executing_eagerly():
+            return
+        report_fallback(self._owner.title, reason)
+        self._has_deferred = True
+
+
+class _XlaFunction(Function):
+    """One whose author asked for XLA. It is a class because bound methods copy only that."""
+
+    _may_use_xla = True
+
+
+def decorator(
+    input_signature: Any = None,
+    autograph: bool = True,
+    jit_compile: bool | None = None,
+    reduce_retracing: bool = False,
+    experimental_implements: Any = None,
+    experimental_autograph_options: Any = None,
+    experimental_attributes: Any = None,
+    experimental_relax_shapes: bool | None = None,
+    experimental_compile: bool | None = None,
+    experimental_follow_type_hints: bool | None = None,
+) -> Callable[[Callable[..., Any]], Function]:
+    """Takes the arguments of tf.function that follow the function itself."""
+    del experimental_follow_type_hints  # TensorFlow ignores it too.
+    kind = _XlaFunction if jit_compile or experimental_compile else Function
+
+    def decorate(python_function: Callable[..., Any]) -> Function:
+        function = kind(
+            python_function,
+            getattr(python_function, "__name__", "function"),
+            input_signature=input_signature,
+            autograph=autograph,
+            reduce_retracing=bool(reduce_retracing or experimental_relax_shapes),
+            experimental_implements=experimental_implements,
+            experimental_autograph_options=experimental_autograph_options,
+            experimental_attributes=experimental_attributes,
+        )
+        tf_decorator.make_decorator(python_function, function, decorator_name="tf.function")
+        return function
+
+    return decorate

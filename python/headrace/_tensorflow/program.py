@@ -1,0 +1,224 @@
+"""Runs one trace: on headrace if it can, and in TensorFlow if not."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.eager import context
+
+from headrace import _core
+from headrace._api import adopt_tensorflow_threads
+from headrace._notices import Owner, ledger, report_fallback, report_missing_ops, strict
+from headrace._tensorflow import bridge
+from headrace._tensorflow.fallback import OpRunner
+from headrace._tensorflow.trace import Trace, read_variable, variable_dtype
+from headrace._types import Error, ErrorCode
+
+_OUR_FAULT = (ErrorCode.UNIMPLEMENTED, ErrorCode.INTERNAL)
+_ONLY_XLA_HAS_IT = re.compile("No (registered .*)?OpKernel|Unsupported algorithm")
+# Below this many variables, one op for each is cheaper than one function for all.
+_FEWEST_ASSIGNED_AT_ONCE = 4
+
+
+def _mirror_of(handle: Any) -> _core.Mirror:
+    """The mirror that all traces share. It lives as long as the handle."""
+    mirror: _core.Mirror = handle.__dict__.setdefault("_headrace_mirror", _core.Mirror())
+    return mirror
+
+
+def is_mirrored(handle: Any) -> bool:
+    """Whether any trace on headrace has used the variable behind a handle."""
+    return "_headrace_mirror" in handle.__dict__
+
+
+def _seed_epoch() -> object:
+    """An object that `tf.random.set_seed` replaces."""
+    return getattr(context.context(), "_rng", None)
+
+
+class Program:
+    """A concrete function that takes flat inputs and returns structured outputs."""
+
+    def __init__(self, concrete: Any, owner: Owner, may_use_xla: bool) -> None:
+        self.concrete = concrete
+        self._owner = owner
+        self._may_use_xla = may_use_xla
+        self._under_xla: Callable[..., Any] | None = None
+        self._native: _core.Program | None = None
+        self._left_to_tensorflow = False
+        self._warned_of_alias = False
+        # Whether a call has ended as it would have in TensorFlow.
+        self._proven = False
+        self._returns_tensor = isinstance(concrete.function_type.output, tf.TensorSpec)
+
+    def leave_to_tensorflow(self, reason: str | None) -> None:
+        """Makes TensorFlow run all later calls, and says why unless `reason` is None."""
+        if reason is not None:
+            report_fallback(self._owner.title, reason)
+        self._native = None
+        self._left_to_tensorflow = True
+
+    @property
+    def can_loop(self) -> bool:
+        """Whether `run_batches` and `run_stream` may be tried."""
+        return self._native is not None and self._proven and self._plain and not _core.visiting()
+
+    @functools.cached_property
+    def outputs_concatenate(self) -> bool:
+        """Whether the outputs of any two calls can be joined along their first axis."""
+        return all(
+            isinstance(output, tf.Tensor)
+            and output.dtype != tf.string
+            and output.shape.rank
+            and output.shape[1:].is_fully_defined()
+            for output in tf.nest.flatten(self.concrete.structured_outputs)
+        )
+
+    def __call__(self, inputs: list[Any]) -> Any:
+        try:
+            if self._native is None and not self._left_to_tensorflow:
+                self._load(inputs)
+            native = self._native
+            if native is not None and not (self._handles and _core.visiting()):
+                self._follow_seed()
+                if self._plain:
+                    outputs = native.call(inputs, self._handles)
+                elif split := self._split(inputs):
+                    outputs = native.call(*split)
+                else:
+                    return self._run_in_tensorflow(inputs)
+                if not self._proven:
+                    self._note_first_success()
+                return self._pack(outputs)
+        except Error as error:
+            failure = error
+        else:
+            return self._run_in_tensorflow(inputs)
+        return self._recover(failure, inputs)
+
+    def run_batches(
+        self, batches: _core.Batches, first: int, stint: _core.Stint
+    ) -> tuple[int, Any]:
+        """Runs steps on batches from `first` on. Returns how many, and their outputs."""
+        return self._loop(lambda native: native.run_batches(batches, first, self._handles, stint))
+
+    def run_stream(
+        self, inputs: list[Any], next_inputs: Callable[[], list[Any] | None], stint: _core.Stint
+    ) -> tuple[int, Any]:
+        """The same for `inputs`, and then for what `next_inputs` returns until that is None."""
+        return self._loop(
+            lambda native: native.run_stream(inputs, next_inputs, self._handles, stint)
+        )
+
+    def _loop(self, run: Callable[[_core.Program], tuple[int, list[Any]]]) -> tuple[int, Any]:
+        """A count of 0 asks the caller to run the first step by itself."""
+        if self._native is None:
+            return 0, None
+        self._follow_seed()
+        try:
+            count, outputs = run(self._native)
+        except Error as error:
+            if error.code in _OUR_FAULT:
+                return 0, None
+            raise bridge.tensorflow_error(str(error), error.code) from None
+        return count, self._pack(outputs)
+
+    def _load(self, inputs: list[Any]) -> None:
+        adopt_tensorflow_threads()
+        trace = Trace(self.concrete, [x if tf.is_tensor(x) else None for x in inputs])
+        handles = [trace.values[i] for i in trace.variables]
+        # Another variable may be passed at each call, so such a position has a mirror of its own.
+        mirrors = [
+            _core.Mirror() if trace.varies(i) else _mirror_of(handle)
+            for i, handle in zip(trace.variables, handles)
+        ]
+        self._runner = OpRunner(confined=False)
+        self._model = trace.load(mirrors, self._runner)
+        self._missing_ops = _core.fallback_ops(self._model)
+        if strict():
+            report_missing_ops(self._missing_ops, self._owner.title)
+
+        datatypes = [variable_dtype(handle).as_datatype_enum for handle in handles]
+        writes = [i in trace.written for i in trace.variables]
+        written = tuple(datatype for datatype, write in zip(datatypes, writes) if write)
+        at_once = len(written) >= _FEWEST_ASSIGNED_AT_ONCE
+        self._fed, self._variables, self._written = trace.fed, trace.variables, trace.written
+        self._handles = [None if trace.varies(i) else trace.values[i] for i in trace.variables]
+        self._plain = trace.fed == list(range(len(inputs))) and not trace.captures_vary
+        self._seed_epoch = _seed_epoch()
+        self._native = _core.Program(
+            self._model,
+            [_core.VariableUse(*use) for use in zip(mirrors, datatypes, writes)],
+            bridge.assigning_function(written) if at_once else None,
+            exclusive=any(map(trace.varies, trace.variables)),
+        )
+
+    def _follow_seed(self) -> None:
+        epoch = _seed_epoch()
+        if epoch is not self._seed_epoch:
+            self._seed_epoch = epoch
+            _core.reset_random(self._model)
+
+    def _split(self, inputs: list[Any]) -> tuple[list[Any], list[Any]] | None:
+        """The tensors to feed and the variables' handles, or None if headrace must not run them."""
+        values = inputs + self.concrete.captured_inputs
+        handles = [values[i] for i in self._variables]
+        if self._written and len(set(map(id, handles))) < len(handles):
+            if not self._warned_of_alias:
+                report_fallback(self._owner.title, "it captures a variable that it was also passed")
+                self._warned_of_alias = True
+            return None
+        return [values[i] for i in self._fed], handles
+
+    def _note_first_success(self) -> None:
+        self._proven = True
+        ledger.note_native(self._owner)
+        report_missing_ops(self._missing_ops, self._owner.title)
+
+    def _pack(self, outputs: list[Any]) -> Any:
+        if self._returns_tensor:
+            return outputs[0]
+        return self.concrete.function_type.pack_output(outputs)
+
+    def _recover(self, error: Error, inputs: list[Any]) -> Any:
+        """Raises what TensorFlow would raise, or returns what it would return."""
+        loaded = self._native is not None
+        if not strict() and (error.code in _OUR_FAULT or not loaded):
+            self.leave_to_tensorflow(str(error))
+            return self._run_in_tensorflow(inputs)
+        if strict() or self._proven or self._runner.has_effects:
+            raise bridge.tensorflow_error(str(error), error.code) from None
+
+        # No call has worked yet, so the mistake could be headrace's. TensorFlow decides.
+        values = inputs + self.concrete.captured_inputs
+        before = [(values[i], read_variable(values[i])) for i in self._written]
+        try:
+            outputs = self._run_in_tensorflow(inputs)
+        except tf.errors.OpError as theirs:
+            for handle, value in before:
+                tf.raw_ops.AssignVariableOp(resource=handle, value=value)
+            raise bridge.tensorflow_error(str(error), theirs.error_code) from None
+        self.leave_to_tensorflow(str(error))
+        return outputs
+
+    def _run_in_tensorflow(self, inputs: list[Any]) -> Any:
+        placeholders = self.concrete.graph.inputs
+        tensors = [tf.convert_to_tensor(x, p.dtype) for x, p in zip(inputs, placeholders)]
+        concrete = self.concrete
+        if self._under_xla is None:
+            try:
+                return concrete._call_flat(tensors, concrete.captured_inputs)
+            except tf.errors.OpError as error:
+                if not (self._may_use_xla and _ONLY_XLA_HAS_IT.search(error.message)):
+                    raise
+            self._under_xla = bridge.PlainFunction(
+                lambda *flat: concrete._call_flat(list(flat), concrete.captured_inputs),
+                "under_xla",
+                autograph=False,
+                jit_compile=True,
+            )
+        return self._under_xla(*tensors)

@@ -1,0 +1,144 @@
+"""Takes a concrete function apart into what the engine needs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.framework import auto_control_deps_utils
+from tensorflow.python.ops import resource_variable_ops
+
+from headrace import _core
+from headrace._tensorflow import bridge
+from headrace._tensorflow.graphs import PYTHON_OPS, all_nodes, is_table_op
+from headrace._types import Error, ErrorCode
+
+
+def _unimplemented(reason: str) -> Error:
+    return Error(reason, ErrorCode.UNIMPLEMENTED)
+
+
+def is_variable_handle(value: Any) -> bool:
+    """Whether an eager tensor is the handle of a variable, rather than of a table or the like."""
+    return bool(value.dtype == tf.resource and "tensorflow::Var" in value._summarize_value())
+
+
+def variable_dtype(handle: Any) -> Any:
+    """The dtype of the variable behind a handle."""
+    described = resource_variable_ops.get_eager_safe_handle_data(handle).shape_and_type
+    if not described:
+        raise _unimplemented("it uses a variable whose dtype is not known")
+    return tf.as_dtype(described[0].dtype)
+
+
+def read_variable(handle: Any) -> Any:
+    """The value of the variable behind a handle, without a copy."""
+    return tf.raw_ops.ReadVariableOp(resource=handle, dtype=variable_dtype(handle))
+
+
+class Trace:
+    """A concrete function's graph, with its placeholders sorted by what stands behind them.
+
+    Positions count through the arguments and then the captures.
+
+    Attributes:
+        fed: The positions that get a tensor at each call.
+        constants: The positions of captured tensors.
+        variables: The positions of variables, captured or passed.
+        written: Those of `variables` that the function may write.
+    """
+
+    def __init__(self, concrete: Any, arguments: list[Any]) -> None:
+        """`arguments` is one call's flat inputs, with None allowed for a plain tensor."""
+        bridge.connect()
+        self._graph = concrete.graph
+        self.values: list[Any] = [*arguments, *concrete.captured_inputs]
+        self.argument_count = len(arguments)
+        self.captures_vary = any(callable(capture) for capture in concrete._captured_inputs)
+        self._graph_def = self._graph.as_graph_def()
+        self.ops = {node.op for node in all_nodes(self._graph_def)}
+
+        self.fed: list[int] = []
+        self.constants: list[int] = []
+        self.variables: list[int] = []
+        for i, value in enumerate(self.values):
+            if value is not None and not isinstance(value, bridge.EagerTensor):
+                raise _unimplemented("it captures a tensor of another graph")
+            if value is not None and is_variable_handle(value):
+                self.variables.append(i)
+            elif value is None or self.varies(i) or value.dtype == tf.resource:
+                self.fed.append(i)
+            else:
+                self.constants.append(i)
+        read_only = auto_control_deps_utils.get_read_only_resource_input_indices_graph(self._graph)
+        self.written = set(self.variables) - set(read_only)
+        self._check()
+
+    def varies(self, position: int) -> bool:
+        """Whether each call may bring another value for a position."""
+        return position < self.argument_count or self.captures_vary
+
+    def load(
+        self,
+        mirrors: list[_core.Mirror],
+        runner: object,
+        input_keys: list[str] | None = None,
+        output_keys: list[str] | None = None,
+    ) -> _core.Model:
+        """The engine's model, given a mirror for each of `variables`."""
+        placeholders = self._graph.inputs
+        has_foreign = any(placeholders[i].dtype == tf.resource for i in self.fed)
+        return _core.from_graph_def(
+            self._graph_def.SerializeToString(),
+            inputs=[placeholders[i].name for i in self.fed],
+            outputs=[output.name for output in self._graph.outputs],
+            targets=[op.name for op in self._graph.control_outputs],
+            input_keys=input_keys or [],
+            output_keys=output_keys or [f"output_{i}" for i in range(len(self._graph.outputs))],
+            constants={placeholders[i].op.name: self.values[i] for i in self.constants},
+            variables={placeholders[i].op.name: m for i, m in zip(self.variables, mirrors)},
+            runner=runner,
+            forced_ops=sorted(filter(is_table_op, self.ops)) if has_foreign else [],
+        )
+
+    def _check(self) -> None:
+        if any(placeholder.dtype == tf.variant for placeholder in self._graph.inputs):
+            raise _unimplemented("it takes or captures a dataset, a list or another variant")
+        if any(output.dtype in (tf.variant, tf.resource) for output in self._graph.outputs):
+            raise _unimplemented("it returns a resource or a variant")
+        for i in self.variables:
+            dtype = variable_dtype(self.values[i])
+            if not (dtype.is_numeric or dtype.is_bool) or dtype.is_quantized:
+                raise _unimplemented(f"it uses a variable of dtype {dtype.name}")
+        if self.variables and (calls := sorted(self.ops & PYTHON_OPS)):
+            raise _unimplemented(f"{calls[0]} runs Python code, which could use its variables")
+        if "VarHandleOp" in self.ops:
+            raise _unimplemented("it makes a variable of its own")
+
+
+def standalone_model(concrete: Any, arguments: list[Any]) -> _core.Model:
+    """A Model of a trace, with variables of its own that start from the current values."""
+    trace = Trace(concrete, arguments)
+    placeholders = concrete.graph.inputs
+    if any(placeholders[i].dtype == tf.resource for i in trace.fed):
+        raise _unimplemented("a Model cannot hold one of TensorFlow's iterators or mutable tables")
+    trace.constants += [i for i in trace.fed if i >= trace.argument_count]
+    trace.fed = [i for i in trace.fed if i < trace.argument_count]
+    mirrors = [_core.Mirror(read_variable(trace.values[i])) for i in trace.variables]
+    inputs = _input_keys([placeholders[i].op for i in trace.fed])
+    return trace.load(mirrors, None, inputs, _output_keys(concrete))
+
+
+def _input_keys(placeholders: list[Any]) -> list[str]:
+    """The parameters' own spelling, unless a structure makes it ambiguous."""
+    names = [op.node_def.attr["_user_specified_name"].s.decode() or op.name for op in placeholders]
+    return names if len(set(names)) == len(names) else [op.name for op in placeholders]
+
+
+def _output_keys(concrete: Any) -> list[str] | None:
+    outputs = concrete.structured_outputs
+    if isinstance(outputs, dict) and all(
+        isinstance(key, str) and isinstance(value, tf.Tensor) for key, value in outputs.items()
+    ):
+        return sorted(outputs)
+    return None
