@@ -14,6 +14,8 @@ using ir::Values;
 // The points of F(4, 3) are 0, +-kA, +-kB and infinity, which round less than +-1 and +-2 do.
 constexpr double kA = 0.625;
 constexpr double kB = 1.5;
+constexpr int64_t kCachedElements = 1 << 20;
+constexpr int64_t kFewestPieces = 8;
 
 Values evaluate(const Values& d) {
   if (d.size() == 4) return {d[2] - d[0], d[2] + d[1], d[2] - d[1], d[3] - d[1]};
@@ -99,7 +101,7 @@ Value transformed_filter(Value filter, int64_t side, Context& context) {
 }
 
 // The outputs along one side of the cheapest tile, or zero if the direct product is cheapest. Costs
-// are in multiplications: a transformed element costs about 24, and a weight read from memory 16.
+// are in multiplications: a transformed element costs about 16, and so does a weight read from memory.
 int64_t best_tile(Value filter, const Shape& result) {
   const auto inputs = static_cast<double>(filter.dim(2));
   const auto outputs = static_cast<double>(filter.dim(3));
@@ -108,7 +110,7 @@ int64_t best_tile(Value filter, const Shape& result) {
   int64_t best = 0;
   for (int64_t tile : {2, 4}) {
     const auto tiles = static_cast<double>(result[0] * ceil_div(result[1], tile) * ceil_div(result[2], tile));
-    const double cost = static_cast<double>((tile + 2) * (tile + 2)) * (inputs * outputs * std::max(tiles, fewest_rows) + 24 * tiles * (inputs + outputs));
+    const double cost = static_cast<double>((tile + 2) * (tile + 2)) * (inputs * outputs * std::max(tiles, fewest_rows) + 16 * tiles * (inputs + outputs));
     if (cost >= lowest) continue;
     lowest = cost;
     best = tile;
@@ -116,7 +118,55 @@ int64_t best_tile(Value filter, const Shape& result) {
   return best;
 }
 
+/// The image as `down` rows of `across` tiles, and the padding that makes it so.
+struct Geometry {
+  int64_t tile;
+  int64_t down;
+  int64_t across;
+  Shape low;
+  Shape high;
+};
+
+// `count` rows of tiles, counted through the batch from `first`, as [tiles, outputs, channels].
+Value some_rows(Value x, Value weights, const Geometry& geometry, Value first, int64_t count) {
+  const int64_t tile = geometry.tile;
+  const int64_t side = tile + 2;
+  const Value padded = ir::pad(x, geometry.low, geometry.high, 0);
+  Values cells;
+  for (int64_t cell = 0; cell < side * side; ++cell) {
+    const Value all = ir::slice(padded, {0, cell / side, cell % side, 0}, {x.dim(0), geometry.down, geometry.across, x.dim(3)}, {1, tile, tile, 1});
+    cells.push_back(ir::dynamic_slice(ir::reshape(all, {-1, geometry.across, x.dim(3)}), 0, first, count));
+  }
+  // Each tile's points lie together, so that the transform writes memory in order.
+  const Value points = ir::reshape(ir::stack(in_both_directions(cells, side, evaluate), 2), {-1, side * side, x.dim(3)});
+  const Value products = ir::dot(ir::transpose(points, {1, 0, 2}), weights);
+  for (int64_t cell = 0; cell < side * side; ++cell) cells[cell] = ir::squeeze(ir::slice_axis(products, 0, cell, 1), 0);
+  return ir::stack(in_both_directions(cells, side, interpolate), 1);
+}
+
+// A large image goes a few rows at a time, so that its transformed forms stay in cache.
+Value all_rows(Value x, Value weights, const Geometry& geometry) {
+  ir::Graph& graph = x.graph();
+  const int64_t rows = x.dim(0) * geometry.down;
+  const int64_t row_elements = geometry.across * weights.dim(0) * (weights.dim(1) + weights.dim(2));
+  // Enough tiles to be worth one pass over the weights.
+  int64_t count = ceil_div(std::clamp<int64_t>(weights.size() / 4096, 18, 96), geometry.across);
+  while (count < rows && rows % count != 0) ++count;
+  if (rows < kFewestPieces * count || rows * row_elements < kCachedElements) {
+    return some_rows(x, weights, geometry, ir::integer(graph, DType::I64, 0), rows);
+  }
+  auto body = std::make_shared<ir::Graph>();
+  body->set_origin(graph.origin());
+  const Value piece = body->add_param({DType::I64, {}});
+  const Value image = body->add_param(x.type());
+  const bool is_fixed = weights.prim() == ir::Prim::Constant;
+  const Value inner = is_fixed ? ir::constant(*body, weights.node().constant()) : body->add_param(weights.type());
+  body->add_result(some_rows(image, inner, geometry, piece * count, count));
+  return ir::tiled(graph, rows / count, is_fixed ? Values{x} : Values{x, weights}, body, {0})[0];
+}
+
 }  // namespace
+
 
 Value winograd(Value x, Value filter, const ir::ConvSpec& spec, const Shape& result, Context& context) {
   if (x.dtype() != DType::F32 || x.rank() != 4 || filter.dim(0) != 3 || filter.dim(1) != 3 || spec.groups != 1 ||
@@ -125,21 +175,13 @@ Value winograd(Value x, Value filter, const ir::ConvSpec& spec, const Shape& res
   }
   const int64_t tile = best_tile(filter, result);
   if (tile == 0) return {};
-  const int64_t side = tile + 2;
   const int64_t batch = result[0];
   const int64_t down = ceil_div(result[1], tile);
   const int64_t across = ceil_div(result[2], tile);
-  const Value padded = ir::pad(x, {0, spec.low[0], spec.low[1], 0},
-                               {0, spec.high[0] + down * tile - result[1], spec.high[1] + across * tile - result[2], 0}, 0);
-  Values cells;
-  for (int64_t cell = 0; cell < side * side; ++cell) {
-    cells.push_back(ir::slice(padded, {0, cell / side, cell % side, 0}, {batch, down, across, x.dim(3)}, {1, tile, tile, 1}));
-  }
-  // Each tile's points lie together, so that both transforms move through memory in order.
-  const Value points = ir::reshape(ir::stack(in_both_directions(cells, side, evaluate), 3), {-1, side * side, x.dim(3)});
-  const Value products = ir::dot(ir::transpose(points, {1, 0, 2}), transformed_filter(filter, side, context));
-  for (int64_t cell = 0; cell < side * side; ++cell) cells[cell] = ir::squeeze(ir::slice_axis(products, 0, cell, 1), 0);
-  const Value tiles = ir::reshape(ir::stack(in_both_directions(cells, side, interpolate), 1), {batch, down, across, tile, tile, -1});
+  const Geometry geometry{tile, down, across, {0, spec.low[0], spec.low[1], 0},
+                          {0, spec.high[0] + down * tile - result[1], spec.high[1] + across * tile - result[2], 0}};
+  const Value weights = transformed_filter(filter, tile + 2, context);
+  const Value tiles = ir::reshape(all_rows(x, weights, geometry), {batch, down, across, tile, tile, -1});
   const Value image = ir::reshape(ir::transpose(tiles, {0, 1, 3, 2, 4, 5}), {batch, down * tile, across * tile, -1});
   return ir::slice(image, {0, 0, 0, 0}, result);
 }

@@ -148,6 +148,7 @@ void run_tiles(const TiledStep& tiled, int64_t begin, int64_t end, void* const* 
   const auto bytes_of = [](const TiledStep::Result& result) {
     return round_up(result.rows * result.run_bytes, kAlignment);
   };
+  const auto is_direct = [](const TiledStep::Result& result) { return result.joined && result.rows == 1; };
   int64_t bytes = body.frame_bytes;
   for (const TiledStep::Result& result : tiled.results) bytes += bytes_of(result);
   const ArenaCache::Lease memory(*context.arenas, bytes);
@@ -164,10 +165,14 @@ void run_tiles(const TiledStep& tiled, int64_t begin, int64_t end, void* const* 
 
   Alone alone(*context.workers);
   for (; tile < end; ++tile) {
+    for (size_t r = 0; r < tiled.results.size(); ++r) {
+      const TiledStep::Result& result = tiled.results[r];
+      if (is_direct(result)) inner[body.arguments + r] = static_cast<char*>(table[result.slot]) + tile * result.run_bytes;
+    }
     run_steps(body.steps, inner, {.workers = &alone, .arenas = context.arenas, .observer = nullptr});
     for (size_t r = 0; r < tiled.results.size(); ++r) {
       const TiledStep::Result& result = tiled.results[r];
-      if (!result.joined && tile > 0) continue;
+      if (is_direct(result) || (!result.joined && tile > 0)) continue;
       const auto* from = static_cast<const char*>(inner[body.arguments + r]);
       auto* to = static_cast<char*>(table[result.slot]);
       for (int64_t row = 0; row < result.rows; ++row) {

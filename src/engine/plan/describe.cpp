@@ -7,14 +7,21 @@ namespace {
 
 using ir::Prim;
 
+bool has_loop(const ir::Graph& graph) {
+  for (ir::Id id = 0; id < graph.size(); ++id) {
+    if (graph[id].prim == Prim::While) return true;
+  }
+  return false;
+}
+
 std::string kind_of(const ir::Graph& graph, const ir::Group& group) {
   switch (graph[group.anchor].prim) {
     case Prim::Dot: return "matmul";
     case Prim::Concat: return "concat";
     case Prim::Scatter:
     case Prim::DynamicUpdate: return "scatter";
-    case Prim::While:
-    case Prim::Tiled: return "loop";
+    case Prim::While: return "loop";
+ case Prim::Tiled: return has_loop(*graph[group.anchor].bodies()[0]) ? "loop" : "convolution";
     case Prim::Case: return "case";
     default: break;
   }
@@ -25,6 +32,13 @@ std::string kind_of(const ir::Graph& graph, const ir::Group& group) {
 
 double flops_of(const ir::Graph& graph, const ir::Node& node) {
   const auto size = static_cast<double>(node.size());
+  if (node.prim == Prim::Tiled || node.prim == Prim::While) {
+    
+    const ir::Graph& body = *node.bodies()[0];
+    double flops = 0;
+    for (ir::Id id = 0; id < body.size(); ++id) flops += flops_of(body, body[id]);
+    return flops * static_cast<double>(std::max<int64_t>(node.ints[node.prim == Prim::While ? 1 : 0], 0));
+  }
   if (!is_float(node.type.dtype)) return 0;
   if (node.prim == Prim::Dot) return 2 * size * static_cast<double>(graph[node.inputs[0]].type.shape[2]);
   if (node.prim == Prim::Reduce) return static_cast<double>(graph[node.inputs[0]].size());
@@ -55,7 +69,8 @@ runtime::StepInfoPtr describe(const ir::Graph& graph, const ir::Group& group, co
   for (ir::Id id : group.members) {
     const ir::Node& node = graph[id];
     add_origin(node.origin.get());
-    info->flops += flops_of(graph, node);
+    // The steps of a loop that is not tiled are reported one by one.
+ if (node.prim != Prim::While) info->flops += flops_of(graph, node);
     if (node.prim != Prim::Reduce && node.prim != Prim::Dot) continue;
     for (ir::Id input : node.inputs) most_read = std::max(most_read, graph[input].size());
   }
