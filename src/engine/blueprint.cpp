@@ -24,12 +24,26 @@ const formats::AttrValue* attr_of(const NodeDef& def, std::string_view name) {
 
 // The dtype of an output, where the node's attributes leave no doubt.
 std::optional<DType> dtype_of_output(const NodeDef& def, size_t index) {
-  static constexpr auto kKeepsType = std::to_array<std::string_view>(
-      {"Identity", "Add", "AddV2", "AddN", "Sub", "Mul", "RealDiv", "Maximum", "Minimum", "MatMul",
-       "BatchMatMulV2", "BiasAdd", "Conv2D", "DepthwiseConv2dNative", "Relu", "Relu6", "Sigmoid",
-       "Tanh", "Softmax", "LogSoftmax", "Reshape", "Squeeze", "ExpandDims", "Transpose", "ConcatV2",
-       "Pack", "StridedSlice", "Slice", "Sum", "Mean", "Max", "MaxPool", "AvgPool", "Pad",
-       "Select", "SelectV2", "StopGradient"});
+  static constexpr auto kKeepsType =
+      std::to_array<std::string_view>({"Identity",      "Add",
+                                       "AddV2",         "AddN",
+                                       "Sub",           "Mul",
+                                       "RealDiv",       "Maximum",
+                                       "Minimum",       "MatMul",
+                                       "BatchMatMulV2", "BiasAdd",
+                                       "Conv2D",        "DepthwiseConv2dNative",
+                                       "Relu",          "Relu6",
+                                       "Sigmoid",       "Tanh",
+                                       "Softmax",       "LogSoftmax",
+                                       "Reshape",       "Squeeze",
+                                       "ExpandDims",    "Transpose",
+                                       "ConcatV2",      "Pack",
+                                       "StridedSlice",  "Slice",
+                                       "Sum",           "Mean",
+                                       "Max",           "MaxPool",
+                                       "AvgPool",       "Pad",
+                                       "Select",        "SelectV2",
+                                       "StopGradient"});
   const std::string_view op = def.op;
   const bool has_dtype = op.starts_with("Placeholder") || op == "Const" || op == "ReadVariableOp" ||
                          op == "VariableV2";
@@ -46,7 +60,8 @@ std::optional<DType> dtype_of_output(const NodeDef& def, size_t index) {
 
 class TensorFinder {
  public:
-  explicit TensorFinder(const formats::GraphDef& graph) : graph_(&graph), source_(graph.nodes, nullptr) {}
+  explicit TensorFinder(const formats::GraphDef& graph)
+      : graph_(&graph), source_(graph.nodes, nullptr) {}
 
   const NodeDef& node_of(const std::string& name) const { return source_[edge_of(name).node]; }
 
@@ -95,8 +110,9 @@ class TensorFinder {
                              op.starts_with("LookupTableImport") ||
                              (known != nullptr && !known->written_inputs.empty());
       const bool is_plumbing = op == "Exit" || op == "Switch" || op == "VarIsInitializedOp" ||
-                               def.name == "save/control_dependency" || def.name == "save/Identity" ||
-                               def.name.ends_with("/switch_t") || def.name.ends_with("/switch_f");
+                               def.name == "save/control_dependency" ||
+                               def.name == "save/Identity" || def.name.ends_with("/switch_t") ||
+                               def.name.ends_with("/switch_f");
       if (read.contains(def.name) || is_effect || is_plumbing) continue;
       (def.inputs.empty() ? sources : names).push_back(def.name);
     }
@@ -164,12 +180,15 @@ const std::pair<const std::string, formats::SignatureDef>* find_signature(
   }
   if (options.signature == LoadOptions().signature) {
     if (meta.signatures.size() == 1) return &*meta.signatures.begin();
+    if (const auto call = meta.signatures.find("__call__"); call != meta.signatures.end())
+      return &*call;
     if (options.outputs || (!is_saved_model && meta.signatures.empty())) return nullptr;
   }
   Names names;
   for (const auto& [name, signature] : meta.signatures) names.push_back(name);
   if (names.empty()) {
-    fail(ErrorCode::NotFound, "the model has no signature {}, nor any other; name the tensors to compute with `outputs`",
+    fail(ErrorCode::NotFound,
+         "the model has no signature {}, nor any other; name the tensors to compute with `outputs`",
          in_quotes(options.signature));
   }
   fail(ErrorCode::NotFound, "the model has no signature {}; its signatures are {}",
@@ -195,7 +214,8 @@ std::string full_tensor_name(std::string_view name) {
 }
 
 Blueprint make_blueprint(const formats::ModelFile& file, const formats::MetaGraph& meta,
-                         std::shared_ptr<const formats::GraphDef> graph, const LoadOptions& options) {
+                         std::shared_ptr<const formats::GraphDef> graph,
+                         const LoadOptions& options) {
   const TensorFinder tensors(*graph);
   Blueprint blueprint{.graph = std::move(graph), .saver = meta.saver, .assets = meta.assets};
   if (!meta.init_op.empty()) blueprint.initializers = {meta.init_op};
@@ -215,7 +235,9 @@ Blueprint make_blueprint(const formats::ModelFile& file, const formats::MetaGrap
   } else {
     Names placeholders = tensors.placeholders();
     std::erase_if(placeholders, [&](const std::string& name) {
-      const auto is_it = [&](std::string_view other) { return full_tensor_name(other) == name + ":0"; };
+      const auto is_it = [&](std::string_view other) {
+        return full_tensor_name(other) == name + ":0";
+      };
       return (meta.saver && is_it(meta.saver->filename_tensor)) ||
              std::ranges::any_of(meta.assets, is_it, &formats::AssetFile::tensor);
     });
@@ -224,7 +246,8 @@ Blueprint make_blueprint(const formats::ModelFile& file, const formats::MetaGrap
     require(options.outputs || !blueprint.outputs.empty(), "the graph has no tensor to compute");
   }
   if (options.inputs) blueprint.inputs = chosen(*options.inputs, blueprint.inputs, tensors, true);
-  if (options.outputs) blueprint.outputs = chosen(*options.outputs, blueprint.outputs, tensors, false);
+  if (options.outputs)
+    blueprint.outputs = chosen(*options.outputs, blueprint.outputs, tensors, false);
   // A signature may name an op that has no output, such as a training step.
   std::erase_if(blueprint.outputs, [&](const TensorSpec& output) {
     const std::string& op = tensors.node_of(output.tensor).op;
@@ -237,7 +260,8 @@ Blueprint make_blueprint(const formats::ModelFile& file, const formats::MetaGrap
   return blueprint;
 }
 
-Blueprint make_blueprint(std::shared_ptr<const formats::GraphDef> graph, const GraphOptions& options) {
+Blueprint make_blueprint(std::shared_ptr<const formats::GraphDef> graph,
+                         const GraphOptions& options) {
   const TensorFinder tensors(*graph);
   Blueprint blueprint{.graph = std::move(graph),
                       .inputs = chosen(options.inputs, {}, tensors, true),

@@ -10,36 +10,37 @@
 #include "runtime/pool.h"
 
 namespace headrace::engine {
-namespace {
 
 using lower::State;
 
 std::string asset_path(const std::string& folder, const std::string& name) {
   const std::filesystem::path relative = std::filesystem::path(name).lexically_normal();
   if (relative.empty() || relative.is_absolute() || *relative.begin() == "..") {
-    fail(ErrorCode::PermissionDenied, "the asset {} lies outside the model's folder", in_quotes(name));
+    fail(ErrorCode::PermissionDenied, "the asset {} lies outside the model's folder",
+         in_quotes(name));
   }
   return (std::filesystem::path(folder) / "assets" / relative).string();
 }
 
-}  // namespace
-
 Instance::Instance(Blueprint blueprint, Materials materials)
     : blueprint_(std::move(blueprint)),
-      variables_(std::move(materials.variables)),
+      folder_owner_(std::move(materials.folder_owner)),
       fallback_(std::move(materials.fallback)),
       threads_(materials.threads) {
   require(threads_ >= 0, "the number of threads cannot be {}", threads_);
   resources_.folder = materials.folder;
   resources_.may_read_anywhere = materials.is_trusted;
-  for (const auto& [name, value] : blueprint_.constants) {
+  for (const auto& [name, value] : std::exchange(blueprint_.constants, {})) {
     fixed_feeds_[full_tensor_name(name)] = make_constant(value);
   }
   for (const formats::AssetFile& asset : blueprint_.assets) {
     fixed_feeds_[full_tensor_name(asset.tensor)] =
         make_constant(Tensor::scalar(asset_path(materials.folder, asset.filename)));
   }
-  share_variables();
+  share_variables(materials.variables);
+  for (const auto& [placeholder, name] : materials.handles) {
+    fixed_feeds_[placeholder] = resources_.state(State::Role::Variable, name).constant;
+  }
 
   // The program comes first, so that a model which cannot run is refused before it is read.
   lower::Selection selection = selection_of(blueprint_);
@@ -68,20 +69,30 @@ Instance::Instance(Blueprint blueprint, Materials materials)
   if (!blueprint_.initializers.empty()) run_once({.targets = blueprint_.initializers}, team);
   set_states();
 
-  for (Store::Shared& variable : store_.shared) variable.is_written = false;
-  for (size_t i = 0; i < feeds.size(); ++i) {
-    if (!program->feed_is_written[i] || !feeds[i] || feeds[i]->dtype() != DType::Resource) continue;
-    const auto* state = dynamic_cast<const State*>(objects_of(feeds[i]->tensor())[0].get());
-    if (state != nullptr && state->shared >= 0) store_.shared[state->shared].is_written = true;
-  }
+  find_written(*program, feeds);
   runner_ = std::make_unique<Runner>(std::move(program), feeds, resources_, store_,
                                      Runner::Mode::Compiled);
   freeze_unwritten();
 }
 
-void Instance::share_variables() {
+void Instance::find_written(const lower::Program& program, std::span<const ConstantPtr> feeds) {
+  written_ = program.written_variables;
+  for (size_t i = 0; i < feeds.size(); ++i) {
+    if (!program.feed_is_written[i] || !feeds[i] || feeds[i]->dtype() != DType::Resource) continue;
+    const Tensor handles = feeds[i]->tensor();
+    for (const ObjectPtr& object : objects_of(handles)) {
+      if (const auto* state = dynamic_cast<const State*>(object.get()))
+        written_.insert(state->name);
+    }
+  }
+  for (Store::Shared& variable : store_.shared) {
+    variable.is_written = written_.contains(variable.state->name);
+  }
+}
+
+void Instance::share_variables(const std::map<std::string, Variable>& variables) {
   std::map<std::shared_ptr<Cell>, std::vector<std::string>> placeholders;
-  for (const auto& [name, variable] : variables_) placeholders[Cell::of(variable)].push_back(name);
+  for (const auto& [name, variable] : variables) placeholders[Cell::of(variable)].push_back(name);
   for (const auto& [cell, names] : placeholders) {
     const lower::Resources::Handle handle = resources_.state(State::Role::Variable, names[0]);
     handle.state->shared = static_cast<int>(store_.shared.size());
@@ -110,24 +121,36 @@ void Instance::run_once(lower::Selection selection, Workers& workers) {
     selection.feeds = {full_tensor_name(blueprint_.saver->filename_tensor)};
   }
   std::vector<ConstantPtr> feeds = add_fixed_feeds(selection);
-  if (!feeds.empty() && !feeds[0]) feeds[0] = make_constant(Tensor::scalar<std::string>("variables"));
+  if (!feeds.empty() && !feeds[0])
+    feeds[0] = make_constant(Tensor::scalar<std::string>("variables"));
   std::unique_ptr<lower::Program> program = lower::flatten(blueprint_.graph, selection);
   lower::require_runnable(*program);
-  Runner(std::move(program), feeds, resources_, store_, Runner::Mode::Interpreted).run({}, {}, workers);
+  Runner(std::move(program), feeds, resources_, store_, Runner::Mode::Interpreted)
+      .run({}, {}, workers);
 }
 
-// They are kept for `Model::serialize`, which cannot count on the folder.
+// All but the largest are kept for `Model::serialize`, which cannot count on the folder.
 void Instance::read_assets() {
   constexpr uintmax_t kMaxKeptBytes = 64 << 20;
   for (const formats::AssetFile& asset : blueprint_.assets) {
     const std::string path = asset_path(resources_.folder, asset.filename);
     std::error_code error;
-    const bool is_plain_file = std::filesystem::weakly_canonical(path, error).string().starts_with(
-        std::filesystem::weakly_canonical(resources_.folder, error).string() + "/");
-    if (is_plain_file && std::filesystem::file_size(path, error) <= kMaxKeptBytes && !error) {
+    const std::string root = std::filesystem::weakly_canonical(resources_.folder, error).string();
+    if (!std::filesystem::weakly_canonical(path, error).string().starts_with(root + "/")) continue;
+    const uintmax_t size = std::filesystem::file_size(path, error);
+    if (error) continue;
+    if (size <= kMaxKeptBytes) {
       assets_[asset.filename] = read_file(path);
+    } else {
+      large_assets_.insert(asset.filename);
     }
   }
+}
+
+std::optional<std::string> Instance::asset(const std::string& name) const {
+  if (const auto kept = assets_.find(name); kept != assets_.end()) return kept->second;
+  if (!large_assets_.contains(name)) return std::nullopt;
+  return read_file(asset_path(resources_.folder, name));
 }
 
 void Instance::freeze_unwritten() {
@@ -135,7 +158,7 @@ void Instance::freeze_unwritten() {
   for (State* state : resources_.states()) {
     const Tensor& value = state->buffer.tensor;
     if (state->role != State::Role::Variable || !value.defined() ||
-        program().written_variables.contains(state->name)) {
+        written_.contains(state->name)) {
       continue;
     }
     ConstantPtr& constant = constants[{value.raw(), value.shape()}];

@@ -4,6 +4,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 
 #include "engine/blueprint.h"
@@ -17,15 +18,22 @@ struct Materials {
   lower::TensorSource checkpoint;
   /// The folder that holds `assets`, and the only one that the graph may read.
   std::string folder;
+  /// Kept for as long as the model, if the folder is a temporary one.
+  std::shared_ptr<void> folder_owner;
   /// For a graph that the caller made: it may read and write what TensorFlow would.
   bool is_trusted = false;
   /// By placeholder.
   std::map<std::string, Variable> variables;
+  /// Placeholders that stand for variables of the model's own, and the names of those.
+  std::map<std::string, std::string> handles;
   /// Values that replace those of the checkpoint, by a state's role and name.
   std::map<std::pair<lower::State::Role, std::string>, Tensor> states;
   std::optional<Fallback> fallback;
   int threads = 0;
 };
+
+/// Throws if the name leads out of the folder.
+std::string asset_path(const std::string& folder, const std::string& name);
 
 class Instance {
  public:
@@ -33,11 +41,14 @@ class Instance {
   Instance(Blueprint blueprint, Materials materials);
 
   const Blueprint& blueprint() const { return blueprint_; }
-  const lower::Program& program() const { return runner_->program(); }
   const std::vector<std::string>& fallback_ops() const { return fallback_ops_; }
-  const std::map<std::string, Variable>& bound_variables() const { return variables_; }
-  /// The contents of the assets, by file name.
-  const std::map<std::string, std::string>& assets() const { return assets_; }
+  /// The tensors that are not inputs but are fed all the same: constants, handles, assets' paths.
+  const std::map<std::string, ConstantPtr>& fixed_feeds() const { return fixed_feeds_; }
+  /// The names of the variables that a call may write.
+  const std::set<std::string>& written_variables() const { return written_; }
+  bool has_tables() const { return resources_.has_objects(); }
+  /// An asset's contents, or no value if the model has no such file.
+  std::optional<std::string> asset(const std::string& name) const;
   int threads() const { return threads_; }
 
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options);
@@ -56,17 +67,20 @@ class Instance {
   /// Adds the feeds that every program of the model has, and gives their values.
   std::vector<ConstantPtr> add_fixed_feeds(lower::Selection& selection) const;
   void run_once(lower::Selection selection, Workers& workers);
-  void share_variables();
+  void share_variables(const std::map<std::string, Variable>& variables);
+  void find_written(const lower::Program& program, std::span<const ConstantPtr> feeds);
   void read_assets();
   void freeze_unwritten();
 
   Blueprint blueprint_;
-  std::map<std::string, Variable> variables_;
+  std::shared_ptr<void> folder_owner_;
   std::optional<Fallback> fallback_;
   int threads_;
   std::map<std::string, ConstantPtr> fixed_feeds_;
   std::map<std::string, std::string> assets_;
+  std::set<std::string> large_assets_;
   std::vector<std::string> fallback_ops_;
+  std::set<std::string> written_;
   lower::Resources resources_;
   Store store_;
   std::mutex saving_;

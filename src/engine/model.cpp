@@ -7,6 +7,7 @@
 #include "engine/freeze.h"
 #include "engine/inputs.h"
 #include "engine/instance.h"
+#include "engine/saved_functions.h"
 
 namespace headrace {
 namespace {
@@ -22,13 +23,19 @@ std::shared_ptr<Instance> load(const std::filesystem::path& path, const LoadOpti
   const formats::ModelFile file = formats::identify_model(path.string());
   formats::SavedModel model = formats::read_model(file);
   formats::MetaGraph& meta = model.meta_graphs[formats::select_meta_graph(model, options.tags)];
+  const bool is_default = options.signature == LoadOptions().signature;
+  if (is_default ? meta.signatures.empty() && !options.outputs
+                 : !meta.signatures.contains(options.signature)) {
+    engine::add_function_signatures(file, meta);
+  }
   Blueprint blueprint = engine::make_blueprint(file, meta, take_graph(meta), options);
   engine::Materials materials{
       .folder = file.folder, .fallback = options.fallback, .threads = options.threads};
   if (!file.checkpoint.empty() && meta.saver) {
     materials.checkpoint = lower::checkpoint_source(file.checkpoint);
   } else if (file.kind == formats::ModelKind::SavedModel &&
-             std::ranges::any_of(blueprint.graph->nodes, lower::is_variable_op, &formats::NodeDef::op) &&
+             std::ranges::any_of(blueprint.graph->nodes, lower::is_variable_op,
+                                 &formats::NodeDef::op) &&
              meta.saver) {
     fail(ErrorCode::NotFound, "the model has variables, but {} is missing",
          in_quotes(file.folder + "/variables/variables.index"));
@@ -124,6 +131,7 @@ ModelInfo inspect(const std::filesystem::path& path, const LoadOptions& options)
   ModelInfo info{.is_saved_model = file.kind == formats::ModelKind::SavedModel};
   for (formats::MetaGraph& meta : formats::read_model(file).meta_graphs) {
     GraphInfo& graph_info = info.graphs.emplace_back(GraphInfo{.tags = meta.tags});
+    if (meta.signatures.empty()) engine::add_function_signatures(file, meta);
     const std::shared_ptr<const formats::GraphDef> graph = take_graph(meta);
     if (!info.is_saved_model && meta.signatures.empty()) {
       graph_info.signatures.push_back(

@@ -21,7 +21,6 @@ class Runner {
   Runner(std::unique_ptr<lower::Program> program, std::span<const ConstantPtr> feeds,
          lower::Resources& resources, Store& store, Mode mode);
 
-  const lower::Program& program() const { return *program_; }
   /// The variables change only if it succeeds.
   void run(std::span<const Tensor> arguments, std::span<Tensor> results, Workers& workers);
 

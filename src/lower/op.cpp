@@ -166,7 +166,6 @@ ObjectPtr Op::resource_at(int input) const {
 }
 
 std::function<std::string(const std::string&)> Op::path_resolver() const {
-  // The folder is looked up at each use, since that of a deserialised model lasts only for its load.
   return [resources = &site_->resources()](const std::string& path) {
     return resources->may_read_anywhere ? path : inside(resources->folder, path);
   };

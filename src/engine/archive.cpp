@@ -1,0 +1,246 @@
+// An archive is a GraphDef whose nodes are records: one for the model, and one for each input,
+// output, tensor and asset.
+
+#include "engine/archive.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <filesystem>
+
+#include "base/file.h"
+#include "base/text.h"
+#include "engine/attrs.h"
+#include "lower/functions.h"
+
+namespace headrace::engine {
+namespace {
+
+using formats::AttrValue;
+using formats::NodeDef;
+using lower::State;
+
+constexpr std::string_view kMagic = "headrace model 1\n";
+
+AttrValue texts_attr(std::vector<std::string> texts) {
+  return {.is_list = true, .strings = std::move(texts)};
+}
+
+const AttrValue& field(const NodeDef& record, std::string_view name) {
+  const auto found = record.attrs.find(name);
+  if (found == record.attrs.end()) fail(ErrorCode::DataLoss, "the serialised model is damaged");
+  return found->second;
+}
+
+std::string text(const NodeDef& record, std::string_view name) {
+  return std::string(lower::string_attr(record.attrs, name));
+}
+
+class Writer {
+ public:
+  NodeDef& add(std::string kind, std::string name) {
+    return records_.nodes.emplace_back(NodeDef{.name = std::move(name), .op = std::move(kind)});
+  }
+
+  void add_spec(std::string kind, const TensorSpec& spec) {
+    NodeDef& record = add(std::move(kind), spec.name);
+    record.attrs = {{"tensor", text_attr(spec.tensor)}, {"shape", shape_attr(spec.shape)}};
+    if (spec.dtype) record.attrs["dtype"] = type_attr(*spec.dtype);
+  }
+
+  /// Tensors that share their elements are stored once.
+  NodeDef& add_tensor(std::string kind, std::string name, const Tensor& value) {
+    if (value.dtype() == DType::Resource || value.dtype() == DType::Variant) {
+      fail(ErrorCode::Unimplemented, "{} is a {}, which cannot be serialised", in_quotes(name),
+           value.dtype());
+    }
+    const auto [entry, is_new] =
+        stored_.try_emplace({value.raw(), value.dtype(), value.shape()}, stored_.size());
+    if (is_new) add("tensor", "").attrs["value"] = tensor_attr(value);
+    NodeDef& record = add(std::move(kind), std::move(name));
+    record.attrs["tensor"] = {.ints = {entry->second}};
+    return record;
+  }
+
+  std::string bytes() const { return std::string(kMagic) + formats::serialize(records_); }
+
+ private:
+  formats::GraphDef records_;
+  std::map<std::tuple<const void*, DType, Shape>, int64_t> stored_;
+};
+
+/// A folder that is removed with the last model that uses it, by the process that made it.
+class TemporaryFolder {
+ public:
+  TemporaryFolder() {
+    std::error_code error;
+    path_ = (std::filesystem::temp_directory_path(error) / "headrace-XXXXXX").string();
+    if (error || mkdtemp(path_.data()) == nullptr) {
+      fail(ErrorCode::PermissionDenied, "cannot create a temporary folder for the model's assets");
+    }
+  }
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder() {
+    std::error_code ignored;
+    if (getpid() == creator_) std::filesystem::remove_all(path_, ignored);
+  }
+  const std::string& path() const { return path_; }
+
+ private:
+  std::string path_;
+  pid_t creator_ = getpid();
+};
+
+class Reader {
+ public:
+  void read(const NodeDef& record) {
+    const std::string& kind = record.op;
+    if (kind == "model") {
+      read_model(record);
+    } else if (kind == "input" || kind == "output") {
+      TensorSpec spec{record.name, std::nullopt, field(record, "shape").shapes.at(0),
+                      text(record, "tensor")};
+      if (record.attrs.contains("dtype")) spec.dtype = field(record, "dtype").types.at(0).dtype();
+      (kind == "input" ? blueprint_.inputs : blueprint_.outputs).push_back(std::move(spec));
+    } else if (kind == "tensor") {
+      tensors_.push_back(field(record, "value").tensors.at(0).expanded());
+    } else if (kind == "default") {
+      blueprint_.defaults[record.name] = tensor(record);
+    } else if (kind == "constant") {
+      blueprint_.constants[record.name] = tensor(record);
+    } else if (kind == "variable" || kind == "random") {
+      const State::Role role = kind == "random" ? State::Role::Private : State::Role::Variable;
+      materials_.states[{role, record.name}] = tensor(record);
+    } else if (kind == "handle") {
+      materials_.handles[record.name] = text(record, "variable");
+    } else if (kind == "entry") {
+      entries_[{record.name, text(record, "slice")}] = tensor(record);
+    } else if (kind == "asset") {
+      read_asset(record);
+    }
+  }
+
+  std::shared_ptr<Instance> finish(std::optional<Fallback> fallback) {
+    if (!blueprint_.graph) fail(ErrorCode::DataLoss, "the serialised model is damaged");
+    if (!entries_.empty()) {
+      materials_.checkpoint = [this](std::span<const std::string> keys,
+                                     std::span<const std::string> slices, Workers&) {
+        std::vector<ConstantPtr> constants;
+        for (size_t i = 0; i < keys.size(); ++i) {
+          const auto found = entries_.find({keys[i], slices[i]});
+          // No graph reads the description of its own objects, which a save op need not write.
+          const bool is_missing = found == entries_.end();
+          require(!is_missing || keys[i] == formats::kObjectGraphKey,
+                  "the serialised model lacks {}", in_quotes(keys[i]));
+          constants.push_back(
+              make_constant(is_missing ? Tensor::scalar(std::string()) : found->second));
+        }
+        return constants;
+      };
+    }
+    materials_.fallback = std::move(fallback);
+    return std::make_shared<Instance>(std::move(blueprint_), std::move(materials_));
+  }
+
+ private:
+  const Tensor& tensor(const NodeDef& record) const {
+    return tensors_.at(field(record, "tensor").ints.at(0));
+  }
+
+  void read_model(const NodeDef& record) {
+    blueprint_.graph = std::make_shared<const formats::GraphDef>(
+        formats::parse_graph_def(lower::string_attr(record.attrs, "graph")));
+    blueprint_.title = record.name;
+    blueprint_.targets = field(record, "targets").strings;
+    blueprint_.initializers = field(record, "initializers").strings;
+    materials_.threads = static_cast<int>(field(record, "threads").ints.at(0));
+    if (const std::vector<std::string>& saver = field(record, "saver").strings; !saver.empty()) {
+      blueprint_.saver = {saver.at(0), saver.at(1), saver.at(2)};
+    }
+  }
+
+  void read_asset(const NodeDef& record) {
+    if (materials_.folder.empty()) {
+      const auto folder = std::make_shared<TemporaryFolder>();
+      materials_.folder = folder->path();
+      materials_.folder_owner = folder;
+    }
+    blueprint_.assets.push_back({text(record, "tensor"), record.name});
+    if (!record.attrs.contains("contents")) return;
+    const std::filesystem::path path = asset_path(materials_.folder, record.name);
+    make_folders(path.parent_path().string());
+    write_file(path.string(), lower::string_attr(record.attrs, "contents"));
+  }
+
+  Blueprint blueprint_;
+  Materials materials_;
+  std::vector<Tensor> tensors_;
+  std::map<std::pair<std::string, std::string>, Tensor> entries_;
+};
+
+}  // namespace
+
+std::string archive(Instance& instance) {
+  const Blueprint& blueprint = instance.blueprint();
+  std::vector<std::string> saver;
+  if (const auto& def = blueprint.saver)
+    saver = {def->filename_tensor, def->save_tensor, def->restore_op};
+  Writer writer;
+  writer.add("model", blueprint.title).attrs = {
+      {"graph", text_attr(formats::serialize(*blueprint.graph))},
+      {"targets", texts_attr(blueprint.targets)},
+      {"initializers", texts_attr(blueprint.initializers)},
+      {"saver", texts_attr(saver)},
+      {"threads", {.ints = {instance.threads()}}}};
+  for (const TensorSpec& spec : blueprint.inputs) writer.add_spec("input", spec);
+  for (const TensorSpec& spec : blueprint.outputs) writer.add_spec("output", spec);
+  for (const auto& [key, value] : blueprint.defaults) writer.add_tensor("default", key, value);
+  for (const auto& [placeholder, constant] : instance.fixed_feeds()) {
+    const auto is_it = [&](const formats::AssetFile& asset) {
+      return full_tensor_name(asset.tensor) == placeholder;
+    };
+    if (std::ranges::any_of(blueprint.assets, is_it)) continue;
+    const Tensor value = constant->tensor();
+    const bool is_handle = value.dtype() == DType::Resource && value.size() > 0;
+    if (const auto* state =
+            is_handle ? dynamic_cast<const State*>(objects_of(value)[0].get()) : nullptr) {
+      writer.add("handle", placeholder).attrs["variable"] = text_attr(state->name);
+    } else {
+      writer.add_tensor("constant", placeholder, value);
+    }
+  }
+  for (const auto& [state, value] : instance.state_values()) {
+    writer.add_tensor(state->role == State::Role::Private ? "random" : "variable", state->name,
+                      value);
+  }
+  // The contents of a table can be had only through the graph's save ops.
+  if (blueprint.saver && instance.has_tables()) {
+    for (const formats::CheckpointItem& item : instance.checkpoint()) {
+      writer.add_tensor("entry", item.key, item.tensor).attrs["slice"] = text_attr(item.slice_spec);
+    }
+  }
+  for (const formats::AssetFile& asset : blueprint.assets) {
+    NodeDef& record = writer.add("asset", asset.filename);
+    record.attrs["tensor"] = text_attr(asset.tensor);
+    if (const std::optional<std::string> contents = instance.asset(asset.filename)) {
+      record.attrs["contents"] = text_attr(*contents);
+    }
+  }
+  return writer.bytes();
+}
+
+std::shared_ptr<Instance> unarchive(std::string_view bytes, std::optional<Fallback> fallback) {
+  if (!bytes.starts_with(kMagic)) fail(ErrorCode::DataLoss, "the bytes are not a serialised model");
+  Reader reader;
+  try {
+    for (const NodeDef& record : formats::parse_graph_def(bytes.substr(kMagic.size())).nodes)
+      reader.read(record);
+  } catch (const std::out_of_range&) {
+    fail(ErrorCode::DataLoss, "the serialised model is damaged");
+  }
+  return reader.finish(std::move(fallback));
+}
+
+}  // namespace headrace::engine
