@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <map>
-#include <numeric>
 
 #include "passes/fuse.h"
 
@@ -45,13 +44,16 @@ class Merger {
   }
 
   std::vector<Group> finish() {
+    std::vector<int> order;
+    for (int index = 0; index < std::ssize(groups_); ++index) {
+      if (!groups_[index].members.empty()) order.push_back(index);
+    }
     std::vector<bool> needed(graph_.size());
     for (Id id : graph_.results()) needed[ir::storage_of(graph_, id)] = true;
-    for (const Group& group : groups_) {
-      for (Id source : sources_of(group)) needed[source] = true;
+    for (int index : order) {
+      for (Id source : sources_of(groups_[index])) needed[source] = true;
     }
-    std::vector<int> order(groups_.size());
-    std::iota(order.begin(), order.end(), 0);
+
     std::ranges::sort(order, {}, [&](int index) { return std::pair(levels_[index], index); });
     std::vector<Group> sorted;
     for (int index : order) {
@@ -86,16 +88,42 @@ class Merger {
            (!reduces(guest) || (size_of(guest) == 1 && host.kind == Kind::Loop));
   }
 
-  int find_host(const Group& group, int level) const {
-    int host = -1;
-    bool joins_source = true;
+  // The groups just beneath `group` are independent of each other, so they can be joined as well.
+  int join_sources(const Group& group, int level) {
+    std::vector<int> sources;
     for (const Group::Input& input : group.inputs) {
       const int producer = producer_[input.node];
       if (producer < 0 || levels_[producer] != level - 1) continue;
-      joins_source = joins_source && input.in_step && (host < 0 || host == producer);
-      host = producer;
+      if (!input.in_step) return -1;
+      if (std::ranges::count(sources, producer) == 0) sources.push_back(producer);
     }
-    if (host >= 0 && joins_source && fits(groups_[host], group)) return host;
+    const auto is_plain_loop = [&](int index) {
+      const Group& source = groups_[index];
+      return source.kind == Kind::Loop && source.row_length == 1 &&
+             (!reduces(source) || size_of(source) == 1);
+    };
+    std::ranges::sort(sources, {},
+                      [&](int index) { return std::pair(is_plain_loop(index), index); });
+    if (sources.empty() || !std::all_of(sources.begin() + 1, sources.end(), is_plain_loop))
+      return -1;
+    const int host = sources[0];
+    Group joined = groups_[host];
+    for (size_t i = 1; i < sources.size(); ++i) {
+      const Group& other = groups_[sources[i]];
+      if (!fits(joined, other)) return -1;
+      joined.members.insert(joined.members.end(), other.members.begin(), other.members.end());
+    }
+    if (!fits(joined, group)) return -1;
+    for (size_t i = 1; i < sources.size(); ++i) {
+      absorb(host, groups_[sources[i]]);
+      groups_[sources[i]].members.clear();
+      if (int& latest = latest_[{level - 1, size_of(group)}]; latest == sources[i]) latest = host;
+    }
+    return host;
+  }
+
+  int find_host(const Group& group, int level) {
+    if (const int host = join_sources(group, level); host >= 0) return host;
     const auto peer = latest_.find({level, size_of(group)});
     if (peer == latest_.end() || !fits(groups_[peer->second], group)) return -1;
     const Group& other = groups_[peer->second];
@@ -132,7 +160,7 @@ class Merger {
 
   const ir::Graph& graph_;
   std::vector<int> producer_;
-  std::vector<Group> groups_;
+  std::vector<Group> groups_;  ///< One that has been absorbed has no members.
   std::vector<int> levels_;
   std::map<std::pair<int, int64_t>, int> latest_;  ///< The newest Loop of each level and size.
   int last_effect_ = -1;

@@ -43,6 +43,8 @@ ir::GraphPtr optimize(ir::GraphPtr graph, Context& context, bool in_tile);
 ir::GraphPtr fold_constants(const ir::GraphPtr& graph, Context& context);
 /// Computes only the slice of a tensor that is read.
 ir::GraphPtr narrow_slices(const ir::GraphPtr& graph);
+/// Works out the counters of a loop whose trips are known, and the checks on them.
+ir::GraphPtr count_loops(const ir::GraphPtr& graph);
 /// Drops a loop's unused state, takes out work that every iteration repeats, and brings in random
 /// draws that each iteration reads a part of.
 ir::GraphPtr arrange_loops(const ir::GraphPtr& graph, bool in_tile);

@@ -9,6 +9,7 @@ ir::GraphPtr optimize(ir::GraphPtr graph, Context& context, bool in_tile) {
   };
   step("widen_halves", widen_halves(graph));
   step("fold_constants", fold_constants(graph, context));
+  if (!in_tile) step("count_loops", count_loops(graph));
   step("arrange_loops", arrange_loops(graph, in_tile));
   if (!in_tile) {
     step("tile_loops", tile_loops(graph, context.loop_notes));

@@ -99,7 +99,8 @@ TEST(Loops, DrawMirroredNumbersWhereTheyAreRead) {
 TEST(Draws, JoinInTheMiddleOfAVector) {
   EXPECT_TRUE(agrees(graph_of({{DType::I32, {}}}, [](ir::Graph&, const Values& p) {
     const Value half = noise(p[0], {27, 4});
-    return Values{ir::concat({half, -noise(p[0] + 1, {27, 4})}, 0) * 2, ir::pad(noise(p[0], {100}), {12}, {3}, 0)};
+    return Values{ir::concat({half, -noise(p[0] + 1, {27, 4})}, 0) * 2,
+                  ir::pad(noise(p[0], {100}), {12}, {3}, 0)};
   })));
 }
 
@@ -113,6 +114,21 @@ TEST(Loops, SwapStatesAndProjectInputsAhead) {
           return Values{s[1], s[0], next + s[2]};
         });
       })));
+}
+
+TEST(Loops, WorkOutCountersAndTheirChecks) {
+  const ir::GraphPtr graph = graph_of({f32({4})}, [](ir::Graph& outer, const Values& p) {
+    const Value three = ir::integer(outer, DType::I32, 3);
+    return repeat({three, three, three, ir::zeros(outer, f32({kSteps, 4}))}, p,
+                  [](Value i, const Values& s) {
+                    ir::check(i < kSteps && s[0] >= -1, "out of range");
+                    return Values{s[0] - 1, s[1] + i, ir::select(s[0] < 1, s[2] + 2, s[2]),
+                                  ir::dynamic_update(s[3], ir::expand_dims(s[4], 0), 0, i)};
+                  });
+  });
+  EXPECT_EQ(optimized(graph).find("check"), std::string::npos);
+  EXPECT_EQ(optimized(graph).find("dynamic_update"), std::string::npos);
+  EXPECT_TRUE(agrees(graph));
 }
 
 TEST(Variables, StayAsTheyWereAfterAFailedCheck) {
