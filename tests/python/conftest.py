@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 os.environ["HEADRACE_STRICT"] = "1"
+os.environ["HEADRACE_VERIFY"] = "1"
 os.environ.setdefault("HEADRACE_GUARD", "after")
 os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
@@ -16,10 +17,6 @@ os.environ["HEADRACE_CACHE_DIR"] = tempfile.mkdtemp(prefix="headrace-kernels-")
 atexit.register(shutil.rmtree, os.environ["HEADRACE_CACHE_DIR"], ignore_errors=True)
 
 pytest.register_assert_rewrite("oracle")
-
-
-def pytest_configure(config):
-    config.addinivalue_line("markers", "slow: left out of `make test`, and run by `make test-all`")
 
 
 @pytest.fixture(scope="session")

@@ -14,11 +14,10 @@ import tempfile
 import zlib
 from pathlib import Path
 
+import headrace as hr
 import numpy as np
 import pytest
 import tensorflow as tf
-
-import headrace as hr
 
 bfloat16 = tf.bfloat16.as_numpy_dtype
 
@@ -53,6 +52,38 @@ def strings(*shape, seed=0):
     return np.asarray(words[integers(*shape, high=len(words), seed=seed)], object)
 
 
+def gradients(y, *xs):
+    """The gradients of `xs` for a fixed, uneven gradient arriving at `y`."""
+    arriving = normal(*y.shape, dtype=y.dtype.as_numpy_dtype, seed=99)
+    return [tf.convert_to_tensor(g) for g in tf.gradients(y, xs, arriving)]
+
+
+def updated(update, *initial, reference=False):
+    """The values of variables that start as `initial`, after `update(*handles)`."""
+    raw = tf.raw_ops
+    if reference:
+        handles = [raw.VariableV2(shape=x.shape, dtype=x.dtype) for x in initial]
+        starts = [raw.Assign(ref=h, value=x) for h, x in zip(handles, initial, strict=True)]
+    else:
+        graph = tf.compat.v1.get_default_graph()
+        handles = [
+            raw.VarHandleOp(shape=x.shape, dtype=x.dtype, shared_name=graph.unique_name("v"))
+            for x in initial
+        ]
+        starts = [
+            raw.AssignVariableOp(resource=h, value=x) for h, x in zip(handles, initial, strict=True)
+        ]
+    with tf.control_dependencies(starts):
+        step = update(*handles)
+    with tf.control_dependencies([step]):
+        if reference:
+            return [raw.Identity(input=h) for h in handles]
+        return [
+            raw.ReadVariableOp(resource=h, dtype=x.dtype)
+            for h, x in zip(handles, initial, strict=True)
+        ]
+
+
 def assert_same(got, want, tolerance=None, label="result"):
     """Dtype and shape must agree; floats within `tolerance` (0 is exact), the rest exactly."""
     if isinstance(want, bytes) or np.asarray(want).dtype.kind in "OS":
@@ -83,6 +114,7 @@ class Program:
         with self.graph.as_default():
             results = function(*(self._feed(argument) for argument in arguments))
             tensors = [r for r in tf.nest.flatten(results, expand_composites=True) if r is not None]
+            tensors = [tf.convert_to_tensor(tensor) for tensor in tensors]
             self.labels = [f"result {i} ({tensor.name})" for i, tensor in enumerate(tensors)]
             self.outputs = [tf.identity(tensor, name="result").name for tensor in tensors]
         assert self.outputs, "the function returned no tensor"
