@@ -23,6 +23,7 @@ OpDef& OpDef::writes(std::vector<int> inputs) {
 }
 
 OpDef& OpTable::add_multiple(std::string_view name, std::function<Values(const Op&)> rule) {
+  if (ops_.contains(name)) fail(ErrorCode::Internal, "the op {} has two rules", name);
   return ops_[std::string(name)] = {.rule = std::move(rule), .family = family_};
 }
 

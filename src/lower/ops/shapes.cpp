@@ -85,16 +85,6 @@ Values broadcast_gradient_args(const Op& op) {
   return results;
 }
 
-Value ensure_shape(const Op& op) {
-  const formats::PartialShape wanted = op.attr_shape("shape");
-  const Shape& shape = op[0].shape();
-  const auto fits = [](int64_t extent, int64_t asked) { return asked < 0 || asked == extent; };
-  if (wanted && !std::equal(shape.begin(), shape.end(), wanted->begin(), wanted->end(), fits)) {
-    fail("shape {} is not compatible with the expected shape {}", shape, shape_text(*wanted));
-  }
-  return op[0];
-}
-
 Value check_numerics(const Op& op) {
   const Value x = widen(op[0]);
   const std::string message = op.attr_string("message", "");
@@ -224,7 +214,6 @@ void add_shapes(OpTable& table) {
 
   table.add("CheckNumerics", check_numerics).stateful();
   table.add("CheckNumericsV2", check_numerics).stateful();
-  table.add("EnsureShape", ensure_shape);
 
   table.add("Empty", [](const Op& op) {
     return zeros(op.graph(), {op.attr_dtype("dtype"), shape_input(op, 0)});
