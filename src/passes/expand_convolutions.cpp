@@ -10,22 +10,42 @@ using ir::Value;
 Value expanded(Value x, Value filter, const ir::ConvSpec& spec, const Shape& result) {
   const int spatial = x.rank() - 2;
   const Shape window = subshape(filter.shape(), 0, spatial);
-  const Value padded = ir::pad(x, joined(joined({0}, spec.low), Shape{0}), joined(joined({0}, spec.high), Shape{0}), 0);
+  const bool channels_outermost =
+      spec.groups == 1 && x.prim() == ir::Prim::View && x.node().view().axis.back() == 0;
+  // Padding is stored, so it is done in the order in which the image lies.
+  const auto exchanged = [&](Value image) {
+    return channels_outermost ? ir::move_axis(ir::move_axis(image, -1, 0), 1, -1) : image;
+  };
+  const Value padded = exchanged(ir::pad(exchanged(x), joined(joined({0}, spec.low), Shape{0}),
+                                         joined(joined({0}, spec.high), Shape{0}), 0));
   // [batch, positions..., channels, window...]
   const Value patches = ir::windows(padded, 1, window, spec.strides, spec.dilations);
   const int64_t inputs = filter.dim(-2);
   const int64_t outputs = filter.dim(-1) / spec.groups;
 
   if (inputs == 1 && spec.groups > 1) {
-    const Value weights = ir::reshape(ir::move_axis(filter, -1, 0), joined({spec.groups, outputs}, window));
+    const Value weights =
+        ir::reshape(ir::move_axis(filter, -1, 0), joined({spec.groups, outputs}, window));
     Shape axes;
     for (int back = spatial; back > 0; --back) axes.push_back(-back);
-    return ir::reshape(ir::reduce(ir::Fn::Add, ir::expand_dims(patches, spatial + 2) * weights, axes), result);
+    return ir::reshape(
+        ir::reduce(ir::Fn::Add, ir::expand_dims(patches, spatial + 2) * weights, axes), result);
   }
   const int64_t taps = element_count(window);
-  const Value rows = ir::reshape(ir::move_axis(patches, spatial + 1, -1), {-1, taps, spec.groups, inputs});
+  if (channels_outermost) {
+    // The channels lie outermost in memory, as they do in a filter's gradient, so the sum runs that
+    // way.
+    const Value left = ir::reshape(ir::move_axis(patches, 0, spatial), {-1, inputs * taps});
+    const Value product = ir::dot(left, ir::reshape(ir::move_axis(filter, -2, 0), {-1, outputs}));
+    return ir::move_axis(
+        ir::reshape(product, joined(subshape(result, 1, spatial + 1), Shape{result[0], outputs})),
+        spatial, 0);
+  }
+  const Value rows =
+      ir::reshape(ir::move_axis(patches, spatial + 1, -1), {-1, taps, spec.groups, inputs});
   const Value left = ir::reshape(ir::move_axis(rows, 2, 0), {spec.groups, -1, taps * inputs});
-  const Value right = ir::move_axis(ir::reshape(filter, {taps * inputs, spec.groups, outputs}), 1, 0);
+  const Value right =
+      ir::move_axis(ir::reshape(filter, {taps * inputs, spec.groups, outputs}), 1, 0);
   return ir::reshape(ir::move_axis(ir::dot(left, right), 0, 1), result);
 }
 
@@ -33,11 +53,13 @@ Value expanded(Value x, Value filter, const ir::ConvSpec& spec, const Shape& res
 
 ir::GraphPtr expand_convolutions(const ir::GraphPtr& graph, Context& context) {
   const auto applies = [](const ir::Node& node) { return node.prim == ir::Prim::Conv; };
-  return rewrite_where(graph, applies, [&](ir::Graph&, ir::Id id, const ir::Values& inputs) -> ir::Values {
-    const ir::Node& node = (*graph)[id];
-    const Value fast = winograd(inputs[0], inputs[1], node.conv(), node.type.shape, context);
-    return {fast.defined() ? fast : expanded(inputs[0], inputs[1], node.conv(), node.type.shape)};
-  });
+  return rewrite_where(
+      graph, applies, [&](ir::Graph&, ir::Id id, const ir::Values& inputs) -> ir::Values {
+        const ir::Node& node = (*graph)[id];
+        const Value fast = winograd(inputs[0], inputs[1], node.conv(), node.type.shape, context);
+        return {fast.defined() ? fast
+                               : expanded(inputs[0], inputs[1], node.conv(), node.type.shape)};
+      });
 }
 
 }  // namespace headrace::passes

@@ -54,10 +54,15 @@ class Fuser {
         pinned_(graph.size()),
         after_dot_(graph.size()),
         after_reduce_(graph.size()),
-        results_(graph.size()) {}
+        results_(graph.size()),
+        users_(graph.size()),
+        shadows_(graph.size()) {}
 
   std::vector<Group> run() {
-    for (Id id = 0; id < graph_.size(); ++id) classify(id);
+    for (Id id = 0; id < graph_.size(); ++id) {
+      classify(id);
+      for (Id input : graph_[id].inputs) users_[input] += live_[id] ? 1 : 0;
+    }
     for (Id id : graph_.results()) pin(id);
     for (Id id = graph_.size(); id-- > 0;) {
       if (live_[id]) place(id);
@@ -128,7 +133,7 @@ class Fuser {
       start_library(id);
     } else if (node.prim == Prim::Dot) {
       place_dot(id);
-    } else if (can_inline(id)) {
+    } else if (is_shadow(id) || can_inline(id)) {
       compute_in_users(id);
     } else {
       start_kernel(id);
@@ -200,6 +205,42 @@ class Fuser {
     }
     for (Id input : graph_[id].inputs)
       read(input, {.group = group, .path = 2, .count = 1e30, .operand = true});
+  }
+
+  /// Whether the node is a step or two from one tensor that others read as well. Reading that
+  /// tensor again is cheaper than writing a second one.
+  bool is_shadow(Id id) {
+    const std::vector<Access>& accesses = accesses_[id];
+    const auto is_bounded = [&](const Access& access) {
+      return !access.operand && access.depth < kMaxDepth &&
+             access.count <= 3 * static_cast<double>(graph_[id].size());
+    };
+    if (pinned_[id] || accesses.size() > kMaxCopies || !std::ranges::all_of(accesses, is_bounded))
+      return false;
+    if (shadows_[id] || graph_[id].size() < kMaxRow) return shadows_[id];
+    std::vector<Id> steps = {id};
+    Id source = -1;
+    int reads = 0;
+    for (size_t i = 0; i < steps.size(); ++i) {
+      const Node& step = graph_[steps[i]];
+      if (step.prim != Prim::Map || ir::cost_of(step.fn) > 2 || steps.size() > 2) return false;
+      for (Id input : step.inputs) {
+        if (graph_[ir::source_of(graph_, input)].size() == 1) continue;
+        if (users_[input] == 1) {
+          steps.push_back(input);
+        } else if (source >= 0 && source != input) {
+          return false;
+        } else {
+          source = input;
+          ++reads;
+        }
+      }
+    }
+    if (source < 0 || users_[source] <= reads ||
+        size_of(graph_[source].type.dtype) > size_of(graph_[id].type.dtype))
+      return false;
+    for (Id step : steps) shadows_[step] = true;
+    return true;
   }
 
   bool can_inline(Id id) const {
@@ -321,6 +362,8 @@ class Fuser {
   std::vector<bool> after_dot_;
   std::vector<bool> after_reduce_;
   std::vector<std::vector<Id>> results_;
+  std::vector<int> users_;
+  std::vector<bool> shadows_;
   std::vector<Group> groups_;
   std::vector<bool> reduces_;  ///< For each group.
 };

@@ -25,8 +25,12 @@ Values evaluate(const Values& d) {
   const Value even_b = d[4] - d[2] * kAa;
   const Value odd_a = d[3] - d[1] * kBb;
   const Value odd_b = d[3] - d[1] * kAa;
-  return {even_a - (d[2] - d[0] * kBb) * kAa, even_a + odd_a * kA, even_a - odd_a * kA,
-          even_b + odd_b * kB, even_b - odd_b * kB, (d[5] - d[3] * kBb) - odd_a * kAa};
+  return {even_a - (d[2] - d[0] * kBb) * kAa,
+          even_a + odd_a * kA,
+          even_a - odd_a * kA,
+          even_b + odd_b * kB,
+          even_b - odd_b * kB,
+          (d[5] - d[3] * kBb) - odd_a * kAa};
 }
 
 Values interpolate(const Values& m) {
@@ -37,6 +41,15 @@ Values interpolate(const Values& m) {
   const Value gap_b = m[3] - m[4];
   return {m[0] + sum_a + sum_b, gap_a * kA + gap_b * kB, sum_a * (kA * kA) + sum_b * (kB * kB),
           gap_a * (kA * kA * kA) + gap_b * (kB * kB * kB) + m[5]};
+}
+
+// The transpose of `interpolate` for four outputs, which takes their gradients to the points.
+Values spread(const Values& y) {
+  const Value even_a = y[0] + y[2] * (kA * kA);
+  const Value even_b = y[0] + y[2] * (kB * kB);
+  const Value odd_a = y[1] * kA + y[3] * (kA * kA * kA);
+  const Value odd_b = y[1] * kB + y[3] * (kB * kB * kB);
+  return {y[0], even_a + odd_a, even_a - odd_a, even_b + odd_b, even_b - odd_b, y[3]};
 }
 
 // Applies a transform to the rows and then the columns of a square, given row by row.
@@ -57,7 +70,8 @@ Values in_both_directions(Values square, size_t side, Values (*transform)(const 
 
 // The weight of each of the nine taps at each pair of points, as [side * side, 9].
 std::vector<double> filter_matrix(int64_t side) {
-  const std::vector<double> points = side == 4 ? std::vector<double>{0, 1, -1} : std::vector<double>{0, kA, -kA, kB, -kB};
+  const std::vector<double> points =
+      side == 4 ? std::vector<double>{0, 1, -1} : std::vector<double>{0, kA, -kA, kB, -kB};
   std::vector<double> line;
   for (double point : points) {
     double scale = 1;
@@ -67,9 +81,16 @@ std::vector<double> filter_matrix(int64_t side) {
   line.insert(line.end(), {0, 0, 1});
   std::vector<double> matrix;
   for (int64_t pair = 0; pair < side * side; ++pair) {
-    for (int tap = 0; tap < 9; ++tap) matrix.push_back(line[pair / side * 3 + tap / 3] * line[pair % side * 3 + tap % 3]);
+    for (int tap = 0; tap < 9; ++tap)
+      matrix.push_back(line[pair / side * 3 + tap / 3] * line[pair % side * 3 + tap % 3]);
   }
   return matrix;
+}
+
+Value filter_matrix(ir::Graph& graph, int64_t side) {
+  const std::vector<double> matrix = filter_matrix(side);
+  return ir::constant(
+      graph, Tensor::of(std::vector<float>(matrix.begin(), matrix.end()), {side * side, 9}));
 }
 
 Value transformed_filter(Value filter, int64_t side, Context& context) {
@@ -77,40 +98,46 @@ Value transformed_filter(Value filter, int64_t side, Context& context) {
   const std::vector<double> matrix = filter_matrix(side);
   const Shape shape = {side * side, filter.dim(2), filter.dim(3)};
   if (filter.prim() != ir::Prim::Constant) {
-    const Value weights = ir::constant(graph, Tensor::of(std::vector<float>(matrix.begin(), matrix.end()), {side * side, 9}));
-    return ir::reshape(ir::dot(weights, ir::reshape(filter, {9, -1})), shape);
+    return ir::reshape(ir::dot(filter_matrix(graph, side), ir::reshape(filter, {9, -1})), shape);
   }
-  return ir::constant(graph, context.derived.find_or_make(hash_mix(~recipe_of(graph, filter.id()), side), [&] {
-    const Tensor taps = filter.node().constant()->tensor();
-    const Tensor result = Tensor::empty(DType::F32, shape);
-    const float* from = taps.data<float>();
-    const int64_t count = shape[1] * shape[2];
-    context.workers.parallel_for(shape[0], 9 * static_cast<double>(count), [&](int64_t begin, int64_t end) {
-      for (int64_t pair = begin; pair < end; ++pair) {
-        const double* weights = &matrix[pair * 9];
-        float* to = result.data<float>() + pair * count;
-        for (int64_t i = 0; i < count; ++i) {
-          double sum = 0;
-          for (int tap = 0; tap < 9; ++tap) sum += weights[tap] * from[tap * count + i];
-          to[i] = static_cast<float>(sum);
-        }
-      }
-    });
-    return make_constant(result);
-  }));
+  return ir::constant(
+      graph, context.derived.find_or_make(hash_mix(~recipe_of(graph, filter.id()), side), [&] {
+        const Tensor taps = filter.node().constant()->tensor();
+        const Tensor result = Tensor::empty(DType::F32, shape);
+        const float* from = taps.data<float>();
+        const int64_t count = shape[1] * shape[2];
+        context.workers.parallel_for(shape[0], 9 * static_cast<double>(count),
+                                     [&](int64_t begin, int64_t end) {
+                                       for (int64_t pair = begin; pair < end; ++pair) {
+                                         const double* weights = &matrix[pair * 9];
+                                         float* to = result.data<float>() + pair * count;
+                                         for (int64_t i = 0; i < count; ++i) {
+                                           double sum = 0;
+                                           for (int tap = 0; tap < 9; ++tap)
+                                             sum += weights[tap] * from[tap * count + i];
+                                           to[i] = static_cast<float>(sum);
+                                         }
+                                       }
+                                     });
+        return make_constant(result);
+      }));
 }
 
 // The outputs along one side of the cheapest tile, or zero if the direct product is cheapest. Costs
-// are in multiplications: a transformed element costs about 16, and so does a weight read from memory.
-int64_t best_tile(Value filter, const Shape& result) {
-  const auto inputs = static_cast<double>(filter.dim(2));
-  const auto outputs = static_cast<double>(filter.dim(3));
-  const double fewest_rows = filter.prim() == ir::Prim::Constant ? 16 : 64;
-  double lowest = 0.8 * 9 * inputs * outputs * std::max(static_cast<double>(result[0] * result[1] * result[2]), fewest_rows);
+// are in multiplications: a transformed element costs about 16, and so does a weight read from
+// memory.
+int64_t best_tile(int64_t channels, const Shape& result, double fewest_rows) {
+  const auto inputs = static_cast<double>(channels);
+  const auto outputs = static_cast<double>(result[3]);
+  double lowest = 0.8 * 9 * inputs * outputs *
+                  std::max(static_cast<double>(result[0] * result[1] * result[2]), fewest_rows);
   int64_t best = 0;
   for (int64_t tile : {2, 4}) {
-    const auto tiles = static_cast<double>(result[0] * ceil_div(result[1], tile) * ceil_div(result[2], tile));
-    const double cost = static_cast<double>((tile + 2) * (tile + 2)) * (inputs * outputs * std::max(tiles, fewest_rows) + 16 * tiles * (inputs + outputs));
+    const auto tiles =
+        static_cast<double>(result[0] * ceil_div(result[1], tile) * ceil_div(result[2], tile));
+    const double cost =
+        static_cast<double>((tile + 2) * (tile + 2)) *
+        (inputs * outputs * std::max(tiles, fewest_rows) + 16 * tiles * (inputs + outputs));
     if (cost >= lowest) continue;
     lowest = cost;
     best = tile;
@@ -118,72 +145,111 @@ int64_t best_tile(Value filter, const Shape& result) {
   return best;
 }
 
-/// The image as `down` rows of `across` tiles, and the padding that makes it so.
-struct Geometry {
+/// A result as `down` rows of `across` tiles. Rows are counted through the batch.
+struct Tiles {
   int64_t tile;
   int64_t down;
   int64_t across;
-  Shape low;
-  Shape high;
+
+  Tiles(int64_t outputs, const Shape& result)
+      : tile(outputs), down(ceil_div(result[1], outputs)), across(ceil_div(result[2], outputs)) {}
+
+  /// Transforms `count` rows of squares of `side` pixels, giving [points, tiles, channels]. The
+  /// image has `low` pixels of padding before it, and what the last tiles need after it.
+  Value transformed(Value image, const Shape& low, int64_t side, Values (*transform)(const Values&),
+                    Value first, int64_t count) const {
+    const int64_t channels = image.dim(3);
+    const Shape high = {0, (down - 1) * tile + side - low[0] - image.dim(1),
+                        (across - 1) * tile + side - low[1] - image.dim(2), 0};
+    const Value padded = ir::pad(image, {0, low[0], low[1], 0}, high, 0);
+    Values cells;
+    for (int64_t cell = 0; cell < side * side; ++cell) {
+      const Value all = ir::slice(padded, {0, cell / side, cell % side, 0},
+                                  {image.dim(0), down, across, channels}, {1, tile, tile, 1});
+      cells.push_back(ir::dynamic_slice(ir::reshape(all, {-1, across, channels}), 0, first, count));
+    }
+    // Each tile's points lie together, so that the transform writes memory in order.
+    const Value points = ir::stack(in_both_directions(cells, side, transform), 2);
+    return ir::transpose(ir::reshape(points, {count * across, -1, channels}), {1, 0, 2});
+  }
+
+  using Piece = std::function<Value(Value x, Value other, Value first, int64_t count)>;
+
+  /// Joins `piece` of a few rows at a time, so that a large image's transformed forms stay in
+  /// cache. A piece has at least `fewest` tiles.
+  Value in_pieces(Value x, Value other, int64_t fewest, const Piece& piece) const {
+    ir::Graph& graph = x.graph();
+    const int64_t rows = x.dim(0) * down;
+    const int64_t elements = rows * across * (tile + 2) * (tile + 2) * (x.dim(-1) + other.dim(-1));
+    int64_t count = ceil_div(fewest, across);
+    while (count < rows && rows % count != 0) ++count;
+    if (rows < kFewestPieces * count || elements < kCachedElements)
+      return piece(x, other, ir::integer(graph, DType::I64, 0), rows);
+    auto body = std::make_shared<ir::Graph>();
+    body->set_origin(graph.origin());
+    const Value number = body->add_param({DType::I64, {}});
+    const Value image = body->add_param(x.type());
+    const bool is_fixed = other.prim() == ir::Prim::Constant;
+    const Value inner =
+        is_fixed ? ir::constant(*body, other.node().constant()) : body->add_param(other.type());
+    body->add_result(piece(image, inner, number * count, count));
+    return ir::tiled(graph, rows / count, is_fixed ? Values{x} : Values{x, other}, body, {0})[0];
+  }
 };
 
-// `count` rows of tiles, counted through the batch from `first`, as [tiles, outputs, channels].
-Value some_rows(Value x, Value weights, const Geometry& geometry, Value first, int64_t count) {
-  const int64_t tile = geometry.tile;
+Value convolved(Value x, Value filter, const Shape& low, const Shape& result, Context& context) {
+  const int64_t tile = best_tile(x.dim(3), result, filter.prim() == ir::Prim::Constant ? 16 : 64);
+  if (tile == 0) return {};
+  const Tiles tiles(tile, result);
   const int64_t side = tile + 2;
-  const Value padded = ir::pad(x, geometry.low, geometry.high, 0);
-  Values cells;
-  for (int64_t cell = 0; cell < side * side; ++cell) {
-    const Value all = ir::slice(padded, {0, cell / side, cell % side, 0}, {x.dim(0), geometry.down, geometry.across, x.dim(3)}, {1, tile, tile, 1});
-    cells.push_back(ir::dynamic_slice(ir::reshape(all, {-1, geometry.across, x.dim(3)}), 0, first, count));
-  }
-  // Each tile's points lie together, so that the transform writes memory in order.
-  const Value points = ir::reshape(ir::stack(in_both_directions(cells, side, evaluate), 2), {-1, side * side, x.dim(3)});
-  const Value products = ir::dot(ir::transpose(points, {1, 0, 2}), weights);
-  for (int64_t cell = 0; cell < side * side; ++cell) cells[cell] = ir::squeeze(ir::slice_axis(products, 0, cell, 1), 0);
-  return ir::stack(in_both_directions(cells, side, interpolate), 1);
+  const Value weights = transformed_filter(filter, side, context);
+  // Enough tiles to be worth one pass over the weights.
+  const int64_t fewest = std::clamp<int64_t>(weights.size() / 4096, 18, 96);
+  const Value outputs = tiles.in_pieces(
+      x, weights, fewest, [&](Value image, Value factors, Value first, int64_t count) {
+        const Value products =
+            ir::dot(tiles.transformed(image, low, side, evaluate, first, count), factors);
+        Values cells;
+        for (int64_t cell = 0; cell < side * side; ++cell)
+          cells.push_back(ir::squeeze(ir::slice_axis(products, 0, cell, 1), 0));
+        return ir::stack(in_both_directions(cells, side, interpolate), 1);
+      });
+  const Value squares = ir::reshape(outputs, {result[0], tiles.down, tiles.across, tile, tile, -1});
+  const Value image = ir::reshape(ir::transpose(squares, {0, 1, 3, 2, 4, 5}),
+                                  {result[0], tiles.down * tile, tiles.across * tile, -1});
+  return ir::slice(image, {0, 0, 0, 0}, result);
 }
 
-// A large image goes a few rows at a time, so that its transformed forms stay in cache.
-Value all_rows(Value x, Value weights, const Geometry& geometry) {
-  ir::Graph& graph = x.graph();
-  const int64_t rows = x.dim(0) * geometry.down;
-  const int64_t row_elements = geometry.across * weights.dim(0) * (weights.dim(1) + weights.dim(2));
-  // Enough tiles to be worth one pass over the weights.
-  int64_t count = ceil_div(std::clamp<int64_t>(weights.size() / 4096, 18, 96), geometry.across);
-  while (count < rows && rows % count != 0) ++count;
-  if (rows < kFewestPieces * count || rows * row_elements < kCachedElements) {
-    return some_rows(x, weights, geometry, ir::integer(graph, DType::I64, 0), rows);
-  }
-  auto body = std::make_shared<ir::Graph>();
-  body->set_origin(graph.origin());
-  const Value piece = body->add_param({DType::I64, {}});
-  const Value image = body->add_param(x.type());
-  const bool is_fixed = weights.prim() == ir::Prim::Constant;
-  const Value inner = is_fixed ? ir::constant(*body, weights.node().constant()) : body->add_param(weights.type());
-  body->add_result(some_rows(image, inner, geometry, piece * count, count));
-  return ir::tiled(graph, rows / count, is_fixed ? Values{x} : Values{x, weights}, body, {0})[0];
+// The gradient of a 3x3 filter, [3, 3, inputs, outputs], from the image and its result's gradient.
+Value filter_gradient(Value x, Value gradient, const Shape& low) {
+  if (best_tile(x.dim(3), gradient.shape(), 64) != 4) return {};
+  const Tiles tiles(4, gradient.shape());
+  const Value pieces =
+      tiles.in_pieces(x, gradient, 64, [&](Value image, Value change, Value first, int64_t count) {
+        const Value left =
+            ir::transpose(tiles.transformed(image, low, 6, evaluate, first, count), {0, 2, 1});
+        return ir::reshape(
+            ir::dot(left, tiles.transformed(change, {0, 0}, 4, spread, first, count)), {1, 36, -1});
+      });
+  const Value taps = ir::dot(ir::transpose(filter_matrix(x.graph(), 6), {1, 0}),
+                             ir::reduce(ir::Fn::Add, pieces, {0}));
+  return ir::reshape(taps, {3, 3, x.dim(3), gradient.dim(3)});
 }
 
 }  // namespace
 
-
-Value winograd(Value x, Value filter, const ir::ConvSpec& spec, const Shape& result, Context& context) {
-  if (x.dtype() != DType::F32 || x.rank() != 4 || filter.dim(0) != 3 || filter.dim(1) != 3 || spec.groups != 1 ||
-      spec.strides != Shape{1, 1} || spec.dilations != Shape{1, 1}) {
+Value winograd(Value x, Value filter, const ir::ConvSpec& spec, const Shape& result,
+               Context& context) {
+  if (x.dtype() != DType::F32 || x.rank() != 4 || spec.groups != 1 || spec.strides != Shape{1, 1} ||
+      spec.dilations != Shape{1, 1})
     return {};
-  }
-  const int64_t tile = best_tile(filter, result);
-  if (tile == 0) return {};
-  const int64_t batch = result[0];
-  const int64_t down = ceil_div(result[1], tile);
-  const int64_t across = ceil_div(result[2], tile);
-  const Geometry geometry{tile, down, across, {0, spec.low[0], spec.low[1], 0},
-                          {0, spec.high[0] + down * tile - result[1], spec.high[1] + across * tile - result[2], 0}};
-  const Value weights = transformed_filter(filter, tile + 2, context);
-  const Value tiles = ir::reshape(all_rows(x, weights, geometry), {batch, down, across, tile, tile, -1});
-  const Value image = ir::reshape(ir::transpose(tiles, {0, 1, 3, 2, 4, 5}), {batch, down * tile, across * tile, -1});
-  return ir::slice(image, {0, 0, 0, 0}, result);
+  if (filter.dim(0) == 3 && filter.dim(1) == 3)
+    return convolved(x, filter, spec.low, result, context);
+  if (result[1] != 3 || result[2] != 3) return {};
+  // A filter's gradient is a convolution in which the batch and the channels have changed places.
+  const Value gradient = filter_gradient(ir::transpose(x, {3, 1, 2, 0}),
+                                         ir::transpose(filter, {2, 0, 1, 3}), spec.low);
+  return gradient.defined() ? ir::transpose(gradient, {2, 0, 1, 3}) : Value();
 }
 
 }  // namespace headrace::passes

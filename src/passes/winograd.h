@@ -5,7 +5,9 @@
 
 namespace headrace::passes {
 
-/// A 3x3 convolution by Winograd's minimal filtering, or no value where that would not be faster.
-ir::Value winograd(ir::Value x, ir::Value filter, const ir::ConvSpec& spec, const Shape& result, Context& context);
+/// A convolution with a 3x3 filter or a 3x3 result, by Winograd's minimal filtering, or no value
+/// where that would not be faster.
+ir::Value winograd(ir::Value x, ir::Value filter, const ir::ConvSpec& spec, const Shape& result,
+                   Context& context);
 
 }  // namespace headrace::passes

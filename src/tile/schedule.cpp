@@ -14,6 +14,7 @@ using ir::Node;
 using ir::Prim;
 
 constexpr int64_t kTaskElements = 1024;
+constexpr int64_t kMostTasks = 256;
 
 bool has(const ir::Graph& graph, const Group& group, Prim prim) {
   return std::ranges::any_of(group.members, [&](ir::Id id) { return graph[id].prim == prim; });
@@ -23,7 +24,8 @@ bool has(const ir::Graph& graph, const Group& group, Prim prim) {
 int64_t terms_per_output(const ir::Graph& graph, const Group& group) {
   int64_t most = 1;
   for (ir::Id id : group.members) {
-    if (graph[id].prim == Prim::Reduce) most = std::max(most, graph[graph[id].inputs[0]].size() / graph[group.anchor].size());
+    if (graph[id].prim == Prim::Reduce)
+      most = std::max(most, graph[graph[id].inputs[0]].size() / graph[group.anchor].size());
   }
   return most;
 }
@@ -34,22 +36,26 @@ int lanes_for(const Emitter& emitter, int64_t extent) {
   const Group& group = emitter.group();
   int native = emitter.native_lanes(DType::F32);
   for (ir::Id id : group.members) {
-    if (is_float(graph[id].type.dtype)) native = std::min(native, emitter.native_lanes(graph[id].type.dtype));
+    if (is_float(graph[id].type.dtype))
+      native = std::min(native, emitter.native_lanes(graph[id].type.dtype));
   }
   if (emitter.options().general) return native;
   if (extent <= native) return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(extent)));
   const int64_t terms = terms_per_output(graph, group);
   const bool has_long_chain = std::ranges::any_of(group.members, [&](ir::Id id) {
-    return graph[id].prim == Prim::Random || (graph[id].fn == Fn::Erfc && graph[id].prim == Prim::Map);
+    return graph[id].prim == Prim::Random ||
+           (graph[id].fn == Fn::Erfc && graph[id].prim == Prim::Map);
   });
   int registers = has_long_chain || terms > 32 ? 4 : 2;
   if (group.kind == Group::Kind::Stack || graph[group.anchor].size() * terms < 256) registers = 1;
-  while (registers > 1 && extent % (registers * native) != 0 && extent < 16 * registers * native) registers /= 2;
+  while (registers > 1 && extent % (registers * native) != 0 && extent < 16 * registers * native)
+    registers /= 2;
   return registers * native;
 }
 
 // Visits `size` positions. One loop is dealt out in chunks, and those around it are task numbers.
-Scheduled walk_tasks(Emitter& emitter, int64_t size, bool vectors, const std::function<void(const Index&)>& visit) {
+Scheduled walk_tasks(Emitter& emitter, int64_t size, bool vectors,
+                     const std::function<void(const Index&)>& visit) {
   Builder& b = emitter.builder();
   if (size == 1) {
     visit({});
@@ -59,31 +65,41 @@ Scheduled walk_tasks(Emitter& emitter, int64_t size, bool vectors, const std::fu
   const Shape periods = strides_of(loops);
   const int lanes = vectors ? lanes_for(emitter, loops.back()) : 1;
   const int64_t row = emitter.group().row_length;
-  const int64_t wanted = ceil_div(kTaskElements, terms_per_output(emitter.graph(), emitter.group()));
+  const int64_t wanted =
+      std::max(ceil_div(kTaskElements, terms_per_output(emitter.graph(), emitter.group())),
+               size / kMostTasks);
   size_t dealt = loops.size() - 1;
-  while (dealt > 0 && (periods[dealt] < row || periods[dealt - 1] < wanted || emitter.options().general)) --dealt;
+  while (dealt > 0 &&
+         (periods[dealt] < row || periods[dealt - 1] < wanted || emitter.options().general))
+    --dealt;
   const int64_t extent = loops[dealt];
   const int step = dealt + 1 == loops.size() ? lanes : 1;
-  const int64_t chunk = round_up(periods[dealt] < row ? extent : ceil_div(wanted, periods[dealt]), step);
+  const int64_t chunk =
+      round_up(periods[dealt] < row ? extent : ceil_div(wanted, periods[dealt]), step);
   const int64_t chunks = ceil_div(extent, chunk);
   const int64_t tasks = chunks * (size / extent / periods[dealt]);
 
   const auto walk_chunks = [&](Expr first, Expr last, const Index& outer) {
     const Expr length = b.size(chunk);
-    const Emitter::Range range{.begin = first * length, .end = b.apply(Fn::Min, {last * length, b.size(extent)}),
-                               .extent = extent, .length = static_cast<double>(std::min(chunk, extent)), .lanes = step,
+    const Emitter::Range range{.begin = first * length,
+                               .end = b.apply(Fn::Min, {last * length, b.size(extent)}),
+                               .extent = extent,
+                               .length = static_cast<double>(std::min(chunk, extent)),
+                               .lanes = step,
                                .origin = LoopOrigin{Emitter::kOutputSpace, periods[dealt]}};
     emitter.walk(range, {}, [&](const Index& position, const Exprs&) {
-      return emitter.walk_nest(Emitter::kOutputSpace, loops, dealt + 1, lanes, {}, [&](const Index& inner, const Exprs&) {
-        visit(outer + position * periods[dealt] + inner);
-        return Exprs();
-      });
+      return emitter.walk_nest(Emitter::kOutputSpace, loops, dealt + 1, lanes, {},
+                               [&](const Index& inner, const Exprs&) {
+                                 visit(outer + position * periods[dealt] + inner);
+                                 return Exprs();
+                               });
     });
   };
   if (dealt == 0) {
     walk_chunks(b.task_begin(), b.task_end(), {});
   } else {
-    const Emitter::Range range{.begin = b.task_begin(), .end = b.task_end(), .extent = tasks, .length = 1};
+    const Emitter::Range range{
+        .begin = b.task_begin(), .end = b.task_end(), .extent = tasks, .length = 1};
     emitter.walk(range, {}, [&](const Index& task, const Exprs&) {
       const auto [outer, number] = emitter.indexer().divide(task, chunks);
       const Expr first = emitter.indexer().first(number);
@@ -92,12 +108,14 @@ Scheduled walk_tasks(Emitter& emitter, int64_t size, bool vectors, const std::fu
     });
   }
   // Memory allows no more than about two floats a cycle.
-  const double cycles = emitter.cycles() + static_cast<double>(size) / static_cast<double>(tasks) / 4;
+  const double cycles =
+      emitter.cycles() + static_cast<double>(size) / static_cast<double>(tasks) / 4;
   return emitter.finish(tasks, cycles);
 }
 
 // Where a position in a part lies in the tensor that holds it along `axis`, at offset zero.
-Index embedded(Emitter& emitter, const Index& index, const Node& part, const Node& whole, int64_t axis) {
+Index embedded(Emitter& emitter, const Index& index, const Node& part, const Node& whole,
+               int64_t axis) {
   const int64_t inner = strides_of(whole.type.shape)[axis];
   const int64_t run = part.type.shape[axis] * inner;
   if (run == part.size()) return index;
@@ -123,9 +141,11 @@ Scheduled emit_update(Emitter& emitter) {
   const Node& whole = emitter.graph()[emitter.group().anchor];
   const Node& part = emitter.graph()[whole.inputs[1]];
   const int64_t axis = whole.ints[0];
-  const Index start = emitter.start_of(whole.inputs[2], whole.type.shape[axis] - part.type.shape[axis]);
+  const Index start =
+      emitter.start_of(whole.inputs[2], whole.type.shape[axis] - part.type.shape[axis]);
   return walk_tasks(emitter, part.size(), true, [&](const Index& index) {
-    const Index at = embedded(emitter, index, part, whole, axis) + start * strides_of(whole.type.shape)[axis];
+    const Index at =
+        embedded(emitter, index, part, whole, axis) + start * strides_of(whole.type.shape)[axis];
     emitter.store(emitter.output(0), at, emitter.value(whole.inputs[1], index));
   });
 }
@@ -139,17 +159,25 @@ Scheduled emit_scatter(Emitter& emitter) {
   const int64_t width = node.size() / rows;
   const int64_t count = emitter.graph()[node.inputs[1]].size();
   const Emitter::Range columns{
-      .begin = b.task_begin() * b.index(kColumns), .end = b.apply(Fn::Min, {b.task_end() * b.index(kColumns), b.size(width)}),
-      .extent = width, .length = static_cast<double>(std::min(width, kColumns)),
-      .lanes = std::min(emitter.native_lanes(node.type.dtype), static_cast<int>(std::bit_floor(static_cast<uint64_t>(std::min(width, kColumns)))))};
-  const Emitter::Range updates{.begin = b.index(0), .end = b.size(count), .extent = count, .length = static_cast<double>(count)};
+      .begin = b.task_begin() * b.index(kColumns),
+      .end = b.apply(Fn::Min, {b.task_end() * b.index(kColumns), b.size(width)}),
+      .extent = width,
+      .length = static_cast<double>(std::min(width, kColumns)),
+      .lanes = std::min(
+          emitter.native_lanes(node.type.dtype),
+          static_cast<int>(std::bit_floor(static_cast<uint64_t>(std::min(width, kColumns)))))};
+  const Emitter::Range updates{.begin = b.index(0),
+                               .end = b.size(count),
+                               .extent = count,
+                               .length = static_cast<double>(count)};
   emitter.walk(updates, {}, [&](const Index& update, const Exprs&) {
     const Expr row = b.cast(emitter.value(node.inputs[1], update), DType::I64);
     emitter.when((b.index(0) <= row) & (row < b.size(rows)), [&] {
       const Index base = emitter.indexer().atom(row, rows) * width;
       emitter.walk(columns, {}, [&](const Index& column, const Exprs&) {
         Expr value = emitter.value(node.inputs[2], update * width + column);
-        if (node.fn != Fn::None) value = compute(node.fn, {emitter.load(emitter.output(0), base + column), value});
+        if (node.fn != Fn::None)
+          value = compute(node.fn, {emitter.load(emitter.output(0), base + column), value});
         emitter.store(emitter.output(0), base + column, value);
         return Exprs();
       });
@@ -172,9 +200,11 @@ Scheduled schedule(const ir::Graph& graph, const Group& group, const Options& op
   int gathers = 0;
   const auto attempt = [&](bool vectors) {
     return settle(graph, group, options, [&](Emitter& emitter) {
-      Scheduled scheduled = group.kind == Group::Kind::Stack
-          ? emit_stack(emitter, vectors)
-          : walk_tasks(emitter, graph[group.anchor].size(), vectors, [&](const Index& index) { emitter.store_outputs(index); });
+      Scheduled scheduled =
+          group.kind == Group::Kind::Stack
+              ? emit_stack(emitter, vectors)
+              : walk_tasks(emitter, graph[group.anchor].size(), vectors,
+                           [&](const Index& index) { emitter.store_outputs(index); });
       gathers = emitter.gathers();
       return scheduled;
     });

@@ -51,7 +51,8 @@ Convolution describe(const Op& op, const Layout& layout, const Shape& image, Sha
 Value convolve(const Op& op, Kind kind, Value input, Value filter) {
   const Layout layout(op, kind.spatial);
   const Value x = layout.to_channels_last(input, "the input");
-  const auto [sliding, shape, groups] = describe(op, layout, x.shape(), filter.shape(), kind.depthwise);
+  const auto [sliding, shape, groups] =
+      describe(op, layout, x.shape(), filter.shape(), kind.depthwise);
   const Value y = conv(widen(x), reshape(widen(filter), shape),
                        {sliding.strides, sliding.dilations, sliding.low, sliding.high, groups});
   return layout.from_channels_last(cast(y, x.dtype()));
@@ -153,14 +154,25 @@ Value input_gradient(Value dy, Value filter, const Convolution& c) {
     phases *= std::min(sliding.strides[a], sliding.image[a + 1]);
   }
   require(phases <= kMaxPhases, "strides {} are absurdly large", sliding.strides);
-  return gradient_by_phases(dy, exchanged(filter, c), sliding, {ones, ones, ones, ones, c.groups}, 0);
+  return gradient_by_phases(dy, exchanged(filter, c), sliding, {ones, ones, ones, ones, c.groups},
+                            0);
 }
 
 Value filter_gradient(Value x, Value dy, const Convolution& c) {
   const int spatial = c.sliding.spatial();
   if (x.size() == 0 || dy.size() == 0) return zeros(x.graph(), {x.dtype(), c.filter});
+  const Sliding& sliding = c.sliding;
+  const Shape ones = {1, 1};
+  if (c.groups == 1 && sliding.window == Shape{3, 3} && sliding.strides == ones &&
+      sliding.dilations == ones) {
+    // As a convolution across the batch, which Winograd's method can take.
+    const Value across = conv(transpose(x, {3, 1, 2, 0}), transpose(dy, {1, 2, 0, 3}),
+                              {ones, ones, sliding.low, sliding.high});
+    return transpose(across, {1, 2, 0, 3});
+  }
   const auto by_group = [&](Value image, int64_t channels) {
-    return reshape(image, joined(subshape(image.shape(), 0, spatial + 1), Shape{c.groups, channels}));
+    return reshape(image,
+                   joined(subshape(image.shape(), 0, spatial + 1), Shape{c.groups, channels}));
   };
   // The axes of `patches` are the pixel's, the group, the channel in it, and the tap's.
   const Value patches = c.sliding.windows_of(by_group(x, c.group_inputs()), 0);
@@ -174,7 +186,8 @@ Value filter_gradient(Value x, Value dy, const Convolution& c) {
     return reshape(sum(terms, axis_range(spatial, 2 * spatial + 1)), c.filter);
   }
   const int64_t pixels = extent_of(dy, 0, spatial + 1);
-  const Value left = transpose(patches, joined(joined(joined({group}, tap), Shape{group + 1}), pixel));
+  const Value left =
+      transpose(patches, joined(joined(joined({group}, tap), Shape{group + 1}), pixel));
   const Value right = move_axis(merge_leading(outputs, spatial + 1), 1, 0);
   return reshape(move_axis(dot(reshape(left, {c.groups, -1, pixels}), right), 0, 1), c.filter);
 }

@@ -56,6 +56,17 @@ TEST(Products, AttentionOnOneToken) {
   })));
 }
 
+TEST(Convolutions, AcrossTheBatchGiveAFilterGradient) {
+  for (const Shape& image : {Shape{32, 15, 14, 32}, Shape{5, 16, 16, 24}, Shape{3, 6, 5, 2}}) {
+    EXPECT_TRUE(agrees(graph_of({f32(image), f32({image[0], image[1], image[2] - 2, image[3] + 8})},
+                                [](ir::Graph&, const Values& p) {
+                                  return Values{ir::conv(ir::transpose(p[0], {3, 1, 2, 0}),
+                                                         ir::transpose(p[1], {1, 2, 0, 3}),
+                                                         {{1, 1}, {1, 1}, {1, 0}, {1, 0}})};
+                                })));
+  }
+}
+
 TEST(Convolutions, AgreeWithTheInterpreter) {
   struct Case {
     Shape input, filter;
@@ -66,7 +77,7 @@ TEST(Convolutions, AgreeWithTheInterpreter) {
       {{1, 13, 14, 32}, {3, 3, 32, 48}, {{1, 1}, {1, 1}, {1, 1}, {1, 1}}},
       {{3, 18, 23, 64}, {3, 3, 64, 40}, {{1, 1}, {1, 1}, {0, 1}, {0, 1}}},
       {{24, 21, 18, 32}, {3, 3, 32, 32}, {{1, 1}, {1, 1}, {1, 1}, {1, 1}}},
-{{1, 10, 10, 24}, {3, 3, 1, 24}, {{2, 1}, {1, 2}, {1, 2}, {1, 2}, 24}},
+      {{1, 10, 10, 24}, {3, 3, 1, 24}, {{2, 1}, {1, 2}, {1, 2}, {1, 2}, 24}},
       {{2, 8, 7, 5}, {2, 3, 1, 10}, {{1, 1}, {1, 1}, {0, 0}, {0, 0}, 5}},
       {{2, 17, 12}, {5, 4, 9}, {{1}, {2}, {4}, {4}, 3}},
       {{1, 4, 5, 6, 2}, {2, 2, 3, 2, 8}, {{1, 2, 1}, {1, 1, 1}, {1, 0, 1}, {0, 0, 1}}},
