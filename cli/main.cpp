@@ -10,6 +10,7 @@
 #include "cli/command.h"
 #include "cli/parser.h"
 #include "cli/terminal.h"
+#include "headrace/error.h"
 
 namespace headrace::cli {
 
@@ -95,8 +96,10 @@ int run_program(std::vector<std::string> words) {
     return kBadUsage;
   } catch (const std::bad_alloc&) {
     print_error("out of memory");
-  } catch (const std::exception& error) {
+  } catch (const Error& error) {
     print_error(error.what());
+  } catch (const std::exception& error) {
+    print_error(fmt::format("{}. This is a bug in headrace; please report it", error.what()));
   }
   return kBadModelOrInput;
 }

@@ -49,13 +49,13 @@ endfunction()
 if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
   # CMake would also name the source header, by an absolute path that ccache hashes.
   set(CMAKE_CXX_COMPILE_OPTIONS_USE_PCH -Xclang -include-pch -Xclang <PCH_FILE>)
-  set(headers
+  set(HEADRACE_COMMON_HEADERS
       <algorithm> <array> <atomic> <bit> <chrono> <cmath> <complex> <cstring> <deque> <filesystem>
       <fstream> <functional> <list> <map> <memory> <mutex> <numeric> <optional> <set> <span>
       <sstream> <string> <thread> <unordered_map> <unordered_set> <variant> <vector> <fmt/core.h>)
-  headrace_precompile(library_headers "" ${headers})
+  headrace_precompile(library_headers "" ${HEADRACE_COMMON_HEADERS})
   if(HEADRACE_TESTS)
-    headrace_precompile(test_headers -O0 ${headers} <random> <gtest/gtest.h>)
+    headrace_precompile(test_headers -O0 ${HEADRACE_COMMON_HEADERS} <random> <gtest/gtest.h>)
     find_package(GTest REQUIRED)
     target_link_libraries(test_headers PRIVATE GTest::gtest)
   endif()

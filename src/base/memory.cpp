@@ -33,6 +33,11 @@ char* map_pages(size_t bytes) {
   return static_cast<char*>(start);
 }
 
+std::atomic<size_t>& memory_cap() {
+  static std::atomic<size_t> cap = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * page_size();
+  return cap;
+}
+
 std::atomic<Guard>& guard_setting() {
   static std::atomic<Guard> setting = [] {
     const char* text = std::getenv("HEADRACE_GUARD");
@@ -45,10 +50,12 @@ std::atomic<Guard>& guard_setting() {
 }  // namespace
 
 size_t memory_limit() {
-  static const size_t physical = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * page_size();
+  const size_t most = memory_cap().load(std::memory_order_relaxed);
   rlimit limit{};
-  return getrlimit(RLIMIT_AS, &limit) == 0 ? std::min<size_t>(physical, limit.rlim_cur) : physical;
+  return getrlimit(RLIMIT_AS, &limit) == 0 ? std::min<size_t>(most, limit.rlim_cur) : most;
 }
+
+void cap_memory_limit(size_t bytes) { memory_cap() = std::min(memory_cap().load(), bytes); }
 
 std::shared_ptr<void> allocate(size_t bytes) {
   if (bytes < kHugePage) {

@@ -9,6 +9,8 @@ inline constexpr size_t kAlignment = 64;
 
 /// The most that one allocation may take: the machine's memory, or the process's limit if lower.
 size_t memory_limit();
+/// Lowers it further. For fuzzers, whose sanitiser rules out a limit on the address space.
+void cap_memory_limit(size_t bytes);
 
 /// Uninitialised memory aligned to kAlignment. A large block is mapped, asks for huge pages, and
 /// returns to the system when freed. Throws ResourceExhausted.

@@ -28,7 +28,15 @@ std::string plain_number(std::string cell) {
   return std::string(trimmed(cell));
 }
 
-bool is_number_cell(const std::string& cell) { return is_number_text(plain_number(cell)); }
+// A number, or what stands where one is missing or has gone wrong. Taking such a cell for a header
+// would lose its row without a word.
+bool is_data_cell(const std::string& cell) {
+  const std::string text = lower_case(plain_number(cell));
+  for (const char* marker : {"na", "n/a", "#n/a", "null", "none", "-", "?", "#name?"}) {
+    if (text == marker) return true;
+  }
+  return is_number_text(text) || (text.starts_with('#') && text.ends_with('!'));
+}
 
 // Whether a cell such as 1,234 or 1.234 could be a thousand and something.
 bool may_be_thousands(std::string_view cell, char mark) {
@@ -147,7 +155,10 @@ class CsvReader {
             "line {} counts 0, 1 and so on, and may be a header or a row; say which with "
             "--csv-header yes or --csv-header no",
             first.line);
-    return std::none_of(first.cells.begin(), first.cells.end(), is_number_cell);
+    // With one column, no other cell can show that "1.5x" is a mistyped number.
+    if (last.size() == 1 && trimmed(first.cells[0]).find_first_of("0123456789+-.") == 0)
+      return false;
+    return std::none_of(first.cells.begin(), first.cells.end(), is_data_cell);
   }
 
   // Refuses a comma or a point that may separate thousands, unless other cells settle the matter.

@@ -29,13 +29,19 @@ std::string with_unix_line_ends(std::string_view text) {
   return result + '\n';
 }
 
+// A spreadsheet's errors, such as #N/A, are values.
+bool is_comment(std::string_view line) {
+  return line.starts_with("# ") || line.starts_with("#\n") || line.starts_with("#\t");
+}
+
 int lines_with(std::string_view text, char separator, bool comments) {
   int found = 0;
   int lines = 0;
   bool quoted = false;
   bool seen = false;
   for (size_t i = 0; i < text.size() && lines < kLinesToSample; ++i) {
-    if (comments && text[i] == '#' && (i == 0 || text[i - 1] == '\n')) i = text.find('\n', i);
+    if (comments && (i == 0 || text[i - 1] == '\n') && is_comment(text.substr(i)))
+      i = text.find('\n', i);
     // A quote in the middle of a cell, as in 5" disk, is an ordinary character.
     if (text[i] == '"') {
       quoted = !quoted && (i == 0 || kBeforeQuotes.find(text[i - 1]) != std::string_view::npos);
@@ -66,14 +72,27 @@ char guess_separator(std::string_view text, bool numeric) {
 class RowReader {
  public:
   /// `text` ends with a line end.
-  RowReader(std::string_view text, char separator) : rest_(text), separator_(separator) {}
+  RowReader(std::string_view text, char separator, bool skips_spaces)
+      : rest_(text), separator_(separator), skips_spaces_(skips_spaces || separator == ' ') {}
 
-  bool at_end() const { return rest_.empty(); }
-  bool at(std::string_view start) const { return rest_.starts_with(start); }
-  void skip_line() {
-    rest_.remove_prefix(rest_.find('\n') + 1);
-    ++line_;
+  std::vector<CsvRow> rows(bool has_comments) {
+    std::vector<CsvRow> rows;
+    while (!rest_.empty()) {
+      if (has_comments && is_comment(rest_)) {
+        rest_.remove_prefix(rest_.find('\n') + 1);
+        ++line_;
+      } else if (CsvRow next = row(); !next.cells.empty()) {
+        rows.push_back(std::move(next));
+      }
+    }
+    return rows;
   }
+
+  /// Whether the rows had separators, and a space after each.
+  bool is_spaced() const { return separators_ > 0 && spaced_separators_ == separators_; }
+
+ private:
+  bool at(std::string_view start) const { return rest_.starts_with(start); }
 
   /// A blank row has no cells.
   CsvRow row() {
@@ -81,11 +100,13 @@ class RowReader {
     bool blank = true;
     for (bool more = true; more;) {
       const std::string_view unindented = rest_.substr(rest_.find_first_not_of(' '));
-      if (separator_ == ' ' || unindented.starts_with('"')) rest_ = unindented;
+      if (skips_spaces_ || unindented.starts_with('"')) rest_ = unindented;
       const bool quoted = at("\"");
       row.cells.push_back(quoted ? quoted_cell() : plain_cell());
       more = rest_[0] != '\n';
       rest_.remove_prefix(1);
+      separators_ += more ? 1 : 0;
+      spaced_separators_ += more && at(" ") ? 1 : 0;
       // A pair of quotes alone on its line is how programs write an empty string.
       blank =
           blank && trimmed(row.cells.back()).empty() && !(quoted && !more && row.cells.size() == 1);
@@ -95,7 +116,6 @@ class RowReader {
     return row;
   }
 
- private:
   bool at_cell_end() const { return rest_[0] == separator_ || rest_[0] == '\n'; }
 
   std::string plain_cell() {
@@ -121,7 +141,10 @@ class RowReader {
 
   std::string_view rest_;
   char separator_;
+  bool skips_spaces_;
   int64_t line_ = 1;
+  int64_t separators_ = 0;
+  int64_t spaced_separators_ = 0;
 };
 
 // The number of cells up to the last that is not empty.
@@ -151,19 +174,14 @@ CsvTable parse_csv_table(std::string_view bytes, bool numeric) {
   // Excel reads the separator from a first line such as "sep=;".
   const bool declared = text.starts_with("sep=") && text.find('\n') == 5 && text[4] != '"';
   CsvTable table{.separator = declared ? text[4] : guess_separator(text, numeric)};
-  RowReader reader(text, table.separator);
-  if (declared) reader.skip_line();
+  const std::string_view body = std::string_view(text).substr(declared ? 5 : 0);
+  RowReader reader(body, table.separator, false);
+  table.rows = reader.rows(numeric);
+  // A space after every separator is a part of it, and not of the cells.
+  if (!numeric && reader.is_spaced())
+    table.rows = RowReader(body, table.separator, true).rows(false);
   size_t width = 1;
-  while (!reader.at_end()) {
-    // Excel's errors, such as #N/A, are values.
-    if (numeric &&
-        (reader.at("# ") || reader.at("#\n") || (reader.at("#") && table.rows.empty()))) {
-      reader.skip_line();
-    } else if (CsvRow row = reader.row(); !row.cells.empty()) {
-      width = std::max(width, used_width(row));
-      table.rows.push_back(std::move(row));
-    }
-  }
+  for (const CsvRow& row : table.rows) width = std::max(width, used_width(row));
   require(!table.rows.empty(), "it has no rows");
   drop_titles(table.rows);
   const CsvRow& first = table.rows[0];

@@ -11,7 +11,7 @@ def command_line(*words):
 
 
 def headrace(*words, status=0, **options):
-    """Checks the exit status. A success is silent on standard error; a failure prints only there."""
+    """Checks the exit status. Only a failure prints to standard error, and only there."""
     done = subprocess.run(command_line(*words), capture_output=True, text=True, **options)
     assert done.returncode == status, done.stderr
     quiet, loud = (done.stderr, done.stdout) if status == 0 else (done.stdout, done.stderr)

@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 from google.protobuf import text_format
+from tensorflow.core.protobuf import saved_model_pb2
 
 v1 = tf.compat.v1
 
@@ -117,7 +118,13 @@ def write_lookup(folder, as_text=False):
             main_op=v1.tables_initializer(),
         )
         builder.add_meta_graph(["train", "gpu"], {"step": signature})
-        builder.save(as_text=as_text)
+        builder.save()
+    if as_text:
+        # The builder's own text leaves quotes unescaped under protobuf 5, and nothing can read it.
+        binary = Path(folder, "saved_model.pb")
+        message = saved_model_pb2.SavedModel.FromString(binary.read_bytes())
+        binary.with_suffix(".pbtxt").write_text(text_format.MessageToString(message, as_utf8=False))
+        binary.unlink()
     return Path(folder)
 
 

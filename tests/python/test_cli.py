@@ -10,8 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-import sample_files
 import tensorflow as tf
+
+import sample_files
 from program import at_terminal, headrace, headrace_json
 from sample_files import affine, graph_of, v1
 
@@ -117,7 +118,8 @@ def test_show_lists_signatures(model, lookup):
 
 def test_show_names_every_missing_op_and_keeps_names_harmless(tmp_path):
     (tmp_path / "odd.pbtxt").write_text(
-        r"""node { name: "a\033[2J" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }
+        r"""node { name: "a\033[2J" op: "Placeholder"
+                   attr { key: "dtype" value { type: DT_FLOAT } } }
             node { name: "b" op: "Frobnicate" input: "a\033[2J" }
             node { name: "c" op: "Twiddle" input: "b" }"""
     )

@@ -3,11 +3,12 @@
 import shutil
 import zipfile
 
-import headrace as hr
 import numpy as np
 import pytest
-import sample_files
 import tensorflow as tf
+
+import headrace as hr
+import sample_files
 from program import headrace
 from sample_files import TABLE, array_of, arrays_of_every_dtype, graph_of, v1
 
@@ -40,7 +41,8 @@ def test_constants_in_every_encoding_are_read_and_written(tmp_path, name):
 
 
 def test_a_sharded_checkpoint_of_every_dtype_is_read_and_written(tmp_path):
-    arrays = arrays_of_every_dtype() | {"table": TABLE}
+    # TensorFlow's sharding policy takes no strings of a higher rank.
+    arrays = arrays_of_every_dtype() | {"table": TABLE, "string": array_of("string", [6])}
     module = tf.Module()
     module.values = {name: tf.Variable(array) for name, array in arrays.items()}
     read = tf.function(lambda: {name: v.read_value() for name, v in module.values.items()})

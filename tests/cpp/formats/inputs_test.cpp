@@ -53,6 +53,9 @@ TEST(Csv, WhatIsDoubtfulIsRefusedByLine) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"1,oops,3\n4,5,6", R"(line 1, column 2: "oops" is not a number)"},
       {"1,2,3\n\n4,,6", "line 3, column 2: the value is missing"},
+      {"#DIV/0!,2,3\n4,5,6", "line 1, column 1"},
+      {"N/A\n4", "line 1, column 1"},
+      {"1.5x\n4", "line 1, column 1"},
       {"1,2,3\n4,5", "line 2 has 2 values, but line 1 has 3"},
       {"1,234;2;3", "decimals or thousands"},
       {"1.234;2,5;3", "decimals or thousands"},
@@ -86,6 +89,12 @@ TEST(Csv, ColumnsGoToInputsByName) {
   EXPECT_TRUE(refuses([] { parse_csv("age,text,rates\n1,a,2", kPerson, {}); }, R"(mean "rate")"));
   EXPECT_TRUE(refuses([] { parse_csv("age,text\n1,caf\xe9", kPerson, {}); }, "UTF-8"));
   EXPECT_TRUE(holds<int64_t>(csv("a,b\n1,2", kPerson[0], {.column = "b"}), {2}, {1}));
+}
+
+TEST(Csv, ASpaceIsTextUnlessEverySeparatorHasOne) {
+  const auto text = [](const char* file) { return parse_csv(file, kPerson, {}).at("text"); };
+  EXPECT_TRUE(holds<std::string>(text("age, text\n1, a\n2, \" b\""), {"a", " b"}, {2, 1}));
+  EXPECT_TRUE(holds<std::string>(text("age,text\n1, a\n2,5\" disk"), {" a", "5\" disk"}, {2, 1}));
 }
 
 TEST(Csv, TextIsNeverWrittenAsAFormula) {
