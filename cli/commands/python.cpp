@@ -30,6 +30,11 @@ class Python : public Command {
     add({"--cpus", "LIST", "Run only on these CPUs, such as 0-3,8",
          [](const std::string& list) { set_cpus(list); }});
     option("--threads", "N", "The most threads that compute at once", threads_);
+    flag("--profile", "Show time by op and layer when the script ends", profile_);
+    for (const std::string form : {"html", "trace", "json"}) {
+      add({"--profile-" + form, "FILE", "Write the profile as `headrace profile --" + form + "` does",
+           [this, form](const std::string& path) { passed_on_.push_back(fmt::format("--profile-{}={}", form, path)); }});
+    }
     rest("SCRIPT", "The script, or -m and a module, and its arguments", script_);
   }
 
@@ -37,6 +42,8 @@ class Python : public Command {
     if (script_.empty()) throw UsageError("name a script to run");
     std::vector<std::string> words = {find_python(), "-m", "headrace"};
     if (threads_ > 0) words.push_back(fmt::format("--threads={}", threads_));
+    if (profile_) words.emplace_back("--profile");
+    words.insert(words.end(), passed_on_.begin(), passed_on_.end());
     words.insert(words.end(), script_.begin(), script_.end());
 
     std::vector<char*> arguments;
@@ -50,6 +57,8 @@ class Python : public Command {
 
  private:
   int threads_ = 0;
+  bool profile_ = false;
+  std::vector<std::string> passed_on_;
   std::vector<std::string> script_;
 };
 

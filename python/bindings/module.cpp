@@ -39,4 +39,5 @@ NB_MODULE(_core, module) {
   bind_model(module);
   bind_tensorflow(module);
   bind_program(module);
+  bind_profile(module);
 }

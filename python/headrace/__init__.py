@@ -3,6 +3,7 @@
 from headrace import _core
 from headrace._api import accelerate, function, load, set_threads, threads
 from headrace._core import Model
+from headrace._profile import profile
 from headrace._types import Error, ErrorCode, FallbackWarning, TensorSpec
 
 __version__: str = _core.version
@@ -16,6 +17,7 @@ __all__ = [
     "accelerate",
     "function",
     "load",
+    "profile",
     "set_threads",
     "threads",
 ]

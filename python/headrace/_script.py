@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
-from headrace import _api, _core
+from headrace import _api, _core, _profile
 from headrace._notices import ledger
 from headrace._types import Error
 
@@ -120,6 +120,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--threads", type=int, metavar="N", help="the thread budget")
     parser.add_argument("--cpus", metavar="LIST", help="confine the process, as in 0-3,8")
+    _profile.add_options(parser)
     parser.add_argument("-m", dest="module", action="store_true", help="SCRIPT is a module")
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="SCRIPT [ARGUMENT ...]")
     return parser
@@ -178,5 +179,6 @@ def main() -> None:
     sys.meta_path.insert(0, finder)
     finder.hook_imported()
     atexit.register(_report, os.getpid())
+    _profile.start_if_asked(options, " ".join(command))
     sys.argv = command
     _run(command[0], options.module)

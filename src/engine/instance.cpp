@@ -6,7 +6,10 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "codegen/codegen.h"
 #include "engine/inputs.h"
+#include "observe/events.h"
+#include "observe/verbose.h"
 #include "runtime/pool.h"
 
 namespace headrace::engine {
@@ -28,6 +31,7 @@ Instance::Instance(Blueprint blueprint, Materials materials)
       fallback_(std::move(materials.fallback)),
       threads_(materials.threads) {
   require(threads_ >= 0, "the number of threads cannot be {}", threads_);
+  observe::start_verbose_log(codegen::host_isa());
   resources_.folder = materials.folder;
   resources_.may_read_anywhere = materials.is_trusted;
   for (const auto& [name, value] : std::exchange(blueprint_.constants, {})) {
@@ -174,6 +178,7 @@ void Instance::run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
     fail("{} has {} outputs, but there is room for {}", blueprint_.title, blueprint_.outputs.size(),
          outputs.size());
   }
+  const observe::PhaseScope call(observe::Phase::Call);
   runtime::Team team(threads_, &options.interrupted);
   if (are_exact(blueprint_, inputs)) {
     runner_->run(inputs, outputs, team);

@@ -8,6 +8,7 @@
 #include "engine/inputs.h"
 #include "engine/instance.h"
 #include "engine/saved_functions.h"
+#include "observe/events.h"
 
 namespace headrace {
 namespace {
@@ -20,6 +21,7 @@ std::shared_ptr<const formats::GraphDef> take_graph(formats::MetaGraph& meta) {
 }
 
 std::shared_ptr<Instance> load(const std::filesystem::path& path, const LoadOptions& options) {
+  const observe::PhaseScope loading(observe::Phase::Load);
   const formats::ModelFile file = formats::identify_model(path.string());
   formats::SavedModel model = formats::read_model(file);
   formats::MetaGraph& meta = model.meta_graphs[formats::select_meta_graph(model, options.tags)];
@@ -75,6 +77,7 @@ Model::Model(const std::filesystem::path& path, const LoadOptions& options)
     : instance_(load(path, options)) {}
 
 Model Model::from_graph_def(std::string_view graph_def, const GraphOptions& options) {
+  const observe::PhaseScope loading(observe::Phase::Load);
   auto graph = std::make_shared<const formats::GraphDef>(formats::parse_graph_def(graph_def));
   return Model(std::make_shared<Instance>(engine::make_blueprint(std::move(graph), options),
                                           engine::Materials{.is_trusted = true,

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "engine/served.h"
+#include "observe/events.h"
 #include "reference/interpreter.h"
 
 namespace headrace::engine {
@@ -146,6 +148,7 @@ class Runner::Call {
 
   Tensors serve(const Request& request, Tensors inputs) {
     workers_->poll();
+    const Served served(request, *runner_->program_, runner_->mode_ == Mode::Compiled);
     if (request.kind == Request::Kind::Branch) {
       const int32_t index = *inputs[0].data<int32_t>();
       const bool in_range = index >= 0 && index < std::ssize(request.blocks);
@@ -187,6 +190,7 @@ void Runner::run(std::span<const Tensor> arguments, std::span<Tensor> results, W
 }
 
 CompiledStagePtr Runner::build(const StageInput& input, Transaction& variables, Workers& workers) {
+  const observe::PhaseScope lowering(mode_ == Mode::Compiled ? observe::Phase::Lower : observe::Phase::Load);
   const lower::Context context{
       program_.get(), resources_, &workers,
       [&](lower::State& state) -> const Tensor& { return variables.value_of(state); }};

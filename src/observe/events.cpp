@@ -31,6 +31,14 @@ void tell(const Call& call) {
   }
 }
 
+/// The interval from `begin` until now, when `accounted` was this thread's reported time.
+Interval account(int64_t begin, int64_t accounted) {
+  const int64_t end = runtime::now();
+  const int64_t self = std::max<int64_t>(end - begin - (accounted_time - accounted), 0);
+  accounted_time += self;
+  return {begin, end, self};
+}
+
 class Relay final : public runtime::Observer {
  public:
   void step(const runtime::StepInfoPtr& info, int depth, int64_t begin, int64_t end) override {
@@ -90,13 +98,16 @@ void PhaseScope::open(int64_t& begin, int64_t& accounted) {
 
 void PhaseScope::close(Phase phase, std::string_view name, int64_t begin,
                        int64_t accounted) noexcept {
-  const int64_t end = runtime::now();
-  const int64_t self = std::max<int64_t>(end - begin - (accounted_time - accounted), 0);
-  accounted_time += self;
+  const Interval time = account(begin, accounted);
   try {
-    tell([&](Listener& listener) { listener.phase(phase, name, {begin, end, self}); });
+    tell([&](Listener& listener) { listener.phase(phase, name, time); });
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the call matters more.
   }
+}
+
+void close_step(const runtime::StepInfoPtr& info, int64_t begin, int64_t accounted) {
+  const Interval time = account(begin, accounted);
+  tell([&](Listener& listener) { listener.step(info, time); });
 }
 
 }  // namespace headrace::observe

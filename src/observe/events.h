@@ -63,4 +63,7 @@ class PhaseScope {
   int64_t begin_ = 0, accounted_ = 0;
 };
 
+/// Reports work that `PhaseScope::open` began as a step, although it is in no plan.
+void close_step(const runtime::StepInfoPtr& info, int64_t begin, int64_t accounted);
+
 }  // namespace headrace::observe

@@ -131,7 +131,7 @@ class ArrayFeed(Feed):
             return
         if self._passes_left == 0:
             raise StopIteration
-        self._order = None if arrays.orders is None else np.asarray(next(arrays.orders))
+        self._order = None if arrays.orders is None else np.asarray(_core.next_input(arrays.orders))
         self._batches = _core.Batches(arrays.leaves, self._order, arrays.batch_size)
         self._passes_left -= 1
         self._next = 0
@@ -197,7 +197,7 @@ class PipelineFeed(Feed):
     def __next__(self) -> Any:
         if self._waiting:
             return self._waiting.pop()
-        batch = next(self._iterator)
+        batch = _core.next_input(self._iterator)
         return without_optionals(batch) if self._has_optionals else batch
 
     def run(self, step: Function, limit: int, keep_all: bool) -> tuple[int, Any]:

@@ -10,6 +10,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from headrace import _core
 from headrace._keras.feeds import Feed, without_optionals
 from headrace._notices import Owner
 from headrace._tensorflow.function import Function
@@ -111,4 +112,4 @@ class StepFunction:
 def _take(iterator: Any, count: int) -> Iterator[Any]:
     with contextlib.suppress(StopIteration):
         for _ in range(count):
-            yield next(iterator)
+            yield _core.next_input(iterator)
