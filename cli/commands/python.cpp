@@ -35,6 +35,7 @@ class Python : public Command {
       add({"--profile-" + form, "FILE", "Write the profile as `headrace profile --" + form + "` does",
            [this, form](const std::string& path) { passed_on_.push_back(fmt::format("--profile-{}={}", form, path)); }});
     }
+    dump_option();
     rest("SCRIPT", "The script, or -m and a module, and its arguments", script_);
   }
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "headrace/profile.h"
+
 namespace headrace::python {
 namespace {
 
@@ -56,6 +58,7 @@ Batches::Batches(const nb::list& arrays, nb::handle order, int64_t batch_size)
 
 void Batches::cut(int64_t index, std::span<Tensor> batch) {
   expect(index >= 0 && index < count(), "there is no such batch");
+  const InputWait waiting;
   const int64_t first = index * batch_size_;
   const int64_t rows = std::min(batch_size_, rows_ - first);
   for (size_t i = 0; i < arrays_.size(); ++i) {
