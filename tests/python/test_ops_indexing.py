@@ -230,7 +230,7 @@ def test_unique_slices_and_where():
             tf.where(x),
             tf.where(x[0, :, 0] > 0),
             tf.where(x > 5),
-            tf.where(x[0, 0, 0] < 5),
+            tf.where(x[0, 0] < 5),
         ],
         x,
     )

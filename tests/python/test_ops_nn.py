@@ -60,7 +60,7 @@ def test_softmax_edges():
 @pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
 def test_bias(layout):
     add = with_gradients(lambda x, b: raw.BiasAdd(value=x, bias=b, data_format=layout))
-    check(lambda x, y, b: [add(x, b), add(y, b)], normal(3, 19, 40, 19), normal(5, 19), normal(19))
+    check(lambda x, y, b: [add(x, b), add(y, b)], normal(3, 19, 40, 19), normal(5, 19, 19), normal(19))
     check_op_error("BiasAdd", value=normal(2, 3), bias=normal(1), data_format=layout, match="bias")
 
 
@@ -187,7 +187,7 @@ def test_other_convolutions():
     check_op("Conv", input=x[None], filter=w, batch_dims=2, **same)
     check_op(
         "FusedPadConv2D",
-        input=x,
+        input=x[:1],
         filter=w,
         paddings=[[0, 0], [1, 2], [2, 1], [0, 0]],
         mode="REFLECT",

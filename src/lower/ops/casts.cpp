@@ -24,7 +24,9 @@ Value truncate_mantissa(Value x, DType dtype) {
                              truncate_mantissa(map(Fn::Imag, {x}), dtype)});
   }
   const int lost = mantissa_bits(x.dtype()) - mantissa_bits(dtype);
-  if (lost <= 0 || size_of(x.dtype()) < 4) return x;
+  // TensorFlow ignores Truncate from float64 to bfloat16.
+  const bool ignored = x.dtype() == DType::F64 && dtype == DType::BF16;
+  if (lost <= 0 || size_of(x.dtype()) < 4 || ignored) return x;
   const Value bits = bitcast(x, x.dtype() == DType::F32 ? DType::U32 : DType::U64);
   return select(is_nan(x), x, bitcast(bits >> lost << lost, x.dtype()));
 }

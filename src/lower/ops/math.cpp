@@ -93,8 +93,10 @@ Value divisor(Value x, Value y) {
 
 Value divide(Value x, Value y) { return x / divisor(x, y); }
 
-Value truncate_div(Value x, Value y) {
-  return is_float(x.dtype()) ? map(Fn::Trunc, {x / y}) : divide(x, y);
+// Here and in floor_div, a short float's quotient is rounded to its own dtype first.
+Value truncate_div(const Op& op) {
+  const Value quotient = divide(op[0], op[1]);
+  return is_float(quotient.dtype()) ? map(Fn::Trunc, {quotient}) : quotient;
 }
 
 Value truncate_mod(Value x, Value y) { return rem(x, divisor(x, y)); }
@@ -200,7 +202,6 @@ void add_arithmetic(OpTable& table) {
   add_binary(table, "Pow", power);
   add_binary(table, "RealDiv", divide);
   add_binary(table, "SquaredDifference", squared_difference);
-  add_binary(table, "TruncateDiv", truncate_div);
   add_binary(table, "TruncateMod", truncate_mod);
   add_binary(table, "Xdivy", [](Value x, Value y) { return select(x == 0, 0, x / y); });
   add_binary(table, "Xlog1py",
@@ -211,6 +212,7 @@ void add_arithmetic(OpTable& table) {
   table.add("AddN", add_n);
   table.add("ClipByValue", clip_by_value);
   table.add("FloorDiv", floor_div);
+  table.add("TruncateDiv", truncate_div);
 }
 
 // Each takes the forward op's result and the gradient that arrives at it.
