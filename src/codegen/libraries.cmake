@@ -29,3 +29,6 @@ foreach(file IN LISTS generator_sources)
 endforeach()
 set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/structure.cpp PROPERTIES
   COMPILE_DEFINITIONS HEADRACE_GENERATOR_ID="${generator_id}")
+
+# The layout of LLVM's scheduler classes must be that of the release build which is linked.
+set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/llvm/loops.cpp PROPERTIES COMPILE_DEFINITIONS NDEBUG)

@@ -25,7 +25,8 @@ void put(std::string& out, const std::vector<int>& values) {
 Fixed fix_all(const tile::Kernel& kernel) {
   Fixed fixed(kernel.settings.size());
   for (const tile::Inst& inst : kernel.insts) {
-    if (inst.op == tile::Op::Setting && !is_float(inst.type.dtype)) {
+    if (inst.op == tile::Op::Setting && !is_float(inst.type.dtype) &&
+        inst.type.dtype != DType::U64) {
       fixed.at(inst.imm) = kernel.settings.at(inst.imm);
     }
   }

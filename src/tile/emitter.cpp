@@ -7,22 +7,36 @@
 
 namespace headrace::tile {
 
-Emitter::Emitter(const ir::Graph& graph, const ir::Group& group, const Options& options, Spaces& spaces)
-    : graph_(graph), group_(group), options_(options), spaces_(spaces), indexer_(builder_, spaces, options.general ? 2 : 4) {
-  for (size_t i = 0; i < group.inputs.size(); ++i) input_of_[group.inputs[i].node] = static_cast<int>(i);
+Emitter::Emitter(const ir::Graph& graph, const ir::Group& group, const Options& options,
+                 Spaces& spaces)
+    : graph_(graph),
+      group_(group),
+      options_(options),
+      spaces_(spaces),
+      indexer_(builder_, spaces, options.general ? 2 : 4) {
+  for (size_t i = 0; i < group.inputs.size(); ++i)
+    input_of_[group.inputs[i].node] = static_cast<int>(i);
 }
 
 int Emitter::native_lanes(DType dtype) const {
   return options_.target.vector_bytes / std::max(static_cast<int>(size_of(dtype)), 4);
 }
 
+Expr Emitter::count(int64_t value) {
+  return options_.general ? builder_.cast(builder_.setting(DType::U64, value), DType::I64)
+                          : builder_.size(value);
+}
+
 int Emitter::bind(Binding binding, DType dtype) {
-  const auto same = [&](const Binding& other) { return other.role == binding.role && other.index == binding.index; };
+  const auto same = [&](const Binding& other) {
+    return other.role == binding.role && other.index == binding.index;
+  };
   if (const auto known = std::ranges::find_if(bindings_, same); known != bindings_.end()) {
     return static_cast<int>(known - bindings_.begin());
   }
   bindings_.push_back(binding);
-  return builder_.add_buffer(dtype, binding.role == Binding::Role::Output ? Access::Write : Access::Read);
+  return builder_.add_buffer(dtype,
+                             binding.role == Binding::Role::Output ? Access::Write : Access::Read);
 }
 
 int Emitter::scratch(DType dtype, int64_t elements) {
@@ -30,10 +44,13 @@ int Emitter::scratch(DType dtype, int64_t elements) {
   return builder_.add_scratch(dtype, elements);
 }
 
-int Emitter::output(int index) { return bind({Binding::Role::Output, index}, graph_[group_.outputs[index]].type.dtype); }
+int Emitter::output(int index) {
+  return bind({Binding::Role::Output, index}, graph_[group_.outputs[index]].type.dtype);
+}
 
 Expr Emitter::charged(Expr result, double instructions) {
-  const double registers = std::max(1.0, static_cast<double>(result.lanes()) / native_lanes(result.dtype()));
+  const double registers =
+      std::max(1.0, static_cast<double>(result.lanes()) / native_lanes(result.dtype()));
   const size_t depth = std::min<size_t>(builder_.depth_of(result), trips_.size() - 1);
   cycles_ += instructions * registers * trips_[depth] / 2;
   return result;
@@ -43,10 +60,12 @@ Expr Emitter::load(int buffer, const Index& index) {
   const int lanes = indexer_.lanes(index);
   const std::optional<int64_t> stride = indexer_.lane_stride(index);
   const Expr mask = mask_for(index);
-  if (lanes == 1 || stride == 1) return charged(builder_.load(buffer, indexer_.first(index), lanes, mask), 1);
+  if (lanes == 1 || stride == 1)
+    return charged(builder_.load(buffer, indexer_.first(index), lanes, mask), 1);
   ++gathers_;
   const double cost = 1.5 * native_lanes(DType::F32);
-  if (!stride || mask.defined()) return charged(builder_.load(buffer, indexer_.all(index), lanes, mask), 2 * cost);
+  if (!stride || mask.defined())
+    return charged(builder_.load(buffer, indexer_.all(index), lanes, mask), 2 * cost);
 
   // Broadcast loads and blends beat a gather instruction on most CPUs.
   const Expr first = indexer_.first(index);
@@ -66,7 +85,8 @@ void Emitter::store(int buffer, const Index& index, Expr value) {
   const int lanes = indexer_.lanes(index);
   const bool adjacent = lanes == 1 || indexer_.lane_stride(index) == 1;
   value = builder_.splat(value, lanes);
-  builder_.store(buffer, adjacent ? indexer_.first(index) : indexer_.all(index), value, mask_for(index));
+  builder_.store(buffer, adjacent ? indexer_.first(index) : indexer_.all(index), value,
+                 mask_for(index));
   cycles_ += trips_.back() * (adjacent ? ceil_div(lanes, native_lanes(value.dtype())) : 2 * lanes);
 }
 
@@ -78,7 +98,8 @@ void Emitter::store_outputs(const Index& index) {
 }
 
 void Emitter::with_lanes_below(Expr count, int lanes, const std::function<void()>& body) {
-  const Expr limit = builder_.cast(builder_.apply(Fn::Min, {count, builder_.index(lanes)}), DType::I32);
+  const Expr limit =
+      builder_.cast(builder_.apply(Fn::Min, {count, builder_.index(lanes)}), DType::I32);
   const Expr outer = std::exchange(mask_, builder_.lane_numbers(DType::I32, lanes) < limit);
   body();
   mask_ = outer;
@@ -86,7 +107,8 @@ void Emitter::with_lanes_below(Expr count, int lanes, const std::function<void()
 
 void Emitter::when(Expr condition, const std::function<void()>& body) {
   trips_.push_back(trips_.back());
-  builder_.loop(builder_.index(0), builder_.cast(condition, DType::I64), builder_.index(1), [&](Expr) { body(); });
+  builder_.loop(builder_.index(0), builder_.cast(condition, DType::I64), builder_.index(1),
+                [&](Expr) { body(); });
   trips_.pop_back();
 }
 
@@ -106,7 +128,10 @@ Exprs Emitter::walk(const Range& range, const Exprs& initial, const Body& body) 
     trips_.pop_back();
   }
   if (!ragged) return carried;
-  trips_.push_back(trips_.back() * (range.extent % lanes == 0 ? 0 : std::min(1.0, range.length / static_cast<double>(range.extent))));
+  trips_.push_back(trips_.back() *
+                   (range.extent % lanes == 0
+                        ? 0
+                        : std::min(1.0, range.length / static_cast<double>(range.extent))));
   carried = builder_.loop(whole, range.end, step, carried, [&](Expr counter, const Exprs& so_far) {
     Exprs next;
     with_lanes_below(range.end - counter, lanes, [&] {
@@ -119,16 +144,22 @@ Exprs Emitter::walk(const Range& range, const Exprs& initial, const Body& body) 
   return carried;
 }
 
-Exprs Emitter::walk_nest(int space, const Shape& extents, size_t from, int lanes, const Exprs& initial, const Body& body) {
+Exprs Emitter::walk_nest(int space, const Shape& extents, size_t from, int lanes,
+                         const Exprs& initial, const Body& body) {
   if (from == extents.size()) return body({}, initial);
   const int64_t extent = extents[from];
   const int64_t period = strides_of(extents)[from];
-  const Range range{.begin = builder_.index(0), .end = builder_.size(extent), .extent = extent,
-                    .length = static_cast<double>(extent), .lanes = from + 1 == extents.size() ? lanes : 1,
+  const Range range{.begin = builder_.index(0),
+                    .end = count(extent),
+                    .extent = extent,
+                    .length = static_cast<double>(extent),
+                    .lanes = from + 1 == extents.size() ? lanes : 1,
                     .origin = LoopOrigin{space, period}};
   return walk(range, initial, [&](const Index& outer, const Exprs& carried) {
     return walk_nest(space, extents, from + 1, lanes, carried,
-                     [&](const Index& inner, const Exprs& state) { return body(outer * period + inner, state); });
+                     [&](const Index& inner, const Exprs& state) {
+                       return body(outer * period + inner, state);
+                     });
   });
 }
 

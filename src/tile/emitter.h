@@ -26,6 +26,9 @@ class Emitter {
   /// The lanes of `dtype` in one register, counting narrow types as 32 bits.
   int native_lanes(DType dtype) const;
 
+  /// A loop bound or a block size. In a general kernel it is always read at run time.
+  Expr count(int64_t value);
+
   int bind(Binding binding, DType dtype);
   int scratch(DType dtype, int64_t elements);
   int output(int index);
@@ -48,14 +51,15 @@ class Emitter {
     int64_t extent;  ///< The positions are below this.
     double length;   ///< The usual end - begin.
     int lanes = 1;
-    
+
     std::optional<LoopOrigin> origin = {};
   };
   /// A loop in steps of `lanes`, and a last step under a mask if `extent` leaves one.
   Exprs walk(const Range& range, const Exprs& initial, const Body& body);
   /// Nested loops over `extents[from...]` of a space, the last with `lanes`. The position counts
   /// from the start of the nest.
-  Exprs walk_nest(int space, const Shape& extents, size_t from, int lanes, const Exprs& initial, const Body& body);
+  Exprs walk_nest(int space, const Shape& extents, size_t from, int lanes, const Exprs& initial,
+                  const Body& body);
   /// Runs `body` if `condition` holds.
   void when(Expr condition, const std::function<void()>& body);
   /// Runs `body` with the lanes from `count` on masked off.

@@ -42,7 +42,8 @@ Shape Spaces::loops(int space, int64_t extent) {
 void Spaces::cut(int space, int64_t period) {
   Shape& cuts = cuts_.at(space);
   const auto above = std::ranges::lower_bound(cuts, period);
-  if (above == cuts.end() || *above == period || *above % period != 0 || period % above[-1] != 0) return;
+  if (above == cuts.end() || *above == period || *above % period != 0 || period % above[-1] != 0)
+    return;
   cuts.insert(above, period);
   changed_ = true;
 }
@@ -57,7 +58,8 @@ Index Indexer::atom(Expr value, int64_t extent, std::optional<LoopOrigin> origin
   return add({.value = value, .extent = extent, .origin = origin});
 }
 
-Index Indexer::run(Expr first, int lanes, int64_t extent, int64_t multiple, std::optional<LoopOrigin> origin) {
+Index Indexer::run(Expr first, int lanes, int64_t extent, int64_t multiple,
+                   std::optional<LoopOrigin> origin) {
   return add({first, extent, lanes, multiple, origin});
 }
 
@@ -75,8 +77,10 @@ void Indexer::ask_for_cut(const Index& index, int64_t divisor) {
     const Atom& atom = atoms_[term.atom];
     const int64_t step = std::abs(term.coefficient);
     const int64_t factor = divisor / step;
-    if (!atom.origin || divisor % step != 0 || factor >= atom.extent || atom.extent % factor != 0) continue;
-    if (atom.run_lanes == 1 || factor >= shortest_run_) spaces_.cut(atom.origin->space, atom.origin->period * factor);
+    if (!atom.origin || divisor % step != 0 || factor >= atom.extent || atom.extent % factor != 0)
+      continue;
+    if (atom.run_lanes == 1 || factor >= shortest_run_)
+      spaces_.cut(atom.origin->space, atom.origin->period * factor);
   }
 }
 
@@ -94,15 +98,16 @@ std::pair<Index, Index> Indexer::divide(const Index& index, int64_t divisor) {
   if (highest < divisor) return {quotient, rest};
 
   ask_for_cut(rest, divisor);
-  // Terms that stay below a common factor of the others and the divisor take no part. That keeps the
-  // lanes out of most divisions.
+  // Terms that stay below a common factor of the others and the divisor take no part. That keeps
+  // the lanes out of most divisions.
   for (const Index::Term& pivot : rest.terms) {
     const int64_t factor = std::gcd(pivot.coefficient, divisor);
     Index fine{.offset = rest.offset % factor};
     Index coarse{.offset = rest.offset / factor};
     for (const auto& [atom, coefficient] : rest.terms) {
       const bool is_coarse = coefficient % factor == 0;
-      (is_coarse ? coarse : fine).terms.push_back({atom, is_coarse ? coefficient / factor : coefficient});
+      (is_coarse ? coarse : fine)
+          .terms.push_back({atom, is_coarse ? coefficient / factor : coefficient});
     }
     if (fine.terms.empty() || range(fine).first < 0 || range(fine).second >= factor) continue;
     const auto [whole, part] = divide(coarse, divisor / factor);
@@ -114,7 +119,7 @@ std::pair<Index, Index> Indexer::divide(const Index& index, int64_t divisor) {
     // Vectors of int32 divide by a constant in a few instructions; those of int64 do not.
     const DType dtype = lanes(rest) > 1 && highest <= INT32_MAX ? DType::I32 : DType::I64;
     const Expr dividend = builder_.cast(all(rest), dtype);
-    const Expr by = builder_.cast(size(divisor), dtype);
+    const Expr by = builder_.cast(builder_.size(divisor), dtype);
     const Expr whole = builder_.divide(dividend, by);
     if (whole.lanes() > 1) slow_operations_ += whole.lanes();
     entry->second = {atom(builder_.cast(whole, DType::I64), highest / divisor + 1),
@@ -141,21 +146,24 @@ std::optional<int64_t> Indexer::lane_stride(const Index& index) const {
 }
 
 bool Indexer::starts_at_multiple(const Index& index, int64_t factor) const {
-  return index.offset % factor == 0 && std::ranges::all_of(index.terms, [&](const Index::Term& term) {
-    const Atom& atom = atoms_[term.atom];
-    return term.coefficient * atom.multiple % factor == 0;
-  });
+  return index.offset % factor == 0 &&
+         std::ranges::all_of(index.terms, [&](const Index::Term& term) {
+           const Atom& atom = atoms_[term.atom];
+           return term.coefficient * atom.multiple % factor == 0;
+         });
 }
 
 int Indexer::depth(const Index& index) const {
   int deepest = 0;
-  for (const Index::Term& term : index.terms) deepest = std::max(deepest, builder_.depth_of(atoms_[term.atom].value));
+  for (const Index::Term& term : index.terms)
+    deepest = std::max(deepest, builder_.depth_of(atoms_[term.atom].value));
   return deepest;
 }
 
-Expr Indexer::size(int64_t value) {
+// Sizes are shared only within one atom's terms, so that a chance equality changes no structure.
+Expr Indexer::size(int64_t value, int atom) {
   if (value == 0 || value == 1) return builder_.index(value);
-  auto [entry, is_new] = sizes_.try_emplace(value);
+  auto [entry, is_new] = sizes_.try_emplace({atom, value});
   if (is_new) entry->second = builder_.size(value);
   return entry->second;
 }
@@ -168,7 +176,8 @@ Expr Indexer::first(const Index& index) {
     return std::tuple(value.lanes(), builder_.depth_of(value), term.atom);
   });
   Expr sum = size(index.offset);
-  for (const auto& [atom, coefficient] : terms) sum = sum + atoms_[atom].value * size(coefficient);
+  for (const auto& [atom, coefficient] : terms)
+    sum = sum + atoms_[atom].value * size(coefficient, atom);
   return sum;
 }
 
@@ -176,7 +185,7 @@ Expr Indexer::all(const Index& index) {
   Expr sum = first(index);
   for (const auto& [atom, coefficient] : index.terms) {
     const int count = atoms_[atom].run_lanes;
-    if (count > 1) sum = sum + builder_.lane_numbers(DType::I64, count) * size(coefficient);
+    if (count > 1) sum = sum + builder_.lane_numbers(DType::I64, count) * size(coefficient, atom);
   }
   return sum;
 }

@@ -61,7 +61,8 @@ class Indexer {
   Index atom(Expr value, int64_t extent, std::optional<LoopOrigin> origin = {});
   /// first, first + 1, ..., of which those that are not masked off lie in [0, extent). `first` is a
   /// multiple of `multiple`.
-  Index run(Expr first, int lanes, int64_t extent, int64_t multiple, std::optional<LoopOrigin> origin = {});
+  Index run(Expr first, int lanes, int64_t extent, int64_t multiple,
+            std::optional<LoopOrigin> origin = {});
 
   /// The quotient and remainder of an index that is not negative.
   std::pair<Index, Index> divide(const Index& index, int64_t divisor);
@@ -92,7 +93,7 @@ class Indexer {
   };
 
   Index add(Atom atom);
-  Expr size(int64_t value);
+  Expr size(int64_t value, int atom = -1);
   void ask_for_cut(const Index& index, int64_t divisor);
 
   Builder& builder_;
@@ -100,7 +101,7 @@ class Indexer {
   int64_t shortest_run_;
   std::vector<Atom> atoms_;
   std::map<std::pair<Index, int64_t>, std::pair<Index, Index>> divisions_;
-  std::map<int64_t, Expr> sizes_;
+  std::map<std::pair<int, int64_t>, Expr> sizes_;
   int slow_operations_ = 0;
 };
 

@@ -80,9 +80,9 @@ Scheduled walk_tasks(Emitter& emitter, int64_t size, bool vectors,
   const int64_t tasks = chunks * (size / extent / periods[dealt]);
 
   const auto walk_chunks = [&](Expr first, Expr last, const Index& outer) {
-    const Expr length = b.size(chunk);
+    const Expr length = emitter.count(chunk);
     const Emitter::Range range{.begin = first * length,
-                               .end = b.apply(Fn::Min, {last * length, b.size(extent)}),
+                               .end = b.apply(Fn::Min, {last * length, emitter.count(extent)}),
                                .extent = extent,
                                .length = static_cast<double>(std::min(chunk, extent)),
                                .lanes = step,
@@ -160,19 +160,19 @@ Scheduled emit_scatter(Emitter& emitter) {
   const int64_t count = emitter.graph()[node.inputs[1]].size();
   const Emitter::Range columns{
       .begin = b.task_begin() * b.index(kColumns),
-      .end = b.apply(Fn::Min, {b.task_end() * b.index(kColumns), b.size(width)}),
+      .end = b.apply(Fn::Min, {b.task_end() * b.index(kColumns), emitter.count(width)}),
       .extent = width,
       .length = static_cast<double>(std::min(width, kColumns)),
       .lanes = std::min(
           emitter.native_lanes(node.type.dtype),
           static_cast<int>(std::bit_floor(static_cast<uint64_t>(std::min(width, kColumns)))))};
   const Emitter::Range updates{.begin = b.index(0),
-                               .end = b.size(count),
+                               .end = emitter.count(count),
                                .extent = count,
                                .length = static_cast<double>(count)};
   emitter.walk(updates, {}, [&](const Index& update, const Exprs&) {
     const Expr row = b.cast(emitter.value(node.inputs[1], update), DType::I64);
-    emitter.when((b.index(0) <= row) & (row < b.size(rows)), [&] {
+    emitter.when((b.index(0) <= row) & (row < emitter.count(rows)), [&] {
       const Index base = emitter.indexer().atom(row, rows) * width;
       emitter.walk(columns, {}, [&](const Index& column, const Exprs&) {
         Expr value = emitter.value(node.inputs[2], update * width + column);

@@ -80,7 +80,7 @@ class DotSchedule {
       batch_ = e_.indexer().atom(batch, batches_);
       tile_range_ = block(rows_vary_fastest ? fast : slow, block_tiles_, tiles_);
       strip_range_ = block(rows_vary_fastest ? slow : fast, block_strips_, strips_);
-      b_.loop(zero(), depth_blocks_ > 1 ? b_.size(depth_blocks_) : one(), one(),
+      b_.loop(zero(), depth_blocks_ > 1 ? e_.count(depth_blocks_) : one(), one(),
               [&](Expr number) { emit_block(number); });
     });
     return e_.finish(tasks, task_cycles());
@@ -98,13 +98,13 @@ class DotSchedule {
   Expr one() { return b_.index(1); }
   Expr lesser(Expr a, Expr b) { return b_.apply(Fn::Min, {a, b}); }
   std::pair<Expr, Expr> split(Expr x, int64_t divisor) {
-    const Expr by = b_.size(divisor);
+    const Expr by = e_.count(divisor);
     const Expr quotient = b_.divide(x, by);
     return {quotient, x - quotient * by};
   }
   Span block(Expr number, int64_t length, int64_t total) {
-    const Expr size = b_.size(length);
-    return {number * size, lesser(number * size + size, b_.size(total))};
+    const Expr size = e_.count(length);
+    return {number * size, lesser(number * size + size, e_.count(total))};
   }
 
   void choose_tile() {
@@ -114,7 +114,7 @@ class DotSchedule {
         fixed_width ? static_cast<int>(std::min<int64_t>(widest, ceil_div(n_, lanes_))) : widest;
     panel_ = registers * lanes_;
     const int tallest = registers == 1 ? 10 : kTileRows;
-    height_ = static_cast<int>(m_ < kTileRows - 1     ? m_
+    height_ = static_cast<int>(m_ == 1                ? 1
                                : e_.options().general ? tallest
                                                       : ceil_div(m_, ceil_div(m_, tallest)));
     // A few rows take several panels at once, to keep enough sums in flight.
@@ -173,7 +173,7 @@ class DotSchedule {
     const int64_t period = strides_of(depth_loops_)[level];
     const bool blocked = level == 0 && depth_blocks_ > 1;
     const Emitter::Range range{.begin = blocked ? depth_range_.begin : zero(),
-                               .end = blocked ? depth_range_.end : b_.size(extent),
+                               .end = blocked ? depth_range_.end : e_.count(extent),
                                .extent = extent,
                                .length = 1,
                                .lanes = level + 1 == depth_loops_.size() ? lanes : 1,
@@ -202,8 +202,8 @@ class DotSchedule {
 
   /// Where a strip's panel would have depth zero, in the scratch copy.
   Expr copied_panel(Expr strip) {
-    const Expr first_depth = depth_range_.begin * b_.size(depth_period_);
-    return ((strip - strip_range_.begin) * b_.size(block_depth_ * depth_period_) - first_depth) *
+    const Expr first_depth = depth_range_.begin * e_.count(depth_period_);
+    return ((strip - strip_range_.begin) * e_.count(block_depth_ * depth_period_) - first_depth) *
            b_.index(width_);
   }
 
@@ -211,7 +211,7 @@ class DotSchedule {
   void turn_panel(Expr first_column, Expr panel) {
     right_is_scattered_ = depth_loops_.back() % lanes_ != 0 && depth_loops_.size() > 1;
     if (right_is_scattered_) return;
-    const Expr last_column = b_.size(n_ - 1);
+    const Expr last_column = e_.count(n_ - 1);
     const int gathers = e_.gathers();
     b_.loop(zero(), b_.index(width_), b_.index(lanes_), [&](Expr offset) {
       std::vector<Index> columns;
@@ -248,7 +248,7 @@ class DotSchedule {
   }
 
   void emit_block(Expr number) {
-    columns_end_ = b_.size(n_);
+    columns_end_ = e_.count(n_);
     depth_range_ = block(number, block_depth_, depth_loops_[0]);
     if (right_ == Right::Copied) copy_panels();
     b_.loop(tile_range_.begin, tile_range_.end, one(), [&](Expr tile) {
@@ -259,14 +259,14 @@ class DotSchedule {
 
   // The last tiles are one row shorter, so that the tiles cover the rows with none to spare.
   void emit_tile(Expr depth_block, Expr tile, Expr strip) {
-    const bool mixed = short_tiles_ > 0 || (e_.options().general && m_ >= kTileRows - 1);
-    const Expr tall_tiles = b_.size(tiles_ - short_tiles_);
+    const bool mixed = short_tiles_ > 0 || (e_.options().general && m_ > 1);
+    const Expr tall_tiles = e_.count(tiles_ - short_tiles_);
     const Expr tall = tile < tall_tiles;
     Expr row = tile * b_.index(height_);
     if (mixed) row = row - b_.apply(Fn::Max, {tile - tall_tiles, zero()});
     Expr sums = zero();
     if (depth_blocks_ > 1) {
-      sums = ((tile - tile_range_.begin) * b_.size(block_strips_) + strip - strip_range_.begin) *
+      sums = ((tile - tile_range_.begin) * e_.count(block_strips_) + strip - strip_range_.begin) *
              b_.index(int64_t{height_} * width_);
     }
     const auto multiply = [&](int height) {
@@ -276,24 +276,24 @@ class DotSchedule {
     if (mixed) {
       e_.when(tall, [&] { multiply(height_); });
       e_.when(tall_tiles <= tile, [&] { multiply(height_ - 1); });
-      row_end = lesser(row_end - b_.cast(tall_tiles <= tile, DType::I64), b_.size(m_));
+      row_end = lesser(row_end - b_.cast(tall_tiles <= tile, DType::I64), e_.count(m_));
     } else {
       multiply(height_);
     }
     const auto finish = [&] { emit_epilogue({row, row_end}, strip * b_.index(width_), sums); };
     if (depth_blocks_ == 1) return finish();
-    e_.when(b_.size(depth_blocks_ - 1) <= depth_block, finish);
+    e_.when(e_.count(depth_blocks_ - 1) <= depth_block, finish);
   }
 
   /// Where each register's worth of a strip's columns would have depth zero, in the packed weights.
   Exprs packed_columns(Expr strip) {
     const int64_t panels = ceil_div(n_, panel_);
-    const Expr panel_size = b_.size(k_ * panel_);
-    const Expr first = e_.indexer().first(batch_) * b_.size(panels);
+    const Expr panel_size = e_.count(k_ * panel_);
+    const Expr first = e_.indexer().first(batch_) * e_.count(panels);
     Exprs starts;
     for (int column = 0; column < width_; column += lanes_) {
       Expr panel = strip * b_.index(width_ / panel_) + b_.index(column / panel_);
-      if (column >= panel_) panel = lesser(panel, b_.size(panels - 1));
+      if (column >= panel_) panel = lesser(panel, e_.count(panels - 1));
       starts.push_back(column % panel_ == 0 ? (first + panel) * panel_size
                                             : starts.back() + b_.index(lanes_));
     }
@@ -307,13 +307,13 @@ class DotSchedule {
         bytes < e_.options().target.l2_bytes / 2)
       return [](Expr) {};
     const int64_t depth = block_depth_ * depth_period_;
-    const Expr first_depth = depth_range_.begin * b_.size(depth_period_);
-    const Expr next = b_.select(depth_block < b_.size(depth_blocks_ - 1),
-                                (first_depth + b_.size(depth)) * b_.index(panel_),
-                                b_.size(block_strips_ * k_ * panel_));
-    const Expr step = b_.size(ceil_div(panel_, block_tiles_));
+    const Expr first_depth = depth_range_.begin * e_.count(depth_period_);
+    const Expr next = b_.select(depth_block < e_.count(depth_blocks_ - 1),
+                                (first_depth + e_.count(depth)) * b_.index(panel_),
+                                e_.count(block_strips_ * k_ * panel_));
+    const Expr step = e_.count(ceil_div(panel_, block_tiles_));
     const Expr base =
-        panel + next + ((tile - tile_range_.begin) * b_.size(depth) - first_depth) * step;
+        panel + next + ((tile - tile_range_.begin) * e_.count(depth) - first_depth) * step;
     return [this, base, step](Expr at) { b_.prefetch(panels_, base + at * step); };
   }
 
@@ -321,7 +321,7 @@ class DotSchedule {
                     Expr sums) {
     const int registers = width_ / lanes_;
     std::vector<Index> rows;
-    const Expr last_row = b_.size(m_ - 1);
+    const Expr last_row = e_.count(m_ - 1);
     for (int r = 0; r < height; ++r) {
       Expr row = first_row + b_.index(r);
       if (e_.options().general) row = lesser(row, last_row);
@@ -444,7 +444,7 @@ Scheduled schedule_dot(const ir::Graph& graph, const ir::Group& group, const Opt
   // A copy pays when many tiles read it, unless the operand's rows are close together anyway.
   const int64_t m = node.type.shape[1];
   const bool compact = node.type.shape[2] * static_cast<int64_t>(size_of(node.type.dtype)) <= 512;
-  if (options.general ? m < kTileRows - 1 : m <= 2 * kTileRows || (compact && m <= 8 * kTileRows)) {
+  if (options.general ? m == 1 : m <= 2 * kTileRows || (compact && m <= 8 * kTileRows)) {
     Scheduled in_place = attempt(Right::InPlace);
     if (!scattered) return in_place;
   }

@@ -306,7 +306,10 @@ Emitter::Values Emitter::emit_for(Value* begin, Value* end, Value* step, const V
     for (size_t i = 0; i < state.size(); ++i) current[i]->replaceAllUsesWith(phis[i]);
     for (size_t i = 0; i < state.size(); ++i) next[i] = phis[i]->getIncomingValue(1);
     auto* exit = llvm::BasicBlock::Create(ir_.getContext(), "", function_);
-    ir_.CreateCondBr(again, head, exit);
+    // A loop that carries values is the hot one, and must win its registers from those around it.
+    ir_.CreateCondBr(
+        again, head, exit,
+        llvm::MDBuilder(ir_.getContext()).createBranchWeights(initial.empty() ? 8 : 1000, 1));
     ir_.SetInsertPoint(exit);
     return next;
   });

@@ -15,6 +15,7 @@
 
 #include "base/error.h"
 #include "codegen/llvm/emitter.h"
+#include "codegen/llvm/loops.h"
 #include "codegen/locks.h"
 
 namespace headrace::codegen {
@@ -31,11 +32,11 @@ void initialize() {
     LLVMInitializeX86TargetMC();
     LLVMInitializeX86Target();
     LLVMInitializeX86AsmPrinter();
+    register_scheduler();
     // These reach only our own copy of LLVM.
     constexpr std::array kOptions = {
-        "headrace",
-        "-misched-cluster=false",  // Pairing the loads of unrolled trips makes a tile spill.
-        "-disable-post-ra",        // A second scheduling gains nothing on cores that reorder.
+        "headrace", "-misched=headrace", "-disable-lsr",
+        "-disable-post-ra",  // A second scheduling gains nothing on cores that reorder.
     };
     llvm::cl::ParseCommandLineOptions(kOptions.size(), kOptions.data(), "", &llvm::nulls());
   });
@@ -137,6 +138,7 @@ class Compilation {
     module_.setTargetTriple(machine_->getTargetTriple().str());
     module_.setDataLayout(machine_->createDataLayout());
     llvm::Function* function = Emitter(module_, kernel, fixed, isa).emit(name);
+    hoist_addresses(*function);
     remove_dead_code(*function);
 
     static const std::string host = llvm::sys::getHostCPUName().str();
