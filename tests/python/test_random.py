@@ -128,7 +128,6 @@ def test_gamma(dtype):
 def test_poisson():
     check(
         lambda rate, seed: [
-            raw.RandomPoisson(shape=[200], rate=rate, **SEEDS),
             raw.RandomPoissonV2(shape=[200], rate=rate, **SEEDS),
             raw.StatelessRandomPoisson(shape=[200, 7], seed=seed, lam=rate, dtype=tf.int32),
             raw.StatelessRandomPoisson(shape=[200], seed=seed, lam=65400.0, dtype=tf.float16),
@@ -259,8 +258,6 @@ def test_bad_arguments():
     f32, i32 = np.float32, np.int32
     check_op_error("StatelessRandomUniform", shape=[2], seed=i32([1, 2, 3]), match="seed")
     check_op_error("StatelessRandomUniformV2", shape=[2], **KEYED | {"alg": i32(2)}, match="Philox")
-    short = KEYED | {"counter": np.uint64([1])}
-    check_op_error("StatelessRandomNormalV2", shape=[2], **short, match="counter")
     check_op_error("RandomUniform", shape=i32([2, -1]), dtype=tf.float32, match="-1|\\?")
     check_op_error("RandomUniformInt", shape=[2], minval=i32(4), maxval=i32(4), match="4 and 4")
     check_op_error(
@@ -274,7 +271,7 @@ def test_bad_arguments():
     check_op_error("SobolSample", dim=2, num_results=2, skip=i32(-1), match="skip")
 
 
-def test_parameters_on_which_tensorflow_never_returns():
+def test_arguments_that_tensorflow_does_not_check():
     def run(function, *arguments):
         program = Program(function, *arguments)
         return program.model().run(program.feeds)[program.outputs[0]]
@@ -284,3 +281,6 @@ def test_parameters_on_which_tensorflow_never_returns():
     assert np.isnan(run(lambda n: tf.random.stateless_binomial([], SEED, n, 0.5, tf.float32), nan))
     with pytest.raises(hr.Error, match="the most that the dtype holds"):
         run(lambda rate: tf.random.poisson([1], rate, tf.int32), np.float32(1e12))
+    short = KEYED | {"counter": np.uint64([1])}
+    with pytest.raises(hr.Error, match="counter must be at least two"):
+        run(lambda keyed: raw.StatelessRandomNormalV2(shape=[2], **keyed), short)

@@ -76,6 +76,7 @@ class Emitter {
   /// The mask `id`, in the form that is cheapest beside lanes of `dtype`.
   Value* mask_for(tile::Id id, DType dtype);
   Value* address(const Inst& inst, Value* index, bool in_bounds);
+  Value* address_in_row(const Inst& load);
   bool has_masked_moves(tile::Type type) const;
   Value* emit_load(const Inst& inst);
   Value* emit_masked_load(const Inst& inst);
@@ -99,6 +100,7 @@ class Emitter {
   std::vector<Value*> buffers_;
   std::vector<bool> is_address_;  ///< Whether an instruction feeds nothing but addresses.
   llvm::DenseMap<std::pair<Value*, size_t>, Value*> wide_masks_;
+  llvm::DenseMap<std::pair<Value*, int64_t>, Value*> rows_;  ///< By first index and buffer.
 };
 
 }  // namespace headrace::codegen

@@ -26,6 +26,18 @@ std::optional<int> constant_prefix(llvm::Value* mask, int lanes) {
   return count;
 }
 
+/// Whether a sum has a term that is the product of two values known only at run time.
+bool has_run_time_stride(llvm::Value* index, int depth = 4) {
+  auto* operation = llvm::dyn_cast<llvm::BinaryOperator>(index);
+  if (operation == nullptr || depth == 0) return false;
+  llvm::Value* a = operation->getOperand(0);
+  llvm::Value* b = operation->getOperand(1);
+  if (operation->getOpcode() == llvm::Instruction::Mul) {
+    return !llvm::isa<llvm::Constant>(a) && !llvm::isa<llvm::Constant>(b);
+  }
+  return has_run_time_stride(a, depth - 1) || has_run_time_stride(b, depth - 1);
+}
+
 std::vector<int> first_lanes(int count) {
   std::vector<int> pattern(count);
   std::iota(pattern.begin(), pattern.end(), 0);
@@ -76,6 +88,30 @@ llvm::Value* Emitter::address(const Inst& inst, Value* index, bool in_bounds) {
                    : ir_.CreateGEP(element, buffers_[inst.imm], index);
 }
 
+// Given rows a run-time stride apart, LLVM derives each from the last inside the loop. A pointer to
+// each row, whose origin it cannot see, leaves the loop one index to advance.
+llvm::Value* Emitter::address_in_row(const Inst& load) {
+  llvm::Type* element = memory_type_of(load.type);
+  auto* sum = llvm::dyn_cast<llvm::BinaryOperator>(arg(load, 0));
+  for (int i = 0; sum != nullptr && sum->getOpcode() == llvm::Instruction::Add && i < 2; ++i) {
+    auto* start = llvm::dyn_cast<llvm::Instruction>(sum->getOperand(i));
+    Value* rest = sum->getOperand(1 - i);
+    if (start == nullptr || start->getParent() == sum->getParent() ||
+        llvm::isa<llvm::Constant>(rest) || !has_run_time_stride(start)) {
+      continue;
+    }
+    Value*& row = rows_[{start, load.imm}];
+    if (row == nullptr) {
+      const auto place = start->getNextNode()->getIterator();
+      row = new llvm::FreezeInst(
+          llvm::GetElementPtrInst::Create(element, buffers_[load.imm], {start}, "", place), "",
+          place);
+    }
+    return ir_.CreateGEP(element, row, rest);
+  }
+  return address(load, arg(load, 0), true);
+}
+
 bool Emitter::has_masked_moves(tile::Type type) const {
   return type.lanes > 1 && (isa_ == Isa::Avx512 || (isa_ == Isa::Avx2 && size_of(type.dtype) >= 4));
 }
@@ -119,8 +155,8 @@ llvm::Value* Emitter::emit_load(const Inst& inst) {
   } else if (inst.args.size() > 1) {
     loaded = emit_masked_load(inst);
   } else {
-    loaded = ir_.CreateAlignedLoad(memory_type_of(inst.type), address(inst, arg(inst, 0), true),
-                                   alignment_of(inst));
+    Value* place = inst.type.lanes == 1 ? address_in_row(inst) : address(inst, arg(inst, 0), true);
+    loaded = ir_.CreateAlignedLoad(memory_type_of(inst.type), place, alignment_of(inst));
   }
   return inst.type.dtype == DType::Bool ? ir_.CreateIsNotNull(loaded) : loaded;
 }

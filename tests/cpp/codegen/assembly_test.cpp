@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <cctype>
 #include <sstream>
 
 #include "codegen/generate.h"
@@ -18,8 +19,6 @@ using ir::Fn;
 using tile::Access;
 using tile::Expr;
 using tile::Exprs;
-
-
 
 /// The kernel that the schedules make for a dense layer on `isa`.
 tile::Kernel product_kernel(Isa isa) {
@@ -41,7 +40,8 @@ std::string hottest_block(const std::string& assembly, const std::string& word) 
   std::string best;
   std::string block;
   for (std::string line; std::getline(lines, line);) {
-    if (line.starts_with('\t') && !line.starts_with("\t.")) block += line + "\n";
+    if (line.size() > 1 && line[0] == '\t' && std::isalpha(line[1]) != 0) block += line + "\n";
+    if (line.empty()) continue;
     if (line.starts_with('\t') && !line.starts_with("\tj") && !line.starts_with("\tb.")) continue;
     if (count(block, word) > count(best, word)) best = block;
     block.clear();
@@ -58,16 +58,19 @@ TEST(Assembly, AProductKeepsItsTileInRegisters) {
   for (const Case& c : {Case{Isa::Avx2, 6, 2, "vfmadd", "ymm", "rsp", "rbp"},
                         Case{Isa::Avx512, 6, 4, "vfmadd", "zmm", "rsp", "rbp"},
                         Case{Isa::Neon, 6, 4, "fmla", ".4s", "[sp", "[x29"}}) {
-    const tile::Kernel kernel = product_kernel(c.isa);
-    for (const Fixed& fixed : {fix_all(kernel), Fixed(kernel.settings.size())}) {
+    tile::Kernel kernel = product_kernel(c.isa);
+    for (const auto& [compiled_in, unroll] : {std::pair{true, 1}, {false, 1}, {true, 4}}) {
+      for (tile::Block& block : kernel.blocks) block.unroll = block.yields.empty() ? 1 : unroll;
+      const Fixed fixed = compiled_in ? fix_all(kernel) : Fixed(kernel.settings.size());
       const std::string loop =
           hottest_block(generate_listing(kernel, fixed, c.isa).assembly, c.multiply);
       SCOPED_TRACE(loop);
-      const int64_t products = int64_t{c.rows} * c.vectors;
+      const int64_t products = int64_t{unroll} * c.rows * c.vectors;
       EXPECT_EQ(count(loop, c.multiply), products);
       EXPECT_GE(count(loop, c.vector), products);
       EXPECT_EQ(count(loop, c.stack) + count(loop, c.frame), 0);
-      EXPECT_LE(count(loop, "\n"), products + c.rows + c.vectors + 12);
+      EXPECT_EQ(count(loop, "\tlea"), 0);
+      EXPECT_LE(count(loop, "\n"), products + unroll * (c.rows + c.vectors + 2) + 10);
     }
   }
 }
