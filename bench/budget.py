@@ -103,9 +103,10 @@ def sharing(options) -> str:
 
 def callers(options) -> str:
     """Eight threads call one model with changing shapes. Memory is sampled as they go."""
-    import headrace as hr
     import keras
     import numpy as np
+
+    import headrace as hr
 
     keras.utils.set_random_seed(0)
     x = sequence = keras.Input((None, 64), name="x")

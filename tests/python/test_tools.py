@@ -1,0 +1,68 @@
+"""The checks of `make lint` and the benchmark harness must be able to fail."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import catalogue
+import programs
+from check_includes import violations
+from worker import relative_error
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_an_include_in_the_wrong_direction_is_found(tmp_path):
+    shutil.copy(ROOT / "CMakeLists.txt", tmp_path)
+    files = {
+        "include/headrace/a.h": '#include <vector>\n#include <fmt/core.h>\n#include "base/b.h"',
+        "src/base/b.h": '#include "headrace/a.h"\n#include "../ir/c.h"',
+        "src/ir/c.h": '#include "base/b.h"\n#include <llvm/IR/Module.h>',
+        "src/codegen/d.h": '#include "ir/c.h"\n#include <llvm/IR/Module.h>',
+        "cli/e.cpp": '#include "codegen/d.h"',
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text(text)
+    assert violations(tmp_path) == [
+        "cli/e.cpp: cli may not include codegen/d.h",
+        "include/headrace/a.h: include may not include fmt/core.h",
+        "include/headrace/a.h: include may not include base/b.h",
+        "src/base/b.h: base may not include ../ir/c.h",
+        "src/ir/c.h: ir may not include llvm/IR/Module.h",
+    ]
+
+
+def test_the_catalogue_lists_every_workload():
+    assert set(catalogue.KIND) == {*programs.FUNCTIONS, *programs.FITS, *catalogue.KERNELS}
+
+
+def test_no_wrong_output_passes_for_a_small_error():
+    expected = [np.float32([1, -4]), np.float32([1])]
+    assert relative_error([[2, -4], [1]], expected) == 0.25
+    for wrong in [[1, -4], [np.nan]], [[1, -4]], [[[1, -4]], [1]]:
+        assert relative_error(wrong, expected) == np.inf
+
+
+@pytest.mark.slow
+def test_the_harness_times_an_engine_only_if_its_outputs_agree(tmp_path):
+    def measure():
+        options = ["--engines", "headrace", "--rounds", "1", "--seconds", "0.01"]
+        command = [sys.executable, ROOT / "bench" / "run.py", "small_mlp", *options]
+        environment = os.environ | {"HEADRACE_BENCH_DIR": str(tmp_path)}
+        status = subprocess.run([*command, "--json", tmp_path / "a.json"], env=environment)
+        results = json.loads((tmp_path / "a.json").read_text())["workloads"]
+        return status.returncode, results["small_mlp"]["engines"]["headrace"]
+
+    status, engine = measure()
+    assert status == 0 and engine["error"] < 1e-4 and engine["median"] > 0
+    outputs = tmp_path / "small_mlp" / "outputs.npz"
+    np.savez(outputs, output_0=np.load(outputs)["output_0"] * 1.001)
+    status, engine = measure()
+    assert status == 1 and "WRONG" in engine["problem"] and "median" not in engine
