@@ -12,6 +12,7 @@ import tensorflow as tf
 from keras import layers
 
 import workloads
+from pretrained import readable_safetensors
 from workloads import _application, _images, _inference, _rng
 
 # Simulations
@@ -174,7 +175,8 @@ def minilm(batch=1, length=128):
     """Pretrained all-MiniLM-L6-v2 with mean pooling. It is downloaded from Hugging Face."""
     from transformers import TFAutoModel
 
-    model = TFAutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
+    with readable_safetensors():
+        model = TFAutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
 
     def embed(input_ids, attention_mask):
         tokens = model(input_ids=input_ids, attention_mask=attention_mask).last_hidden_state

@@ -26,7 +26,7 @@ class Alone final : public Workers {
 
 struct Context {
   Workers* workers;
-  ArenaCache* arenas;
+  
   Observer* observer;
   int depth = 0;
 };
@@ -151,7 +151,9 @@ void run_tiles(const TiledStep& tiled, int64_t begin, int64_t end, void* const* 
   const auto is_direct = [](const TiledStep::Result& result) { return result.joined && result.rows == 1; };
   int64_t bytes = body.frame_bytes;
   for (const TiledStep::Result& result : tiled.results) bytes += bytes_of(result);
-  const ArenaCache::Lease memory(*context.arenas, bytes);
+  // Apart from the arenas of calls, or each of these small frames would grow as large as one.
+  static ArenaCache* const frames = new ArenaCache;
+  const ArenaCache::Lease memory(*frames, bytes);
   const Frame frame(body, memory.data());
   void** const inner = frame.table();
   int64_t tile = begin;
@@ -169,7 +171,7 @@ void run_tiles(const TiledStep& tiled, int64_t begin, int64_t end, void* const* 
       const TiledStep::Result& result = tiled.results[r];
       if (is_direct(result)) inner[body.arguments + r] = static_cast<char*>(table[result.slot]) + tile * result.run_bytes;
     }
-    run_steps(body.steps, inner, {.workers = &alone, .arenas = context.arenas, .observer = nullptr});
+    run_steps(body.steps, inner, {.workers = &alone,  .observer = nullptr});
     for (size_t r = 0; r < tiled.results.size(); ++r) {
       const TiledStep::Result& result = tiled.results[r];
       if (is_direct(result) || (!result.joined && tile > 0)) continue;
@@ -280,7 +282,7 @@ void execute(const Plan& plan, std::span<const Tensor> arguments, std::span<Tens
     table[plan.arguments + r] = results[r].raw();
   }
   const Context context{.workers = &workers,
-                        .arenas = &arenas,
+                        
                         .observer = observer().load(std::memory_order_acquire)};
   if (guard_mode() == Guard::None) {
     run_stage(plan, table, context);

@@ -19,6 +19,7 @@ using ir::Prim;
 
 constexpr int64_t kSmallConcat = 64;
 constexpr int64_t kMaxUnrolledWindow = 27;
+constexpr int64_t kMaxUnrolledRow = 7;
 constexpr int64_t kMaxUnrolledNodes = 600;
 
 /// An index cut around one axis.
@@ -300,7 +301,8 @@ Expr Emitter::reduced(ir::Id id, const Index& index) {
   trips_.resize(std::min<size_t>(depth + 1, trips_.size()));
   const Shape loops = spaces_.loops(id, extent);
   const int native = native_lanes(node.type.dtype);
-  const int shared = lanes > 1 ? 1 : loops.back() >= 64 * native ? 4 * native : native;
+  const bool is_window = loops.size() > 1 && loops.back() <= kMaxUnrolledRow && !options_.general;
+ const int shared = lanes > 1 ? (is_window ? kUnrolled : 1) : loops.back() >= 64 * native ? 4 * native : native;
   builder_.at_depth(depth, [&] {
     const Exprs sums = walk_nest(id, loops, 0, shared, {builder_.splat(total, std::max(lanes, shared))},
                                  [&](const Index& at, const Exprs& so_far) { return Exprs{accumulate(node, so_far[0], row + at)}; });

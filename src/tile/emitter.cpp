@@ -148,6 +148,11 @@ Exprs Emitter::walk_nest(int space, const Shape& extents, size_t from, int lanes
                          const Exprs& initial, const Body& body) {
   if (from == extents.size()) return body({}, initial);
   const int64_t extent = extents[from];
+  if (lanes == kUnrolled && from + 1 == extents.size()) {
+    Exprs carried = initial;
+    for (int64_t i = 0; i < extent; ++i) carried = body({.offset = i}, carried);
+    return carried;
+  }
   const int64_t period = strides_of(extents)[from];
   const Range range{.begin = builder_.index(0),
                     .end = count(extent),

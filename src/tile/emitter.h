@@ -14,6 +14,7 @@ class Emitter {
   /// The spaces that schedules walk. A Reduce's is its node's id.
   static constexpr int kOutputSpace = -1;
   static constexpr int kDepthSpace = -2;
+  static constexpr int kUnrolled = 0;
 
   Emitter(const ir::Graph& graph, const ir::Group& group, const Options& options, Spaces& spaces);
 
@@ -56,7 +57,7 @@ class Emitter {
   };
   /// A loop in steps of `lanes`, and a last step under a mask if `extent` leaves one.
   Exprs walk(const Range& range, const Exprs& initial, const Body& body);
-  /// Nested loops over `extents[from...]` of a space, the last with `lanes`. The position counts
+  /// Nested loops over `extents[from...]` of a space, the last with `lanes` or kUnrolled. The position counts
   /// from the start of the nest.
   Exprs walk_nest(int space, const Shape& extents, size_t from, int lanes, const Exprs& initial,
                   const Body& body);
