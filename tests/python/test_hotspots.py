@@ -1,13 +1,17 @@
 """`headrace hotspots` on programs whose behaviour is known."""
 
 import contextlib
+import fcntl
 import json
 import os
 import platform
+import pty
 import shutil
 import signal
 import subprocess
 import sys
+import termios
+import threading
 import time
 from pathlib import Path
 
@@ -101,13 +105,6 @@ def status_of(pid):
     return {line.split(":")[0]: line.split()[1] for line in lines if len(line.split()) > 1}
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
 @pytest.mark.parametrize("flags", [(), ("-static",)], ids=["dynamic", "static"])
 def test_shares_of_three_functions(sample, sampler, build, flags):
     report = sample(sampler, "--rate=500", build("target.c", *flags), "shares", 0.7)
@@ -172,6 +169,37 @@ def test_an_interrupt_still_gives_a_report(sampler, target, send):
         assert not Path(f"/proc/{pid}").exists()
 
 
+def test_a_second_ctrl_c_gets_a_report_from_a_target_that_ignores_it(sampler):
+    terminal, device = pty.openpty()
+
+    def take_terminal():
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+
+    script = "trap 'echo interrupted' INT; echo ready; until read word; do :; done; exit 5"
+    words = ["headrace", "hotspots", sampler, "--json", "sh", "-c", script]
+    with started(*words, stdin=device, start_new_session=True, preexec_fn=take_terminal) as run:
+        assert run.stdout.readline() == "ready\n"
+        keys = threading.Thread(target=press_until, args=(terminal, reported := threading.Event()))
+        keys.start()
+        try:
+            while (line := run.stdout.readline()) == "interrupted\n":
+                pass
+        finally:
+            reported.set()
+            keys.join()
+        assert line == "{\n" and run.poll() is None
+        os.write(terminal, b"enough\n")
+        assert '"exit_status": null' in run.stdout.read() and run.wait() == 5
+    os.close(terminal)
+    os.close(device)
+
+
+def press_until(terminal, event):
+    while not event.wait(0.2):
+        os.write(terminal, b"\x03")
+
+
 def test_attaching_leaves_the_target_running(sampler, target):
     with started(target, "serve", 100) as server:
         server.stdout.readline()
@@ -199,7 +227,10 @@ def test_job_control_works_under_ptrace(target):
     with started("headrace", "hotspots", "--sampler=ptrace", "--json", target, "serve", 100) as run:
         pid = int(run.stdout.readline())
         os.kill(pid, signal.SIGSTOP)
+        time.sleep(0.2)
         os.kill(pid, signal.SIGTERM)  # A stopped process takes it only when continued.
+        time.sleep(0.2)
+        assert status_of(pid)["State"] != "Z" and run.poll() is None
         os.kill(pid, signal.SIGCONT)
         assert json.load(run.stdout)["exit_status"] == 128 + signal.SIGTERM
 
@@ -356,6 +387,15 @@ def test_keras_on_tensorflow(sample):
     assert "TF_NUM_INTRAOP_THREADS" in findings(report)["ignored-setting"]["advice"]
     assert min(report["activities"].values()) > 0
     assert share(report, "PyImport_ImportModuleLevelObject") > 0.05
+
+
+@pytest.mark.slow
+def test_keras_on_headrace(sample, tmp_path):
+    (tmp_path / "train.py").write_text(TRAINING)
+    report = sample("headrace", "python", tmp_path / "train.py", env={"OMP_NUM_THREADS": "2"})
+    kernels = [row["name"] for row in report["functions"] if row["library"] == "[generated]"]
+    assert any("dense" in name for name in kernels)
+    assert "ignored-setting" not in findings(report)
 
 
 @pytest.mark.slow

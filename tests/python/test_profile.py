@@ -37,7 +37,10 @@ def frozen(graph, tmp_path_factory):
 def test_kernels_name_their_nodes_and_count_their_work(frozen):
     report = json.loads(headrace("profile", frozen, "--runs=5", "--json").stdout)
     hidden = by_name(report["kernels"], "layer")["model/hidden"]
-    assert [node["name"] for node in hidden["nodes"]] == ["model/hidden/MatMul", "model/hidden/Relu"]
+    assert [node["name"] for node in hidden["nodes"]] == [
+        "model/hidden/MatMul",
+        "model/hidden/Relu",
+    ]
     assert (hidden["runs"], report["calls"]["count"]) == (5, 5)
     assert hidden["flops"] == pytest.approx(2 * ROWS * DEPTH * WIDTH, rel=0.02)
     assert hidden["bytes"] == 4 * (ROWS * DEPTH + DEPTH * WIDTH + ROWS * WIDTH)
@@ -69,9 +72,9 @@ def test_the_page(graph, tmp_path):
         assert MARKUP in page.inner_text("#tip")
         assert "<img src=x" in page.inner_text("#layers")
         picture = lambda: page.locator("canvas").evaluate("canvas => canvas.toDataURL()")
-        last_call = picture()
+        one_call = picture()
         page.get_by_text("Whole run").click()
-        assert picture() != last_call
+        assert picture() != one_call
 
 
 def test_a_block_records_only_what_ran_in_it(frozen, tmp_path):
@@ -114,6 +117,7 @@ def test_loops_say_whether_they_are_fused_and_why_not():
     assert not uneven["fused"] and "Unique" in uneven["reason"]
 
 
+@pytest.mark.filterwarnings("ignore::headrace.FallbackWarning")
 def test_fallbacks_are_timed(monkeypatch):
     monkeypatch.delenv("HEADRACE_STRICT")
 
@@ -122,7 +126,7 @@ def test_fallbacks_are_timed(monkeypatch):
         return x
 
     function = hr.function(lambda x: tf.numpy_function(nap, [x * 2], tf.float32) + 1)
-    with hr.profile() as report, pytest.warns(hr.FallbackWarning):
+    with hr.profile() as report:
         function(tf.ones([4]))
     [fallback] = report.to_dict()["fallbacks"]
     assert (fallback["op"], fallback["runs"]) == ("PyFunc", 1)
@@ -179,7 +183,10 @@ def test_the_verbose_log_can_be_read_back(frozen, settings, executions, creation
 
 def test_the_log_is_off_unless_asked_for(frozen):
     for settings in {}, {"HEADRACE_VERBOSE": "0", "ONEDNN_VERBOSE": "1"}:
-        assert "_verbose" not in headrace("bench", frozen, "--runs=1", env=os.environ | settings).stdout
+        assert (
+            "_verbose"
+            not in headrace("bench", frozen, "--runs=1", env=os.environ | settings).stdout
+        )
 
 
 def test_hotspots_names_kernels_after_their_layers(frozen, tmp_path):

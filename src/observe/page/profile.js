@@ -104,8 +104,10 @@ function timeline() {
   const height = axisHeight + rows.length * rowHeight;
   const canvas = el("canvas", { style: `height:${height}px`, role: "img", "aria-label": "timeline" });
   const whole = { begin: 0, end: largest(rows.map((row) => largest(row.bars.map((bar) => bar.end)))) };
-  const lastCall = rows.flatMap((row) => row.bars).findLast((bar) => !bar.kernel && bar.name === "call") ?? whole;
-  let view = lastCall;
+  const calls = rows.flatMap((row) => row.bars).filter((bar) => !bar.kernel && bar.name === "call");
+  calls.sort((a, b) => a.end - a.begin - (b.end - b.begin));
+  const typicalCall = calls[(calls.length - 1) >> 1] ?? whole;
+  let view = typicalCall;
   const perSecond = () => (canvas.clientWidth - labelWidth) / (view.end - view.begin);
   const timeAt = (offset) => view.begin + (offset - labelWidth) / perSecond();
 
@@ -160,7 +162,7 @@ function timeline() {
   new ResizeObserver(draw).observe(canvas);
   const choose = (label, range) => button(label, () => show(range.begin, range.end - range.begin));
   const zoomIn = button("Zoom in", () => zoom(0.25, (view.begin + view.end) / 2));
-  return [canvas, choose("Whole run", whole), choose("Last call", lastCall), zoomIn];
+  return [canvas, choose("Whole run", whole), choose("Typical call", typicalCall), zoomIn];
 }
 
 const seconds = (row) => row.seconds;
@@ -193,13 +195,14 @@ const compiling = `Kernels compiled: ${misses.count}. Taken from the cache: ${hi
 main.append(section("time", "Wall time", compiling, splitBar(data.parts)));
 if (data.kernels.length > 0) {
   const cut = data.timeline.cut ? " Only the start of the run was kept." : "";
-  const opColumns = [kernelColumns[0], timeColumns[0], ...rateColumns, nameColumn("op", (op) => op.name)];
+  const groupColumns = (title) => [kernelColumns[0], timeColumns[0], ...rateColumns, nameColumn(title, (row) => row.name)];
+  const layerTable = table(groupColumns("layer"), data.layers, 4);
   main.append(
-    section("layers", "Layers", "Kernel time by name scope. Click to zoom.", flameGraph(layerTree()), opLegend()),
+    section("layers", "Layers", "Kernel time by name scope. Click to zoom.", flameGraph(layerTree()), opLegend(), layerTable),
     section("timeline", "Timeline", `Scroll to zoom and drag to move. A gap in a thread's work is idle time.${cut}`, timeline()),
     pair(
-      section("roofline", "Roofline", "Each kernel against this machine's measured limits. Data in cache can beat the slope.", roofline()),
-      section("ops", "Ops", "A fused kernel counts under its main op.", table(opColumns, data.ops)),
+      section("roofline", "Roofline", "Kernels against this machine's limits. Data in cache can beat the slope.", roofline()),
+      section("ops", "Ops", "A fused kernel counts under its main op.", table(groupColumns("op"), data.ops)),
     ),
     section("kernels", "Kernels", null, table(kernelColumns, data.kernels)),
   );

@@ -10,7 +10,7 @@ namespace headrace::observe {
 std::string plain_node_name(std::string_view node) {
   std::vector<std::string> parts;
   for (std::string_view part : split(node, '/')) {
-    if (!contains(part, "PartitionedCall")) parts.emplace_back(part);
+    if (!contains(part, "PartitionedCall") && part != "Tensordot") parts.emplace_back(part);
   }
   return parts.empty() ? std::string(node) : joined_text(parts, "/");
 }

@@ -10,7 +10,7 @@
 // The figures that every form of a profile's report derives from its data.
 namespace headrace::observe {
 
-/// A node's name without the scopes that TensorFlow's function calls add.
+/// A node's name without the scopes that TensorFlow's function calls and tensordot add.
 std::string plain_node_name(std::string_view node);
 /// The name scope of the kernel's main node, or the node itself if it has none.
 std::string layer_of(const runtime::StepInfo& info);
