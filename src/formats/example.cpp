@@ -150,8 +150,16 @@ Tensor parse_tensor(std::string_view bytes) {
 
 std::string serialize_tensor(const Tensor& tensor) {
   require(tensor.dtype() <= DType::String, "cannot serialize a tensor of {}", tensor.dtype());
-  return tensor_message({DataType::of(tensor.dtype()), tensor.shape(), make_constant(tensor)})
-      .str();
+  // The bytes are TensorFlow's own, since programs hash and compare them.
+  Writer message;
+  message.add_integer(1, DataType::of(tensor.dtype()).code);
+  message.add_message(2, shape_message(tensor.shape()));
+  if (tensor.dtype() == DType::String) {
+    for (const std::string& text : tensor.values<std::string>()) message.add_bytes(8, text);
+  } else {
+    message.add_text(4, {static_cast<const char*>(tensor.raw()), tensor.bytes()});
+  }
+  return message.str();
 }
 
 }  // namespace headrace::formats

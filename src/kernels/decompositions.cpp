@@ -123,8 +123,11 @@ void hermitian_eigen(Inputs in, Outputs out, Workers& workers) {
 }
 
 void general_eigen(Inputs in, Outputs out, Workers& workers) {
-  for_each_matrix_of<Complex>(in[0], workers, [&](const Matrix<Complex>& matrix, int64_t number) {
-    const Eigen::ComplexEigenSolver<Matrix<Complex>> solver(matrix, out.size() > 1);
+  for_each_matrix(in[0], workers, [&]<class T>(const Matrix<T>& matrix, int64_t number) {
+    // The complex solver would do for both, but it orders the values differently.
+    using Solver = std::conditional_t<std::is_same_v<T, double>, Eigen::EigenSolver<Matrix<double>>,
+                                      Eigen::ComplexEigenSolver<Matrix<Complex>>>;
+    const Solver solver(matrix, out.size() > 1);
     require_converged(solver.info());
     vector_in<Complex>(out[0], number) = solver.eigenvalues();
     if (out.size() > 1) matrix_in<Complex>(out[1], number) = solver.eigenvectors();

@@ -21,11 +21,11 @@ void qr(Inputs in, Outputs out, Workers& workers);
 void svd(Inputs in, Outputs out, Workers& workers);
 /// Reads the lower triangle. Gives float64 eigenvalues, and vectors if there is an output for them.
 void hermitian_eigen(Inputs in, Outputs out, Workers& workers);
-
-// These three take complex128 only.
-
-/// Gives eigenvalues, and vectors if there is an output for them.
+/// Gives complex128 eigenvalues, and vectors if there is an output for them.
 void general_eigen(Inputs in, Outputs out, Workers& workers);
+
+// These two take complex128 only.
+
 void matrix_square_root(Inputs in, Outputs out, Workers& workers);
 void matrix_logarithm(Inputs in, Outputs out, Workers& workers);
 

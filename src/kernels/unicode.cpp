@@ -1,6 +1,7 @@
 #include "kernels/unicode.h"
 
 #include <unicode/locid.h>
+#include <unicode/uchar.h>
 #include <unicode/ucnv.h>
 #include <unicode/unistr.h>
 #include <unicode/uscript.h>
@@ -59,15 +60,16 @@ void TextDecoder::decode(std::string_view text, const std::function<void(int32_t
   }
 }
 
-void append_character(std::string& text, int32_t character, Encoding encoding,
-                      const Replacement& replacement) {
-  const auto is_valid = [](int32_t c) { return c >= 0 && c <= 0x10FFFF && !U_IS_SURROGATE(c); };
-  if (!is_valid(character)) {
-    require(replacement.policy != Replacement::Policy::Strict, "{} is not a valid code point",
-            character);
-    if (replacement.policy == Replacement::Policy::Ignore) return;
-    character = is_valid(replacement.character) ? replacement.character : 0xFFFD;
-  }
+int32_t checked_character(int32_t character, const Replacement& replacement) {
+  if (U_IS_UNICODE_CHAR(character)) return character;
+  require(replacement.policy != Replacement::Policy::Strict, "{} is not a valid code point",
+          character);
+  return replacement.policy == Replacement::Policy::Ignore ? character : replacement.character;
+}
+
+void append_character(std::string& text, int32_t character, Encoding encoding) {
+  if (character < 0 || character > UCHAR_MAX_VALUE) return;
+  if (U_IS_SURROGATE(character) && encoding != Encoding::Utf16BigEndian) character = 0xFFFD;
   if (encoding == Encoding::Utf8) {
     std::array<char, U8_MAX_LENGTH> bytes{};
     size_t length = 0;

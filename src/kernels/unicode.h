@@ -30,8 +30,10 @@ class TextDecoder {
 };
 
 enum class Encoding : uint8_t { Utf8, Utf16BigEndian, Utf32BigEndian };
-void append_character(std::string& text, int32_t character, Encoding encoding,
-                      const Replacement& replacement);
+/// Drops a number past Unicode's range. A surrogate is U+FFFD, except in UTF-16.
+void append_character(std::string& text, int32_t character, Encoding encoding);
+/// `character`, or its replacement if it is out of range, a surrogate or a noncharacter.
+int32_t checked_character(int32_t character, const Replacement& replacement);
 
 /// Full case mapping of UTF-8, in no language's locale.
 std::string change_case(std::string_view text, bool upper);

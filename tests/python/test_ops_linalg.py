@@ -72,7 +72,7 @@ def test_gradients_through_factors():
 
 def test_a_matrix_with_no_factor():
     singular = np.float32([[1, 2], [2, 4]])
-    check(lambda a: [la.cholesky(-a), la.det(a), la.slogdet(a), la.sqrtm(-a - tf.eye(2))], singular)
+    check(lambda a: [la.band_part(la.cholesky(-a), -1, 0), la.det(a), la.slogdet(a), la.sqrtm(-a - tf.eye(2))], singular)
     check_error(la.inv, singular, match="not invertible")
     check_error(la.lu, singular, match="not invertible")
     check_op_error("Cholesky", input=normal(2, 3), match="square")

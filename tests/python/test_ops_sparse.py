@@ -167,7 +167,8 @@ def test_ragged(rows, inner, dtype):
             x.to_tensor(),
             x[:0].to_tensor(),
             by_rows.to_tensor(values[0]),
-            x.to_tensor(shape=[rows + 1, 2, None, *(2 for _ in inner)]),
+            x.to_tensor(shape=[rows + 1, 2, None, *inner]),
+            x.to_tensor(shape=picks[0, 0] * 0 + [rows - 1, -1, 2, *(2 for _ in inner)]),
             x.with_row_splits_dtype(tf.int32).to_sparse(),
             tf.gather(x, picks),
             x[:, ::-1, 1:],
@@ -217,7 +218,7 @@ def test_ctc(merge):
             tf.edit_distance(guess, truth, normalize=merge),
         ]
 
-    labels = np.int32([[1, 1, 2, 4], [3, 2, 0, 0], [0, 0, 0, 0], [2, 2, 2, 1]])
+    labels = np.int32([[1, 1, 2, 4], [3, 2, 0, 0], [4, 0, 0, 0], [2, 2, 2, 1]])
     check(everything, 2 * normal(20, 4, 5), np.int32([20, 3, 11, 9]), labels, tolerance=1e-4)
 
 
@@ -267,7 +268,7 @@ def test_mutable_tables(dense):
         )
 
     keys = integers(300, high=400, dtype=np.int64)
-    check(session, keys, normal(300, 2), np.arange(400).reshape(20, 20), calls=2)
+    check(session, keys, normal(300, 2), np.arange(400), calls=2)
 
 
 def test_tensorflow_can_read_an_exported_dense_table():

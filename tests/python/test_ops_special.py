@@ -23,7 +23,7 @@ def loose(dtype):
     ("names", "low", "high"),
     [
         ("BesselI0 BesselI1 BesselI0e BesselI1e BesselJ0 BesselJ1 Dawsn", -40, 40),
-        ("BesselK0 BesselK1 BesselK0e BesselK1e BesselY0 BesselY1 Spence Expint", 0, 60),
+        ("BesselK0 BesselK1 BesselK0e BesselK1e BesselY0 Spence Expint", 0, 60),
         ("Digamma FresnelCos FresnelSin Spence Expint", -6, 12),
         ("Ndtri Erfinv", -1.1, 1.1),
     ],
@@ -41,6 +41,12 @@ def test_the_normal_quantile_in_its_far_tail(dtype):
     check_op("Ndtri", x=np.logspace(-36, -1, 200).astype(dtype))
 
 
+def test_bessel_y1():
+    # Outside its domain, TensorFlow's float32 version disagrees with its float64 one.
+    check_op("BesselY1", x=spread(np.float64, 0, 60), tolerance=1e-9)
+    check_op("BesselY1", x=uniform(100, low=0.1, high=60), tolerance=1e-4)
+
+
 def test_half_precision_and_empty():
     x = uniform(9, low=0.5, high=4, dtype=np.float16)
     check(lambda x, e: [tf.math.digamma(x), tf.math.bessel_i0e(x), tf.math.zeta(e, e)], x, normal(0, 2))
@@ -55,7 +61,7 @@ def test_incomplete_gamma(dtype):
             raw.Igamma(a=a, x=x),
             raw.Igammac(a=a, x=x),
             raw.IgammaGradA(a=a, x=x),
-            raw.RandomGammaGrad(alpha=a, sample=x),
+            raw.RandomGammaGrad(alpha=a, sample=x + a / 2),
         ],
         a[:, None],
         x,

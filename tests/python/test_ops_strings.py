@@ -143,8 +143,8 @@ def test_unicode(errors):
 
 
 def test_strict_unicode():
-    check_error(lambda x: s.unicode_decode(x, "UTF-8", "strict"), INVALID, match="invalid encoding")
-    check_error(lambda x: s.unicode_decode(x, "Klingon"), TEXTS, match="unknown encoding")
+    check_error(lambda x: s.unicode_transcode(x, "UTF-8", "UTF-8", "strict"), INVALID, match="invalid encoding")
+    check_error(lambda x: s.unicode_transcode(x, "Klingon", "UTF-8"), TEXTS, match="unknown encoding")
 
 
 def test_numbers_to_text():
@@ -182,7 +182,7 @@ def test_bytes():
             tf.io.decode_raw(x[:0], tf.int32),
             tf.io.decode_compressed(packed[0], "ZLIB"),
             tf.io.decode_compressed(packed[1], "GZIP"),
-            [tf.io.serialize_tensor(y) for y in (numbers, numbers[0, 0], x, numbers > 0)],
+            [tf.io.serialize_tensor(y) for y in (numbers, numbers[0, 0], numbers[:0], x, numbers > 0)],
             [tf.io.parse_tensor(tf.io.serialize_tensor(y), y.dtype) for y in (numbers, x)],
         ]
 
@@ -210,7 +210,7 @@ def test_csv():
 
 def feature(values):
     kinds = {bytes: "bytes_list", float: "float_list", int: "int64_list"}
-    return {kinds[type(values[0])]: {"value": values}} if values else {}
+    return tf.train.Feature(**{kinds[type(values[0])]: {"value": values}} if values else {})
 
 
 def features(**named):
@@ -264,7 +264,7 @@ def test_bad_examples(record, message):
 
 def test_parse_sequence_example():
     def sequence(context, **lists):
-        steps = {name: {"feature": [feature(step) for step in values]} for name, values in lists.items()}
+        steps = {name: tf.train.FeatureList(feature=map(feature, values)) for name, values in lists.items()}
         message = tf.train.SequenceExample(context=features(**context), feature_lists={"feature_list": steps})
         return message.SerializeToString()
 
@@ -273,7 +273,7 @@ def test_parse_sequence_example():
         lists = {
             "pairs": tf.io.FixedLenSequenceFeature([2], tf.float32, allow_missing=True),
             "tags": tf.io.VarLenFeature(tf.string),
-            "ragged_tags": tf.io.RaggedFeature(tf.string, "tags"),
+            "ragged_tags": tf.io.RaggedFeature(tf.int64, "ids"),
         }
         return [
             tf.io.parse_sequence_example(x, context, lists),
@@ -295,4 +295,4 @@ def test_parse_sequence_example():
         ]
 
     first = sequence({"n": [1, 2], "words": [b"w"]}, pairs=[[1.0, 2.0], [3.0, 4.0]], tags=[[b"a"], [], [b"b", b"c"]])
-    check(everything, texts(first, sequence({"n": [3, 4], "x": [0.5], "other": [8]}, tags=[[b"d"]])))
+    check(everything, texts(first, sequence({"n": [3, 4], "x": [0.5], "other": [8]}, tags=[[b"d"]], ids=[[1, 2], [3]])))

@@ -106,16 +106,23 @@ Value draw_bounding_boxes(const Op& op) {
   require(depth == 1 || depth == 3 || depth == 4, "images must have 1, 3 or 4 channels, not {}",
           depth);
   of_shape(op[1], {images.dim(0), of_rank(op[1], 3, "boxes").dim(1), 4}, "boxes");
-  // Yellow, blue, red, lime, purple, olive, maroon, navy, aqua and fuchsia.
-  const std::vector<float> standard = {1, 1, 0,   1, 0,   0, 1,   1,   1, 0, 0,   1, 0, 1,
-                                       0, 1, 0.5, 0, 0.5, 1, 0.5, 0.5, 0, 1, 0.5, 0, 0, 1,
-                                       0, 0, 0.5, 1, 0,   1, 1,   1,   1, 0, 1,   1};
+  const std::vector<float> standard = {
+      1,   1,   0,   1,  // yellow
+      0,   0,   1,   1,  // blue
+      1,   0,   0,   1,  // red
+      0,   1,   0,   1,  // lime
+      0.5, 0,   0.5, 1,  // purple
+      0.5, 0.5, 0,   1,  // olive
+      0.5, 0,   0,   1,  // maroon
+      0,   0,   0.5, 1,  // navy
+      0,   1,   1,   1,  // aqua
+      1,   0,   1,   1,  // fuchsia
+  };
   Value colors = ir::constant(op.graph(), Tensor::of(standard, {10, 4}));
+  if (depth == 1) colors = full_like(colors, 1);
   if (op.num_inputs() > 2 && of_rank(op[2], 2, "colors").size() > 0) colors = op[2];
   require(colors.dim(1) >= depth, "colors has {} channels, and the images {}", colors.dim(1),
           depth);
-  // A grey image gets white boxes, whatever the colours.
-  if (depth == 1) colors = full_like(colors, 1);
   return call_for(op, {images, op[1], cast(colors, images.dtype())}, images.type(),
                   [](Inputs in, Outputs out, Workers&) {
                     copy_elements(out[0], 0, in[0], 0, in[0].size());

@@ -226,7 +226,9 @@ Values svd(const Op& op) {
 
 Values eigen(const Op& op, Value x, DType values, const ir::ExternFn& kernel) {
   std::vector<Type> types = {{values, in_batch_of(squares(x), {x.dim(-1)})}};
-  if (op.attr_bool("compute_v", true)) types.push_back(x.type());
+  if (op.attr_bool("compute_v", true)) {
+    types.push_back({is_complex(values) ? values : x.dtype(), x.shape()});
+  }
   return call_library(op, {x}, types, kernel);
 }
 
@@ -243,8 +245,7 @@ Value packed_hermitian_eigen(const Op& op) {
 }
 
 Values general_eigen(const Op& op) {
-  const Values results =
-      eigen(op, cast(matrices(op[0]), DType::C128), DType::C128, kernels::general_eigen);
+  const Values results = eigen(op, widened(matrices(op[0])), DType::C128, kernels::general_eigen);
   return padded_to(all_as(results, op.attr_dtype("Tout")), 2);
 }
 

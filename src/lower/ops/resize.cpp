@@ -91,8 +91,9 @@ struct Mapping {
         to(result),
         align_corners(op.attr_bool("align_corners", false)),
         half_pixel(op.attr_bool("half_pixel_centers", false)),
-        scale(align_corners && to > 1 ? static_cast<float>(from - 1) / static_cast<float>(to - 1)
-                                      : static_cast<float>(from) / static_cast<float>(to)) {
+        scale(align_corners && from > 1 && to > 1
+                  ? static_cast<float>(from - 1) / static_cast<float>(to - 1)
+                  : static_cast<float>(from) / static_cast<float>(to)) {
     require(!align_corners || !half_pixel, "align_corners and half_pixel_centers are exclusive");
   }
   float place(float i) const { return half_pixel ? (i + 0.5F) * scale - 0.5F : i * scale; }
@@ -158,8 +159,6 @@ TapsOf area(const Op& /*op*/, int /*axis*/, const Mapping& map) {
       const float covered = std::min(edge + 1, end) - std::max(edge, start);
       taps.push_back({std::min(cell, map.from - 1), covered / map.scale});
     }
-    // One source pixel with aligned corners has no area, and TensorFlow divides by it.
-    if (map.scale == 0) taps.push_back({0, std::numeric_limits<float>::quiet_NaN()});
     return taps;
   };
 }

@@ -73,15 +73,15 @@ Value segment_join(const Op& op) {
   const std::string separator = op.attr_string("separator", "");
   const auto run = [=, width = element_count(rest)](Inputs in, Outputs out, Workers&) {
     for (std::string& text : out[0].values<std::string>()) text.clear();
-    std::vector<bool> started(width > 0 ? segments : 0);
+
     const std::string* next = in[0].data<std::string>();
     for (int64_t id : to_ints(in[1])) {
       require(id >= 0 && id < segments, "segment id {} is not in [0, {})", id, segments);
-      if (width == 0) continue;
+
       for (std::string& text : out[0].values<std::string>().subspan(id * width, width)) {
-        text.append(started[id] ? separator : "").append(*next++);
+        // As in TensorFlow, empty strings at the start get no separator.
+        text.append(text.empty() ? "" : separator).append(*next++);
       }
-      started[id] = true;
     }
   };
   return call_for(op, {op[0], op[1]}, {DType::String, joined({segments}, rest)}, run);

@@ -54,7 +54,7 @@ Value unicode_encode(const Op& op) {
     for (int64_t row = 0; row < out[0].size(); ++row) {
       std::string text;
       for (int64_t i = splits[row]; i < splits[row + 1]; ++i) {
-        append_character(text, in[0].data<int32_t>()[i], encoding, replacement);
+        append_character(text, checked_character(in[0].data<int32_t>()[i], replacement), encoding);
       }
       out[0].data<std::string>()[row] = std::move(text);
     }
@@ -68,9 +68,8 @@ Value unicode_transcode(const Op& op) {
     kernels::TextDecoder decoder(from, replacement);
     for (int64_t i = 0; i < out[0].size(); ++i) {
       std::string text;
-      decoder.decode(in[0].data<std::string>()[i], [&](int32_t character, int64_t) {
-        append_character(text, character, to, replacement);
-      });
+      decoder.decode(in[0].data<std::string>()[i],
+                     [&](int32_t character, int64_t) { append_character(text, character, to); });
       out[0].data<std::string>()[i] = std::move(text);
     }
   };
