@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from oracle import Program, assert_same, check, check_op_error, integers, normal, strings
 
 import headrace as hr
+from oracle import Program, assert_same, check, check_op_error, integers, normal, strings
 
 raw = tf.raw_ops
 SEED = np.int32([7, -3])
