@@ -3,6 +3,7 @@
 Writes to FOLDER a manylinux wheel that holds the libraries which WHEEL needs, and their licences.
 """
 
+import re
 import shutil
 import subprocess
 import sys
@@ -24,19 +25,15 @@ def unpack(wheel: Path, folder: Path) -> Path:
     return tree
 
 
-def restore_program(tree: Path, original: Path) -> None:
-    """auditwheel hides a program behind a Python script. Ours is to start without Python."""
-    hidden = tree / "headrace.scripts"
-    if not hidden.exists():
-        return
-    (before,) = original.glob("*.data/scripts/headrace")
-    (program,) = tree.glob("*.data/scripts/headrace")
-    (hidden / "headrace").replace(program)
-    hidden.rmdir()
-    search_path = run("patchelf", "--print-rpath", before).split(":")
-    packages = [folder for folder in search_path if folder.endswith("/headrace")]
-    search_path = [folder + suffix for folder in packages for suffix in ("", ".libs")]
-    run("patchelf", "--set-rpath", ":".join(search_path), program)
+def pack(tree: Path, folder: Path) -> str:
+    folder.mkdir(parents=True, exist_ok=True)
+    return run(sys.executable, "-m", "wheel", "pack", tree, "--dest-dir", folder)
+
+
+def move_program(source: Path, destination: Path, search_path: list[str]) -> None:
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    source.replace(destination)
+    run("patchelf", "--set-rpath", ":".join(search_path), destination)
 
 
 def add_licences(tree: Path) -> None:
@@ -44,8 +41,8 @@ def add_licences(tree: Path) -> None:
     listed = [line.split() for line in PACKAGES.read_text().splitlines() if line[:1].isalpha()]
     packages = {words[0] for words in listed if len(words) == 2}
     for library in (tree / "headrace.libs").iterdir():
-        stem = library.name.partition(".so")[0].rpartition("-")[0]  # Without auditwheel's hash.
-        packages.add(run("dpkg-query", "--search", f"*/{stem}.so.*").partition(":")[0])
+        name = re.sub(r"-[0-9a-f]{8}(?=\.)", "", library.name)  # Without auditwheel's hash.
+        packages.add(run("dpkg-query", "--search", f"*/{name}").partition(":")[0])
 
     (metadata,) = tree.glob("*.dist-info")
     folder = metadata / "licenses" / "third-party"
@@ -61,13 +58,23 @@ def add_licences(tree: Path) -> None:
 def main(wheel: str, destination: str) -> None:
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        run(sys.executable, "-m", "auditwheel", "repair", wheel, "--wheel-dir", scratch)
-        (repaired,) = scratch.glob("*.whl")
-        tree = unpack(repaired, scratch / "repaired")
-        restore_program(tree, unpack(Path(wheel), scratch / "original"))
+        # auditwheel would put a Python script in front of the program, which is to start without
+        # Python. So the program spends the repair inside the package.
+        tree = unpack(Path(wheel), scratch / "original")
+        (program,) = (path.relative_to(tree) for path in tree.glob("*.data/scripts/headrace"))
+        search_path = run("patchelf", "--print-rpath", tree / program).split(":")
+        move_program(tree / program, tree / "headrace" / "program", ["$ORIGIN"])
+        pack(tree, scratch / "before")
+
+        options = ["--wheel-dir", scratch / "after", "--zip-compression-level", "0"]
+        run(sys.executable, "-m", "auditwheel", "repair", *options, *scratch.glob("before/*"))
+
+        tree = unpack(next(scratch.glob("after/*")), scratch / "repaired")
+        packages = [folder for folder in search_path if folder.endswith("/headrace")]
+        search_path = [folder + suffix for folder in packages for suffix in ("", ".libs")]
+        move_program(tree / "headrace" / "program", tree / program, search_path)
         add_licences(tree)
-        Path(destination).mkdir(parents=True, exist_ok=True)
-        print(run(sys.executable, "-m", "wheel", "pack", tree, "--dest-dir", destination))
+        print(pack(tree, Path(destination)))
 
 
 if __name__ == "__main__":
