@@ -20,5 +20,5 @@ include(CheckCXXCompilerFlag)
 check_cxx_compiler_flag(-fcx-limited-range HEADRACE_HAS_CX_LIMITED_RANGE)
 if(HEADRACE_HAS_CX_LIMITED_RANGE)
   set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/fft.cpp PROPERTIES
-                              COMPILE_OPTIONS -fcx-limited-range)
+                              COMPILE_OPTIONS -fcx-limited-range SKIP_PRECOMPILE_HEADERS ON)
 endif()
