@@ -34,20 +34,6 @@ int64_t longest_row(const Shape& splits) {
 
 Shape value_shape(const Tensor& values) { return subshape(values.shape(), 1, values.rank()); }
 
-// Copies the part that two shapes share, from one value of `from` to one of `to`.
-void copy_overlap(const Tensor& to, int64_t to_offset, std::span<const int64_t> to_shape,
-                  const Tensor& from, int64_t from_offset, std::span<const int64_t> from_shape) {
-  if (std::equal(to_shape.begin(), to_shape.end(), from_shape.begin())) {
-    const int64_t size = to_shape.empty() ? 1 : element_count(to_shape);
-    copy_elements(to, to_offset * size, from, from_offset * size, size);
-    return;
-  }
-  for (int64_t i = 0; i < std::min(to_shape[0], from_shape[0]); ++i) {
-    copy_overlap(to, to_offset * to_shape[0] + i, to_shape.subspan(1), from,
-                 from_offset * from_shape[0] + i, from_shape.subspan(1));
-  }
-}
-
 // A column's members, as what a hash takes or as text.
 Tensor members_of(const Tensor& values, bool hashed) {
   if (values.dtype() == DType::String && !hashed) return values;
@@ -160,8 +146,10 @@ Tensor ragged_to_dense(const Ragged& ragged, Shape shape, const Tensor& otherwis
   }
   Tensor dense = Tensor::empty(ragged.values.dtype(), shape);
   if (dense.size() == 0) return dense;
-  const auto dense_inner = std::span(shape).last(inner.size());
-  require(otherwise.size() == 1 || otherwise.size() == element_count(dense_inner),
+  require(std::equal(inner.rbegin(), inner.rend(), shape.rbegin()),
+          "values of shape {} do not fit shape {}", ragged.values.shape(), shape);
+  const int64_t width = element_count(inner);
+  require(otherwise.size() == 1 || otherwise.size() == width,
           "a default of shape {} does not fit shape {}", otherwise.shape(), shape);
   fill(dense, otherwise);
   // Each row's position in the dense tensor, or -1 if it is cut off, level by level.
@@ -181,7 +169,7 @@ Tensor ragged_to_dense(const Ragged& ragged, Shape shape, const Tensor& otherwis
     places = std::move(next);
   }
   for (int64_t i = 0; i < std::ssize(places); ++i) {
-    if (places[i] >= 0) copy_overlap(dense, places[i], dense_inner, ragged.values, i, inner);
+    if (places[i] >= 0) copy_elements(dense, places[i] * width, ragged.values, i * width, width);
   }
   return dense;
 }

@@ -69,7 +69,7 @@ int32_t checked_character(int32_t character, const Replacement& replacement) {
 
 void append_character(std::string& text, int32_t character, Encoding encoding) {
   if (character < 0 || character > UCHAR_MAX_VALUE) return;
-  if (U_IS_SURROGATE(character) && encoding != Encoding::Utf16BigEndian) character = 0xFFFD;
+  if (U_IS_SURROGATE(character) && encoding == Encoding::Utf8) character = 0xFFFD;
   if (encoding == Encoding::Utf8) {
     std::array<char, U8_MAX_LENGTH> bytes{};
     size_t length = 0;

@@ -30,7 +30,7 @@ class TextDecoder {
 };
 
 enum class Encoding : uint8_t { Utf8, Utf16BigEndian, Utf32BigEndian };
-/// Drops a number past Unicode's range. A surrogate is U+FFFD, except in UTF-16.
+/// Drops a number past Unicode's range. In UTF-8, a surrogate becomes U+FFFD.
 void append_character(std::string& text, int32_t character, Encoding encoding);
 /// `character`, or its replacement if it is out of range, a surrogate or a noncharacter.
 int32_t checked_character(int32_t character, const Replacement& replacement);

@@ -45,19 +45,38 @@ def test_resize(shape, size, options):
 @pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.float64])
 def test_resize_other_dtypes(dtype):
     def everything(x):
-        return [tf.image.resize(x, [9, 5], method) for method in ("bilinear", "nearest", "area", "bicubic")]
+        return [
+            tf.image.resize(x, [9, 5], method)
+            for method in ("bilinear", "nearest", "area", "bicubic")
+        ]
 
     check(everything, integers(1, 6, 8, 3, high=255, dtype=dtype))
 
 
-FILTERS = ["lanczos1", "lanczos3", "lanczos5", "gaussian", "box", "triangle", "keyscubic", "mitchellcubic"]
+FILTERS = [
+    "lanczos1",
+    "lanczos3",
+    "lanczos5",
+    "gaussian",
+    "box",
+    "triangle",
+    "keyscubic",
+    "mitchellcubic",
+]
 
 
 @pytest.mark.parametrize("antialias", [False, True])
-@pytest.mark.parametrize("kernel", [pytest.param(k, marks=[] if k == "lanczos3" else slow) for k in FILTERS])
+@pytest.mark.parametrize(
+    "kernel", [pytest.param(k, marks=[] if k == "lanczos3" else slow) for k in FILTERS]
+)
 def test_scale_and_translate(kernel, antialias):
     def both_ways(x):
-        options = {"scale": [0.3, 1.7], "translation": [1.5, -2.0], "kernel_type": kernel, "antialias": antialias}
+        options = {
+            "scale": [0.3, 1.7],
+            "translation": [1.5, -2.0],
+            "kernel_type": kernel,
+            "antialias": antialias,
+        }
         y = raw.ScaleAndTranslate(images=x, size=[14, 19], **options)
         return y, raw.ScaleAndTranslateGrad(grads=y, original_image=x, **options)
 
@@ -71,20 +90,34 @@ def test_bad_resizes():
     check_op_error("ResizeArea", images=x[:, :0], size=[3, 3], match="cannot resize")
 
 
-@pytest.mark.parametrize(("count", "size"), [(9, [5, 4]), (3, [1, 1]), (0, [2, 2]), pytest.param(300, [14, 14], marks=slow)])
+@pytest.mark.parametrize(
+    ("count", "size"),
+    [(9, [5, 4]), (3, [1, 1]), (0, [2, 2]), pytest.param(300, [14, 14], marks=slow)],
+)
 def test_crop_and_resize(count, size):
     def everything(image, boxes, which, gradient):
         where = {"boxes": boxes, "box_ind": which}
         results = [raw.CropAndResizeGradBoxes(grads=gradient, image=image, **where)]
         for method in ("bilinear", "nearest"):
             results += [
-                raw.CropAndResize(image=image, crop_size=size, method=method, extrapolation_value=7.0, **where),
-                raw.CropAndResizeGradImage(grads=gradient, image_size=image.shape, T=tf.float32, method=method, **where),
+                raw.CropAndResize(
+                    image=image, crop_size=size, method=method, extrapolation_value=7.0, **where
+                ),
+                raw.CropAndResizeGradImage(
+                    grads=gradient, image_size=image.shape, T=tf.float32, method=method, **where
+                ),
             ]
         return results
 
     boxes = uniform(count, 4, low=-0.2, high=1.2)
-    check(everything, normal(3, 12, 9, 5), boxes, integers(count, high=3), normal(count, *size, 5), tolerance=1e-4)
+    check(
+        everything,
+        normal(3, 12, 9, 5),
+        boxes,
+        integers(count, high=3),
+        normal(count, *size, 5),
+        tolerance=1e-4,
+    )
 
 
 def test_a_box_in_no_image():
@@ -97,18 +130,35 @@ def test_projective_transform(mode):
     def everything(x, transforms):
         options = {"output_shape": [23, 18], "fill_mode": mode}
         return [
-            raw.ImageProjectiveTransformV3(images=x, transforms=transforms, fill_value=3.0, interpolation="BILINEAR", **options),
-            raw.ImageProjectiveTransformV2(images=tf.cast(x, tf.uint8), transforms=transforms[:1], interpolation="NEAREST", **options),
+            raw.ImageProjectiveTransformV3(
+                images=x, transforms=transforms, fill_value=3.0, interpolation="BILINEAR", **options
+            ),
+            raw.ImageProjectiveTransformV2(
+                images=tf.cast(x, tf.uint8),
+                transforms=transforms[:1],
+                interpolation="NEAREST",
+                **options,
+            ),
         ]
 
-    transforms = np.float32([[1.3, -0.8, 2.2, 0.7, 0.9, -15.1, 0.01, 0.002], [1, 0, -0.3, 0, 1, 0.6, -0.25, 0]])
+    transforms = np.float32(
+        [[1.3, -0.8, 2.2, 0.7, 0.9, -15.1, 0.01, 0.002], [1, 0, -0.3, 0, 1, 0.6, -0.25, 0]]
+    )
     check(everything, uniform(2, 8, 7, 3, high=255), transforms, tolerance=1e-4)
 
 
 def test_extract_glimpse():
     def everything(x, offsets):
         return [
-            op(input=x, size=[3, 4], offsets=offsets * (1 if normalized else 5), centered=centered, normalized=normalized, noise="zero", uniform_noise=False)
+            op(
+                input=x,
+                size=[3, 4],
+                offsets=offsets * (1 if normalized else 5),
+                centered=centered,
+                normalized=normalized,
+                noise="zero",
+                uniform_noise=False,
+            )
             for op in (raw.ExtractGlimpse, raw.ExtractGlimpseV2)
             for centered in (False, True)
             for normalized in (False, True)
@@ -130,6 +180,15 @@ def test_colour(shape):
 
     # Few levels, so that channels tie and some pixels are grey or black.
     check(everything, integers(*shape, high=6, dtype=np.float32) / 5)
+
+
+@pytest.mark.parametrize(
+    "shape", [(2, 7, 5, 3), (1, 1, 2), pytest.param((2, 224, 225, 3), marks=slow)]
+)
+def test_contrast_to_the_last_bit(shape):
+    check(
+        lambda x: tf.image.adjust_contrast(x, 2.3), uniform(*shape, dtype=np.float64), tolerance=0
+    )
 
 
 def random_boxes(*shape):
@@ -157,10 +216,14 @@ def test_non_max_suppression(count):
     check(everything, random_boxes(count), uniform(count).round(2), uniform(few, few))
 
 
-@pytest.mark.parametrize(("variants", "options"), [(1, {}), (4, {"pad_per_class": True, "clip_boxes": False})])
+@pytest.mark.parametrize(
+    ("variants", "options"), [(1, {}), (4, {"pad_per_class": True, "clip_boxes": False})]
+)
 def test_combined_non_max_suppression(variants, options):
     check(
-        lambda boxes, scores: tf.image.combined_non_max_suppression(boxes, scores, 7, 30, 0.2, 0.6, **options),
+        lambda boxes, scores: tf.image.combined_non_max_suppression(
+            boxes, scores, 7, 30, 0.2, 0.6, **options
+        ),
         random_boxes(2, 60, variants),
         uniform(2, 60, 4),
     )
@@ -190,7 +253,9 @@ def test_jpeg_encoding():
         return [
             tf.io.encode_jpeg(x),
             tf.io.encode_jpeg(x[..., :1], quality=40, optimize_size=True, xmp_metadata="note"),
-            tf.io.encode_jpeg(x, progressive=True, chroma_downsampling=False, density_unit="cm", x_density=9),
+            tf.io.encode_jpeg(
+                x, progressive=True, chroma_downsampling=False, density_unit="cm", x_density=9
+            ),
             raw.EncodeJpegVariableQuality(images=x, quality=quality),
         ]
 
@@ -222,7 +287,10 @@ def png_decodings(file):
     ]
 
 
-@pytest.mark.parametrize(("channels", "dtype"), [(1, np.uint8), (2, np.uint16), (3, np.uint8), (3, np.uint16), (4, np.uint8)])
+@pytest.mark.parametrize(
+    ("channels", "dtype"),
+    [(1, np.uint8), (2, np.uint16), (3, np.uint8), (3, np.uint16), (4, np.uint8)],
+)
 def test_png(channels, dtype):
     x = picture(13, 21, channels, dtype)
     check(png_decodings, fed(tf.io.encode_png(x).numpy()))
@@ -234,7 +302,9 @@ def test_png(channels, dtype):
 
 def test_png_with_a_palette():
     def chunk(kind, body):
-        return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+        return (
+            struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+        )
 
     head = b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", struct.pack(">IIBBBBB", 3, 2, 2, 3, 0, 0, 0))
     palette = chunk(b"PLTE", bytes(range(10, 250, 20)))
@@ -244,7 +314,11 @@ def test_png_with_a_palette():
 
 def gif_file(frames):
     """A GIF with 128 colours, so that each code is a byte. A frame is (top, left, pixels)."""
-    parts = [b"GIF89a", struct.pack("<HHBBB", 6, 5, 0x86, 0, 0), integers(384, high=256, dtype=np.uint8).tobytes()]
+    parts = [
+        b"GIF89a",
+        struct.pack("<HHBBB", 6, 5, 0x86, 0, 0),
+        integers(384, high=256, dtype=np.uint8).tobytes(),
+    ]
     for top, left, pixels in frames:
         codes = b"\x80" + pixels.astype(np.uint8).tobytes() + b"\x81"
         transparent_three = b"\x21\xf9\x04\x01\x00\x00\x03\x00"
@@ -253,12 +327,18 @@ def gif_file(frames):
     return b"".join(parts) + b";"
 
 
-ANIMATION = gif_file([(0, 0, integers(5, 6)), (1, 2, integers(3, 3)), (0, 0, integers(5, 6, seed=1))])
+ANIMATION = gif_file(
+    [(0, 0, integers(5, 6)), (1, 2, integers(3, 3)), (0, 0, integers(5, 6, seed=1))]
+)
 
 
 def bmp_file(width, height, depth):
     rows = integers(abs(height), (width * depth + 3) // 4 * 4, high=256, dtype=np.uint8).tobytes()
-    return b"BM" + struct.pack("<I4xIIiiHH24x", 54 + len(rows), 54, 40, width, height, 1, 8 * depth) + rows
+    return (
+        b"BM"
+        + struct.pack("<I4xIIiiHH24x", 54 + len(rows), 54, 40, width, height, 1, 8 * depth)
+        + rows
+    )
 
 
 def test_gif_and_bmp():
@@ -276,7 +356,12 @@ def test_gif_and_bmp():
 
 def test_damaged_images():
     x = picture(40, 40, 3)
-    files = [tf.io.encode_jpeg(x).numpy(), tf.io.encode_png(x).numpy(), ANIMATION, bmp_file(9, 9, 3)]
+    files = [
+        tf.io.encode_jpeg(x).numpy(),
+        tf.io.encode_png(x).numpy(),
+        ANIMATION,
+        bmp_file(9, 9, 3),
+    ]
     check_op_error("DecodeImage", contents=fed(base64.b64encode(files[0])), match="expected a JPEG")
     for file in files:
         check_op_error("DecodeImage", contents=fed(file[: len(file) * 3 // 4]))

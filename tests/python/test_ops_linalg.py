@@ -41,7 +41,11 @@ def test_factors_and_solvers(dtype, batch, size):
             la.slogdet(shuffled),
             la.sqrtm(a),
             [(la.inv(a, adjoint), la.solve(shuffled, b, adjoint)) for adjoint in (False, True)],
-            [la.triangular_solve(a, b, lower, adjoint) for lower in (False, True) for adjoint in (False, True)],
+            [
+                la.triangular_solve(a, b, lower, adjoint)
+                for lower in (False, True)
+                for adjoint in (False, True)
+            ],
         ]
 
     right = normal(*batch, size, 70 if size > 5 else 2, dtype=dtype)
@@ -50,7 +54,14 @@ def test_factors_and_solvers(dtype, batch, size):
 
 def test_matrices_of_no_rows():
     check(
-        lambda a, b: [la.det(a), la.slogdet(a), la.inv(a), la.cholesky(a), la.solve(a, b), la.eigh(a)],
+        lambda a, b: [
+            la.det(a),
+            la.slogdet(a),
+            la.inv(a),
+            la.cholesky(a),
+            la.solve(a, b),
+            la.eigh(a),
+        ],
         normal(2, 0, 0),
         normal(2, 0, 3),
     )
@@ -72,7 +83,15 @@ def test_gradients_through_factors():
 
 def test_a_matrix_with_no_factor():
     singular = np.float32([[1, 2], [2, 4]])
-    check(lambda a: [la.band_part(la.cholesky(-a), -1, 0), la.det(a), la.slogdet(a), la.sqrtm(-a - tf.eye(2))], singular)
+    check(
+        lambda a: [
+            la.band_part(la.cholesky(-a), -1, 0),
+            la.det(a),
+            la.slogdet(a),
+            la.sqrtm(-a - tf.eye(2)),
+        ],
+        singular,
+    )
     check_error(la.inv, singular, match="not invertible")
     check_error(la.lu, singular, match="not invertible")
     check_op_error("Cholesky", input=normal(2, 3), match="square")
@@ -106,11 +125,13 @@ def test_eigenvalues(dtype, batch, size):
     def everything(a):
         values, vectors = la.eigh(a)
         general, directions = la.eig(a)
-        residual = la.matmul(tf.cast(a, general.dtype), directions) - directions * general[..., None, :]
+        residual = (
+            la.matmul(tf.cast(a, general.dtype), directions) - directions * general[..., None, :]
+        )
         return [
             la.eigvalsh(a),
             la.matmul(vectors * values[..., None, :], vectors, adjoint_b=True),
-            tf.abs(la.eigvals(a)),
+            tf.sort(tf.abs(la.eigvals(a))),
             residual + 1,
             tf.norm(directions, axis=-2),
         ]
@@ -132,14 +153,25 @@ def test_banded_systems(dtype):
             raw.TridiagonalSolve(diagonals=dominant, rhs=b, partial_pivoting=False),
             raw.TridiagonalSolve(diagonals=bands, rhs=b, perturb_singular=True),
             la.tridiagonal_matmul(bands, b),
-            [la.banded_triangular_solve(bands + 6, b, lower, adjoint) for lower in (False, True) for adjoint in (False, True)],
+            [
+                la.banded_triangular_solve(bands + 6, b, lower, adjoint)
+                for lower in (False, True)
+                for adjoint in (False, True)
+            ],
         ]
 
-    check(everything, normal(2, 3, 9, dtype=dtype), normal(2, 9, 4, dtype=dtype), tolerance=tolerance(dtype))
+    check(
+        everything,
+        normal(2, 3, 9, dtype=dtype),
+        normal(2, 9, 4, dtype=dtype),
+        tolerance=tolerance(dtype),
+    )
 
 
 @pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
-@pytest.mark.parametrize("shape", [(2, 3, 4, 10), (1, 7, 97), (0, 2, 4), pytest.param((9, 33, 1024), marks=slow)])
+@pytest.mark.parametrize(
+    "shape", [(2, 3, 4, 10), (1, 7, 97), (0, 2, 4), pytest.param((9, 33, 1024), marks=slow)]
+)
 def test_complex_transforms(dtype, shape):
     names = ["FFT", "IFFT", "FFT2D", "IFFT2D", "FFT3D", "IFFT3D"]
     check(lambda x: [getattr(raw, name)(input=x) for name in names], normal(*shape, dtype=dtype))
@@ -155,7 +187,11 @@ def test_real_transforms(dtype, lengths):
             [s.irfft(z, lengths[2:]), s.irfft2d(z, lengths[1:]), s.irfft3d(z, lengths)],
         ]
 
-    check(everything, normal(2, 4, 6, 90, dtype=dtype), normal(2, 4, 6, 9, dtype=np.result_type(dtype, 1j)))
+    check(
+        everything,
+        normal(2, 4, 6, 90, dtype=dtype),
+        normal(2, 4, 6, 9, dtype=np.result_type(dtype, 1j)),
+    )
 
 
 def test_short_time_transforms():
@@ -181,14 +217,18 @@ def wav_file(frames, channels):
 def test_wav_files():
     def everything(file, audio):
         wanted = [(-1, -1), (1, 40), (3, 120), (-1, 7)]
-        return [tf.audio.decode_wav(file, *pair) for pair in wanted], tf.audio.encode_wav(audio, 8000)
+        return [tf.audio.decode_wav(file, *pair) for pair in wanted], tf.audio.encode_wav(
+            audio, 8000
+        )
 
     check(everything, np.array(wav_file(100, 2), object), uniform(50, 3, low=-1.2, high=1.2))
     for damaged in (wav_file(100, 2)[:-9], wav_file(9, 1)[:30], b"RIFX"):
         check_op_error("DecodeWav", contents=np.array(damaged, object), match="WAV")
 
 
-@pytest.mark.parametrize(("window", "stride", "samples"), [(640, 320, 16000), (100, 130, 777), (64, 1, 63)])
+@pytest.mark.parametrize(
+    ("window", "stride", "samples"), [(640, 320, 16000), (100, 130, 777), (64, 1, 63)]
+)
 def test_spectrogram_and_mfcc(window, stride, samples):
     def everything(audio, rate):
         options = {"input": audio, "window_size": window, "stride": stride}

@@ -3,7 +3,17 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from oracle import Program, assert_same, check, check_error, check_op_error, integers, normal, strings, uniform
+from oracle import (
+    Program,
+    assert_same,
+    check,
+    check_error,
+    check_op_error,
+    integers,
+    normal,
+    strings,
+    uniform,
+)
 
 import headrace as hr
 
@@ -31,7 +41,11 @@ def test_sparse_structure(shape, dtype, share):
         x = tf.SparseTensor(*parts)
         backwards = tf.SparseTensor(x.indices[::-1], x.values[::-1], x.dense_shape)
         filler = "none" if dtype is object else 7
-        given = {"indices": backwards.indices, "values": backwards.values, "dense_shape": x.dense_shape}
+        given = {
+            "indices": backwards.indices,
+            "values": backwards.values,
+            "dense_shape": x.dense_shape,
+        }
         return [
             sp.to_dense(x, filler),
             sp.reshape(x, [-1, shape[1]]),
@@ -54,12 +68,18 @@ def test_sparse_arithmetic(shape, share):
         return [
             [sp.add(a, b, 1.0), sp.add(a, dense), sp.maximum(a, b), sp.minimum(a, b)],
             [a * dense[0, :, :1], a / dense, sp.softmax(a)],
-            [reduce(b, axis, keep) for reduce in (sp.reduce_sum, sp.reduce_max) for axis, keep in [(1, False), ([0, -1], True), (None, False)]],
+            [
+                reduce(b, axis, keep)
+                for reduce in (sp.reduce_sum, sp.reduce_max)
+                for axis, keep in [(1, False), ([0, -1], True), (None, False)]
+            ],
             sp.reduce_max(a, 0, output_is_sparse=True),
             sp.reduce_sum(b, [1, 2], keepdims=True, output_is_sparse=True),
         ]
 
-    check(everything, sparse_parts(*shape, share=share), sparse_parts(*shape, seed=1), normal(*shape))
+    check(
+        everything, sparse_parts(*shape, share=share), sparse_parts(*shape, seed=1), normal(*shape)
+    )
 
 
 def test_sparse_gradients():
@@ -86,7 +106,10 @@ def test_embedding_lookups(rows):
     def everything(table, parts):
         ids = tf.SparseTensor(parts[0], tf.abs(parts[1]), parts[2])
         return [
-            [tf.nn.safe_embedding_lookup_sparse(table, ids, combiner=c) for c in ("sum", "mean", "sqrtn")],
+            [
+                tf.nn.safe_embedding_lookup_sparse(table, ids, combiner=c)
+                for c in ("sum", "mean", "sqrtn")
+            ],
             sp.segment_mean(tf.cast(table, tf.float64), ids.values, ids.indices[:, 0], rows + 2),
         ]
 
@@ -95,15 +118,32 @@ def test_embedding_lookups(rows):
 
 def test_bad_sparse_tensors():
     def to_dense(indices):
-        return raw.SparseToDense(sparse_indices=indices, output_shape=[4], sparse_values=1, default_value=0)
+        return raw.SparseToDense(
+            sparse_indices=indices, output_shape=[4], sparse_values=1, default_value=0
+        )
 
     check(to_dense, np.int32([1, 3]))
     for indices, message in [([1, 4], "outside"), ([2, 1], "out of order"), ([1, 1], "repeated")]:
         check_error(to_dense, np.int32(indices), match=message)
     indices, values, shape = sparse_parts(4, 5)
-    check_op_error("SparseReshape", input_indices=indices, input_shape=shape, new_shape=[3, -1], match="reshape")
-    check_op_error("SparseFillEmptyRows", indices=indices, values=values, dense_shape=shape - 2, default_value=0.0, match="row")
-    check_op_error("SparseSegmentSum", data=normal(2, 2), indices=[2], segment_ids=[0], match="index 2")
+    check_op_error(
+        "SparseReshape",
+        input_indices=indices,
+        input_shape=shape,
+        new_shape=[3, -1],
+        match="reshape",
+    )
+    check_op_error(
+        "SparseFillEmptyRows",
+        indices=indices,
+        values=values,
+        dense_shape=shape - 2,
+        default_value=0.0,
+        match="row",
+    )
+    check_op_error(
+        "SparseSegmentSum", data=normal(2, 2), indices=[2], segment_ids=[0], match="index 2"
+    )
 
 
 @pytest.mark.parametrize("dtype", [np.int32, object])
@@ -112,36 +152,62 @@ def test_sets(dtype):
         a, b = tf.SparseTensor(*first), tf.SparseTensor(*second)
         pairs = [(a, b), (sp.to_dense(a), b), (sp.to_dense(a), sp.to_dense(b))]
         return tf.sets.size(a), [
-            [tf.sets.union(x, y), tf.sets.intersection(x, y), tf.sets.difference(x, y), tf.sets.difference(x, y, False)]
+            [
+                tf.sets.union(x, y),
+                tf.sets.intersection(x, y),
+                tf.sets.difference(x, y),
+                tf.sets.difference(x, y, False),
+            ]
             for x, y in pairs
         ]
 
-    check(everything, sparse_parts(3, 2, 9, dtype=dtype), sparse_parts(3, 2, 7, dtype=dtype, seed=1))
+    check(
+        everything, sparse_parts(3, 2, 9, dtype=dtype), sparse_parts(3, 2, 7, dtype=dtype, seed=1)
+    )
 
 
 def test_crosses():
     def everything(words, numbers, dense_words, dense_numbers):
         a, b = tf.SparseTensor(*words), tf.SparseTensor(*numbers)
         ragged = tf.RaggedTensor.from_tensor(dense_numbers, [2, 0, 1, 2, 2, 1])
-        given = {"indices": [a.indices, b.indices], "values": [a.values, b.values], "shapes": [a.dense_shape, b.dense_shape]}
+        given = {
+            "indices": [a.indices, b.indices],
+            "values": [a.values, b.values],
+            "shapes": [a.dense_shape, b.dense_shape],
+        }
         return [
             sp.cross([a, b, dense_words], separator="+"),
             sp.cross_hashed([a, dense_numbers, b]),
             sp.cross_hashed([dense_words, dense_numbers], 100, hash_key=5),
             tf.ragged.cross([dense_words, ragged, a]),
             tf.ragged.cross_hashed([b, ragged, dense_words], 1000),
-            raw.SparseCrossHashed(**given, dense_inputs=[dense_words, dense_numbers], num_buckets=0, strong_hash=False, salt=[1, 2]),
-            raw.SparseCrossHashed(**given, dense_inputs=[dense_words], num_buckets=999, strong_hash=True, salt=[1, 2]),
+            raw.SparseCrossHashed(
+                **given,
+                dense_inputs=[dense_words, dense_numbers],
+                num_buckets=0,
+                strong_hash=False,
+                salt=[1, 2],
+            ),
+            raw.SparseCrossHashed(
+                **given, dense_inputs=[dense_words], num_buckets=999, strong_hash=True, salt=[1, 2]
+            ),
         ]
 
-    words, numbers = sparse_parts(6, 5, dtype=object, share=0.6), sparse_parts(6, 4, dtype=np.int64, share=0.6)
+    words, numbers = (
+        sparse_parts(6, 5, dtype=object, share=0.6),
+        sparse_parts(6, 4, dtype=np.int64, share=0.6),
+    )
     check(everything, words, numbers, strings(6, 2), integers(6, 2, dtype=np.int64))
 
 
 def test_counts():
     def everything(x, weights):
         forms = [lambda y: y, sp.from_dense, lambda y: tf.RaggedTensor.from_tensor(y, [3, 0, 7, 5])]
-        results = [sp.bincount(x[0]), tf.math.bincount(sp.from_dense(x[0])), sp.bincount(x[:, :0], axis=-1)]
+        results = [
+            sp.bincount(x[0]),
+            tf.math.bincount(sp.from_dense(x[0])),
+            sp.bincount(x[:, :0], axis=-1),
+        ]
         for form in forms:
             for count in (sp.bincount, tf.math.bincount):
                 results.append(count(form(x), form(weights), minlength=12, axis=-1))
@@ -158,17 +224,26 @@ def ragged_parts(rows, *inner, dtype=np.float32):
     return strings(*shape) if dtype is object else normal(*shape, dtype=dtype), [outer, lengths]
 
 
-@pytest.mark.parametrize(("rows", "inner", "dtype"), [(6, (), object), (6, (2, 3), np.float32), pytest.param(700, (5,), np.float64, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("rows", "inner", "dtype"),
+    [
+        (6, (), object),
+        (6, (2, 3), np.float32),
+        pytest.param(700, (5,), np.float64, marks=pytest.mark.slow),
+    ],
+)
 def test_ragged(rows, inner, dtype):
     def everything(values, lengths, picks):
         x = tf.RaggedTensor.from_nested_row_lengths(values, lengths)
-        by_rows = tf.RaggedTensor.from_value_rowids(values, x.values.value_rowids(), x.values.nrows())
+        by_rows = tf.RaggedTensor.from_value_rowids(
+            values, x.values.value_rowids(), x.values.nrows()
+        )
         return [
             x.to_tensor(),
             x[:0].to_tensor(),
             by_rows.to_tensor(values[0]),
             x.to_tensor(shape=[rows + 1, 2, None, *inner]),
-            x.to_tensor(shape=picks[0, 0] * 0 + [rows - 1, -1, 2, *(2 for _ in inner)]),
+            x.to_tensor(shape=picks[0, 0] * 0 + [rows - 1, -1, 2, *inner]),
             x.with_row_splits_dtype(tf.int32).to_sparse(),
             tf.gather(x, picks),
             x[:, ::-1, 1:],
@@ -214,7 +289,13 @@ def test_ctc(merge):
             greedy,
             raw.CTCGreedyDecoder(**given, blank_index=0),
             raw.CTCBeamSearchDecoder(**given, beam_width=6, top_paths=3, merge_repeated=merge),
-            raw.CTCLoss(**given, labels_indices=truth.indices, labels_values=truth.values, ctc_merge_repeated=merge, preprocess_collapse_repeated=not merge),
+            raw.CTCLoss(
+                **given,
+                labels_indices=truth.indices,
+                labels_values=truth.values,
+                ctc_merge_repeated=merge,
+                preprocess_collapse_repeated=not merge,
+            ),
             tf.edit_distance(guess, truth, normalize=merge),
         ]
 
@@ -246,7 +327,9 @@ def test_fixed_table():
 
     def unfilled(queries):
         table = raw.HashTableV2(key_dtype=tf.string, value_dtype=tf.int64)
-        return raw.LookupTableFindV2(table_handle=table, keys=queries, default_value=tf.constant(0, tf.int64))
+        return raw.LookupTableFindV2(
+            table_handle=table, keys=queries, default_value=tf.constant(0, tf.int64)
+        )
 
     check_error(unfilled, strings(2), match="not initialized")
 
@@ -255,7 +338,9 @@ def test_fixed_table():
 def test_mutable_tables(dense):
     def session(keys, values, queries):
         if dense:
-            table = tf.lookup.experimental.DenseHashTable(tf.int64, tf.float32, [9.0, 8.0], -1, -2, 4)
+            table = tf.lookup.experimental.DenseHashTable(
+                tf.int64, tf.float32, [9.0, 8.0], -1, -2, 4
+            )
         else:
             table = tf.lookup.experimental.MutableHashTable(tf.int64, tf.float32, [9.0, 8.0])
         return in_order(
@@ -297,9 +382,15 @@ def test_tables_of_a_saved_model(tmp_path):
         return tf.lookup.TextFileInitializer(str(vocabulary), *key, *value, **options)
 
     module = tf.Module()
-    module.ids = tf.lookup.StaticVocabularyTable(from_file((tf.string, 0), (tf.int64, index.LINE_NUMBER)), 5)
-    module.weights = tf.lookup.StaticHashTable(from_file((tf.string, 0), (tf.float32, 1), vocab_size=2), 0.0)
-    module.lines = tf.lookup.StaticHashTable(from_file((tf.int64, index.LINE_NUMBER), (tf.string, index.WHOLE_LINE)), "?")
+    module.ids = tf.lookup.StaticVocabularyTable(
+        from_file((tf.string, 0), (tf.int64, index.LINE_NUMBER)), 5
+    )
+    module.weights = tf.lookup.StaticHashTable(
+        from_file((tf.string, 0), (tf.float32, 1), vocab_size=2), 0.0
+    )
+    module.lines = tf.lookup.StaticHashTable(
+        from_file((tf.int64, index.LINE_NUMBER), (tf.string, index.WHOLE_LINE)), "?"
+    )
     module.seen = tf.lookup.experimental.MutableHashTable(tf.string, tf.int64, 0)
     module.seen.insert(["the"], tf.constant([10], tf.int64))
 
@@ -308,7 +399,12 @@ def test_tables_of_a_saved_model(tmp_path):
         ids = module.ids.lookup(words)
         seen = module.seen.lookup(words) + 1
         module.seen.insert(words, seen)
-        return {"ids": ids, "weights": module.weights.lookup(words), "lines": module.lines.lookup(ids), "seen": seen}
+        return {
+            "ids": ids,
+            "weights": module.weights.lookup(words),
+            "lines": module.lines.lookup(ids),
+            "seen": seen,
+        }
 
     tf.saved_model.save(module, str(tmp_path / "model"), serve)
     model = hr.load(tmp_path / "model")

@@ -65,11 +65,26 @@ Value adjust_saturation(const Op& op) {
   });
 }
 
+// Each channel's mean, summed by folding the image in half as TensorFlow does. The order shows,
+// since tf.image.adjust_contrast hands this float32 result back as float64.
+Value channel_means(Value x) {
+  const int axis = x.rank() - 3;
+  const Shape batch = subshape(x.shape(), 0, axis);
+  const int64_t pixels = x.dim(-3) * x.dim(-2);
+  Value sums = reshape(x, {element_count(batch), pixels, x.dim(-1)});
+  while (sums.dim(1) > 1) {
+    const int64_t right = sums.dim(1) / 2;
+    const int64_t left = sums.dim(1) - right;
+    sums = slice_axis(sums, 1, 0, left) +
+           pad(slice_axis(sums, 1, left, right), {0, 0, 0}, {0, left - right, 0}, 0);
+  }
+  return reshape(sums, joined(batch, Shape{1, 1, x.dim(-1)})) * (1 / static_cast<float>(pixels));
+}
+
 Value with_contrast(const Op& op, Value x) {
-  require(x.rank() >= 3, "images must have rank 3 or more, but have shape {}", x.shape());
-  const Value mean =
-      reduce(Fn::Add, x, {x.rank() - 3, x.rank() - 2}, true) / (x.dim(-3) * x.dim(-2));
-  return (x - mean) * amount(op, 1, x) + mean;
+  if (of_rank_at_least(x, 3, "images").size() == 0) return x;
+  const Value means = channel_means(x);
+  return (x - means) * amount(op, 1, x) + means;
 }
 
 }  // namespace
