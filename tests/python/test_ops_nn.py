@@ -6,6 +6,7 @@ import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
 from oracle import (
+    Program,
     check,
     check_error,
     check_op,
@@ -264,6 +265,69 @@ def test_dilation_and_patches(padding):
         )
 
     check(both, normal(2, 9, 10, 5), normal(3, 2, 5))
+
+
+@pytest.mark.parametrize("pool", [tf.nn.fractional_avg_pool, tf.nn.fractional_max_pool])
+@pytest.mark.parametrize(("pseudo_random", "overlapping"), [(False, True), (True, False)])
+def test_fractional_pooling(pool, pseudo_random, overlapping):
+    def pooled(x):
+        results = pool(x, [1, 1.44, 2.3, 1], pseudo_random, overlapping, seed=5)
+        return results, gradients(results[0], x)
+
+    check(pooled, normal(2, 17, 23, 5), calls=2)
+
+
+def test_unseeded_fractional_pooling_draws_anew():
+    program = Program(lambda x: tf.nn.fractional_max_pool(x, 1.5)[1], normal(1, 99, 3, 1))
+    model = program.model()
+    first, second = (model.run(program.feeds)[program.outputs[0]] for _ in range(2))
+    assert set(np.diff(first)) == set(np.diff(second)) == {1, 2}
+    assert (first != second).any()
+
+
+def fused_op(name, inputs, steps, **attrs):
+    """A node of one of the ops that TensorFlow's optimiser writes, which have no Python function."""
+    extra = len(inputs) - 2
+    values = {"T": tf.compat.v1.AttrValue(type=1), "num_args": tf.compat.v1.AttrValue(i=extra)}
+    values["fused_ops"] = tf.compat.v1.AttrValue(list={"s": [step.encode() for step in steps]})
+    values |= {key: tf.compat.v1.AttrValue(**value) for key, value in attrs.items()}
+    return inputs[0].graph.create_op(name, inputs, name="fused", attrs=values).outputs[0]
+
+
+def test_fused_ops():
+    def products(x, w, vectors):
+        spec = {"strides": {"list": {"i": [1, 2, 1, 1]}}, "padding": {"s": b"SAME"}}
+        results = []
+        for first, extra in (("BiasAdd", vectors[:1]), ("FusedBatchNorm", vectors)):
+            for steps in ([first], [first, "Relu6"], [first, "Elu"]):
+                types = {"list": {"type": [1] * len(extra)}}
+                results.append(fused_op("_FusedConv2D", [x, w, *extra], steps, TArgs=types, **spec))
+        for last in ("Relu", "LeakyRelu", "Tanh", "Sigmoid"):
+            inputs = [x[0, 0], w[0, 0], vectors[0]]
+            results.append(fused_op("_FusedMatMul", inputs, ["BiasAdd", last]))
+        return results
+
+    check(products, normal(2, 6, 7, 3), normal(3, 3, 3, 5), list(uniform(4, 5, low=0.5)))
+
+
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(s, marks=slow) for s in range(2, 30))])
+def test_random_geometry(seed):
+    rng = np.random.default_rng(seed)
+    window, strides = rng.integers(1, 6, 2).tolist(), rng.integers(1, 5, 2).tolist()
+    image = [2, *(int(k + rng.integers(0, 9)) for k in window), int(rng.choice([1, 3, 17]))]
+    margins = [[0, 0], *(rng.integers(0, k, 2).tolist() for k in window), [0, 0]]
+    named = str(rng.choice(["SAME", "VALID"]))
+    padding = margins if seed % 3 == 0 else named
+
+    def layers(x, w):
+        return (
+            with_gradients(lambda x, w: tf.nn.conv2d(x, w, strides, padding))(x, w),
+            with_gradients(lambda x: tf.nn.max_pool2d(x, window, strides, padding))(x),
+            with_gradients(lambda x: tf.nn.avg_pool2d(x, window, strides, named))(x),
+        )
+
+    filter_ = normal(*window, image[-1], int(rng.choice([1, 5, 18])))
+    check(layers, normal(*image), filter_, tolerance=1e-4)
 
 
 OPTIMIZERS = sorted(name for name in dir(raw) if "Apply" in name and "Accumulator" not in name)
