@@ -61,7 +61,9 @@ def test_softmax_edges():
 @pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
 def test_bias(layout):
     add = with_gradients(lambda x, b: raw.BiasAdd(value=x, bias=b, data_format=layout))
-    check(lambda x, y, b: [add(x, b), add(y, b)], normal(3, 19, 40, 19), normal(5, 19, 19), normal(19))
+    check(
+        lambda x, y, b: [add(x, b), add(y, b)], normal(3, 19, 40, 19), normal(5, 19, 19), normal(19)
+    )
     check_op_error("BiasAdd", value=normal(2, 3), bias=normal(1), data_format=layout, match="bias")
 
 
@@ -219,6 +221,7 @@ def test_other_convolutions():
         ((2, 5, 4, 3), (5, 30), (9, 1), "SAME"),
         ((2, 1, 1, 3), (2, 2), (2, 2), "SAME"),
         ((1, 5, 6, 7, 3), (2, 3, 2), (2, 2, 1), "SAME"),
+        ((2, 5, 7, 4, 3), (2, 2, 2), (2, 3, 2), "VALID"),
     ],
     ids=str,
 )
@@ -228,7 +231,16 @@ def test_pooling(image, window, strides, padding):
         average = with_gradients(lambda x: tf.nn.avg_pool(x, window, strides, padding))(x)
         return largest, gradients(largest, x), average
 
-    check(pools, integers(*image, high=4, dtype=np.float32) if len(window) == 2 else normal(*image))
+    check(pools, integers(*image, high=4, dtype=np.float32))
+
+
+def test_second_gradient_of_3d_max_pool():
+    def second(x, ddx):
+        spec = {"ksize": [1, 2, 3, 2, 1], "strides": [1, 2, 1, 2, 1], "padding": "SAME"}
+        y = raw.MaxPool3D(input=x, **spec)
+        return raw.MaxPool3DGradGrad(orig_input=x, orig_output=y, grad=ddx, **spec)
+
+    check(second, integers(1, 4, 5, 3, 2, high=4, dtype=np.float32), normal(1, 4, 5, 3, 2))
 
 
 def test_max_pool_variants():
@@ -297,6 +309,7 @@ def fused_op(name, inputs, steps, **attrs):
 def test_fused_ops():
     def products(x, w, vectors):
         spec = {"strides": {"list": {"i": [1, 2, 1, 1]}}, "padding": {"s": b"SAME"}}
+        spec["num_host_args"] = {"i": 0}
         results = []
         for first, extra in (("BiasAdd", vectors[:1]), ("FusedBatchNorm", vectors)):
             for steps in ([first], [first, "Relu6"], [first, "Elu"]):

@@ -17,9 +17,9 @@ Shape list_of(const Op& op, std::string_view name, int first_input) {
 
 Sliding pool_geometry(const Op& op, const Layout& layout, const Shape& image) {
   const int first_input = op.num_inputs() - 2;
-  Sliding sliding = slide(op, layout, image,
-                          layout.spatial_entries(list_of(op, "ksize", first_input), "ksize"),
-                          layout.spatial_entries(list_of(op, "strides", first_input), "strides"));
+  Sliding sliding =
+      slide(op, layout, image, layout.spatial_entries(list_of(op, "ksize", first_input), "ksize"),
+            layout.spatial_entries(list_of(op, "strides", first_input), "strides"));
   // Taps that only ever see padding are dropped, so that the work is bounded by the image's size.
   for (int a = 0; a < sliding.spatial(); ++a) {
     if (sliding.positions[a] == 0) continue;
@@ -29,7 +29,8 @@ Sliding pool_geometry(const Op& op, const Layout& layout, const Shape& image) {
     const int64_t front = std::max<int64_t>(sliding.low[a] - travel, 0);
     sliding.low[a] -= front;
     sliding.window[a] = std::min(sliding.window[a] - front, sliding.low[a] + image[a + 1]);
-    sliding.high[a] = std::max<int64_t>(travel + sliding.window[a] - sliding.low[a] - image[a + 1], 0);
+    sliding.high[a] =
+        std::max<int64_t>(travel + sliding.window[a] - sliding.low[a] - image[a + 1], 0);
     if (travel == 0) sliding.strides[a] = image[a + 1] + sliding.low[a] + sliding.high[a];
   }
   return sliding;
@@ -100,21 +101,44 @@ class Covering {
     return cast(number, dtype);
   }
 
+  /// For each term, its pixel of the image `x`.
+  Value of_pixel(Value x) const {
+    const Shape low = low_margins(1);
+    Shape high = covered();
+    Shape shape = {x.dim(0)};
+    for (int a = 0; a < x.rank(); ++a) high[a] -= x.dim(a) + low[a];
+    for (int a = 0; a < sliding_.spatial(); ++a) {
+      shape = joined(shape, Shape{cells(a), sliding_.strides[a]});
+    }
+    shape.push_back(x.dim(-1));
+    return per_tap(reshape(pad(x, low, high, 0), shape), sliding_);
+  }
+
   /// The image in which each pixel is the sum of its terms.
   Value total(Value terms) const {
-    const Value cells = sum(terms, sliding_.window_axes());
-    Shape covered = sliding_.image;
-    Shape low(covered.size(), 0);
-    Shape high(covered.size(), 0);
-    for (int a = 0; a < sliding_.spatial(); ++a) {
-      covered[a + 1] = (sliding_.positions[a] + depths_[a] - 1) * sliding_.strides[a];
-      low[a + 1] = -sliding_.low[a];
-      high[a + 1] = sliding_.image[a + 1] + sliding_.low[a] - covered[a + 1];
-    }
-    return pad(reshape(cells, covered), low, high, 0);
+    const Value x = reshape(sum(terms, sliding_.window_axes()), covered());
+    const Shape low = low_margins(-1);
+    Shape high = sliding_.image;
+    for (int a = 0; a < x.rank(); ++a) high[a] -= x.dim(a) + low[a];
+    return pad(x, low, high, 0);
   }
 
  private:
+  int64_t cells(int a) const { return sliding_.positions[a] + depths_[a] - 1; }
+
+  /// The shape of the part of the padded image that the cells make up.
+  Shape covered() const {
+    Shape shape = sliding_.image;
+    for (int a = 0; a < sliding_.spatial(); ++a) shape[a + 1] = cells(a) * sliding_.strides[a];
+    return shape;
+  }
+
+  Shape low_margins(int64_t sign) const {
+    Shape margins(sliding_.image.size(), 0);
+    for (int a = 0; a < sliding_.spatial(); ++a) margins[a + 1] = sign * sliding_.low[a];
+    return margins;
+  }
+
   Sliding sliding_;
   Shape depths_;
 };
@@ -162,29 +186,42 @@ Value max_pool_grad(const Op& op, int spatial) {
   of_shape(dy, pool.result_shape(), "the gradient");
   if (dy.size() == 0) return zeros(op.graph(), {dy.dtype(), op[0].shape()});
   const Covering covering(pool.sliding);
-  const Value won = covering.of_window(pool.winners()) == covering.tap(op.graph());
+  const Value tap = covering.tap(op.graph());
+  Value won;
+  if (spatial == 2) {
+    won = covering.of_window(pool.winners()) == tap;
+  } else {
+    // In three dimensions, TensorFlow gives the gradient to every pixel that nearly ties.
+    const Value y = pool.layout.to_channels_last(of_shape(op[1], op[2].shape(), "the output"), "");
+    won = tap >= 0 && abs(covering.of_pixel(pool.x) - covering.of_window(y)) < 1e-5;
+  }
   return pool.layout.from_channels_last(covering.total(select(won, covering.of_window(dy), 0)));
 }
 
 Value max_pool_grad_grad(const Op& op, int spatial) {
   const MaxPool pool(op, spatial);
-  const Value ddx = pool.layout.to_channels_last(of_shape(op[2], op[0].shape(), "the gradient"), "");
+  const Value ddx =
+      pool.layout.to_channels_last(of_shape(op[2], op[0].shape(), "the gradient"), "");
   return pool.layout.from_channels_last(
       at_winners(pool.sliding.windows_of(ddx, 0), pool.winners(), pool.sliding));
 }
 
 /// What argmax counts from for each image of the batch, less what it would with the batch included.
 Value batch_offsets(const Op& op, Value x) {
-  const int64_t step = op.attr_bool("include_batch_in_index", false) ? 0 : extent_of(x, 1, x.rank());
+  const int64_t step =
+      op.attr_bool("include_batch_in_index", false) ? 0 : extent_of(x, 1, x.rank());
   return along_axis(iota(op.graph(), DType::I64, {x.dim(0)}), 0, x.rank()) * step;
 }
 
-Value element_numbers(Value x) { return reshape(iota(x.graph(), DType::I64, {x.size()}), x.shape()); }
+Value element_numbers(Value x) {
+  return reshape(iota(x.graph(), DType::I64, {x.size()}), x.shape());
+}
 
 Values max_pool_with_argmax(const Op& op) {
   const MaxPool pool(op, 2);
   const Value numbers = pool.sliding.windows_of(element_numbers(pool.x), 0);
-  const Value argmax = at_winners(numbers, pool.winners(), pool.sliding) - batch_offsets(op, pool.x);
+  const Value argmax =
+      at_winners(numbers, pool.winners(), pool.sliding) - batch_offsets(op, pool.x);
   return {pool.maxima(), cast(argmax, op.attr_dtype("Targmax", DType::I64))};
 }
 
@@ -229,7 +266,8 @@ Value avg_pool(const Op& op, int spatial) {
 
 Value avg_pool_grad(const Op& op, int spatial) {
   const Layout layout(op, spatial);
-  const Sliding sliding = pool_geometry(op, layout, layout.reordered(op.ints(0), "the input's shape"));
+  const Sliding sliding =
+      pool_geometry(op, layout, layout.reordered(op.ints(0), "the input's shape"));
   const Value dy = layout.to_channels_last(op[1], "the gradient");
   of_shape(dy, sliding.result_shape(sliding.image.back()), "the gradient");
   if (dy.size() == 0) return zeros(op.graph(), {dy.dtype(), op.ints(0)});
@@ -250,7 +288,8 @@ struct Dilation {
     sliding = slide(op, layout, x.shape(), subshape(filter.shape(), 0, 2),
                     layout.spatial_entries(op.attr_ints("strides"), "strides"),
                     layout.spatial_entries(op.attr_ints("rates"), "rates"));
-    const Value real = sliding.windows_of(!zeros(op.graph(), {DType::Bool, {1, x.dim(1), x.dim(2), 1}}), 0);
+    const Value real =
+        sliding.windows_of(!zeros(op.graph(), {DType::Bool, {1, x.dim(1), x.dim(2), 1}}), 0);
     const Value all = sliding.windows_of(x, 0) + move_axis(filter, 2, 0);
     const Value lowest = finite_identity(Fn::Max, x);
     sums = select(real && all > lowest, all, lowest);
@@ -291,7 +330,8 @@ Value patches(const Op& op, int spatial) {
                  sliding.result_shape(element_count(joined({x.dim(-1)}, sliding.window))));
 }
 
-void add_spatial(OpTable& table, std::string_view name, Value (*rule)(const Op&, int), int spatial) {
+void add_spatial(OpTable& table, std::string_view name, Value (*rule)(const Op&, int),
+                 int spatial) {
   table.add(name, [=](const Op& op) { return rule(op, spatial); });
 }
 
@@ -319,7 +359,8 @@ void add_pooling(OpTable& table) {
             [](const Op& op) { return scatter_into(op[0].type(), checked_argmax(op), op[1]); });
   table.add("MaxPoolWithArgmax", max_pool_with_argmax).outputs({{"output"}, {"argmax"}});
 
-  table.add("Dilation2D", [](const Op& op) { return reduce(Fn::Max, Dilation(op).sums, {-2, -1}); });
+  table.add("Dilation2D",
+            [](const Op& op) { return reduce(Fn::Max, Dilation(op).sums, {-2, -1}); });
   table.add("Dilation2DBackpropFilter", dilation_backprop_filter);
   table.add("Dilation2DBackpropInput", dilation_backprop_input);
 }
