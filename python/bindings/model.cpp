@@ -9,6 +9,8 @@
 #include "fallback.h"
 #include "module.h"
 
+#include <algorithm>
+
 namespace headrace::python {
 namespace {
 
@@ -60,8 +62,8 @@ void unpickle(PythonModel* self, const nb::tuple& state) {
 }  // namespace
 
 PythonModel::PythonModel(Model model) : model_(std::move(model)) {
-  for (size_t i = 0; i < model_.inputs().size(); ++i) {
-    positions_[readable(model_.inputs()[i].name)] = i;
+  for (const TensorSpec& spec : model_.inputs()) {
+    positions_[readable(spec.name)] = model_.input_index(spec.name);
   }
   for (const TensorSpec& spec : model_.outputs()) output_keys_.push_back(readable(spec.name));
 }
@@ -89,7 +91,9 @@ nb::dict PythonModel::run(nb::handle inputs) const {
   std::vector<nb::object> keepers(specs.size());
   for (const auto [key, value] : nb::borrow<nb::dict>(inputs)) {
     const size_t i = position_of(key);
-    if (tensors[i].defined()) {
+    // Where a signature has two keys for one tensor the later counts, as in TensorFlow.
+    if (tensors[i].defined() &&
+        std::ranges::count(specs, specs[i].tensor, &TensorSpec::tensor) == 1) {
       throw Error(ErrorCode::InvalidArgument, "input \"" + specs[i].name + "\" is given twice");
     }
     Borrowed input = from_numpy(nb::borrow(value), specs[i].dtype, specs[i].name);

@@ -69,16 +69,22 @@ int find_input(const Blueprint& blueprint, std::string_view key) {
       return input.tensor == tensor && full_tensor_name(input.name) == tensor;
     });
   }
-  if (found != inputs.end()) return static_cast<int>(found - inputs.begin());
+  if (found != inputs.end()) {
+    const auto last =
+        std::ranges::find(inputs.rbegin(), inputs.rend(), found->tensor, &TensorSpec::tensor);
+    return static_cast<int>(inputs.rend() - last) - 1;
+  }
   if (inputs.empty()) fail("{} takes no inputs, but was given {}", blueprint.title, in_quotes(key));
   fail("{} has no input {}; its inputs are {}", blueprint.title, in_quotes(key),
        quoted_list(keys_of(blueprint)));
 }
 
 bool are_exact(const Blueprint& blueprint, std::span<const Tensor> inputs) {
-  return std::ranges::equal(inputs, blueprint.inputs, [](const Tensor& tensor, const TensorSpec& spec) {
-    return tensor.defined() && (!spec.dtype || tensor.dtype() == *spec.dtype) && has_shape(tensor, spec);
-  });
+  return std::ranges::equal(
+      inputs, blueprint.inputs, [](const Tensor& tensor, const TensorSpec& spec) {
+        return tensor.defined() && (!spec.dtype || tensor.dtype() == *spec.dtype) &&
+               has_shape(tensor, spec);
+      });
 }
 
 std::vector<Tensor> conformed(const Blueprint& blueprint, std::span<const Tensor> inputs) {

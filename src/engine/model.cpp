@@ -97,9 +97,13 @@ int Model::input_index(std::string_view key) const {
 NamedTensors Model::run(const NamedTensors& inputs, const RunOptions& options) const {
   std::vector<Tensor> arguments(this->inputs().size());
   for (const auto& [key, tensor] : inputs) {
-    Tensor& argument = arguments[input_index(key)];
-    if (argument.defined()) fail("input {} is given twice", in_quotes(key));
-    argument = tensor;
+    const int index = input_index(key);
+    const std::vector<TensorSpec>& specs = this->inputs();
+    if (arguments[index].defined() &&
+        std::ranges::count(specs, specs[index].tensor, &TensorSpec::tensor) == 1) {
+      fail("input {} is given twice", in_quotes(key));
+    }
+    arguments[index] = tensor;
   }
   std::vector<Tensor> results(outputs().size());
   run(arguments, results, options);

@@ -1,5 +1,7 @@
 #include "formats/table.h"
 
+#include <snappy.h>
+
 #include <algorithm>
 
 #include "formats/crc32c.h"
@@ -12,15 +14,17 @@ constexpr std::string_view kMagic = "\x57\xfb\x80\x8b\x24\x75\x47\xdb";
 constexpr size_t kFooterSize = 48;
 constexpr size_t kBlockSize = size_t{1} << 18;
 constexpr int kRestartInterval = 16;
+constexpr char kSnappy = 1;
 
 class TableParser {
  public:
   // A key shares its start with at most the 15 before it, so real keys take far less than this.
-  explicit TableParser(std::string_view file) : file_(file), budget_(64 * file.size()) {}
+  explicit TableParser(std::string_view file) : file_(file), budget_(256 * file.size()) {}
 
   /// Takes a block's offset and size from `handle`, and adds its entries to `table`.
   void read_block(std::string_view& handle, Table& table) {
-    std::string_view entries = checked_block(handle);
+    std::string expanded;
+    std::string_view entries = checked_block(handle, expanded);
     if (entries.size() < 4) damaged("a block is too short");
     std::string_view tail = entries.substr(entries.size() - 4);
     const uint64_t restart_bytes = 4 * (uint64_t{take_fixed32(tail)} + 1);
@@ -46,7 +50,8 @@ class TableParser {
     budget_ -= bytes;
   }
 
-  std::string_view checked_block(std::string_view& handle) {
+  /// A compressed block is expanded into `expanded`.
+  std::string_view checked_block(std::string_view& handle, std::string& expanded) {
     std::string_view rest = file_;
     take_bytes(rest, take_varint(handle));
     const std::string_view block = take_bytes(rest, take_varint(handle));
@@ -55,8 +60,16 @@ class TableParser {
     if (masked(crc32c(compression, crc32c(block))) != take_fixed32(rest)) {
       damaged("a block fails its CRC check");
     }
-    if (compression[0] != 0) damaged("it is compressed, which TensorFlow never does to an index");
-    return block;
+    if (compression[0] == 0) return block;
+    size_t size = 0;
+    if (compression[0] != kSnappy ||
+        !snappy::GetUncompressedLength(block.data(), block.size(), &size)) {
+      damaged("a block is compressed in an unknown way");
+    }
+    spend(size);
+    if (!snappy::Uncompress(block.data(), block.size(), &expanded))
+      damaged("a block does not decompress");
+    return expanded;
   }
 
   std::string_view file_;

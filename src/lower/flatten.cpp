@@ -84,8 +84,7 @@ class Flattener {
     };
     for (Slot slot = 0; slot < main.num_params; ++slot) {
       const Edge edge = tensor(selection_->feeds[slot]);
-      require(scope.given.emplace(std::pair(edge.node, edge.index), slot).second,
-              "the tensor \"{}\" is fed twice", selection_->feeds[slot]);
+      scope.given[{edge.node, edge.index}] = slot;
     }
     std::vector<Edge> roots;
     for (const std::string& name : selection_->fetches) roots.push_back(tensor(name));
@@ -154,9 +153,10 @@ class Flattener {
         if (is_new) {
           path.emplace_back(input, 0);
         } else if (!seen->second) {
-          fail("the graph has a cycle through node \"{}\"; a tensor inside a loop cannot be an "
-               "input or an output",
-               (*scope.source)[std::min(unit, input)].name);
+          fail(
+              "the graph has a cycle through node \"{}\"; a tensor inside a loop cannot be an "
+              "input or an output",
+              (*scope.source)[std::min(unit, input)].name);
         }
       }
     }

@@ -45,12 +45,19 @@ bool align_lists(Item& a, Item& b, int depth) {
   const int64_t capacity = std::max(a.contents->capacity, b.contents->capacity);
   Contents x = *with_capacity(a, capacity).contents;
   Contents y = *with_capacity(b, capacity).contents;
+  const auto leading = [&](const Item& list) { return joined(list.value.shape(), {{capacity}}); };
   const auto add_rows = [&](const Item& list, Contents& to, const Contents& from) {
     if (!to.parts.empty() || from.parts.empty()) return;
-    to.parts = {stand_in(from.parts[0], joined(list.value.shape(), {{capacity}}), to.bound > 0)};
+    to.parts = {stand_in(from.parts[0], leading(list), to.bound > 0)};
+    if (to.bound > 0) to.is_set = ir::zeros(list.value.graph(), {DType::Bool, leading(list)});
   };
   add_rows(a, x, y);
   add_rows(b, y, x);
+  if (x.is_set.has_value() != y.is_set.has_value()) {
+    const Value all = ir::integer(a.value.graph(), DType::Bool, 1);
+    (x.is_set.has_value() ? y : x).is_set =
+        ir::broadcast_to(all, leading(x.is_set.has_value() ? b : a));
+  }
   if (!x.parts.empty() && !align(x.parts[0], y.parts[0], depth + 1)) return false;
   x.bound = y.bound = std::max(x.bound, y.bound);
   x.type.element_shape = loosened(x.type.element_shape, y.type.element_shape);
@@ -100,9 +107,15 @@ Tensor pack_leaves(const Item& item, std::span<const Tensor>& leaves) {
   }
   const int64_t length = std::clamp<int64_t>(*first.data<int32_t>(), 0, item.contents->capacity);
   TensorList list(item.contents->type, length);
+  const bool* is_set = nullptr;
+  if (item.contents->is_set) {
+    is_set = leaves.front().data<bool>();
+    leaves = leaves.subspan(1);
+  }
   for (const Item& rows : item.contents->parts) {
     const size_t count = leaves_of(rows).size();
     for (int64_t i = 0; i < length; ++i) {
+      if (is_set != nullptr && !is_set[i]) continue;
       std::vector<Tensor> element;
       for (const Tensor& leaf : leaves.first(count)) element.push_back(row_of(leaf, i));
       std::span<const Tensor> rest = element;
@@ -131,6 +144,7 @@ void append_leaves(const Item& item, ir::Values& leaves) {
   if (item.kind < Kind::Tensor) return;
   leaves.push_back(item.value);
   if (!item.contents) return;
+  if (item.contents->is_set) leaves.push_back(*item.contents->is_set);
   for (const Item& part : item.contents->parts) append_leaves(part, leaves);
 }
 
@@ -145,6 +159,7 @@ Item map_leaves(const Item& item, const std::function<Value(Value)>& replace) {
   Item result{item.kind, replace(item.value)};
   if (!item.contents) return result;
   Contents contents = *item.contents;
+  if (contents.is_set) contents.is_set = replace(*contents.is_set);
   for (Item& part : contents.parts) part = map_leaves(part, replace);
   return with_contents(result, std::move(contents));
 }
@@ -162,6 +177,7 @@ bool same_structure(const Item& a, const Item& b) {
   const Contents& x = *a.contents;
   const Contents& y = *b.contents;
   return x.type == y.type && x.capacity == y.capacity && x.bound == y.bound &&
+         x.is_set.has_value() == y.is_set.has_value() &&
          std::ranges::equal(x.parts, y.parts, same_structure);
 }
 
@@ -170,7 +186,8 @@ void write_structure(KeyWriter& key, const Item& item) {
   if (!item.contents) return;
   const Contents& contents = *item.contents;
   key.shape({static_cast<int64_t>(contents.type.dtype), contents.type.max_length, contents.capacity,
-             contents.bound, std::ssize(contents.parts), contents.type.element_shape.has_value()});
+             contents.bound, std::ssize(contents.parts), contents.type.element_shape.has_value(),
+             contents.is_set.has_value()});
   key.shape(contents.type.element_shape.value_or(Shape{}));
   for (const Item& part : contents.parts) write_structure(key, part);
 }
@@ -183,15 +200,15 @@ Item with_capacity(const Item& list, int64_t capacity) {
   if (capacity <= list.contents->capacity) return list;
   Contents contents = *list.contents;
   const int axis = list.value.rank();
-  for (Item& rows : contents.parts) {
-    rows = map_leaves(rows, [&](Value leaf) {
-      Shape shape = leaf.shape();
-      shape[axis] = capacity;
-      if (is_uniform(leaf, axis)) return ir::broadcast_to(ir::slice_axis(leaf, axis, 0, 1), shape);
-      shape[axis] -= contents.capacity;
-      return ir::concat({leaf, ir::zeros(leaf.graph(), {leaf.dtype(), shape})}, axis);
-    });
-  }
+  const auto lengthened = [&](Value leaf) {
+    Shape shape = leaf.shape();
+    shape[axis] = capacity;
+    if (is_uniform(leaf, axis)) return ir::broadcast_to(ir::slice_axis(leaf, axis, 0, 1), shape);
+    shape[axis] -= contents.capacity;
+    return ir::concat({leaf, ir::zeros(leaf.graph(), {leaf.dtype(), shape})}, axis);
+  };
+  if (contents.is_set) contents.is_set = lengthened(*contents.is_set);
+  for (Item& rows : contents.parts) rows = map_leaves(rows, lengthened);
   contents.capacity = capacity;
   return with_contents(list, std::move(contents));
 }

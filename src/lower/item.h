@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "formats/graph_def.h"
@@ -51,6 +52,9 @@ struct Contents {
   /// element, but whose leaves all have a leading axis of `capacity`. Until an element is set there
   /// are no rows. Elements that were never set are zeros, and rows past the length mean nothing.
   Items parts;
+  /// For a list with rows: which of them are set, as bools, or no value if all are. It is read only
+  /// when the list is packed, where an element that is not set may take any shape.
+  std::optional<ir::Value> is_set;
   ListType type;
   int64_t capacity = 0;
   /// The most that the length can be, which is at most `capacity`.

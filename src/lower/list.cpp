@@ -13,8 +13,8 @@ Value int32(ir::Graph& graph, int64_t value) { return ir::integer(graph, DType::
 int64_t number(const Tensor& scalar) { return to_ints(scalar).at(0); }
 
 Value as_index(Value index) {
-  require(index.size() == 1 && is_signed(index.dtype()), "a list index must be one integer, not {}{}",
-          index.dtype(), index.shape());
+  require(index.size() == 1 && is_signed(index.dtype()),
+          "a list index must be one integer, not {}{}", index.dtype(), index.shape());
   return folded(ir::cast(ir::reshape(index, {}), DType::I32));
 }
 
@@ -77,12 +77,27 @@ Item rows_of(const Item& list, const ElementHint& hint) {
   return Item::of(ir::zeros(list.value.graph(), {hint.dtype, joined({contents.capacity}, shape)}));
 }
 
-Value row_at(Value rows, Value index) { return folded(ir::gather(rows, index, 0)); }
+Value row_at(Value rows, Value index) {
+  // A loop's record of its counter, read back by the loop's gradient.
+  if (rows.prim() == ir::Prim::Iota) return folded(ir::cast(index, rows.dtype()));
+  return folded(ir::gather(rows, index, 0));
+}
 
-Item with_rows(const Item& list, Item rows) {
+Item with_rows(const Item& list, Item rows, std::optional<Value> is_set = {}) {
   Contents contents = *list.contents;
   contents.parts = {std::move(rows)};
+  contents.is_set = is_set;
   return make_list(list.value, std::move(contents));
+}
+
+Value flags(const Item& list, int64_t count, bool value) {
+  return ir::broadcast_to(ir::integer(list.value.graph(), DType::Bool, value ? 1 : 0), {count});
+}
+
+// No value if every element is set.
+std::optional<Value> set_rows(const Item& list) {
+  const Contents& contents = *list.contents;
+  return contents.parts.empty() ? flags(list, contents.capacity, false) : contents.is_set;
 }
 
 Item with_length(const Item& list, Value length, int64_t bound) {
@@ -110,13 +125,18 @@ std::optional<Item> with_row(const Item& list, Value index, const Item& element,
   if (!align(rows, row, 1)) return std::nullopt;
   const Values updates = leaves_of(row);
   size_t next = 0;
-  return with_rows(list, map_leaves(rows, [&](Value leaf) {
+  std::optional<Value> is_set = is_first && contents.parts.empty() ? std::nullopt : set_rows(list);
+  if (is_set && contents.capacity > 0)
+    is_set = ir::dynamic_update(*is_set, flags(list, 1, true), 0, index);
+  rows = map_leaves(rows, [&](Value leaf) {
     const Value update = updates[next++];
     if (contents.capacity == 0) return leaf;
     // A value that fills the rows already need not be written, so they stay known.
-    const bool is_there = is_uniform(leaf, 0) && row_at(leaf, index).is(folded(ir::squeeze(update, 0)));
+    const bool is_there =
+        is_uniform(leaf, 0) && row_at(leaf, index).is(folded(ir::squeeze(update, 0)));
     return is_there ? leaf : ir::dynamic_update(leaf, update, 0, index);
-  }));
+  });
+  return with_rows(list, rows, is_set);
 }
 
 // For a dense list whose length is `from`.
@@ -124,13 +144,15 @@ Item resized(const Item& list, int64_t from, int64_t to) {
   require(to >= 0 && to <= INT32_MAX, "a list cannot have {} elements", to);
   Contents contents = *list.contents;
   const int64_t kept = std::min(from, to);
+  const auto fitted = [&](Value leaf) {
+    Shape added = leaf.shape();
+    added[0] = to - kept;
+    return ir::concat(
+        {ir::slice_axis(leaf, 0, 0, kept), ir::zeros(leaf.graph(), {leaf.dtype(), added})}, 0);
+  };
   for (Item& rows : contents.parts) {
-    rows = map_leaves(rows, [&](Value leaf) {
-      Shape added = leaf.shape();
-      added[0] = to - kept;
-      return ir::concat(
-          {ir::slice_axis(leaf, 0, 0, kept), ir::zeros(leaf.graph(), {leaf.dtype(), added})}, 0);
-    });
+    rows = map_leaves(rows, fitted);
+    contents.is_set = fitted(contents.is_set.value_or(flags(list, contents.capacity, true)));
   }
   contents.capacity = contents.bound = to;
   return make_list(int32(list.value.graph(), to), std::move(contents));
@@ -263,10 +285,15 @@ Item list_push(const Item& list, const Item& element) {
 
 std::pair<Item, Item> list_pop(const Op& op, const Item& list, const ElementHint& hint) {
   const Value last = list_length(list) - 1;
+  if (list.is(Kind::List)) {
+    ir::check(folded(list.value > 0), "there is no last element in a list of 0");
+    return {with_length(list, last, list.contents->bound - 1),
+            map_leaves(rows_of(list, hint), [&](Value rows) { return row_at(rows, last); })};
+  }
   const Item element = list_get(op, list, last, hint);
-  if (list.is(Kind::List)) return {with_length(list, last, list.contents->bound - 1), element};
-  return {changed(list, {}, [](TensorList& target, Tensors) { target.resize(target.length() - 1); }),
-          element};
+  return {
+      changed(list, {}, [](TensorList& target, Tensors) { target.resize(target.length() - 1); }),
+      element};
 }
 
 Item list_resize(const Op& op, const Item& list, Value length) {
@@ -338,7 +365,9 @@ Item list_scatter(const Op& op, const Item& list, Value indices, Value rows, boo
     return with_rows(target, Item::of(rows));
   }
   const Value before = rows_of(target, {rows.dtype(), row}).value;
-  return with_rows(target, Item::of(ir::scatter(before, indices, rows, Fn::None)));
+  std::optional<Value> is_set = set_rows(target);
+  if (is_set) is_set = ir::scatter(*is_set, indices, flags(list, indices.size(), true), Fn::None);
+  return with_rows(target, Item::of(ir::scatter(before, indices, rows, Fn::None)), is_set);
 }
 
 Values list_concat(const Op& op, const Item& list, const ElementHint& hint,
@@ -356,16 +385,18 @@ Values list_concat(const Op& op, const Item& list, const ElementHint& hint,
 }
 
 Item list_split(const Op& op, Value joined_rows, Value lengths, const ListType& type) {
-  require(joined_rows.rank() > 0 && lengths.rank() == 1, "cannot split shape {} by lengths of shape {}",
-          joined_rows.shape(), lengths.shape());
+  require(joined_rows.rank() > 0 && lengths.rank() == 1,
+          "cannot split shape {} by lengths of shape {}", joined_rows.shape(), lengths.shape());
   const Shape counts = to_ints(op.constant(lengths));
   const int64_t total = joined_rows.dim(0);
   const auto is_sane = [&](int64_t count) { return count >= 0 && count <= total; };
-  require(std::ranges::all_of(counts, is_sane) && std::reduce(counts.begin(), counts.end()) == total,
-          "the lengths {} do not add up to {}", counts, total);
+  require(
+      std::ranges::all_of(counts, is_sane) && std::reduce(counts.begin(), counts.end()) == total,
+      "the lengths {} do not add up to {}", counts, total);
   if (!counts.empty() && std::ranges::count(counts, counts[0]) == std::ssize(counts)) {
     const Shape row = subshape(joined_rows.shape(), 1, joined_rows.rank());
-    return list_of_rows(ir::reshape(joined_rows, joined({std::ssize(counts), counts[0]}, row)), type);
+    return list_of_rows(ir::reshape(joined_rows, joined({std::ssize(counts), counts[0]}, row)),
+                        type);
   }
   return changed(reserved_list(op.graph(), type, std::ssize(counts)), {joined_rows},
                  [counts](TensorList& target, Tensors in) {

@@ -38,7 +38,9 @@ struct Carried {
 class StaticLoop {
  public:
   explicit StaticLoop(Site& site)
-      : lowering_(&site.lowering()), condition_(&site.node().bodies[0]), body_(&site.node().bodies[1]) {
+      : lowering_(&site.lowering()),
+        condition_(&site.node().bodies[0]),
+        body_(&site.node().bodies[1]) {
     for (int i = 0; i < body_->num_params; ++i) inputs_.push_back(site.raw_input(i));
   }
 
@@ -244,8 +246,7 @@ class StaticLoop {
     Values last = ir::while_loop(first_, initial, invariants,
                                  extract(scratch, params, region, &lowering_->ranges()), trips);
     for (size_t i = 0; trips >= 0 && i < state.size(); ++i) {
-      const std::optional<int64_t> step = step_of(state[i]);
-      if (step && trips <= INT32_MAX) last[i] = folded(initial[i] + *step * trips);
+      last[i] = last_value(state, state[i], trips).value_or(last[i]);
     }
 
     Items outputs = inputs_;

@@ -69,6 +69,7 @@ struct Block {
 
 /// What to run of a graph.
 struct Selection {
+  /// Of two that name one tensor, the later counts.
   std::vector<std::string> feeds;
   std::vector<std::string> fetches;
   std::vector<std::string> targets;

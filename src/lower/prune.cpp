@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "lower/functions.h"
+#include "lower/padded_unique.h"
 #include "lower/program.h"
 #include "lower/saving.h"
 
@@ -256,6 +257,7 @@ void prune(Program& program, bool saves_only) {
   drop_dead_nodes(program, saves_only);
   find_writes(program);
   for_each_node(program.main, [&](Block& block, int n) {
+    if (n == 0) pad_uniques(program, block);
     const Node& node = block.nodes[n];
     const std::string& op = node.def->op;
     if (node.op == nullptr) {

@@ -31,8 +31,8 @@ Sum as_sum(Value value) {
   for (int steps = 0; steps < kMaxChain && !sum.base.node().known; ++steps) {
     const Value x = sum.base;
     const bool adds = is_map(x, Fn::Add);
-    const bool widens = is_map(x, Fn::Cast) && x.input(0).dtype() == DType::I32 &&
-                        x.dtype() == DType::I64;
+    const bool widens =
+        is_map(x, Fn::Cast) && x.input(0).dtype() == DType::I32 && x.dtype() == DType::I64;
     if (widens || x.prim() == Prim::Reshape) {
       sum.base = x.input(0);
     } else if (!adds && !is_map(x, Fn::Sub)) {
@@ -46,6 +46,15 @@ Sum as_sum(Value value) {
     }
   }
   return sum;
+}
+
+// What each iteration adds to an integer scalar, if that is a constant.
+std::optional<int64_t> step_of(const Recurrence& recurrence) {
+  if (!is_counter_type(recurrence.current)) return std::nullopt;
+  const Sum sum = as_sum(recurrence.next);
+  if (!sum.base.is(recurrence.current) || sum.offset < INT32_MIN || sum.offset > INT32_MAX)
+    return {};
+  return static_cast<int64_t>(sum.offset);
 }
 
 /// A value that is `start + slope * t` in iteration t, counting from zero.
@@ -156,7 +165,8 @@ void step_through(Lowering::Simulation& simulation, std::vector<Tensor> argument
     for (size_t i = 0; i < count; ++i) {
       if (!is_signed(arguments[i].dtype())) continue;
       Interval& range = simulation.ranges[i];
-      for (int64_t x : to_ints(arguments[i])) range = {std::min(range.low, x), std::max(range.high, x)};
+      for (int64_t x : to_ints(arguments[i]))
+        range = {std::min(range.low, x), std::max(range.high, x)};
     }
     const std::vector<Tensor> results = reference::run(*simulation.graph, arguments, caller);
     if (!*results[0].data<bool>()) {
@@ -210,13 +220,6 @@ void simulate(Lowering& lowering, std::span<const Recurrence> state, Value again
 
 }  // namespace
 
-std::optional<int64_t> step_of(const Recurrence& recurrence) {
-  if (!is_counter_type(recurrence.current)) return std::nullopt;
-  const Sum sum = as_sum(recurrence.next);
-  if (!sum.base.is(recurrence.current) || sum.offset < INT32_MIN || sum.offset > INT32_MAX) return {};
-  return static_cast<int64_t>(sum.offset);
-}
-
 TripCount count_trips(Lowering& lowering, std::span<const Recurrence> state, Value first,
                       Value again) {
   TripCount count = solve(state, again);
@@ -237,6 +240,24 @@ TripCount count_trips(Lowering& lowering, std::span<const Recurrence> state, Val
     }
   }
   return count;
+}
+
+std::optional<Value> last_value(std::span<const Recurrence> state, const Recurrence& recurrence,
+                                int64_t trips) {
+  if (trips > INT32_MAX) return std::nullopt;
+  if (const std::optional<int64_t> step = step_of(recurrence))
+    return folded(recurrence.initial + *step * trips);
+  const Value next = recurrence.next;
+  if (next.prim() != Prim::DynamicUpdate || next.shape() != Shape{trips} ||
+      !next.input(0).is(recurrence.current)) {
+    return std::nullopt;
+  }
+  const std::optional<Line> row = as_line(state, next.input(2));
+  const std::optional<Line> value = as_line(state, next.input(1));
+  if (!row || !value || row->start != 0 || row->slope != 1 || !value->fits_until(trips - 1))
+    return std::nullopt;
+  return ir::iota(next.graph(), next.dtype(), {trips}) * static_cast<int64_t>(value->slope) +
+         static_cast<int64_t>(value->start);
 }
 
 Values limits_in(std::span<const Recurrence> state, Value again) {

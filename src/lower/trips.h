@@ -27,8 +27,10 @@ struct TripCount {
 TripCount count_trips(Lowering& lowering, std::span<const Recurrence> state, Value first,
                       Value again);
 
-/// What each iteration adds to an integer scalar, if that is a constant.
-std::optional<int64_t> step_of(const Recurrence& recurrence);
+/// The value of a recurrence after exactly `trips` iterations, where the loop need not run to tell:
+/// for a counter, or a vector that records one.
+std::optional<Value> last_value(std::span<const Recurrence> state, const Recurrence& recurrence,
+                                int64_t trips);
 
 /// The run-time values against which `again` compares a counter.
 Values limits_in(std::span<const Recurrence> state, Value again);

@@ -46,7 +46,8 @@ Tensor sum_of(const Tensor& a, const Tensor& b, Workers& workers) {
     require(list.length() == other.length(), "cannot add lists of {} and {} elements",
             list.length(), other.length());
     for (int64_t i = 0; i < list.length(); ++i) {
-      if (const Tensor x = other.find(i); x.defined()) list.set(i, sum_of(list.find(i), x, workers));
+      if (const Tensor x = other.find(i); x.defined())
+        list.set(i, sum_of(list.find(i), x, workers));
     }
     return list_tensor(std::move(list));
   }
@@ -86,12 +87,16 @@ Item add_aligned(const Item& a, const Item& b) {
   for (size_t i = 0; i < contents.parts.size(); ++i) {
     contents.parts[i] = add_aligned(contents.parts[i], b.contents->parts[i]);
   }
+  if (contents.is_set && b.contents->is_set)
+    contents.is_set = *contents.is_set || *b.contents->is_set;
   if (a.is(Kind::Optional)) return make_optional(folded(a.value || b.value), contents.parts);
   return make_list(a.value.node().known ? a.value : b.value, std::move(contents));
 }
 
 // Aligning fills a missing part with anything at all, which a sum would then read.
-bool lacks_parts(const Item& item) { return item.is(Kind::Optional) && item.contents->parts.empty(); }
+bool lacks_parts(const Item& item) {
+  return item.is(Kind::Optional) && item.contents->parts.empty();
+}
 
 }  // namespace
 

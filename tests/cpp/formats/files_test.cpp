@@ -16,6 +16,7 @@
 #include "formats/slice.h"
 #include "formats/table.h"
 #include "formats/text_proto.h"
+#include "formats/wire.h"
 #include "support.h"
 
 namespace headrace::formats {
@@ -96,6 +97,28 @@ TEST(Table, KeepsManyBlocksAndNoticesAChangedByte) {
   EXPECT_EQ(parse_table(bytes), table);
   bytes[300000] ^= 1;
   EXPECT_TRUE(refuses([&] { parse_table(bytes); }, "CRC"));
+}
+
+TEST(Table, ReadsBlocksThatSnappyCompressed) {
+  std::string file;
+  // Gives the handle of a block of one entry, which Snappy holds as one literal.
+  const auto add_block = [&](const std::string& value) {
+    const std::string plain =
+        "\0\1"s + static_cast<char>(value.size()) + "k" + value + "\0\0\0\0\1\0\0\0"s;
+    const std::string block =
+        std::string{static_cast<char>(plain.size()), static_cast<char>((plain.size() - 1) * 4)} +
+        plain + "\1";
+    std::string handle;
+    append_varint(handle, file.size());
+    append_varint(handle, block.size() - 1);
+    file += block;
+    append_fixed32(file, masked(crc32c(block)));
+    return handle;
+  };
+  std::string footer = "\0\0"s + add_block(add_block("value"));
+  footer.resize(40);
+  EXPECT_EQ(parse_table(file + footer + "\x57\xfb\x80\x8b\x24\x75\x47\xdb"),
+            (Table{{"k", "value"}}));
 }
 
 TEST(Slices, KeysAreTensorFlows) {
