@@ -135,7 +135,9 @@ def test_variables_in_loops_and_branches(form):
         total = tf.compat.v1.Variable(tf.zeros([2]), use_resource=form == "tf2")
 
         def add():
-            return tf.identity(raw.AssignAdd(ref=handle, value=x) if form == "tf1" else total.assign_add(x))
+            return tf.identity(
+                raw.AssignAdd(ref=handle, value=x) if form == "tf1" else total.assign_add(x)
+            )
 
         def step(i, y):
             return y + tf.cond(tf.equal(i % 2, 0), add, lambda: x * 2)
@@ -259,7 +261,7 @@ def test_list_ops(packed):
             raw.TensorListSetItem(input_handle=rows, index=i, item=-last),
             raw.TensorListResize(input_handle=shorter, size=3),
             raw.TensorListScatterV2(tensor=x, indices=[4, 0, 2], element_shape=-1, num_elements=-1),
-            raw.TensorListScatterIntoExistingList(input_handle=rows, tensor=x[:1], indices=[4]),
+            raw.TensorListScatterIntoExistingList(input_handle=rows, tensor=x[:2], indices=[3, 1]),
             raw.TensorListConcatLists(input_a=rows, input_b=rest, **kind),
             raw.ZerosLike(x=rows),
             raw.AddN(inputs=[rows, rows, raw.ZerosLike(x=rows)]),

@@ -179,7 +179,8 @@ SPARSE_CALLS = [(np.int32(ids), normal(4, 2)) for ids in ([3, 1, 3, 5], [2] * 4,
 @pytest.mark.parametrize("update", [adagrad, fused_momentum])
 def test_a_sparse_update_has_one_plan_for_any_number_of_distinct_ids(update):
     function = sparse_step(update)
-    assert len(check_calls(function, *SPARSE_CALLS)) == len(check_calls(function, SPARSE_CALLS[0]))
+    stages = check_calls(function, *SPARSE_CALLS)
+    assert len(stages) == len(check_calls(function, SPARSE_CALLS[0], SPARSE_CALLS[0]))
     for bad in (-1, 6):
         check_error(function, np.int32([1, 1, bad]), normal(3, 2), match=str(bad))
 
