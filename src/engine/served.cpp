@@ -33,7 +33,8 @@ runtime::StepInfoPtr interned(const char* kind, const ir::Origin& origin, const 
 
 Served::Served(const Request& request, const lower::Program& program, bool wanted)
     : request_(&request), program_(&program) {
-  if (runtime::observer().load(std::memory_order_relaxed) == nullptr || !wanted || !request.origin) return;
+  if (runtime::observer().load(std::memory_order_relaxed) == nullptr || !wanted || !request.origin)
+    return;
   outer_ = std::exchange(innermost, this);
   observe::PhaseScope::open(begin_, accounted_);
 }
@@ -44,7 +45,7 @@ Served::~Served() {
   if (outer_ != nullptr && !outer_->inner_) outer_->inner_ = inner_ ? inner_ : request_->origin;
   try {
     report();
-  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the call matters more.
+  } catch (const std::bad_alloc&) {  // The call matters more than its record.
   }
 }
 
@@ -52,7 +53,8 @@ void Served::report() const {
   const ir::Origin& origin = *request_->origin;
   if (program_->fallback_ops.contains(origin.op)) {
     const bool input = origin.op.starts_with("IteratorGetNext");
-    observe::PhaseScope::close(input ? observe::Phase::Input : observe::Phase::Fallback, origin.op, begin_, accounted_);
+    observe::PhaseScope::close(input ? observe::Phase::Input : observe::Phase::Fallback, origin.op,
+                               begin_, accounted_);
     return;
   }
   const bool loop = request_->kind == Request::Kind::Loop;

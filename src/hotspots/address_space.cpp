@@ -35,8 +35,8 @@ AddressSpace AddressSpace::forked(int child) const {
 void AddressSpace::map(const MappedRange& range, Module* module) {
   if (range.end <= range.begin) return;
   const auto cut_at = [&](uint64_t address) {
-    auto around = mappings_.lower_bound(address);
-    if (around == mappings_.begin() || (--around)->second.end <= address) return;
+    const auto around = range_around(mappings_, address);
+    if (around == mappings_.end() || around->first == address) return;
     Mapping& low = around->second;
     mappings_[address] = {low.end, low.offset + (address - around->first), low.module};
     low.end = address;
@@ -48,13 +48,12 @@ void AddressSpace::map(const MappedRange& range, Module* module) {
 }
 
 bool AddressSpace::has(uint64_t address) const {
-  auto around = mappings_.upper_bound(address);
-  return around != mappings_.begin() && address < (--around)->second.end;
+  return range_around(mappings_, address) != mappings_.end();
 }
 
 Location AddressSpace::locate(uint64_t address) const {
-  auto around = mappings_.upper_bound(address);
-  if (around == mappings_.begin() || address >= (--around)->second.end) return {.address = address};
+  const auto around = range_around(mappings_, address);
+  if (around == mappings_.end()) return {.address = address};
   const Mapping& mapping = around->second;
   Location location{true, mapping.module, nullptr, address - around->first + mapping.offset,
                     address};

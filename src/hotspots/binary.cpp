@@ -106,7 +106,6 @@ std::unique_ptr<Binary> Binary::open(Descriptor file, const std::string& path) {
 }
 
 std::unique_ptr<Binary> Binary::open_vdso() {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
   const auto* header = reinterpret_cast<const Elf64_Ehdr*>(getauxval(AT_SYSINFO_EHDR));
   Descriptor file(memfd_create("vdso", MFD_CLOEXEC));
   if (header == nullptr || !file) return nullptr;
@@ -196,7 +195,8 @@ std::optional<Binary::Symbol> Binary::function_at(uint64_t address) {
                        [](uint64_t a, const SizedSymbol& symbol) { return a < symbol.begin; });
   std::optional<Symbol> best;
   const uint64_t begin = alias == symbols_.begin() ? 0 : alias[-1].begin;
-  while (alias != symbols_.begin() && (--alias)->begin == begin) {
+  while (alias != symbols_.begin() && alias[-1].begin == begin) {
+    --alias;
     // Assembly code may give no size; it then reaches to the next function of either kind.
     const bool covers =
         alias->size > 0 ? address - begin < alias->size : entry.value_or(0) <= begin;
@@ -218,7 +218,7 @@ const FrameRule* Binary::rule_at(uint64_t address) {
     Dwarf_Frame* frame = nullptr;
     if (table != nullptr && dwarf_cfi_addrframe(table, address - bias, &frame) == 0) {
       rule = rule_of(frame);
-      std::free(frame);  // NOLINT(cppcoreguidelines-no-malloc)
+      std::free(frame);
     }
   }
   return rule ? &*rule : nullptr;

@@ -27,12 +27,12 @@ bool contains_any(std::string_view text, Names parts) {
 }
 
 std::string demangled(const std::string& symbol) {
-  const std::string unversioned = symbol.substr(0, symbol.find('@'));
+  std::string unversioned = symbol.substr(0, symbol.find('@'));
   if (!unversioned.starts_with("_Z")) return unversioned;
   int status = 0;
   char* const text = abi::__cxa_demangle(unversioned.c_str(), nullptr, nullptr, &status);
   std::string result = text != nullptr ? text : unversioned;
-  std::free(text);  // NOLINT(cppcoreguidelines-no-malloc)
+  std::free(text);
   return result;
 }
 

@@ -18,7 +18,7 @@ std::string path_for(int pid) {
   const std::string root = fmt::format("/proc/{}/root", pid);
   const std::string status = read_text(fmt::format("/proc/{}/status", pid));
   const std::string_view numbers = line_after(status, "NSpid:");
-  const std::string own = fmt::format("/tmp/perf-{}.map", pid);
+  std::string own = fmt::format("/tmp/perf-{}.map", pid);
   struct stat theirs{};
   struct stat ours{};
   if (numbers.empty() || stat((root + "/tmp").c_str(), &theirs) != 0 || stat("/tmp", &ours) != 0) {
@@ -39,9 +39,8 @@ const std::string* PerfMap::name_at(uint64_t address) {
 
 const std::string* PerfMap::find(uint64_t address) const {
   for (const PerfMap* map = this; map != nullptr; map = map->parent_.get()) {
-    auto entry = map->entries_.upper_bound(address);
-    if (entry != map->entries_.begin() && address < (--entry)->second.end)
-      return &entry->second.name;
+    const auto entry = range_around(map->entries_, address);
+    if (entry != map->entries_.end()) return &entry->second.name;
   }
   return nullptr;
 }

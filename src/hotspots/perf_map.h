@@ -9,6 +9,15 @@
 
 namespace headrace::hotspots {
 
+/// In a map from where ranges begin to structs with their `end`: the one that holds `address`.
+template <class Ranges>
+auto range_around(Ranges& ranges, uint64_t address) {
+  auto range = ranges.upper_bound(address);
+  if (range == ranges.begin()) return ranges.end();
+  --range;
+  return address < range->second.end ? range : ranges.end();
+}
+
 /// The names that a process gives its generated code in /tmp/perf-PID.map, read as they appear.
 class PerfMap {
  public:

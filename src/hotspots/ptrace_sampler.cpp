@@ -138,8 +138,7 @@ class PtraceSampler final : public Sampler {
     constexpr uint64_t kPage = 4096;
     std::array<iovec, kStackBytes / kPage> pieces{};
     for (iovec& piece : pieces) {
-      piece = {reinterpret_cast<void*>(from),
-               kPage - from % kPage};  // NOLINT(performance-no-int-to-ptr)
+      piece = {reinterpret_cast<void*>(from), kPage - from % kPage};
       from += piece.iov_len;
     }
     const iovec copy{stack_.data(), stack_.size()};

@@ -109,8 +109,7 @@ std::vector<std::string> notes_of(const Recording& run) {
 
 std::string bar(double part, double whole) {
   constexpr double kWidth = 40;
-  return std::string(std::lround(kWidth * std::min(share(part, whole), 1.0)),
-                     '#');  // NOLINT(modernize-return-braced-init-list)
+  return std::string(std::lround(kWidth * std::min(share(part, whole), 1.0)), '#');
 }
 
 std::string activity_table(const Recording& run) {

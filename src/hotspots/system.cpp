@@ -52,7 +52,7 @@ Descriptor open_regular(const std::string& path, int flags) {
 std::string read_text(const std::string& path) {
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   std::string text;
-  std::array<char, 4096> buffer;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+  std::array<char, 4096> buffer;
   while (file) {
     const ssize_t length = read(file.get(), buffer.data(), buffer.size());
     if (length <= 0) break;

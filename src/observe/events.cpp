@@ -101,7 +101,7 @@ void PhaseScope::close(Phase phase, std::string_view name, int64_t begin,
   const Interval time = account(begin, accounted);
   try {
     tell([&](Listener& listener) { listener.phase(phase, name, time); });
-  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the call matters more.
+  } catch (const std::bad_alloc&) {  // The call matters more than its record.
   }
 }
 

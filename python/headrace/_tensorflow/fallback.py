@@ -53,7 +53,7 @@ class OpRunner:
                 if node not in self._functions:
                     self._functions[node] = self._wrap(node, library, inputs)
                 name, count = self._functions[node]
-                return list(context.context().call_function(name, inputs, count) or ())
+                return list(context.context().call_function(name.encode(), inputs, count) or ())
         except tf.errors.OpError as error:
             if not self._confined:
                 raise

@@ -40,7 +40,7 @@ std::optional<double> closing_time(std::string_view text) {
   if (text.empty() || !is_digit(text.front())) return std::nullopt;
   double value = 0;
   const char* const end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, value);
+  const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), value);
   if (error != std::errc() || value > kLongest) return std::nullopt;
   if (stop != end && !contains(" \t\r\"\\<\x1b", {stop, 1})) return std::nullopt;
   return value;

@@ -218,7 +218,9 @@ class Collector final : public Listener {
   }
 
   void add_event(Gathered& gathered, const Event& event) {
-    if (events_ < kMostEvents && events_++ < kMostEvents) gathered.events.push_back(event);
+    if (events_ >= kMostEvents) return;
+    ++events_;
+    gathered.events.push_back(event);
   }
 
   const int generation_ = generation;

@@ -74,7 +74,7 @@ TEST(Unwind, EndsOnAStackOfRubbish) {
     return file_name(range.path).starts_with("libc.");
   });
   ASSERT_NE(libc, ranges.end());
-  std::mt19937_64 random(1);  // NOLINT(cert-msc51-cpp)
+  std::mt19937_64 random(1);
   constexpr uint64_t kStack = 0x7000;
   const auto word = [&] {
     return random() % 2 == 0 ? libc->begin + random() % (libc->end - libc->begin)
@@ -101,7 +101,7 @@ TEST(CallTree, KeepsAllTheTimeWhenItIsFull) {
   std::vector<uint32_t> functions(10);
   for (size_t i = 0; i < functions.size(); ++i)
     functions[i] = tree.label(std::to_string(i), "library");
-  std::mt19937 random(1);  // NOLINT(cert-msc51-cpp)
+  std::mt19937 random(1);
   std::vector<uint32_t> stack(100);
   for (int i = 0; i < kStacks; ++i) {
     for (uint32_t& frame : stack) frame = functions[random() % functions.size()];

@@ -70,8 +70,7 @@ TEST(Log, ReadsEveryGeneration) {
            "dnnl_verbose,exec,cpu,pooling,jit:avx,forward,src_f32::blocked:a:f0,,alg:max,16,0.75",
            "dnnl_verbose,1700000000000.5,exec,cpu,pooling,jit:avx,forward,src_f32,,alg:max,16,0.75",
            "onednn_verbose,primitive,exec,cpu,pooling,jit:avx,forward,src_f32,,alg:max,16,7.5e-1",
-           "onednn_verbose,v1,1700000000000.5,primitive,exec,gpu:0,pooling,jit:avx,forward,x,,,16,"
-           "0.75",
+           "onednn_verbose,v1,17.5,primitive,exec,gpu:0,pooling,jit:avx,forward,x,,,16,0.75",
            "[rank 3] onednn_verbose,exec,cpu,pooling,jit:avx,forward,src_f32,,,16,0.75 done, 5",
            R"("onednn_verbose,exec,cpu,pooling,jit:avx,forward,src_f32,,,16,0.75\n",)",
            "onednn_verbose,exec,cpu,pooling,jit:avx,forward,src_f32 \\\n   dst_f32,\n  ,,16,0.75",
@@ -135,7 +134,7 @@ TEST(Log, CountsLinesThatItCannotRead) {
 }
 
 TEST(Log, SurvivesDamage) {
-  std::mt19937 random(1);  // NOLINT(cert-msc51-cpp)
+  std::mt19937 random(1);
   for (int round = 0; round < 300; ++round) {
     std::string text = whole_log();
     for (int i = 0; i < 8; ++i) {
