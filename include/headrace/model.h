@@ -92,6 +92,9 @@ struct GraphOptions {
   std::map<std::string, Tensor> constants;
   /// Placeholders of resource type, and the variable that each stands for.
   std::map<std::string, Variable> variables;
+  /// Placeholders of resource type that become variables of the model's own, and their first
+  /// values. One that the model never writes is a constant.
+  std::map<std::string, Tensor> own_variables;
   int threads = 0;
   std::optional<Fallback> fallback;
 };

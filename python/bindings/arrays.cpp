@@ -121,7 +121,7 @@ Borrowed convert(nb::handle value, std::optional<DType> wanted, std::string_view
   if (!dtype) {
     refuse(name, std::string("must be an array of numbers or text, but is a ") +
                      Py_TYPE(value.ptr())->tp_name + " that NumPy reads as dtype " +
-                     nb::str(array.attr("dtype")).c_str());
+                     nb::str(nb::getattr(array, "dtype")).c_str());
   }
   return {Tensor::borrow(*dtype, shape_of(as_array(array)), PyArray_DATA(as_array(array))), array};
 }

@@ -18,7 +18,10 @@ auto report(std::string (Profile::*make)(Arguments...)) {
 
 void bind_profile(nb::module_& module) {
   nb::class_<Profile>(module, "Profile")
-      .def("__init__", [](Profile* profile, const nb::bytes& title) { new (profile) Profile(std::string(view_of(title))); })
+      .def("__init__",
+           [](Profile* profile, const nb::bytes& title) {
+             new (profile) Profile(std::string(view_of(title)));
+           })
       .def("stop", [](Profile& profile) { without_gil([&] { profile.stop(); }); })
       .def("text", report(&Profile::text))
       .def("json", report(&Profile::json))

@@ -1,4 +1,3 @@
-#include <nanobind/stl/map.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -168,19 +167,28 @@ class Program {
   bool exclusive_;
 };
 
+/// A variable is given as a Mirror if it is shared, and as its first value if not.
 PythonModel from_graph_def(const nb::bytes& graph_def, Names inputs, Names outputs, Names targets,
-                           Names input_keys, Names output_keys, const nb::dict& constants,
-                           const std::map<std::string, std::shared_ptr<Mirror>>& variables,
-                           nb::object runner, Names forced_ops) {
+                           Names input_keys, Names output_keys, Names initializers,
+                           const nb::dict& constants, const nb::dict& variables, nb::object runner,
+                           Names forced_ops) {
   GraphOptions options = {.inputs = std::move(inputs),
                           .outputs = std::move(outputs),
                           .targets = std::move(targets),
                           .input_keys = std::move(input_keys),
                           .output_keys = std::move(output_keys)};
+  options.initializers = std::move(initializers);
   for (const auto [name, value] : constants) {
     options.constants.emplace(nb::cast<std::string>(name), from_tensorflow(value));
   }
-  for (const auto& [name, mirror] : variables) options.variables.emplace(name, mirror->variable);
+  for (const auto [key, value] : variables) {
+    const auto name = nb::cast<std::string>(key);
+    if (is_eager_tensor(value)) {
+      options.own_variables.emplace(name, from_tensorflow(value));
+    } else {
+      options.variables.emplace(name, nb::cast<const Mirror&>(value).variable);
+    }
+  }
   if (!runner.is_none()) {
     options.fallback = fallback_through(std::move(runner));
     options.fallback->ops = std::move(forced_ops);
@@ -193,11 +201,7 @@ PythonModel from_graph_def(const nb::bytes& graph_def, Names inputs, Names outpu
 
 void bind_program(nb::module_& module) {
   using namespace nb::literals;
-  nb::class_<Mirror>(module, "Mirror")
-      .def(nb::init<>())
-      .def("__init__", [](Mirror* self, nb::handle value) {
-        new (self) Mirror{.variable = Variable(from_tensorflow(value))};
-      });
+  nb::class_<Mirror>(module, "Mirror").def(nb::init<>());
   nb::class_<VariableUse>(module, "VariableUse")
       .def(nb::init<std::shared_ptr<Mirror>, int, bool>(), "mirror"_a, "datatype"_a, "written"_a);
   nb::class_<Stint>(module, "Stint")
@@ -213,8 +217,8 @@ void bind_program(nb::module_& module) {
       .def("run_stream", &Program::run_stream);
   module.def("visiting", &Visit::in_progress);
   module.def("from_graph_def", &from_graph_def, "graph_def"_a, "inputs"_a, "outputs"_a, "targets"_a,
-             "input_keys"_a, "output_keys"_a, "constants"_a, "variables"_a, "runner"_a.none(),
-             "forced_ops"_a);
+             "input_keys"_a, "output_keys"_a, "initializers"_a, "constants"_a, "variables"_a,
+             "runner"_a.none(), "forced_ops"_a);
 }
 
 }  // namespace headrace::python

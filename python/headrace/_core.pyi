@@ -41,8 +41,7 @@ def connect_tensorflow(
     context: object,
 ) -> None: ...
 
-class Mirror:
-    def __init__(self, value: Any = ..., /) -> None: ...
+class Mirror: ...
 
 class VariableUse:
     def __init__(self, mirror: Mirror, datatype: int, written: bool) -> None: ...
@@ -91,8 +90,9 @@ def from_graph_def(
     targets: list[str],
     input_keys: list[str],
     output_keys: list[str],
+    initializers: list[str],
     constants: dict[str, Any],
-    variables: dict[str, Mirror],
+    variables: dict[str, Any],
     runner: object,
     forced_ops: list[str],
 ) -> Model: ...

@@ -79,11 +79,17 @@ Model::Model(const std::filesystem::path& path, const LoadOptions& options)
 Model Model::from_graph_def(std::string_view graph_def, const GraphOptions& options) {
   const observe::PhaseScope loading(observe::Phase::Load);
   auto graph = std::make_shared<const formats::GraphDef>(formats::parse_graph_def(graph_def));
+  engine::Materials materials{.is_trusted = true,
+                              .variables = options.variables,
+                              .fallback = options.fallback,
+                              .threads = options.threads};
+  for (const auto& [name, value] : options.own_variables) {
+    require(value.defined(), "the variable {} has no value", in_quotes(name));
+    materials.handles[engine::full_tensor_name(name)] = name;
+    materials.states[{lower::State::Role::Variable, name}] = value.owner() ? value : value.clone();
+  }
   return Model(std::make_shared<Instance>(engine::make_blueprint(std::move(graph), options),
-                                          engine::Materials{.is_trusted = true,
-                                                            .variables = options.variables,
-                                                            .fallback = options.fallback,
-                                                            .threads = options.threads}));
+                                          std::move(materials)));
 }
 
 const std::vector<TensorSpec>& Model::inputs() const { return instance_->blueprint().inputs; }

@@ -13,6 +13,8 @@ from headrace._keras.steps import model_function
 from headrace._notices import report_fallback
 from headrace._tensorflow.bridge import EagerTensor
 from headrace._tensorflow.function import reason_to_defer
+from headrace._tensorflow.program import Program
+from headrace._types import Error, ErrorCode
 
 # Attributes that training sets on a model, and that its `call` does not read.
 _BOOKKEEPING = frozenset(
@@ -85,6 +87,7 @@ class Caller:
         self._model = model
         self._plain_call = plain_call
         self._left_to_keras = False
+        self._relaxes_shapes = True
         self._has_deferred = False
         self._attributes: Attributes
         self._forget_traces()
@@ -98,7 +101,7 @@ class Caller:
             program, inputs = self._function._lookup(args, kwargs)
             if program is None:
                 return self._trace_and_call(args, kwargs)
-            return _with_masks(*program(inputs))
+            return self._run(program, inputs, args, kwargs)
         return self._plain_call(self._model, *args, **kwargs)
 
     def _applies(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
@@ -121,11 +124,12 @@ class Caller:
             outputs = self._plain_call(self._model, *args, **kwargs)
             return outputs, [_mask_of(output) for output in tf.nest.flatten(outputs)]
 
-        self._function = model_function("call", self._model, call)
+        self._function = model_function("call", self._model, call, self._relaxes_shapes)
         self._attributes = Attributes(self._model)
 
     def _trace_and_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self._has_traced = False
+        was_relaxed = self._relaxes_shapes and self._function.experimental_get_tracing_count() > 0
         try:
             program, inputs = self._function._resolve(args, kwargs)
             obstacle = self._side_effect(program.concrete) if self._has_traced else None
@@ -134,14 +138,32 @@ class Caller:
         if obstacle is None:
             if self._has_traced:
                 self._attributes = Attributes(self._model)
-            return _with_masks(*program(inputs))
+            return self._run(program, inputs, args, kwargs)
         self._attributes.restore_public()
         self._forget_traces()
         # If this raises, the mistake is the caller's, and the next call may be traced again.
         outputs = self._plain_call(self._model, *args, **kwargs)
-        report_fallback(self._function._owner.title, obstacle)
-        self._left_to_keras = True
+        if was_relaxed:
+            # That trace was to serve all the shapes so far. From now on each gets its own.
+            self._relaxes_shapes = False
+            self._forget_traces()
+        else:
+            report_fallback(self._function._owner.title, obstacle)
+            self._left_to_keras = True
         return outputs
+
+    def _run(
+        self, program: Program, inputs: list[Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        try:
+            return _with_masks(*program(inputs))
+        except Error as error:
+            if error.code is not ErrorCode.INVALID_ARGUMENT:
+                raise
+            failure = error
+        # Keras checks shapes that a trace has left open, and has its own exception for them.
+        self._plain_call(self._model, *args, **kwargs)
+        raise failure
 
     def _side_effect(self, concrete: Any) -> str | None:
         """What the trace did in Python that each eager call would do again."""
@@ -150,8 +172,7 @@ class Caller:
         if self._attributes.lists_changed():
             return "it changes a list of its own"
         for layer in self._model._flatten_layers():
-            recorded = getattr(getattr(layer, "_thread_local", None), "eager_losses", [])
-            for loss in (*layer._losses, *recorded):
+            for loss in (*layer._losses, *getattr(layer, "_eager_losses", ())):
                 if getattr(loss, "graph", None) is concrete.graph:
                     return "it records losses"
         return None

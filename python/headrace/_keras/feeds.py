@@ -45,8 +45,15 @@ def _can_loop(program: Program, keep_all: bool) -> bool:
 class Arrays:
     """A structure of arrays with equally many rows, to be cut into batches."""
 
-    def __init__(self, data: Any, batch_size: int, orders: Iterator[Any] | None) -> None:
-        """`orders` gives a permutation of the rows for each pass, if they are to be shuffled."""
+    def __init__(
+        self, data: Any, batch_size: int, orders: Iterator[Any] | None, fixes_batch_size: bool
+    ) -> None:
+        """`orders` gives a permutation of the rows for each pass, if they are to be shuffled.
+
+        `fixes_batch_size` says whether a trace knows the size though the last batch is short. That
+        must be as in Keras, because a step can tell: some of Keras's own metrics weigh by it.
+        """
+        self._fixes_batch_size = fixes_batch_size
         self._slots = [leaf is not None for leaf in tf.nest.flatten(data)]
         self._structure = tf.nest.map_structure(lambda _: None, data)
         self.leaves = [np.ascontiguousarray(x) for x in tf.nest.flatten(data) if x is not None]
@@ -54,7 +61,7 @@ class Arrays:
         self.batch_size = min(batch_size, self.rows)
         self.batch_count = -(-self.rows // self.batch_size)
         self.orders = orders
-        self._programs: dict[int, Program] = {}
+        self._programs: dict[tuple[Function, int | None], Program] = {}
 
     @staticmethod
     def can_hold(data: Any) -> bool:
@@ -74,15 +81,20 @@ class Arrays:
         flat = [next(values) if used else None for used in self._slots]
         return tf.nest.pack_sequence_as(self._structure, flat)
 
-    def program(self, step: Function) -> Program:
-        """One trace for all the batches. Its batch size is unknown only if the last is short."""
-        if id(step) not in self._programs:
-            size = None if self.rows % self.batch_size else self.batch_size
+    def program(self, step: Function, first: int) -> tuple[Program, int]:
+        """The trace for batch `first`, and how many batches from there on it serves."""
+        full_batches, rest = divmod(self.rows, self.batch_size)
+        size: int | None = self.batch_size
+        end = full_batches
+        if rest and not self._fixes_batch_size:
+            size, end = None, self.batch_count
+        elif first == full_batches:
+            size, end = rest, self.batch_count
+        if (step, size) not in self._programs:
             specs = [tf.TensorSpec((size, *x.shape[1:]), tf.as_dtype(x.dtype)) for x in self.leaves]
-            self._programs[id(step)] = step._program_of(
-                step.get_concrete_function(self.pack(specs))
-            )
-        return self._programs[id(step)]
+            concrete = step.get_concrete_function(self.pack(specs))
+            self._programs[step, size] = step._program_of(concrete)
+        return self._programs[step, size], end - first
 
 
 def _is_dense(leaf: Any) -> bool:
@@ -113,12 +125,12 @@ class ArrayFeed(Feed):
     def run(self, step: Function, limit: int, keep_all: bool) -> tuple[int, Any]:
         self._start_pass_if_due()
         try:
-            program = self._arrays.program(step)
+            program, served = self._arrays.program(step, self._next)
         except UnliftableError:
             program, inputs = step._first_trace(step._bind((next(self),), {}))
             return 1, program(inputs)
         if _can_loop(program, keep_all):
-            stint = _core.Stint(limit, _STINT_SECONDS, keep_all)
+            stint = _core.Stint(min(limit, served), _STINT_SECONDS, keep_all)
             count, outputs = program.run_batches(self._batches, self._next, stint)
             if count:
                 self._next += count

@@ -72,7 +72,8 @@ def _arrays_of(adapter: Any) -> Arrays | None:
     data = tree.lists_to_tuples(array_slicing.convert_to_sliceable(adapter._inputs, "tensorflow"))
     if not Arrays.can_hold(data):
         return None
-    return Arrays(data, int(adapter._batch_size), _orders(adapter) if adapter._shuffle else None)
+    orders = _orders(adapter) if adapter._shuffle else None
+    return Arrays(data, int(adapter._batch_size), orders, fixes_batch_size=True)
 
 
 def _orders(adapter: Any) -> Iterator[Any]:

@@ -81,7 +81,9 @@ def _arrays_of(x: Any, options: dict[str, Any]) -> Arrays | None:
         data = weigh(data[0], *map(tf.convert_to_tensor, data[1:]))
     rows = tf.nest.flatten(data)[0].shape[0]
     size = size or (-(-rows // steps) if steps else 32)
-    return Arrays(data, int(size), shuffled_orders(rows) if shuffle else None)
+    return Arrays(
+        data, int(size), shuffled_orders(rows) if shuffle else None, fixes_batch_size=False
+    )
 
 
 def _as_floatx(leaf: Any) -> Any:

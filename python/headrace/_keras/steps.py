@@ -35,10 +35,12 @@ class Loop:
 current_loop: contextvars.ContextVar[Loop | None] = contextvars.ContextVar("loop", default=None)
 
 
-def model_function(name: str, model: Any, body: Callable[..., Any]) -> Function:
+def model_function(
+    name: str, model: Any, body: Callable[..., Any], relaxes_shapes: bool = True
+) -> Function:
     """AutoGraph converts what Keras asks it to within `body`, but not `body` itself."""
     vars(body)["autograph_info__"] = None
-    function = Function(body, name, reduce_retracing=True)
+    function = Function(body, name, reduce_retracing=relaxes_shapes)
     function._owner = Owner("Keras model", f"{model.name}.{name}", id(model))
     function._may_use_xla = bool(getattr(model, "jit_compile", False))
     return function

@@ -20,6 +20,26 @@ def is_table_op(op: str) -> bool:
     return op.startswith(("LookupTable", "InitializeTable")) or "HashTable" in op
 
 
+def embed_table(graph_def: Any, name: str, key_type: int, value_type: int) -> str:
+    """Turns a placeholder into a table, and names the node that fills it.
+
+    That node reads two new placeholders, `NAME/table/keys` and `NAME/table/values`.
+    """
+    table = next(node for node in graph_def.node if node.name == name)
+    table.op = "HashTableV2"
+    table.ClearField("attr")
+    table.attr["shared_name"].s = name.encode()
+    fill = graph_def.node.add(name=f"{name}/table/fill", op="LookupTableImportV2", input=[name])
+    for part, declared, given, datatype in [
+        ("keys", "key_dtype", "Tin", key_type),
+        ("values", "value_dtype", "Tout", value_type),
+    ]:
+        source = graph_def.node.add(name=f"{name}/table/{part}", op="Placeholder")
+        source.attr["dtype"].type = table.attr[declared].type = fill.attr[given].type = datatype
+        fill.input.append(source.name)
+    return str(fill.name)
+
+
 def function_references(attributes: Any) -> Iterator[Any]:
     """The NameAttrLists in a map of attributes, at any depth."""
     for value in attributes.values():

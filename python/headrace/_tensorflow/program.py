@@ -19,7 +19,7 @@ from headrace._tensorflow.trace import Trace, read_variable, variable_dtype
 from headrace._types import Error, ErrorCode
 
 _OUR_FAULT = (ErrorCode.UNIMPLEMENTED, ErrorCode.INTERNAL)
-_ONLY_XLA_HAS_IT = re.compile("No (registered .*)?OpKernel|Unsupported algorithm")
+_ONLY_XLA_HAS_IT = re.compile("No (registered .*)?OpKernel|Unsupported algorithm|counter must")
 # Below this many variables, one op for each is cheaper than one function for all.
 _FEWEST_ASSIGNED_AT_ONCE = 4
 

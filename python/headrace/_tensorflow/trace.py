@@ -10,7 +10,7 @@ from tensorflow.python.ops import resource_variable_ops
 
 from headrace import _core
 from headrace._tensorflow import bridge
-from headrace._tensorflow.graphs import PYTHON_OPS, all_nodes, is_table_op
+from headrace._tensorflow.graphs import PYTHON_OPS, all_nodes, embed_table, is_table_op
 from headrace._types import Error, ErrorCode
 
 
@@ -36,6 +36,12 @@ def read_variable(handle: Any) -> Any:
     return tf.raw_ops.ReadVariableOp(resource=handle, dtype=variable_dtype(handle))
 
 
+def _static_table(handle: Any) -> Any:
+    """The table behind a handle if it can never change, or else None."""
+    table = getattr(handle, "_parent_trackable", lambda: None)()
+    return table if isinstance(table, tf.lookup.StaticHashTable) else None
+
+
 class Trace:
     """A concrete function's graph, with its placeholders sorted by what stands behind them.
 
@@ -44,6 +50,7 @@ class Trace:
     Attributes:
         fed: The positions that get a tensor at each call.
         constants: The positions of captured tensors.
+        tables: The positions of captured tables that the engine has a copy of.
         variables: The positions of variables, captured or passed.
         written: Those of `variables` that the function may write.
     """
@@ -70,6 +77,11 @@ class Trace:
                 self.fed.append(i)
             else:
                 self.constants.append(i)
+        # The table ops run either all in the engine or all in TensorFlow.
+        others = [i for i in self.fed if self._graph.inputs[i].dtype == tf.resource]
+        copied = all(not self.varies(i) and _static_table(self.values[i]) for i in others)
+        self.tables = others if copied else []
+        self.fed = [i for i in self.fed if i not in self.tables]
         read_only = auto_control_deps_utils.get_read_only_resource_input_indices_graph(self._graph)
         self.written = set(self.variables) - set(read_only)
         self._check()
@@ -80,14 +92,22 @@ class Trace:
 
     def load(
         self,
-        mirrors: list[_core.Mirror],
+        variables: list[Any],
         runner: object,
         input_keys: list[str] | None = None,
         output_keys: list[str] | None = None,
     ) -> _core.Model:
-        """The engine's model, given a mirror for each of `variables`."""
+        """The engine's model, given a mirror or else a first value for each variable."""
         placeholders = self._graph.inputs
         has_foreign = any(placeholders[i].dtype == tf.resource for i in self.fed)
+        constants = {placeholders[i].op.name: self.values[i] for i in self.constants}
+        initializers = []
+        for i in self.tables:
+            name = placeholders[i].op.name
+            keys, values = _static_table(self.values[i]).export()
+            datatypes = keys.dtype.as_datatype_enum, values.dtype.as_datatype_enum
+            initializers.append(embed_table(self._graph_def, name, *datatypes))
+            constants |= {f"{name}/table/keys": keys, f"{name}/table/values": values}
         return _core.from_graph_def(
             self._graph_def.SerializeToString(),
             inputs=[placeholders[i].name for i in self.fed],
@@ -95,8 +115,9 @@ class Trace:
             targets=[op.name for op in self._graph.control_outputs],
             input_keys=input_keys or [],
             output_keys=output_keys or [f"output_{i}" for i in range(len(self._graph.outputs))],
-            constants={placeholders[i].op.name: self.values[i] for i in self.constants},
-            variables={placeholders[i].op.name: m for i, m in zip(self.variables, mirrors)},
+            initializers=initializers,
+            constants=constants,
+            variables={placeholders[i].op.name: v for i, v in zip(self.variables, variables)},
             runner=runner,
             forced_ops=sorted(filter(is_table_op, self.ops)) if has_foreign else [],
         )
@@ -124,9 +145,9 @@ def standalone_model(concrete: Any, arguments: list[Any]) -> _core.Model:
         raise _unimplemented("a Model cannot hold one of TensorFlow's iterators or mutable tables")
     trace.constants += [i for i in trace.fed if i >= trace.argument_count]
     trace.fed = [i for i in trace.fed if i < trace.argument_count]
-    mirrors = [_core.Mirror(read_variable(trace.values[i])) for i in trace.variables]
+    values = [read_variable(trace.values[i]) for i in trace.variables]
     inputs = _input_keys([placeholders[i].op for i in trace.fed])
-    return trace.load(mirrors, None, inputs, _output_keys(concrete))
+    return trace.load(values, None, inputs, _output_keys(concrete))
 
 
 def _input_keys(placeholders: list[Any]) -> list[str]:
