@@ -68,7 +68,7 @@ bool align_lists(Item& a, Item& b, int depth) {
   return true;
 }
 
-bool align_optionals(Item& a, Item& b, int depth) {
+bool align_components(Item& a, Item& b, int depth) {
   Items x = a.contents->parts;
   Items y = b.contents->parts;
   const auto add_parts = [](const Item& optional, Items& to, const Items& from) {
@@ -83,6 +83,40 @@ bool align_optionals(Item& a, Item& b, int depth) {
   }
   a = make_optional(a.value, std::move(x));
   b = make_optional(b.value, std::move(y));
+  return true;
+}
+
+Items alternatives_of(const Item& optional) {
+  const Contents& contents = *optional.contents;
+  return contents.has_alternatives || contents.parts.empty() ? contents.parts : Items{optional};
+}
+
+// The branches of a conditional pass what their gradients need through the same outputs.
+bool align_optionals(Item& a, Item& b, int depth) {
+  if (!a.contents->has_alternatives && !b.contents->has_alternatives &&
+      align_components(a, b, depth))
+    return true;
+  const auto none_like = [](const Item& optional) {
+    return make_optional(ir::zeros(optional.value.graph(), optional.value.type()), {});
+  };
+  Items x = alternatives_of(a);
+  Items y(x.size());
+  for (Item alternative : alternatives_of(b)) {
+    size_t i = 0;
+    while (i < x.size() && !(y[i].is(Kind::Absent) && align_components(x[i], alternative, depth)))
+      ++i;
+    if (i == x.size()) {
+      x.push_back(none_like(a));
+      y.emplace_back();
+    }
+    y[i] = alternative;
+  }
+  for (size_t i = 0; i < x.size(); ++i) {
+    if (y[i].is(Kind::Absent)) y[i] = none_like(b);
+    if (!align_components(x[i], y[i], depth)) return false;
+  }
+  a = with_contents(a, {.parts = std::move(x), .has_alternatives = true});
+  b = with_contents(b, {.parts = std::move(y), .has_alternatives = true});
   return true;
 }
 
@@ -103,7 +137,11 @@ Tensor pack_leaves(const Item& item, std::span<const Tensor>& leaves) {
     for (const Item& part : item.contents->parts) {
       components.push_back(pack_leaves(part, leaves).clone());
     }
-    return optional_tensor(*first.data<bool>(), std::move(components));
+    if (!item.contents->has_alternatives)
+      return optional_tensor(*first.data<bool>(), std::move(components));
+    const auto held = std::ranges::find_if(
+        components, [](const Tensor& part) { return components_in(part) != nullptr; });
+    return held == components.end() ? optional_tensor(false, {}) : *held;
   }
   const int64_t length = std::clamp<int64_t>(*first.data<int32_t>(), 0, item.contents->capacity);
   TensorList list(item.contents->type, length);
@@ -177,7 +215,7 @@ bool same_structure(const Item& a, const Item& b) {
   const Contents& x = *a.contents;
   const Contents& y = *b.contents;
   return x.type == y.type && x.capacity == y.capacity && x.bound == y.bound &&
-         x.is_set.has_value() == y.is_set.has_value() &&
+         x.has_alternatives == y.has_alternatives && x.is_set.has_value() == y.is_set.has_value() &&
          std::ranges::equal(x.parts, y.parts, same_structure);
 }
 
@@ -187,7 +225,7 @@ void write_structure(KeyWriter& key, const Item& item) {
   const Contents& contents = *item.contents;
   key.shape({static_cast<int64_t>(contents.type.dtype), contents.type.max_length, contents.capacity,
              contents.bound, std::ssize(contents.parts), contents.type.element_shape.has_value(),
-             contents.is_set.has_value()});
+             contents.is_set.has_value(), contents.has_alternatives});
   key.shape(contents.type.element_shape.value_or(Shape{}));
   for (const Item& part : contents.parts) write_structure(key, part);
 }

@@ -55,6 +55,9 @@ struct Contents {
   /// For a list with rows: which of them are set, as bools, or no value if all are. It is read only
   /// when the list is packed, where an element that is not set may take any shape.
   std::optional<ir::Value> is_set;
+  /// For an optional that holds different shapes on different paths: each part is then an optional
+  /// for one of those, and at most one of them has a value.
+  bool has_alternatives = false;
   ListType type;
   int64_t capacity = 0;
   /// The most that the length can be, which is at most `capacity`.

@@ -184,9 +184,8 @@ class StaticLoop {
   static void allow(Carried& variable, int64_t allowance) {
     const int64_t added = allowance - std::exchange(variable.allowance, allowance);
     if (added == 0 || !variable.initial.is(Kind::List)) return;
-    const Contents& list = *variable.initial.contents;
-    variable.initial =
-        with_bound(with_capacity(variable.initial, list.capacity + added), list.bound + added);
+    const int64_t bound = variable.initial.contents->bound + added;
+    variable.initial = with_bound(with_capacity(variable.initial, bound + variable.growth), bound);
   }
 
   static bool has_room(const Carried& variable, const TripCount& count) {

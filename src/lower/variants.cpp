@@ -80,20 +80,34 @@ bool holds_variants(const Item& item) {
   return std::ranges::any_of(leaves_of(item), [](Value x) { return x.dtype() == DType::Variant; });
 }
 
+// An optional without a value may hold anything at all, which a sum must not read.
+Item readable_part(const Item& whole, size_t i) {
+  const Item& part = whole.contents->parts[i];
+  if (!whole.is(Kind::Optional)) return part;
+  return map_leaves(part, [&](Value leaf) {
+    Shape shape = whole.value.shape();
+    shape.resize(leaf.rank(), 1);
+    return ir::select(ir::reshape(whole.value, shape), leaf, ir::zeros(leaf.graph(), leaf.type()));
+  });
+}
+
 // For items of one structure.
 Item add_aligned(const Item& a, const Item& b) {
   if (!a.contents) return Item::of(add_rows(a.value, b.value));
   Contents contents = *a.contents;
   for (size_t i = 0; i < contents.parts.size(); ++i) {
-    contents.parts[i] = add_aligned(contents.parts[i], b.contents->parts[i]);
+    contents.parts[i] = add_aligned(readable_part(a, i), readable_part(b, i));
   }
   if (contents.is_set && b.contents->is_set)
     contents.is_set = *contents.is_set || *b.contents->is_set;
-  if (a.is(Kind::Optional)) return make_optional(folded(a.value || b.value), contents.parts);
-  return make_list(a.value.node().known ? a.value : b.value, std::move(contents));
+  const auto is_length = [](const Item& list) { return known_integer(list.value) > 0; };
+  const Value value = a.is(Kind::Optional)                  ? folded(a.value || b.value)
+                      : is_length(a) || a.value.is(b.value) ? a.value
+                      : is_length(b)                        ? b.value
+                                                            : ir::maximum(a.value, b.value);
+  return {a.kind, value, std::make_shared<const Contents>(std::move(contents))};
 }
 
-// Aligning fills a missing part with anything at all, which a sum would then read.
 bool lacks_parts(const Item& item) {
   return item.is(Kind::Optional) && item.contents->parts.empty();
 }

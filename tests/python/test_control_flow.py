@@ -51,6 +51,23 @@ def test_conditionals_and_their_gradient(form):
     (check_one_stage if form == "tf2" else check_calls)(with_gradient(function), *calls)
 
 
+@pytest.mark.parametrize("fixed_shapes", [True, False])
+def test_branches_that_keep_different_shapes_for_their_gradients(fixed_shapes):
+    def function(x):
+        def step(i, y):
+            def wide():
+                return tf.reduce_sum(tf.sin(tf.exp(y[:, None] * x)), 0)
+
+            return tf.cond(y[0] > 0, wide, lambda: tf.cos(tf.exp(y) * x))
+
+        (slope,) = tf.gradients(step(0, x), x)
+        return repeat(2, step, x), slope
+
+    calls = [(np.float32([0.5, 0.2]),), (np.float32([-0.5, 0.3]),)]
+    stages = check_calls(with_gradient(function), *calls, fixed_shapes=fixed_shapes, tolerance=1e-4)
+    assert len(stages) == 1 or not fixed_shapes
+
+
 def test_a_conditional_inside_a_loop_and_its_gradient(form):
     def function(x):
         return repeat(4, lambda i, y: tf.cond(y[0] > 0, lambda: y * x - 1, lambda: tf.cos(y)), x)

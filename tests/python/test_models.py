@@ -234,7 +234,15 @@ def test_tf1_model_with_references_partitions_assets_and_tag_sets(tmp_path):
         source = tf.lookup.TextFileInitializer(path, tf.string, -2, tf.int64, -1)
         ids = tf.lookup.StaticHashTable(source, 3).lookup(words)
         parts = tf1.fixed_size_partitioner(2)
-        table = tf1.get_variable("table", values.shape, initializer=lambda shape, dtype, partition_info: values[partition_info.var_offset[0] :][: shape[0]], partitioner=parts, use_resource=False)
+        table = tf1.get_variable(
+            "table",
+            values.shape,
+            initializer=lambda shape, dtype, partition_info: values[partition_info.var_offset[0] :][
+                : shape[0]
+            ],
+            partitioner=parts,
+            use_resource=False,
+        )
         calls = tf1.Variable(0, name="calls", use_resource=False)
         rows = tf.map_fn(lambda row: row * scale, tf.gather(tf.convert_to_tensor(table), ids))
         session.run(tf1.global_variables_initializer())
@@ -244,7 +252,7 @@ def test_tf1_model_with_references_partitions_assets_and_tag_sets(tmp_path):
         options = {"assets_collection": [path], "main_op": tf1.tables_initializer()}
         builder = tf1.saved_model.Builder(str(tmp_path / "model"))
         builder.add_meta_graph_and_variables(session, ["serve"], {"embed": serve}, **options)
-        builder.add_meta_graph(["train"], {"count": count}, **options)
+        builder.add_meta_graph(["train"], {"count": count})
         builder.save()
     (tmp_path / "words.txt").unlink()
     assert "lookup table" in headrace("freeze", tmp_path / "model", "-o", tmp_path / "f", status=1)

@@ -3,6 +3,8 @@
 
 #include "lower/control.h"
 
+#include <algorithm>
+
 #include "lower/objects.h"
 
 namespace headrace::lower {
@@ -52,9 +54,34 @@ Value optional_has_value(const Op& op) {
   return ir::call(op.graph(), {"has_value", run, {{DType::Bool, {}}}}, {op[0]})[0];
 }
 
+// Whether the components have the dtypes and the shapes that the node expects.
+bool is_expected(const Op& op, const Items& components) {
+  const std::vector<DType> dtypes = op.attr_dtypes("output_types");
+  const formats::AttrValue* shapes = op.find_attr("output_shapes");
+  if (dtypes.size() != components.size()) return false;
+  for (size_t i = 0; i < dtypes.size(); ++i) {
+    const Item& component = components[i];
+    if (dtypes[i] != (component.contents ? DType::Variant : component.value.dtype())) return false;
+    if (component.contents || shapes == nullptr || i >= shapes->shapes.size()) continue;
+    const auto fits = [](int64_t wanted, int64_t extent) { return wanted < 0 || wanted == extent; };
+    const formats::PartialShape& shape = shapes->shapes[i];
+    if (shape && !std::ranges::equal(*shape, component.value.shape(), fits)) return false;
+  }
+  return true;
+}
+
+// The input, or the only one of its alternatives that the node can mean. Otherwise Absent.
+Item meant_optional(const Op& op) {
+  Item item = op.site().input(0);
+  if (!item.is(Kind::Optional) || !item.contents->has_alternatives) return item;
+  Items fitting = item.contents->parts;
+  std::erase_if(fitting, [&](const Item& part) { return !is_expected(op, part.contents->parts); });
+  return fitting.size() == 1 ? fitting[0] : Item();
+}
+
 Values optional_get_value(const Op& op) {
   static constexpr const char* kEmpty = "the optional has no value";
-  if (const Item item = op.site().input(0); item.is(Kind::Optional)) {
+  if (const Item item = meant_optional(op); item.is(Kind::Optional)) {
     require(!item.contents->parts.empty(), "{}", kEmpty);
     ir::check(item.value, kEmpty);
     op.site().give(item.contents->parts);
@@ -89,13 +116,15 @@ void add_control(OpTable& table) {
   table.add("ControlTrigger", [](const Op&) {});
   const std::vector<OutputDef> sides = {{"output_false"}, {"output_true"}};
   table.add("Switch", [](const Op& op) { switch_on(op, op.site().input(0)); }).outputs(sides);
-  table.add("RefSwitch", [](const Op& op) { switch_on(op, op.site().raw_input(0)); }).outputs(sides);
+  table.add("RefSwitch", [](const Op& op) { switch_on(op, op.site().raw_input(0)); })
+      .outputs(sides);
   table.add("_SwitchN", switch_n);
   const std::vector<OutputDef> choice = {{"output"}, {"value_index"}};
   table.add("Merge", [](const Op& op) { merge(op, false); }).outputs(choice);
   table.add("RefMerge", [](const Op& op) { merge(op, true); }).outputs(choice);
 
-  table.add("OptionalNone", [](const Op& op) { op.site().give({make_optional(flag(op, false), {})}); });
+  table.add("OptionalNone",
+            [](const Op& op) { op.site().give({make_optional(flag(op, false), {})}); });
   table.add("OptionalFromValue", optional_from_value);
   table.add("OptionalHasValue", optional_has_value);
   table.add("OptionalGetValue", optional_get_value);
