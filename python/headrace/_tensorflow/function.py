@@ -50,6 +50,7 @@ class Function(bridge.PlainFunction):  # type: ignore[misc,valid-type]
     """TensorFlow's own class does the tracing, so saving, methods and the rest work as they do."""
 
     _may_use_xla = False
+    _created_variables: Any
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -79,8 +80,14 @@ class Function(bridge.PlainFunction):  # type: ignore[misc,valid-type]
 
     def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> Any:
         """As in tf.function. TensorFlow runs the result, and headrace that of `to_model`."""
-        with _tracing():
-            return super().get_concrete_function(*args, **kwargs)
+        try:
+            with _tracing():
+                return super().get_concrete_function(*args, **kwargs)
+        except Exception:
+            # A first trace that fails would use up the only chance to make variables.
+            if not self._created_variables and not self.experimental_get_tracing_count():
+                self._created_variables = self._variable_creation_config = None
+            raise
 
     def to_model(self, /, *args: Any, **kwargs: Any) -> _core.Model:
         """The trace for these arguments, or `tf.TensorSpec`s, as a Model that needs no TensorFlow.
