@@ -7,6 +7,7 @@ from pathlib import Path
 from unittest import mock
 
 import tensorflow as tf
+
 from oracle import Program, assert_same
 
 

@@ -5,10 +5,10 @@ import contextlib
 import numpy as np
 import pytest
 import tensorflow as tf
-from oracle import Program, check, check_error, normal
-from staging import check_calls, check_one_stage, tf1_control_flow, with_gradient
 
 import headrace as hr
+from oracle import Program, check, check_error, normal
+from staging import check_calls, check_one_stage, tf1_control_flow, with_gradient
 
 raw = tf.raw_ops
 

@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from google.protobuf import text_format
+
+import headrace as hr
 from oracle import assert_same, normal
 from program import headrace
 from staging import tf1_control_flow
-
-import headrace as hr
 
 tf1 = tf.compat.v1
 ROWS = tf.TensorSpec([None, 3], tf.float32)
@@ -234,14 +234,12 @@ def test_tf1_model_with_references_partitions_assets_and_tag_sets(tmp_path):
         source = tf.lookup.TextFileInitializer(path, tf.string, -2, tf.int64, -1)
         ids = tf.lookup.StaticHashTable(source, 3).lookup(words)
         parts = tf1.fixed_size_partitioner(2)
+
+        def piece(shape, dtype, partition_info):
+            return values[partition_info.var_offset[0] :][: shape[0]]
+
         table = tf1.get_variable(
-            "table",
-            values.shape,
-            initializer=lambda shape, dtype, partition_info: values[partition_info.var_offset[0] :][
-                : shape[0]
-            ],
-            partitioner=parts,
-            use_resource=False,
+            "table", values.shape, initializer=piece, partitioner=parts, use_resource=False
         )
         calls = tf1.Variable(0, name="calls", use_resource=False)
         rows = tf.map_fn(lambda row: row * scale, tf.gather(tf.convert_to_tensor(table), ids))
@@ -342,7 +340,8 @@ def library(calls):
             body += node(f"n{n}", f"f{callee}", last).replace("node", "node_def", 1)
             last = f"n{n}:b:0"
         text += f"""function {{ signature {{ name: "f{i}" input_arg {{ name: "a" type: DT_FLOAT }}
-            output_arg {{ name: "b" type: DT_FLOAT }} }} {body} ret {{ key: "b" value: "{last}" }} }}"""
+            output_arg {{ name: "b" type: DT_FLOAT }} }} {body}
+            ret {{ key: "b" value: "{last}" }} }}"""
     return X + node("end", "f0", "x") + f"library {{ {text} }}"
 
 

@@ -1,12 +1,12 @@
-"""Sizes and axes that only a run can tell end a stage; values that flow through arithmetic do not."""
+"""Sizes that only a run can tell end a stage; values that flow through arithmetic do not."""
 
 import numpy as np
 import pytest
 import tensorflow as tf
-from oracle import Program, check, check_error, normal
-from staging import check_calls, check_one_stage, compiled_stages
 
 import headrace as hr
+from oracle import Program, check, check_error, normal
+from staging import check_calls, check_one_stage, compiled_stages
 
 
 def positives(x):
