@@ -57,7 +57,6 @@ std::string structure_of(const tile::Kernel& kernel) {
   for (const tile::Block& block : kernel.blocks) {
     put(out, block.body);
     put(out, block.yields);
-    put(out, block.unroll);
   }
   return out;
 }

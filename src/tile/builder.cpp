@@ -322,11 +322,11 @@ void Builder::prefetch(int buffer, Expr index) {
 }
 
 Exprs Builder::loop(Expr begin, Expr end, Expr step, const Exprs& initial,
-                    const std::function<Exprs(Expr, const Exprs&)>& body, int unroll) {
-  HR_ASSERT(begin.type() == kIndex && end.type() == kIndex && step.type() == kIndex && unroll >= 1);
+                    const std::function<Exprs(Expr, const Exprs&)>& body) {
+  HR_ASSERT(begin.type() == kIndex && end.type() == kIndex && step.type() == kIndex);
   const auto block = static_cast<int>(kernel_.blocks.size());
   Inst loop{.op = Op::Loop, .imm = block, .args = {begin.id, end.id, step.id}};
-  kernel_.blocks.push_back({.unroll = unroll});
+  kernel_.blocks.emplace_back();
   depth_of_block_.push_back(depth() + 1);
   open_.push_back(block);
 

@@ -68,7 +68,7 @@ class Builder {
 
   /// for (i = begin; i < end; i += step) carried = body(i, carried). Gives the last carried values.
   Exprs loop(Expr begin, Expr end, Expr step, const Exprs& initial,
-             const std::function<Exprs(Expr, const Exprs&)>& body, int unroll = 1);
+             const std::function<Exprs(Expr, const Exprs&)>& body);
   void loop(Expr begin, Expr end, Expr step, const std::function<void(Expr)>& body);
 
   /// The number of loops open now, and the number around the definition of `x`.

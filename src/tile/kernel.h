@@ -57,7 +57,6 @@ struct Inst {
 struct Block {
   std::vector<Id> body;    ///< Starts with the Counter and the Carried values, in a loop.
   std::vector<Id> yields;  ///< The next carried values.
-  int unroll = 1;          ///< How many times the generator should unroll the loop.
 };
 
 enum class Access : uint8_t {

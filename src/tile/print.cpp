@@ -66,7 +66,7 @@ void print_block(const Kernel& kernel, const Block& block, const std::string& in
     out += fmt::format("{}%{} = for %{} from %{} to %{} by %{}", indent, id, body.body[0],
                        inst.args[0], inst.args[1], inst.args[2]);
     if (!body.yields.empty()) out += " carrying" + list_text(inst.args, "%", 3);
-    if (body.unroll > 1) out += fmt::format(" unroll {}", body.unroll);
+
     out += " {\n";
     print_block(kernel, body, indent + "  ", out);
     out += indent + "}\n";

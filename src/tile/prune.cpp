@@ -75,7 +75,7 @@ class Pruner {
 
   int copy_block(const Block& block) {
     const auto number = static_cast<int>(blocks_.size());
-    blocks_.push_back({.unroll = block.unroll});
+    blocks_.emplace_back();
     int carried_count = 0;
     for (Id id : block.body) {
       if (live_[id] == 0) continue;

@@ -207,25 +207,10 @@ Emitter::Values Emitter::emit_loop(const Inst& loop) {
   const std::optional<int64_t> span = constant_of(ir_.CreateSub(end, begin));
   const std::optional<int64_t> stride = constant_of(step);
   if (span && *span <= 0) return carried;
-  if (span && stride && *stride > 0) {
-    const int64_t trips = (*span - 1) / *stride + 1;
-    int64_t done = 0;
-    if (trips >= int64_t{2} * block.unroll) {
-      carried = emit_trips(block, begin, end, step, block.unroll, carried);
-      carried.pop_back();
-      done = trips - trips % block.unroll;
-    }
-    for (; done < trips; ++done) {
-      carried = emit_trip(block, ir_.CreateNSWAdd(begin, ir_.getInt64(done * *stride)), carried);
-    }
-    return carried;
-  }
-
-  if (block.unroll > 1) {
-    carried = emit_trips(block, begin, end, step, block.unroll, carried);
-    begin = carried.pop_back_val();
-  }
-  carried = emit_trips(block, begin, end, step, 1, carried);
+  if (span && stride && *span <= *stride) return emit_trip(block, begin, carried);
+  carried = emit_for(begin, end, step, carried, [&](Value* counter, const Values& in) {
+    return emit_trip(block, counter, in);
+  });
   carried.pop_back();
   return carried;
 }
@@ -238,19 +223,6 @@ Emitter::Values Emitter::emit_trip(const tile::Block& block, Value* counter,
   Values next;
   for (tile::Id id : block.yields) next.push_back(values_[id]);
   return next;
-}
-
-Emitter::Values Emitter::emit_trips(const tile::Block& block, Value* begin, Value* end, Value* step,
-                                    int trips, const Values& initial) {
-  const auto steps = [&](int count) { return ir_.CreateNSWMul(step, ir_.getInt64(count)); };
-  Value* last_start = ir_.CreateNSWSub(end, steps(trips - 1));
-  return emit_for(begin, last_start, steps(trips), initial, [&](Value* counter, const Values& in) {
-    Values carried = in;
-    for (int i = 0; i < trips; ++i) {
-      carried = emit_trip(block, ir_.CreateNSWAdd(counter, steps(i)), carried);
-    }
-    return carried;
-  });
 }
 
 Emitter::Values Emitter::emit_if(Value* condition, const Values& otherwise,

@@ -12,7 +12,7 @@
 namespace headrace::codegen {
 
 /// Translates a kernel to LLVM IR that needs no optimiser: the tile builder has hoisted and shared
-/// values, and this folds the compiled-in settings and unrolls as it goes.
+/// values, and this folds the compiled-in settings  as it goes.
 ///
 /// A bool is an i1, and float16 and bfloat16 are their bits as an i16.
 class Emitter {
@@ -34,10 +34,6 @@ class Emitter {
   Value* emit_shuffle(const Inst& inst);
   Values emit_loop(const Inst& loop);
   Values emit_trip(const tile::Block& block, Value* counter, const Values& carried);
-  /// Takes `trips` trips at a time while all are before `end`. Gives the carried values, and then
-  /// the counter.
-  Values emit_trips(const tile::Block& block, Value* begin, Value* end, Value* step, int trips,
-                    const Values& initial);
   /// Runs `body` once if `condition` holds. Gives its values, or else `otherwise`.
   Values emit_if(Value* condition, const Values& otherwise, llvm::function_ref<Values()> body,
                  bool is_rare = false);

@@ -58,19 +58,18 @@ TEST(Assembly, AProductKeepsItsTileInRegisters) {
   for (const Case& c : {Case{Isa::Avx2, 6, 2, "vfmadd", "ymm", "rsp", "rbp"},
                         Case{Isa::Avx512, 6, 4, "vfmadd", "zmm", "rsp", "rbp"},
                         Case{Isa::Neon, 6, 4, "fmla", ".4s", "[sp", "[x29"}}) {
-    tile::Kernel kernel = product_kernel(c.isa);
-    for (const auto& [compiled_in, unroll] : {std::pair{true, 1}, {false, 1}, {true, 4}}) {
-      for (tile::Block& block : kernel.blocks) block.unroll = block.yields.empty() ? 1 : unroll;
+    const tile::Kernel kernel = product_kernel(c.isa);
+    for (bool compiled_in : {true, false}) {
       const Fixed fixed = compiled_in ? fix_all(kernel) : Fixed(kernel.settings.size());
       const std::string loop =
           hottest_block(generate_listing(kernel, fixed, c.isa).assembly, c.multiply);
       SCOPED_TRACE(loop);
-      const int64_t products = int64_t{unroll} * c.rows * c.vectors;
+      const int64_t products = int64_t{c.rows} * c.vectors;
       EXPECT_EQ(count(loop, c.multiply), products);
       EXPECT_GE(count(loop, c.vector), products);
       EXPECT_EQ(count(loop, c.stack) + count(loop, c.frame), 0);
       EXPECT_EQ(count(loop, "\tlea"), 0);
-      EXPECT_LE(count(loop, "\n"), products + unroll * (c.rows + c.vectors + 2) + 10);
+      EXPECT_LE(count(loop, "\n"), products + c.rows + c.vectors + 12);
     }
   }
 }

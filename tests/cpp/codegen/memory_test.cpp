@@ -113,28 +113,25 @@ TEST(Memory, ScratchBuffersAreDisjointAndShufflesMixWidths) {
 }
 
 /// Fibonacci's pair, with the counter added in, so that order and every trip count.
-tile::Kernel loop_kernel(int64_t end, int unroll) {
+tile::Kernel loop_kernel(int64_t end) {
   tile::Builder b;
   const int out = b.add_buffer(DType::I64, Access::Write);
-  const Exprs last = b.loop(
-      b.size(-2), b.size(end), b.size(3), {b.index(0), b.index(1)},
-      [](Expr i, const Exprs& c) { return Exprs{c[1], c[0] + c[1] + i}; }, unroll);
+  const Exprs last = b.loop(b.size(-2), b.size(end), b.size(3), {b.index(0), b.index(1)},
+                            [](Expr i, const Exprs& c) { return Exprs{c[1], c[0] + c[1] + i}; });
   b.store(out, b.index(0), b.shuffle(last[0], last[1], {0, 1}));
   return b.finish("loop", 1, 0);
 }
 
-TEST(Loops, TakeEveryTripHoweverTheyAreUnrolled) {
-  for (int unroll : {1, 4}) {
-    const Code general = code_for(loop_kernel(0, unroll), native_isa(), false);
-    for (int64_t end : {-9, -2, -1, 1, 2, 10, 11, 20, 22, 23, 40}) {
-      Shape expected = {0, 1};
-      for (int64_t i = -2; i < end; i += 3) expected = {expected[1], expected[0] + expected[1] + i};
-      const tile::Kernel kernel = loop_kernel(end, unroll);
-      for (const Code& code : {general, code_for(kernel, native_isa())}) {
-        const Tensor result = Tensor::zeros(DType::I64, {2});
-        run(code, kernel, {result});
-        EXPECT_EQ(to_ints(result), expected) << end << " unrolled " << unroll;
-      }
+TEST(Loops, TakeEveryTrip) {
+  const Code general = code_for(loop_kernel(0), native_isa(), false);
+  for (int64_t end : {-9, -2, -1, 1, 2, 10, 11, 20, 22, 23, 40}) {
+    Shape expected = {0, 1};
+    for (int64_t i = -2; i < end; i += 3) expected = {expected[1], expected[0] + expected[1] + i};
+    const tile::Kernel kernel = loop_kernel(end);
+    for (const Code& code : {general, code_for(kernel, native_isa())}) {
+      const Tensor result = Tensor::zeros(DType::I64, {2});
+      run(code, kernel, {result});
+      EXPECT_EQ(to_ints(result), expected) << end;
     }
   }
 }
