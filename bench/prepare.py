@@ -67,14 +67,27 @@ def count_flops(graph: tf.Graph) -> int | None:
     return total
 
 
-def gelu_with_erf():
-    """TensorFlow writes GELU with Erfc. The peers read and fuse only the form with Erf."""
+@contextlib.contextmanager
+def as_peers_need():
+    """Traces an equivalent graph that the peers can read.
+
+    TensorFlow writes GELU with Erfc, and they fuse only the form with Erf. Keras puts a grouped
+    convolution in a function of its own for XLA, which is inlined here.
+    """
     original = tf.nn.gelu
 
     def gelu(x, approximate=False, name=None):
         return original(x, True) if approximate else x * (tf.math.erf(x / 2**0.5) + 1.0) * 0.5
 
-    return mock.patch.object(tf.nn, "gelu", gelu)
+    tf.config.run_functions_eagerly(True)
+    try:
+        with (
+            mock.patch.object(tf.nn, "gelu", gelu),
+            mock.patch.object(tf.compat.v2.nn, "gelu", gelu),
+        ):
+            yield
+    finally:
+        tf.config.run_functions_eagerly(False)
 
 
 class Export:
@@ -114,7 +127,7 @@ class Export:
     def write_onnx(self, path: Path) -> None:
         import tf2onnx
 
-        with gelu_with_erf():
+        with as_peers_need():
             tf2onnx.convert.from_function(self.trace(), self.specs, opset=17, output_path=str(path))
 
     def write_openvino(self, path: Path, source: Path | None = None) -> None:
@@ -122,7 +135,7 @@ class Export:
 
         graph = source or path.with_suffix(".pb")
         if not source:
-            with gelu_with_erf():
+            with as_peers_need():
                 self.write_frozen(graph)
         openvino.save_model(openvino.Core().read_model(graph), path, compress_to_fp16=False)
         if not source:
