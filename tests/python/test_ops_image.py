@@ -7,9 +7,9 @@ import zlib
 import numpy as np
 import pytest
 import tensorflow as tf
-from oracle import Program, check, check_op, check_op_error, integers, normal, uniform
 
 import headrace as hr
+from oracle import Program, check, check_op, check_op_error, integers, normal, uniform
 
 raw = tf.raw_ops
 slow = pytest.mark.slow

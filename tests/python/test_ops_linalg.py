@@ -6,6 +6,7 @@ import wave
 import numpy as np
 import pytest
 import tensorflow as tf
+
 from oracle import check, check_error, check_op, check_op_error, normal, uniform
 
 raw = tf.raw_ops

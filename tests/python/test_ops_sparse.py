@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+
+import headrace as hr
 from oracle import (
     Program,
     assert_same,
@@ -14,8 +16,6 @@ from oracle import (
     strings,
     uniform,
 )
-
-import headrace as hr
 
 raw = tf.raw_ops
 sp = tf.sparse
@@ -80,6 +80,21 @@ def test_sparse_arithmetic(shape, share):
     check(
         everything, sparse_parts(*shape, share=share), sparse_parts(*shape, seed=1), normal(*shape)
     )
+
+
+@pytest.mark.parametrize("packing", [tf.string, tf.variant])
+def test_sparse_serialization(packing):
+    def round_trips(parts):
+        x = tf.SparseTensor(*parts)
+        whole = tf.io.serialize_sparse(x, packing)
+        rows = tf.io.serialize_many_sparse(x, packing)
+        return [
+            [whole, rows] if packing == tf.string else [],
+            raw.DeserializeSparse(serialized_sparse=whole, dtype=x.dtype),
+            raw.DeserializeSparse(serialized_sparse=tf.reshape(rows, [2, 2, 3]), dtype=x.dtype),
+        ]
+
+    check(round_trips, sparse_parts(4, 3, 2))
 
 
 def test_sparse_gradients():

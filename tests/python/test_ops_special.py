@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+
 from oracle import check, check_op, check_op_error, integers, normal, uniform
 
 raw = tf.raw_ops
@@ -49,7 +50,11 @@ def test_bessel_y1():
 
 def test_half_precision_and_empty():
     x = uniform(9, low=0.5, high=4, dtype=np.float16)
-    check(lambda x, e: [tf.math.digamma(x), tf.math.bessel_i0e(x), tf.math.zeta(e, e)], x, normal(0, 2))
+    check(
+        lambda x, e: [tf.math.digamma(x), tf.math.bessel_i0e(x), tf.math.zeta(e, e)],
+        x,
+        normal(0, 2),
+    )
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -73,7 +78,9 @@ def test_incomplete_gamma(dtype):
 def test_zeta_polygamma_and_betainc(dtype):
     order = np.array([0, 1, 2, 3, 6, 2.5, -1], dtype)[:, None]
     x = np.array([0.1, 0.7, 1, 2.5, 11, 300, 0, -1, -2.3], dtype)
-    check(lambda n, x: [tf.math.zeta(n, x), tf.math.polygamma(n, x)], order, x, tolerance=loose(dtype))
+    check(
+        lambda n, x: [tf.math.zeta(n, x), tf.math.polygamma(n, x)], order, x, tolerance=loose(dtype)
+    )
     a, b = (uniform(309, low=-0.5, high=20, dtype=dtype, seed=seed) for seed in (1, 2))
     x = np.concatenate([uniform(301), EDGES]).astype(dtype)
     check(
@@ -96,11 +103,20 @@ def test_fake_quantisation(bits, narrow):
         for name, part in [("Vars", 0), ("Vars", 2), ("VarsPerChannel", slice(None))]:
             given = {"inputs": x, "min": low[part], "max": high[part], **options}
             results.append(getattr(raw, f"FakeQuantWithMinMax{name}")(**given))
-            results.append(getattr(raw, f"FakeQuantWithMinMax{name}Gradient")(gradients=gradient, **given))
+            results.append(
+                getattr(raw, f"FakeQuantWithMinMax{name}Gradient")(gradients=gradient, **given)
+            )
         return results
 
     low, high = np.float32([-1, 0.25, 0, -3, -0.1]), np.float32([0.7, 2, 0, -1, 5])
-    check(all_forms, 2 * normal(7, 61, 5), integers(7, 61, 5, dtype=np.float32), low, high, tolerance=0)
+    check(
+        all_forms,
+        2 * normal(7, 61, 5),
+        integers(7, 61, 5, dtype=np.float32),
+        low,
+        high,
+        tolerance=0,
+    )
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -127,7 +143,9 @@ def test_quantize(mode):
         for quantized, plain in [(tf.quint8, tf.uint8), (tf.qint8, tf.int8), (tf.qint16, tf.int16)]:
             for axis, part in [(None, 0), (1, slice(None))][: 1 if mode == "MIN_FIRST" else 2]:
                 options = {"mode": mode, "axis": axis, "narrow_range": axis is None}
-                q, *bounds = tf.quantization.quantize(x, low[part], high[part], quantized, **options)
+                q, *bounds = tf.quantization.quantize(
+                    x, low[part], high[part], quantized, **options
+                )
                 results += [tf.bitcast(q, plain), bounds]
                 results.append(tf.quantization.dequantize(q, *bounds, **options))
         return results
@@ -147,7 +165,9 @@ def test_uniform_quantize():
 
 def test_a_range_must_fit_its_axis():
     x = normal(2, 3)
-    check_op_error("FakeQuantWithMinMaxVarsPerChannel", inputs=x, min=x[0, :2], max=x[0], match="shape")
+    check_op_error(
+        "FakeQuantWithMinMaxVarsPerChannel", inputs=x, min=x[0, :2], max=x[0], match="shape"
+    )
 
 
 ACTIVATIONS = ["i", "cs", "f", "o", "ci", "co", "h"]
@@ -172,12 +192,16 @@ def test_lstm_cell(peephole, clip):
     check(both_ways, lstm_inputs([], 5, 19, 33))
 
 
-@pytest.mark.parametrize(("version", "peephole", "limit"), [("", True, 6), ("V2", False, 4), ("", False, 0)])
+@pytest.mark.parametrize(
+    ("version", "peephole", "limit"), [("", True, 6), ("V2", False, 4), ("", False, 0)]
+)
 def test_block_lstm(version, peephole, limit):
     def both_ways(inputs, limit_input):
         given = {**inputs, "seq_len_max": limit_input, "use_peephole": peephole}
         out = getattr(raw, f"BlockLSTM{version}")(**given)
-        back = getattr(raw, f"BlockLSTMGrad{version}")(**given, **out._asdict(), cs_grad=out.h, h_grad=out.cs)
+        back = getattr(raw, f"BlockLSTMGrad{version}")(
+            **given, **out._asdict(), cs_grad=out.h, h_grad=out.cs
+        )
         # TensorFlow leaves the other activations unset past the limit.
         return out.cs, out.h, [x[:limit] for x in out], back
 
@@ -189,9 +213,18 @@ def test_gru_cell():
         r, u, c, h = raw.GRUBlockCell(**inputs)
         return r, u, c, h, raw.GRUBlockCellGrad(**inputs, r=r, u=u, c=c, d_h=h)
 
-    shapes = {"x": (4, 9), "h_prev": (4, 21), "w_ru": (30, 42), "w_c": (30, 21), "b_ru": (42,), "b_c": (21,)}
+    shapes = {
+        "x": (4, 9),
+        "h_prev": (4, 21),
+        "w_ru": (30, 42),
+        "w_c": (30, 21),
+        "b_ru": (42,),
+        "b_c": (21,),
+    }
     check(both_ways, {name: normal(*shape) / 2 for name, shape in shapes.items()})
 
 
 def test_lstm_weights_must_fit():
-    check_op_error("LSTMBlockCell", **lstm_inputs([], 2, 3, 4) | {"w": normal(6, 16)}, match="w must")
+    check_op_error(
+        "LSTMBlockCell", **lstm_inputs([], 2, 3, 4) | {"w": normal(6, 16)}, match="w must"
+    )

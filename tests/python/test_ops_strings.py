@@ -7,9 +7,9 @@ import zlib
 import numpy as np
 import pytest
 import tensorflow as tf
-from oracle import Program, check, check_error, check_op_error, integers, normal
 
 import headrace as hr
+from oracle import Program, check, check_error, check_op_error, integers, normal
 
 raw = tf.raw_ops
 s = tf.strings
@@ -20,9 +20,22 @@ def texts(*items):
 
 
 TEXTS = texts(
-    "", " ", "a", "Hello, wide  World! ", "\t,a,,b,\n", "Straße İstanbul ΟΔΟΣ", "猫が好き。🙂 x", "1+1=2\v3", "aaa" * 30, "one\ntwo\n", "a,b", "<>a<><>b"
+    "",
+    " ",
+    "a",
+    "Hello, wide  World! ",
+    "\t,a,,b,\n",
+    "Straße İstanbul ΟΔΟΣ",
+    "猫が好き。🙂 x",
+    "1+1=2\v3",
+    "aaa" * 30,
+    "one\ntwo\n",
+    "a,b",
+    "<>a<><>b",
 )
-INVALID = texts(b"\xff", b"a\xc3", b"\xe2\x82z\x01", b"\xed\xa0\x80ok", b"\xc0\xaf", b"\xf0\x9f\x99")
+INVALID = texts(
+    b"\xff", b"a\xc3", b"\xe2\x82z\x01", b"\xed\xa0\x80ok", b"\xc0\xaf", b"\xf0\x9f\x99"
+)
 
 
 def test_joins():
@@ -41,8 +54,16 @@ def test_joins():
 def test_splits(x):
     def everything(x):
         return [
-            [raw.StringSplit(input=x, delimiter=d, skip_empty=skip) for d in ("", ",", ", ") for skip in (False, True)],
-            [raw.StringSplitV2(input=x, sep=sep, maxsplit=most) for sep in ("", ",", "<>") for most in (-1, 0, 1, 2)],
+            [
+                raw.StringSplit(input=x, delimiter=d, skip_empty=skip)
+                for d in ("", ",", ", ")
+                for skip in (False, True)
+            ],
+            [
+                raw.StringSplitV2(input=x, sep=sep, maxsplit=most)
+                for sep in ("", ",", "<>")
+                for most in (-1, 0, 1, 2)
+            ],
             s.bytes_split(x),
         ]
 
@@ -80,13 +101,19 @@ def test_elementwise():
 def test_substr(unit):
     x = texts("abcdef", "猫が好きです", "é1ü2ö3")
     position, length = np.int32([[0], [2], [-1], [-4], [6]]), np.int32([[3], [99], [1], [2], [0]])
-    check(lambda x, p, n: [s.substr(x, p, n, unit=unit), s.substr(x, 1, -1, unit=unit)], x, position, length)
+    check(
+        lambda x, p, n: [s.substr(x, p, n, unit=unit), s.substr(x, 1, -1, unit=unit)],
+        x,
+        position,
+        length,
+    )
     check_error(lambda x: s.substr(x, 7, 1, unit=unit), x, match="out of range")
 
 
 PATTERNS = [
-    "", "a*", "a|ab", r"\s+", r"[^\S\n]+", r"[\s,]", r"^\w+", "$", r"(?m)^.|.$", r"(?i)STRA.E", r"\b", r"\p{Han}+", r"[\pL\p{Nd}]+", r"\P{Greek}",
-    r"[[:punct:]]", r"[\w-.]+", "[:,:]", r"\Q1+1\E.*", r"(?s).*", r"(?P<x>a)(,)?", "a{2,3}?", r"[]a]\v?",
+    "", "a*", "a|ab", r"\s+", r"[^\S\n]+", r"[\s,]", r"^\w+", "$",
+    r"(?m)^.|.$", r"(?i)STRA.E", r"\b", r"\p{Han}+", r"[\pL\p{Nd}]+", r"\P{Greek}", r"[[:punct:]]",
+    r"[\w-.]+", "[:,:]", r"\Q1+1\E.*", r"(?s).*", r"(?P<x>a)(,)?", "a{2,3}?", r"[]a]\v?",
     r'[!"#$%&()\*\+,-\./:;<=>?@\[\\\]^_`{|}~\']',
 ]  # fmt: skip
 
@@ -101,7 +128,11 @@ def test_regular_expressions():
             raw.RegexFullMatch(input=x, pattern=pattern),
         ]
 
-    check(everything, np.concatenate([TEXTS, texts(string.punctuation, "ab")]), texts("a+").reshape(()))
+    check(
+        everything,
+        np.concatenate([TEXTS, texts(string.punctuation, "ab")]),
+        texts("a+").reshape(()),
+    )
     check(lambda x: [s.regex_replace(x, "[a-z]", "_"), s.regex_full_match(x, ".*")], INVALID[:3])
     check_error(lambda x: s.regex_replace(x, "(", ""), TEXTS, match="invalid pattern")
 
@@ -143,21 +174,40 @@ def test_unicode(errors):
 
 
 def test_strict_unicode():
-    check_error(lambda x: s.unicode_transcode(x, "UTF-8", "UTF-8", "strict"), INVALID, match="invalid encoding")
-    check_error(lambda x: s.unicode_transcode(x, "Klingon", "UTF-8"), TEXTS, match="unknown encoding")
+    check_error(
+        lambda x: s.unicode_transcode(x, "UTF-8", "UTF-8", "strict"),
+        INVALID,
+        match="invalid encoding",
+    )
+    check_error(
+        lambda x: s.unicode_transcode(x, "Klingon", "UTF-8"), TEXTS, match="unknown encoding"
+    )
 
 
 def test_numbers_to_text():
     def everything(x, n):
-        formats = [{}, {"precision": 2}, {"scientific": True}, {"shortest": True}, {"precision": 0, "fill": "#"}]
+        formats = [
+            {},
+            {"precision": 2},
+            {"scientific": True},
+            {"shortest": True},
+            {"precision": 0, "fill": "#"},
+        ]
         formats += [{"width": 12, "fill": fill} for fill in ("", "0", "-", "+", " ")]
         return [
             [s.as_string(x, **options) for options in formats],
-            [s.as_string(tf.cast(x[:4], t), precision=3) for t in (tf.float16, tf.float64, tf.complex64)],
+            [
+                s.as_string(tf.cast(x[:4], t), precision=3)
+                for t in (tf.float16, tf.float64, tf.complex64)
+            ],
             [s.as_string(tf.cast(n, t), width=5, fill="0") for t in (tf.int8, tf.int64, tf.uint64)],
             s.as_string(n > 0),
             s.format("{} and {}; {}", [x, n[0], tf.reshape(tf.range(56), [7, 2, 4])]),
-            s.format("{}{}{}{}", [n > 0, tf.constant(['a"b', "c\n"]), "d", tf.cast(x, tf.float64)], summarize=-1),
+            s.format(
+                "{}{}{}{}",
+                [n > 0, tf.constant(['a"b', "c\n"]), "d", tf.cast(x, tf.float64)],
+                summarize=-1,
+            ),
         ]
 
     x = np.float32([0, -1.5, 0.1, 1234.5678, 1e-7, 3e20, np.inf, np.nan])
@@ -166,28 +216,47 @@ def test_numbers_to_text():
 
 def test_text_to_numbers():
     def everything(x, n):
-        return [s.to_number(x, t) for t in (tf.float32, tf.float64)], [s.to_number(n, t) for t in (tf.int32, tf.int64)]
+        return [s.to_number(x, t) for t in (tf.float32, tf.float64)], [
+            s.to_number(n, t) for t in (tf.int32, tf.int64)
+        ]
 
     x = texts("1", " -2.5e3 ", "+.5", "7.", "inf", "-Infinity", "NaN", "1e50", "1e-60", "0x1F")
     check(everything, x, texts("0", "-2147483648", " 12 ", "007"))
-    for bad, dtype in [("", tf.float32), ("1,5", tf.float32), ("1.5", tf.int32), ("2147483648", tf.int32)]:
+    for bad, dtype in [
+        ("", tf.float32),
+        ("1,5", tf.float32),
+        ("1.5", tf.int32),
+        ("2147483648", tf.int32),
+    ]:
         check_error(lambda x, dtype=dtype: s.to_number(x, dtype), texts(bad), match="not a valid")
 
 
 def test_bytes():
     def everything(x, packed, numbers):
         return [
-            [tf.io.decode_raw(x, t, little) for t in (tf.uint8, tf.int16, tf.float32, tf.complex64) for little in (False, True)],
+            [
+                tf.io.decode_raw(x, t, little)
+                for t in (tf.uint8, tf.int16, tf.float32, tf.complex64)
+                for little in (False, True)
+            ],
             [tf.io.decode_raw(x, tf.int32, fixed_length=length) for length in (4, 12)],
             tf.io.decode_raw(x[:0], tf.int32),
             tf.io.decode_compressed(packed[0], "ZLIB"),
             tf.io.decode_compressed(packed[1], "GZIP"),
-            [tf.io.serialize_tensor(y) for y in (numbers, numbers[0, 0], numbers[:0], x, numbers > 0)],
+            [
+                tf.io.serialize_tensor(y)
+                for y in (numbers, numbers[0, 0], numbers[:0], x, numbers > 0)
+            ],
             [tf.io.parse_tensor(tf.io.serialize_tensor(y), y.dtype) for y in (numbers, x)],
         ]
 
     long = b"words " * 9000
-    check(everything, texts("abcdefgh", "12345678"), texts(zlib.compress(long), gzip.compress(long)), normal(2, 3))
+    check(
+        everything,
+        texts("abcdefgh", "12345678"),
+        texts(zlib.compress(long), gzip.compress(long)),
+        normal(2, 3),
+    )
     check_op_error("DecodeRaw", bytes=texts("ab", "c"), out_type=tf.uint8, match="one length")
     check_op_error("DecodeCompressed", bytes=TEXTS, compression_type="ZLIB", match="inflate")
 
@@ -204,7 +273,7 @@ def test_csv():
         ]
 
     check(everything, texts('1,2.5,"a,""b""",7', ",NA,,2", '"3", 4 , c ,"5"'))
-    for bad in ("1,2,3", "1,2,x,", 'x,2,3,4', '1,2,a"b,4', '1,2,"a,4'):
+    for bad in ("1,2,3", "1,2,x,", "x,2,3,4", '1,2,a"b,4', '1,2,"a,4'):
         check_error(four_fields, texts(bad), match="record 0")
 
 
@@ -227,7 +296,10 @@ EXAMPLES = texts(
     # Joined messages merge, and the later feature wins.
     example(n=[0, 0], words=[b"old"]) + example(x=[7.0], words=[b"", b"d", b"e"]),
 )
-FIXED = {"n": tf.io.FixedLenFeature([2], tf.int64), "x": tf.io.FixedLenFeature([], tf.float32, -1.0)}
+FIXED = {
+    "n": tf.io.FixedLenFeature([2], tf.int64),
+    "x": tf.io.FixedLenFeature([], tf.float32, -1.0),
+}
 VARIABLE = {
     "words": tf.io.VarLenFeature(tf.string),
     "pairs": tf.io.FixedLenSequenceFeature([2], tf.float32, True, 9.0),
@@ -255,7 +327,12 @@ def test_parse_example_in_its_other_forms():
 
 @pytest.mark.parametrize(
     ("record", "message"),
-    [(example(x=[1.0]), 'lacks feature "n"'), (example(n=[1]), "1 values"), (example(n=[b"a"]), "holds string"), (EXAMPLES[0][:-3], "cannot parse")],
+    [
+        (example(x=[1.0]), 'lacks feature "n"'),
+        (example(n=[1]), "1 values"),
+        (example(n=[b"a"]), "holds string"),
+        (EXAMPLES[0][:-3], "cannot parse"),
+    ],
     ids=["missing", "short", "mistyped", "cut"],
 )
 def test_bad_examples(record, message):
@@ -264,8 +341,13 @@ def test_bad_examples(record, message):
 
 def test_parse_sequence_example():
     def sequence(context, **lists):
-        steps = {name: tf.train.FeatureList(feature=map(feature, values)) for name, values in lists.items()}
-        message = tf.train.SequenceExample(context=features(**context), feature_lists={"feature_list": steps})
+        steps = {
+            name: tf.train.FeatureList(feature=map(feature, values))
+            for name, values in lists.items()
+        }
+        message = tf.train.SequenceExample(
+            context=features(**context), feature_lists={"feature_list": steps}
+        )
         return message.SerializeToString()
 
     def everything(x):
@@ -294,5 +376,15 @@ def test_parse_sequence_example():
             ),
         ]
 
-    first = sequence({"n": [1, 2], "words": [b"w"]}, pairs=[[1.0, 2.0], [3.0, 4.0]], tags=[[b"a"], [], [b"b", b"c"]])
-    check(everything, texts(first, sequence({"n": [3, 4], "x": [0.5], "other": [8]}, tags=[[b"d"]], ids=[[1, 2], [3]])))
+    first = sequence(
+        {"n": [1, 2], "words": [b"w"]},
+        pairs=[[1.0, 2.0], [3.0, 4.0]],
+        tags=[[b"a"], [], [b"b", b"c"]],
+    )
+    check(
+        everything,
+        texts(
+            first,
+            sequence({"n": [3, 4], "x": [0.5], "other": [8]}, tags=[[b"d"]], ids=[[1, 2], [3]]),
+        ),
+    )

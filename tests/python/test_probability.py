@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+
 from oracle import check, normal
 
 pytestmark = pytest.mark.slow

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import real_models
 
 import headrace as hr
+import real_models
 
 pytestmark = pytest.mark.slow
 
