@@ -176,7 +176,10 @@ Tensor true_coordinates(const Tensor& mask) {
   Shape at(shape.size(), 0);
   for (bool flag : flags) {
     if (flag) out = std::copy(at.begin(), at.end(), out);
-    for (size_t axis = shape.size(); axis-- > 0 && ++at[axis] == shape[axis];) at[axis] = 0;
+    for (size_t axis = shape.size(); axis-- > 0;) {
+      if (++at[axis] < shape[axis]) break;
+      at[axis] = 0;
+    }
   }
   return result;
 }

@@ -14,10 +14,11 @@ import tempfile
 import zlib
 from pathlib import Path
 
-import headrace as hr
 import numpy as np
 import pytest
 import tensorflow as tf
+
+import headrace as hr
 
 bfloat16 = tf.bfloat16.as_numpy_dtype
 

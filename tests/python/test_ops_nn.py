@@ -298,7 +298,7 @@ def test_unseeded_fractional_pooling_draws_anew():
 
 
 def fused_op(name, inputs, steps, **attrs):
-    """A node of one of the ops that TensorFlow's optimiser writes, which have no Python function."""
+    """A node of an op that TensorFlow's optimiser writes, for which Python has no function."""
     extra = len(inputs) - 2
     values = {"T": tf.compat.v1.AttrValue(type=1), "num_args": tf.compat.v1.AttrValue(i=extra)}
     values["fused_ops"] = tf.compat.v1.AttrValue(list={"s": [step.encode() for step in steps]})
