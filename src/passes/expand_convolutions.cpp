@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 #include "passes/winograd.h"
@@ -49,14 +51,47 @@ Value expanded(Value x, Value filter, const ir::ConvSpec& spec, const Shape& res
   return ir::reshape(ir::move_axis(ir::dot(left, right), 0, 1), result);
 }
 
+// For each node, whether a comparison looks at its value before any product does. Winograd's method
+// turns exact zeros and ties into rounding noise, which would flip a ReLU's or a pool's gradient. A
+// comparison that only picks between its operand and something else is continuous, and does not
+// count.
+std::vector<bool> find_compared(const ir::Graph& graph) {
+  const std::vector<bool> live = ir::live_nodes(graph);
+  std::vector<bool> compared(graph.size());
+  std::vector<bool> decides(graph.size());
+  for (ir::Id id : graph.results()) decides[id] = true;
+  for (ir::Id id = graph.size(); id-- > 0;) {
+    const ir::Node& node = graph[id];
+    if (!live[id]) continue;
+    const bool is_comparison =
+        node.prim == ir::Prim::Map && node.fn >= ir::Fn::Eq && node.fn <= ir::Fn::Le;
+    const bool is_product = node.prim == ir::Prim::Dot || node.prim == ir::Prim::Conv;
+    for (ir::Id input : node.inputs) {
+      const std::vector<ir::Id>& operands = graph[input].inputs;
+      const bool picks_operand =
+          node.fn == ir::Fn::Select && input == node.inputs[0] &&
+          std::ranges::any_of(operands, [&](ir::Id operand) {
+            return !graph[operand].known && std::ranges::count(node.inputs, operand) > 0;
+          });
+      if (!picks_operand) decides[input] = true;
+      if ((is_comparison && decides[id]) || (compared[id] && !is_product)) compared[input] = true;
+    }
+  }
+  return compared;
+}
+
 }  // namespace
 
 ir::GraphPtr expand_convolutions(const ir::GraphPtr& graph, Context& context) {
+  std::vector<bool> compared;
   const auto applies = [](const ir::Node& node) { return node.prim == ir::Prim::Conv; };
   return rewrite_where(
       graph, applies, [&](ir::Graph&, ir::Id id, const ir::Values& inputs) -> ir::Values {
         const ir::Node& node = (*graph)[id];
-        const Value fast = winograd(inputs[0], inputs[1], node.conv(), node.type.shape, context);
+        if (compared.empty()) compared = find_compared(*graph);
+        const Value fast =
+            compared[id] ? Value()
+                         : winograd(inputs[0], inputs[1], node.conv(), node.type.shape, context);
         return {fast.defined() ? fast
                                : expanded(inputs[0], inputs[1], node.conv(), node.type.shape)};
       });

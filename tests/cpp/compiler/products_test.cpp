@@ -67,6 +67,15 @@ TEST(Convolutions, AcrossTheBatchGiveAFilterGradient) {
   }
 }
 
+TEST(Convolutions, KeepExactZerosForAComparison) {
+  EXPECT_TRUE(agrees(graph_of({f32({4, 5, 5, 32})}, [](ir::Graph& graph, const Values& p) {
+    const Value image = ir::pad(p[0], {0, 6, 5, 0}, {0, 5, 6, 0}, 0);
+    const Value y =
+        ir::conv(image, weights(graph, f32({3, 3, 32, 32})), {{1, 1}, {1, 1}, {1, 1}, {1, 1}});
+    return Values{ir::maximum(y, 0) > 0};
+  })));
+}
+
 TEST(Convolutions, AgreeWithTheInterpreter) {
   struct Case {
     Shape input, filter;
