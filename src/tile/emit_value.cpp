@@ -19,6 +19,7 @@ using ir::Prim;
 
 constexpr int64_t kSmallConcat = 64;
 constexpr int64_t kMaxUnrolledWindow = 27;
+constexpr int64_t kSumBlock = 64;
 constexpr int64_t kMaxUnrolledRow = 7;
 constexpr int64_t kMaxUnrolledNodes = 600;
 
@@ -30,21 +31,27 @@ struct Around {
   int64_t inner_size;
 
   /// The index of `at` in a tensor whose axis has `extent`.
-  Index with(const Index& at, int64_t extent) const { return (outer * extent + at) * inner_size + inner; }
+  Index with(const Index& at, int64_t extent) const {
+    return (outer * extent + at) * inner_size + inner;
+  }
 };
 
-Around cut_around(Indexer& indexer, const Index& index, int64_t total, int64_t extent, int64_t inner_size) {
+Around cut_around(Indexer& indexer, const Index& index, int64_t total, int64_t extent,
+                  int64_t inner_size) {
   Around parts{.inner_size = inner_size};
   std::tie(parts.coordinate, parts.inner) = indexer.divide(index, inner_size);
-  if (total > extent * inner_size) std::tie(parts.outer, parts.coordinate) = indexer.divide(parts.coordinate, extent);
+  if (total > extent * inner_size)
+    std::tie(parts.outer, parts.coordinate) = indexer.divide(parts.coordinate, extent);
   return parts;
 }
 
 // A number that divides an integer scalar.
 int64_t known_factor(const ir::Graph& graph, ir::Id id) {
   const Node& node = graph[id];
-  if (node.prim == Prim::Constant) return std::abs(to_ints(node.constant()->tensor())[0] % (int64_t{1} << 31));
-  if (node.prim != Prim::Map || node.fn != Fn::Mul || graph[node.inputs[1]].prim != Prim::Constant) return 1;
+  if (node.prim == Prim::Constant)
+    return std::abs(to_ints(node.constant()->tensor())[0] % (int64_t{1} << 31));
+  if (node.prim != Prim::Map || node.fn != Fn::Mul || graph[node.inputs[1]].prim != Prim::Constant)
+    return 1;
   // Only powers of two survive a product that wraps.
   return std::gcd(known_factor(graph, node.inputs[1]), int64_t{64});
 }
@@ -82,7 +89,8 @@ Emitter::Place Emitter::resolve(ir::Id id, Index index) {
       const int64_t inner = strides_of(node.type.shape)[axis];
       const int64_t run = node.type.shape[axis] * inner;
       const Index start = start_of(node.inputs[1], extent - node.type.shape[axis]) * inner;
-      const auto [outer, within] = node.size() > run ? indexer_.divide(index, run) : std::pair(Index(), index);
+      const auto [outer, within] =
+          node.size() > run ? indexer_.divide(index, run) : std::pair(Index(), index);
       index = outer * (extent * inner) + within + start;
     } else if (node.prim != Prim::Reshape) {
       break;
@@ -100,7 +108,8 @@ void Emitter::define(ir::Id id, const Index& index, Expr value) {
 Expr Emitter::value(ir::Id id, const Index& index) {
   const Place place = resolve(id, index);
   const std::tuple key(place.id, place.index, mask_for(place.index).id);
-  if (const auto known = values_.find(key); known != values_.end() && builder_.in_scope(known->second)) {
+  if (const auto known = values_.find(key);
+      known != values_.end() && builder_.in_scope(known->second)) {
     return known->second;
   }
   const Expr result = compute_node(place.id, place.index);
@@ -119,7 +128,8 @@ Expr Emitter::compute_node(ir::Id id, const Index& index) {
       Exprs operands;
       for (ir::Id input : node.inputs) operands.push_back(value(input, index));
       if (node.fn == Fn::Bitcast) return builder_.bitcast(operands[0], dtype);
-      const Expr result = node.fn == Fn::Cast ? builder_.cast(operands[0], dtype) : compute(node.fn, operands);
+      const Expr result =
+          node.fn == Fn::Cast ? builder_.cast(operands[0], dtype) : compute(node.fn, operands);
       return charged(result, ir::cost_of(node.fn));
     }
     case Prim::Pad: return padded(node, index);
@@ -137,7 +147,8 @@ Expr Emitter::scalar_constant(const Node& node) {
   std::memcpy(&bits, tensor.raw(), tensor.bytes());
   // Floats are seldom derived from shapes, and functions of a literal have cheaper forms.
   const bool is_fixed = is_float(tensor.dtype()) && (bits == 0 || !options_.general);
-  return is_fixed ? builder_.literal_bits(tensor.dtype(), bits) : builder_.setting(tensor.dtype(), bits);
+  return is_fixed ? builder_.literal_bits(tensor.dtype(), bits)
+                  : builder_.setting(tensor.dtype(), bits);
 }
 
 Expr Emitter::both(Expr a, Expr b) { return !a.defined() ? b : !b.defined() ? a : a & b; }
@@ -153,10 +164,12 @@ Emitter::Bounded Emitter::bounded(const Index& coordinate, int64_t extent, int64
 
   const Expr at = indexer_.all(coordinate);
   const Expr limit = builder_.size(last);
-  const DType narrow = at.lanes() > 1 && std::max({-low, high, last}) < INT32_MAX / 2 ? DType::U32 : DType::U64;
+  const DType narrow =
+      at.lanes() > 1 && std::max({-low, high, last}) < INT32_MAX / 2 ? DType::U32 : DType::U64;
   result.inside = builder_.cast(at, narrow) <= builder_.cast(limit, narrow);
   if (pitch == 1 && at.lanes() > 1 && indexer_.lane_stride(coordinate) == 1) {
-    result.index = indexer_.run(indexer_.first(coordinate), at.lanes(), extent, indexer_.starts_at_multiple(coordinate, 4) ? 4 : 1);
+    result.index = indexer_.run(indexer_.first(coordinate), at.lanes(), extent,
+                                indexer_.starts_at_multiple(coordinate, 4) ? 4 : 1);
     return result;
   }
   Expr safe = builder_.apply(Fn::Min, {builder_.apply(Fn::Max, {at, builder_.index(0)}), limit});
@@ -196,7 +209,8 @@ Expr Emitter::padded(const Node& node, const Index& index) {
     Index coordinate = rest;
     if (begin > 0) std::tie(rest, coordinate) = indexer_.divide(rest, extent);
     if (!plain(begin)) {
-      const Bounded safe = bounded(coordinate + -padding.low[begin], source[begin], padding.interior[begin] + 1);
+      const Bounded safe =
+          bounded(coordinate + -padding.low[begin], source[begin], padding.interior[begin] + 1);
       if (safe.never) return fill;
       coordinate = safe.index;
       inside = both(inside, safe.inside);
@@ -215,7 +229,8 @@ Expr Emitter::concatenated(const Node& node, const Index& index) {
   const int64_t inner = strides_of(node.type.shape)[axis];
   const Around parts = cut_around(indexer_, index, node.size(), node.type.shape[axis] * inner, 1);
   const int lanes = indexer_.lanes(index);
-  const bool may_skip = node.size() > kSmallConcat && indexer_.lane_stride(parts.coordinate) == (lanes > 1 ? 1 : 0);
+  const bool may_skip =
+      node.size() > kSmallConcat && indexer_.lane_stride(parts.coordinate) == (lanes > 1 ? 1 : 0);
   Expr result = builder_.splat(builder_.literal_bits(node.type.dtype, 0), lanes);
   int64_t begin = 0;
   for (ir::Id part : node.inputs) {
@@ -225,22 +240,25 @@ Expr Emitter::concatenated(const Node& node, const Index& index) {
     const auto merge = [&](const Index& at) {
       const Bounded safe = bounded(at, extent);
       if (safe.never) return result;
-      const Expr element = builder_.splat(value_under(safe.inside, part, parts.with(safe.index, extent)), lanes);
-      return safe.inside.defined() ? charged(builder_.select(safe.inside, element, result), 1) : element;
+      const Expr element =
+          builder_.splat(value_under(safe.inside, part, parts.with(safe.index, extent)), lanes);
+      return safe.inside.defined() ? charged(builder_.select(safe.inside, element, result), 1)
+                                   : element;
     };
     if (!may_skip) {
       result = merge(within);
       continue;
     }
-    // The part is computed only if a lane lies in it. Its index takes in the counter, which is zero,
-    // so that its code stays inside the test.
+    // The part is computed only if a lane lies in it. Its index takes in the counter, which is
+    // zero, so that its code stays inside the test.
     const Expr first = indexer_.first(within);
     const Expr needed = (builder_.index(-lanes) < first) & (first < builder_.size(extent));
     const Expr trips = builder_.cast(needed, DType::I64);
     trips_.push_back(trips_.back() / static_cast<double>(node.inputs.size()));
-    result = builder_.loop(builder_.index(0), trips, builder_.index(1), {result}, [&](Expr zero, const Exprs&) {
-      return Exprs{merge(within + indexer_.atom(zero, 2) * 4)};
-    })[0];
+    result = builder_.loop(builder_.index(0), trips, builder_.index(1), {result},
+                           [&](Expr zero, const Exprs&) {
+                             return Exprs{merge(within + indexer_.atom(zero, 2) * 4)};
+                           })[0];
     trips_.pop_back();
   }
   return result;
@@ -249,18 +267,22 @@ Expr Emitter::concatenated(const Node& node, const Index& index) {
 Expr Emitter::gathered(const Node& node, const Index& index) {
   const Shape& source = graph_[node.inputs[0]].type.shape;
   const int64_t axis = node.ints[0];
-  const Around parts = cut_around(indexer_, index, node.size(), graph_[node.inputs[1]].size(), strides_of(source)[axis]);
+  const Around parts = cut_around(indexer_, index, node.size(), graph_[node.inputs[1]].size(),
+                                  strides_of(source)[axis]);
   const Expr given = builder_.cast(value(node.inputs[1], parts.coordinate), DType::I64);
-  const Expr safe = builder_.apply(Fn::Min, {builder_.apply(Fn::Max, {given, builder_.index(0)}), builder_.size(source[axis] - 1)});
+  const Expr safe = builder_.apply(Fn::Min, {builder_.apply(Fn::Max, {given, builder_.index(0)}),
+                                             builder_.size(source[axis] - 1)});
   return value(node.inputs[0], parts.with(indexer_.atom(safe, source[axis]), source[axis]));
 }
 
 Expr Emitter::drawn(const Node& node, const Index& index) {
-  const Stream stream{static_cast<ir::Distribution>(node.ints[0]), node.type.dtype, value(node.inputs[0], {}),
-                      value(node.inputs[1], {}), value(node.inputs[2], {})};
+  const Stream stream{static_cast<ir::Distribution>(node.ints[0]), node.type.dtype,
+                      value(node.inputs[0], {}), value(node.inputs[1], {}),
+                      value(node.inputs[2], {})};
   const int lanes = indexer_.lanes(index);
   const int block = values_per_block(stream);
-  if (lanes % block == 0 && indexer_.lane_stride(index) == 1 && indexer_.starts_at_multiple(index, block)) {
+  if (lanes % block == 0 && indexer_.lane_stride(index) == 1 &&
+      indexer_.starts_at_multiple(index, block)) {
     return charged(draw_consecutive(stream, indexer_.first(index), lanes), 70);
   }
   return charged(draw_at(stream, indexer_.all(index)), 250);
@@ -269,11 +291,40 @@ Expr Emitter::drawn(const Node& node, const Index& index) {
 Expr Emitter::accumulate(const Node& reduce, Expr total, const Index& index) {
   const Place place = resolve(reduce.inputs[0], index);
   const Node& term = graph_[place.id];
-  if (reduce.fn == Fn::Add && is_float(reduce.type.dtype) && term.prim == Prim::Map && term.fn == Fn::Mul && !is_stored(place.id)) {
+  if (reduce.fn == Fn::Add && is_float(reduce.type.dtype) && term.prim == Prim::Map &&
+      term.fn == Fn::Mul && !is_stored(place.id)) {
     const Expr a = value(term.inputs[0], place.index);
     return charged(builder_.fma(a, value(term.inputs[1], place.index), total), 1);
   }
   return charged(compute(reduce.fn, {total, value(place.id, place.index)}), 2);
+}
+
+// Each block starts from zero, so that no term is added to a total far larger than itself.
+Exprs Emitter::sum_in_blocks(int space, const Shape& loops, int lanes, Expr zero,
+                             const Body& add_term) {
+  const int64_t period = strides_of(loops)[0];
+  const int step = loops.size() == 1 ? lanes : 1;
+  const int64_t length = ceil_div(kSumBlock, period) * step;
+  const int64_t blocks = ceil_div(loops[0], length);
+  const Range all{.begin = builder_.index(0),
+                  .end = count(blocks),
+                  .extent = blocks,
+                  .length = static_cast<double>(blocks)};
+  return walk(all, {zero}, [&](const Index& block, const Exprs& total) {
+    const Expr begin = indexer_.first(block) * count(length);
+    const Range some{.begin = begin,
+                     .end = builder_.apply(Fn::Min, {begin + count(length), count(loops[0])}),
+                     .extent = loops[0],
+                     .length = static_cast<double>(length),
+                     .lanes = step,
+                     .origin = LoopOrigin{space, period}};
+    const Exprs part = walk(some, {zero}, [&](const Index& outer, const Exprs& so_far) {
+      return walk_nest(space, loops, 1, lanes, so_far, [&](const Index& inner, const Exprs& sum) {
+        return add_term(outer * period + inner, sum);
+      });
+    });
+    return Exprs{total[0] + part[0]};
+  });
 }
 
 Expr Emitter::reduced(ir::Id id, const Index& index) {
@@ -302,10 +353,18 @@ Expr Emitter::reduced(ir::Id id, const Index& index) {
   const Shape loops = spaces_.loops(id, extent);
   const int native = native_lanes(node.type.dtype);
   const bool is_window = loops.size() > 1 && loops.back() <= kMaxUnrolledRow && !options_.general;
- const int shared = lanes > 1 ? (is_window ? kUnrolled : 1) : loops.back() >= 64 * native ? 4 * native : native;
+  const int shared = lanes > 1                     ? (is_window ? kUnrolled : 1)
+                     : loops.back() >= 64 * native ? 4 * native
+                                                   : native;
   builder_.at_depth(depth, [&] {
-    const Exprs sums = walk_nest(id, loops, 0, shared, {builder_.splat(total, std::max(lanes, shared))},
-                                 [&](const Index& at, const Exprs& so_far) { return Exprs{accumulate(node, so_far[0], row + at)}; });
+    const Exprs start = {builder_.splat(total, std::max(lanes, shared))};
+    const auto add_term = [&](const Index& at, const Exprs& so_far) {
+      return Exprs{accumulate(node, so_far[0], row + at)};
+    };
+    const bool is_long_sum = node.fn == Fn::Add && is_float(node.type.dtype) &&
+                             extent > 2 * kSumBlock * std::max(shared, 1);
+    const Exprs sums = is_long_sum ? sum_in_blocks(id, loops, shared, start[0], add_term)
+                                   : walk_nest(id, loops, 0, shared, start, add_term);
     total = lanes > 1 ? sums[0] : charged(builder_.reduce_lanes(node.fn, sums[0]), 16);
   });
   trips_ = outer_trips;

@@ -57,8 +57,8 @@ class Emitter {
   };
   /// A loop in steps of `lanes`, and a last step under a mask if `extent` leaves one.
   Exprs walk(const Range& range, const Exprs& initial, const Body& body);
-  /// Nested loops over `extents[from...]` of a space, the last with `lanes` or kUnrolled. The position counts
-  /// from the start of the nest.
+  /// Nested loops over `extents[from...]` of a space, the last with `lanes` or kUnrolled. The
+  /// position counts from the start of the nest.
   Exprs walk_nest(int space, const Shape& extents, size_t from, int lanes, const Exprs& initial,
                   const Body& body);
   /// Runs `body` if `condition` holds.
@@ -93,6 +93,7 @@ class Emitter {
   Expr gathered(const ir::Node& node, const Index& index);
   Expr drawn(const ir::Node& node, const Index& index);
   Expr reduced(ir::Id id, const Index& index);
+  Exprs sum_in_blocks(int space, const Shape& loops, int lanes, Expr zero, const Body& add_term);
   Expr accumulate(const ir::Node& reduce, Expr total, const Index& index);
   Bounded bounded(const Index& coordinate, int64_t extent, int64_t pitch = 1);
   Expr value_under(Expr condition, ir::Id id, const Index& index);

@@ -52,11 +52,15 @@ def relative_gap(update, expected):
     return np.linalg.norm(update - expected) / np.linalg.norm(expected)
 
 
-def gap_of_onednn(name, optimizer, index, state, expected, folder):
-    """How far the same step moves when TensorFlow itself rounds differently."""
+def gap_from(variant, name, optimizer, index, state, expected, folder):
+    """How far `expected` is from the same step on TensorFlow with "onednn" or in "float64"."""
     np.savez(folder / "step.npz", *state, expected=expected)
-    command = [sys.executable, __file__, name, optimizer, str(index), str(folder / "step.npz")]
-    settings = {"TF_ENABLE_ONEDNN_OPTS": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
+    arguments = [name, optimizer, str(index), str(folder / "step.npz"), variant]
+    settings = {
+        "TF_ENABLE_ONEDNN_OPTS": str(int(variant == "onednn")),
+        "PYTHONPATH": os.pathsep.join(sys.path),
+    }
+    command = [sys.executable, __file__, *arguments]
     return json.loads(subprocess.check_output(command, env=os.environ | settings))
 
 
@@ -71,16 +75,24 @@ def gap_of_onednn(name, optimizer, index, state, expected, folder):
 def test_each_step_from_tensorflows_state(name, optimizer, tmp_path, record_property):
     theirs, batches = compiled(name, optimizer)
     ours = hr.accelerate(compiled(name, optimizer)[0])
-    gaps = []
+    gaps, misses = [], []
     for index, batch in enumerate(batches):
         state = [variable.numpy() for variable in variables(theirs)]
         expected_loss, expected = step(theirs, state, batch)
         loss, update = step(ours, state, batch)
         assert loss == pytest.approx(expected_loss, abs=1e-4)
         gaps.append(relative_gap(update, expected))
-        if not gaps[-1] <= 0.01:
-            assert gaps[-1] <= 3 * gap_of_onednn(name, optimizer, index, state, expected, tmp_path)
+        case = name, optimizer, index, state
+        if gaps[-1] <= 0.01 or gaps[-1] <= 3 * gap_from("onednn", *case, expected, tmp_path):
+            continue
+        # TensorFlow adds a batch norm's terms one by one, with or without oneDNN, and the error
+        # flips ReLUs. That is still a miss, but headrace must then agree with the exact step.
+        exact_gap = gap_from("float64", *case, update, tmp_path)
+        assert exact_gap <= 0.01
+        misses.append(f"step {index}: {gaps[-1]:.1%} from float32, {exact_gap:.1e} from float64")
     record_property("largest gap", max(gaps))
+    if misses:
+        pytest.xfail("; ".join(misses))
 
 
 @pytest.mark.slow
@@ -113,6 +125,9 @@ def reseeded(model):
 
 
 if __name__ == "__main__":
+    if sys.argv[5] == "float64":
+        keras.config.set_floatx("float64")
+        keras.config.set_dtype_policy("float64")
     model, batches = compiled(*sys.argv[1:3])
     saved = np.load(sys.argv[4])
     state = [saved[f"arr_{i}"] for i in range(len(saved) - 1)]

@@ -41,6 +41,17 @@ TEST(Products, SplitLongSums) {
   }
 }
 
+TEST(Sums, OfManyEqualTermsDoNotDrift) {
+  for (const Shape& shape : {Shape{16001, 16}, Shape{3, 16001}}) {
+    EXPECT_TRUE(agrees(graph_of({f32(shape)},
+                                [&](ir::Graph&, const Values& p) {
+                                  return Values{ir::reduce(Fn::Add, ir::maximum(p[0], 1.1),
+                                                           {shape[0] > shape[1] ? 0 : 1})};
+                                }),
+                       0, 3e-6));
+  }
+}
+
 TEST(Products, AttentionOnOneToken) {
   EXPECT_TRUE(agrees(graph_of({f32({2, 19, 24})}, [](ir::Graph& graph, const Values& p) {
     const Value x = ir::reshape(ir::dot(ir::reshape(p[0], {-1, 24}), weights(graph, f32({24, 24}))),
