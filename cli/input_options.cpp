@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <set>
 
 #include "base/elements.h"
 #include "base/error.h"
@@ -10,6 +11,7 @@
 #include "cli/made_up.h"
 #include "cli/terminal.h"
 #include "formats/element_text.h"
+#include "formats/input_spec.h"
 #include "formats/json.h"
 #include "formats/tensor_file.h"
 
@@ -96,6 +98,16 @@ NamedTensors read_file(const std::string& text, std::span<const TensorSpec> inpu
   }
   const std::string member = text.substr(bracket + 1, text.size() - bracket - 2);
   return formats::read_tensor_file(text.substr(0, bracket), inputs, {member, csv_header});
+}
+
+// Notes that an input has been given, and refuses a second value. A signature may have two keys for
+// one tensor; those are not repeats, and the later value counts.
+int claim(const Model& model, const std::string& name, std::set<const TensorSpec*>& taken) {
+  const int index = model.input_index(name);
+  if (!taken.insert(formats::find_input(model.inputs(), name)).second) {
+    throw UsageError("the input " + in_quotes(name) + " is given twice");
+  }
+  return index;
 }
 
 // The extent of this axis in an input of the same rank that leaves it open too, if one is given.
@@ -190,26 +202,21 @@ Tensor InputOptions::read_one(const Given& given, const TensorSpec& spec) const 
 std::vector<Tensor> InputOptions::read(const Model& model) {
   const Progress progress("Reading the inputs");
   std::vector<Tensor> inputs(model.inputs().size());
+  std::set<const TensorSpec*> taken;
   // Named inputs come last, so that they replace those in a file of several.
   for (const Given& given : given_) {
     if (!given.name.empty()) continue;
     const NamedTensors tensors = !is_there(given.text) && looks_like_value(given.text)
                                      ? formats::parse_json(given.text, model.inputs(), "")
                                      : read_file(given.text, model.inputs(), csv_header_);
-    for (const auto& [name, tensor] : tensors) {
-      Tensor& input = inputs[model.input_index(name)];
-      if (input.defined()) throw UsageError("two files give the input " + in_quotes(name));
-      input = tensor;
-    }
+    for (const auto& [name, tensor] : tensors) inputs[claim(model, name, taken)] = tensor;
   }
   // As in saved_model_cli, an expression replaces a file, and examples replace both.
   for (const Kind kind : {Kind::FileOrValue, Kind::Expression, Kind::Examples}) {
-    std::vector<bool> seen(inputs.size());
+    taken.clear();
     for (const Given& given : given_) {
       if (given.name.empty() || given.kind != kind) continue;
-      const int index = model.input_index(given.name);
-      if (seen[index]) throw UsageError("the input " + in_quotes(given.name) + " is given twice");
-      seen[index] = true;
+      const int index = claim(model, given.name, taken);
       inputs[index] = read_one(given, model.inputs()[index]);
     }
   }

@@ -25,3 +25,20 @@ foreach(parser checkpoint csv graph_def json npy saved_model text_proto)
   headrace_fuzzer(${parser} formats)
 endforeach()
 headrace_fuzzer(log observe runtime)
+
+# The engine without its compiler, for which lowering.cpp stands in.
+file(GLOB engine_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/engine/*.cpp)
+list(FILTER engine_sources EXCLUDE REGEX "/(compiler|environment)[.]cpp$")
+headrace_fuzzer(lowering formats ir runtime kernels reference lower observe)
+target_sources(fuzz_lowering PRIVATE ${engine_sources})
+target_compile_options(fuzz_lowering PRIVATE -fsanitize=fuzzer-no-link)
+
+# Lowering is much code, little of it hot: optimising it would only slow the build.
+headrace_precompile(fuzz_headers "-O0;-fsanitize=${HEADRACE_SANITIZE},fuzzer-no-link"
+                    ${HEADRACE_COMMON_HEADERS})
+foreach(target hr_ir hr_reference hr_lower fuzz_lowering)
+  target_compile_options(${target} PRIVATE -O0)
+  target_precompile_headers(${target} REUSE_FROM fuzz_headers)
+endforeach()
+file(GLOB families CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/lower/ops/*.cpp)
+set_property(SOURCE ${families} TARGET_DIRECTORY hr_lower APPEND PROPERTY COMPILE_OPTIONS -O0)

@@ -1,6 +1,8 @@
 #include "headrace/model.h"
 
 #include <algorithm>
+#include <new>
+#include <stdexcept>
 
 #include "base/text.h"
 #include "engine/archive.h"
@@ -15,6 +17,18 @@ namespace {
 
 using engine::Blueprint;
 using engine::Instance;
+
+// A model's sizes reach the standard containers too, which have exceptions of their own.
+template <class F>
+auto within_memory(const F& step) {
+  try {
+    return step();
+  } catch (const std::bad_alloc&) {
+    fail(ErrorCode::ResourceExhausted, "the model needs more memory than this process may use");
+  } catch (const std::length_error&) {
+    fail(ErrorCode::ResourceExhausted, "the model needs more memory than can be addressed");
+  }
+}
 
 std::shared_ptr<const formats::GraphDef> take_graph(formats::MetaGraph& meta) {
   return std::make_shared<const formats::GraphDef>(std::move(meta.graph));
@@ -74,7 +88,7 @@ SignatureInfo describe(const formats::ModelFile& file, const formats::MetaGraph&
 Model::Model(std::shared_ptr<Instance> instance) : instance_(std::move(instance)) {}
 
 Model::Model(const std::filesystem::path& path, const LoadOptions& options)
-    : instance_(load(path, options)) {}
+    : instance_(within_memory([&] { return load(path, options); })) {}
 
 Model Model::from_graph_def(std::string_view graph_def, const GraphOptions& options) {
   const observe::PhaseScope loading(observe::Phase::Load);
@@ -120,7 +134,7 @@ NamedTensors Model::run(const NamedTensors& inputs, const RunOptions& options) c
 
 void Model::run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
                 const RunOptions& options) const {
-  instance_->run(inputs, outputs, options);
+  within_memory([&] { instance_->run(inputs, outputs, options); });
 }
 
 void Model::reset_random() const { instance_->reset_random(); }

@@ -193,7 +193,7 @@ class CsvReader {
   }
 
   Tensor tensor(const Columns& columns, const TensorSpec& input) const {
-    const Tensor result =
+    Tensor result =
         Tensor::empty(input.dtype.value_or(DType::F32),
                       shape_for(std::ssize(table_.rows), std::ssize(columns), input.shape));
     if (!is_text(input)) check_decimal_marks(columns);

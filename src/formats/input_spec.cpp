@@ -25,6 +25,7 @@ const TensorSpec* find_input(std::span<const TensorSpec> inputs, std::string_vie
 
 std::vector<std::string> names_of(std::span<const TensorSpec> inputs) {
   std::vector<std::string> names;
+  names.reserve(inputs.size());
   for (const TensorSpec& input : inputs) names.push_back(input.name);
   return names;
 }

@@ -59,7 +59,7 @@ class Elements {
   }
 
   Tensor tensor(DType dtype) const {
-    const Tensor result = Tensor::empty(dtype, shape_);
+    Tensor result = Tensor::empty(dtype, shape_);
     for (int64_t i = 0; i < result.size(); ++i) {
       try {
         store(result, i, *scalars_[i]);

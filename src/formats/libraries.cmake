@@ -6,8 +6,8 @@ find_package(nlohmann_json REQUIRED)
 target_include_directories(hr_formats SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
 target_link_libraries(hr_formats PRIVATE PkgConfig::ISAL PkgConfig::SNAPPY ZLIB::ZLIB nlohmann_json::nlohmann_json)
 
-# Every load spends its time here, so even a debugging build optimises these.
+# Every load spends its time here, so a build with no flags of its own optimises these.
 set_source_files_properties(
   ${CMAKE_CURRENT_LIST_DIR}/wire.cpp ${CMAKE_CURRENT_LIST_DIR}/graph_def.cpp
   ${CMAKE_CURRENT_LIST_DIR}/tensor_proto.cpp
-  PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CONFIG:Release>>:-O2>)
+  PROPERTIES COMPILE_OPTIONS $<$<CONFIG:None>:-O2>)

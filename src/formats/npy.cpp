@@ -91,8 +91,8 @@ void read_type(std::string_view value, Header& header) {
 Header take_header(std::string_view& bytes) {
   if (!bytes.starts_with(kNpyMagic)) damaged("it does not start as a .npy file does");
   bytes.remove_prefix(kNpyMagic.size());
-  const char version = take_bytes(bytes, 2)[0];
-  if (version < 1 || version > 3) damaged("its format version, {}, is unknown", int{version});
+  const int version = static_cast<uint8_t>(take_bytes(bytes, 2)[0]);
+  if (version < 1 || version > 3) damaged("its format version, {}, is unknown", version);
   uint32_t length = 0;
   take_bytes(bytes, version == 1 ? 2 : 4).copy(reinterpret_cast<char*>(&length), sizeof length);
   const std::string_view text = take_bytes(bytes, length);

@@ -172,6 +172,13 @@ def test_run_cuts_a_graph_at_any_tensor():
     }
 
 
+def test_two_keys_for_one_tensor_are_not_a_repeat():
+    with tf.Graph().as_default(), v1.Session() as session:
+        x = v1.placeholder(tf.int32, [])
+        v1.saved_model.simple_save(session, "twins", {"a": x, "b": x}, {"y": x + 1})
+    assert values("twins", "-i", "a=2", "-i", "b=2") == {"y": 3}
+
+
 def test_run_takes_saved_model_clis_flags(model):
     np.savez("people.npz", ages=[31], other=[0])
     words = ["run", "--dir", model, "--tag_set", "serve", "--signature_def", "echo"]

@@ -57,7 +57,8 @@ def outcome(case):
     message = done.stderr.decode()
     if done.returncode == 0:
         return "result"
-    is_error = message.startswith("headrace: ") and "bug in headrace" not in message
+    # These are the program's words for exceptions that are not headrace's errors.
+    is_error = "bug in headrace" not in message and message != "headrace: out of memory\n"
     return "error" if done.returncode == 1 and is_error else f"status {done.returncode}: {message}"
 
 
