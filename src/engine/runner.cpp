@@ -186,11 +186,16 @@ Runner::Runner(std::unique_ptr<lower::Program> program, std::span<const Constant
       mode_(mode) {}
 
 void Runner::run(std::span<const Tensor> arguments, std::span<Tensor> results, Workers& workers) {
-  Call(*this, workers).run(arguments, results);
+  try {
+    Call(*this, workers).run(arguments, results);
+  } catch (const std::bad_alloc&) {
+    fail(ErrorCode::ResourceExhausted, "the call needs more memory than there is");
+  }
 }
 
 CompiledStagePtr Runner::build(const StageInput& input, Transaction& variables, Workers& workers) {
-  const observe::PhaseScope lowering(mode_ == Mode::Compiled ? observe::Phase::Lower : observe::Phase::Load);
+  const observe::PhaseScope lowering(mode_ == Mode::Compiled ? observe::Phase::Lower
+                                                             : observe::Phase::Load);
   const lower::Context context{
       program_.get(), resources_, &workers,
       [&](lower::State& state) -> const Tensor& { return variables.value_of(state); }};

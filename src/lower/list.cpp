@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/memory.h"
+
 namespace headrace::lower {
 namespace {
 
@@ -163,6 +165,9 @@ bool has_plain_rows(const Item& list) {
 }
 
 std::vector<int64_t> first_integers(int64_t count) {
+  if (static_cast<size_t>(count) > memory_limit() / 64) {
+    fail(ErrorCode::ResourceExhausted, "a list of {} elements does not fit in memory", count);
+  }
   std::vector<int64_t> integers(count);
   std::iota(integers.begin(), integers.end(), 0);
   return integers;

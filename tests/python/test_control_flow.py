@@ -228,6 +228,17 @@ def test_a_bounded_loop_that_may_end_early():
     check_one_stage(with_gradient(function), *calls)
 
 
+def test_lists_of_lists_and_lists_through_branches():
+    def function(x):
+        def step(i, rows):
+            return tf.cond(x[i, 0] > 0, lambda: rows.write(i, x * x[i]), lambda: rows.write(i, -x))
+
+        blocks = repeat(2, step, tf.TensorArray(tf.float32, 2)).stack()
+        return tf.map_fn(lambda block: tf.scan(lambda a, row: tf.sin(a) * row, block), blocks)
+
+    check_one_stage(with_gradient(function), (np.float32([[1, 2], [-0.5, 0.3]]),), tolerance=1e-4)
+
+
 def test_second_derivatives_of_a_loop():
     def function(x):
         (slope,) = tf.gradients(repeat(3, lambda i, y: tf.sin(y) * x, x), x)
