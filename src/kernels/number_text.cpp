@@ -5,6 +5,7 @@
 #include <cmath>
 #include <complex>
 #include <limits>
+#include <memory>
 
 namespace headrace::kernels {
 namespace {
@@ -17,14 +18,15 @@ bool parse(std::string_view text, T& value) {
     text.remove_prefix(1);
     if (text.starts_with('-')) return false;
   }
-  const char* end = text.data() + text.size();
+  const char* begin = std::to_address(text.begin());
+  const char* end = begin + text.size();
   if constexpr (std::is_integral_v<T>) {
-    const auto [stop, error] = std::from_chars(text.data(), end, value);
+    const auto [stop, error] = std::from_chars(begin, end, value);
     return stop == end && error == std::errc();
   } else {
     const bool hex = text.starts_with("0x") || text.starts_with("0X");
     const auto [stop, error] =
-        std::from_chars(text.data() + (hex ? 2 : 0), end, value,
+        std::from_chars(begin + (hex ? 2 : 0), end, value,
                         hex ? std::chars_format::hex : std::chars_format::general);
     if (stop != end || error == std::errc::invalid_argument) return false;
     if (error == std::errc::result_out_of_range) {

@@ -75,7 +75,8 @@ void triangular_solve(const Tensor& rows, const Tensor& right, const Tensor& res
   constexpr int64_t kPanel = 64;
   const int64_t panels = ceil_div(columns, kPanel);
   const int64_t tasks = result.size() / (size * columns) * panels;
-  const auto cycles = static_cast<double>(size * (width + 8) * (4 + std::min(columns, kPanel) / 4));
+  const int64_t row_cycles = 4 + std::min(columns, kPanel) / 4;
+  const auto cycles = static_cast<double>(size * (width + 8) * row_cycles);
   visit_field(result.dtype(), [&]<class T>(std::type_identity<T>) {
     workers.parallel_for(tasks, cycles, [&](int64_t begin, int64_t end) {
       for (int64_t task = begin; task < end; ++task) {

@@ -10,12 +10,12 @@ namespace headrace::kernels {
 const Tensor& of_rank(const Tensor& tensor, int rank, std::string_view what) {
   require(tensor.rank() == rank, "{} must have rank {}, but has shape {}", what, rank,
           tensor.shape());
-  return tensor;
+  return tensor;  // NOLINT(bugprone-return-const-ref-from-parameter): never kept.
 }
 
 const Tensor& single(const Tensor& tensor, std::string_view what) {
   require(tensor.size() == 1, "{} must be a scalar, but has shape {}", what, tensor.shape());
-  return tensor;
+  return tensor;  // NOLINT(bugprone-return-const-ref-from-parameter): never kept.
 }
 
 int64_t single_integer(const Tensor& tensor, std::string_view what) {
