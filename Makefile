@@ -14,6 +14,8 @@ SOURCES := CMakeLists.txt $(shell find cli cmake include src python/bindings pyt
 CXX_FILES = $(shell find bench cli examples fuzz include python src tests tools -regex '.*\.\(c\|cpp\|h\)')
 
 export PATH := $(CURDIR)/$(BIN):$(PATH)
+# pip would otherwise choose the compiler that built Python.
+export CXX := $(if $(filter default,$(origin CXX)),clang++-19,$(CXX))
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 export CTEST_PARALLEL_LEVEL := $(JOBS)
 
