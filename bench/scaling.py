@@ -110,7 +110,15 @@ def main() -> None:
         output = subprocess.check_output(command, env=environment, text=True)
         for name, plan in json.loads(output.splitlines()[-1]).items():
             costs[name].append(cost_of(plan, cores))
-    rows = [["workload", "barriers", "tasks a step", "serial share", *(f"{n} cores" for n in options.cores)]]
+    rows = [
+        [
+            "workload",
+            "barriers",
+            "tasks a step",
+            "serial share",
+            *(f"{n} cores" for n in options.cores),
+        ]
+    ]
     for name, (first, *rest) in costs.items():
         tasks = first.tasks / first.barriers if first.barriers else 1
         facts = [f"{first.barriers:.0f}", f"{tasks:.0f}", f"{first.serial / first.work:.2%}"]
