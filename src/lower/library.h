@@ -27,7 +27,8 @@ template <class F>
 Value map_strings(const Op& op, Value x, F function) {
   using Result = decltype(function(std::string()));
   return map_strings(op, x, dtype_of<Result>,
-                     [function](const std::string& text, const Tensor& to, int64_t position) {
+                     [function = std::move(function)](const std::string& text, const Tensor& to,
+                                                      int64_t position) {
                        to.data<Result>()[position] = function(text);
                      });
 }

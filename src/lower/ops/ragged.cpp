@@ -22,7 +22,8 @@ Tensors range_layout(Inputs in, bool single_precision, DType splits_as) {
       const __int128_t span = __int128_t{in[1].data<int64_t>()[row]} - in[0].data<int64_t>()[row];
       const __int128_t step = in[2].data<int64_t>()[row];
       require(step != 0, "a range's delta must not be zero");
-      count = static_cast<double>((span + step - (step > 0 ? 1 : -1)) / step);
+      const __int128_t steps = (span + step - (step > 0 ? 1 : -1)) / step;
+      count = static_cast<double>(steps);
     } else {
       const auto rounded = [&](double x) { return single_precision ? static_cast<float>(x) : x; };
       const double step = in[2].data<double>()[row];
