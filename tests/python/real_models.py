@@ -12,9 +12,10 @@ import sys
 import tempfile
 from functools import partial
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
+
+from pretrained import readable_safetensors
 
 # The exit status that says that pretrained weights could not be fetched.
 NO_DOWNLOAD = 75
@@ -68,15 +69,8 @@ def tokenized(name, keys):
 
 def load_transformer(class_name, name):
     import transformers
-    from transformers import modeling_tf_pytorch_utils as converter
 
-    # The converter iterates over its weights, which an open safetensors file does not allow.
-    convert = converter.load_pytorch_state_dict_in_tf2_model
-
-    def convert_as_dict(model, weights, **options):
-        return convert(model, {key: weights.get_tensor(key) for key in weights.keys()}, **options)  # noqa: SIM118
-
-    with mock.patch.object(converter, convert.__name__, convert_as_dict):
+    with readable_safetensors():
         return fetch(getattr(transformers, class_name), name, use_safetensors=True)
 
 

@@ -23,7 +23,8 @@ FOLDER = Path(os.environ.get("HEADRACE_TEST_MODELS", DEFAULT_FOLDER))
 def exported(name):
     if not (FOLDER / name).exists():
         command = [sys.executable, real_models.__file__, str(FOLDER), name]
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        settings = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+        done = subprocess.run(command, capture_output=True, text=True, check=False, env=settings)
         if done.returncode == real_models.NO_DOWNLOAD:
             pytest.skip(done.stderr[done.stderr.rfind("\n", 0, done.stderr.find("unavail")) :])
         assert done.returncode == 0, done.stderr
