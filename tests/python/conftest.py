@@ -3,6 +3,7 @@
 import atexit
 import os
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -17,6 +18,9 @@ os.environ["HEADRACE_CACHE_DIR"] = tempfile.mkdtemp(prefix="headrace-kernels-")
 atexit.register(shutil.rmtree, os.environ["HEADRACE_CACHE_DIR"], ignore_errors=True)
 
 pytest.register_assert_rewrite("oracle")
+
+# A shell's background jobs ignore Ctrl-C, and the tests of it would never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
