@@ -32,8 +32,11 @@ class Python : public Command {
     option("--threads", "N", "The most threads that compute at once", threads_);
     flag("--profile", "Show time by op and layer when the script ends", profile_);
     for (const std::string form : {"html", "trace", "json"}) {
-      add({"--profile-" + form, "FILE", "Write the profile as `headrace profile --" + form + "` does",
-           [this, form](const std::string& path) { passed_on_.push_back(fmt::format("--profile-{}={}", form, path)); }});
+      add({"--profile-" + form, "FILE",
+           "Write the profile as `headrace profile --" + form + "` does",
+           [this, form](const std::string& path) {
+             passed_on_.push_back(fmt::format("--profile-{}={}", form, path));
+           }});
     }
     dump_option();
     rest("SCRIPT", "The script, or -m and a module, and its arguments", script_);

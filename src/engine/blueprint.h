@@ -35,8 +35,10 @@ struct Blueprint {
 /// For a signature of a SavedModel, or else for the tensors that `options` names or implies.
 /// `meta` is left without its graph, which `graph` must hold.
 Blueprint make_blueprint(const formats::ModelFile& file, const formats::MetaGraph& meta,
-                         std::shared_ptr<const formats::GraphDef> graph, const LoadOptions& options);
-Blueprint make_blueprint(std::shared_ptr<const formats::GraphDef> graph, const GraphOptions& options);
+                         std::shared_ptr<const formats::GraphDef> graph,
+                         const LoadOptions& options);
+Blueprint make_blueprint(std::shared_ptr<const formats::GraphDef> graph,
+                         const GraphOptions& options);
 
 /// Its feeds are the inputs alone.
 lower::Selection selection_of(const Blueprint& blueprint);

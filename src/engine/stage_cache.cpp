@@ -32,7 +32,8 @@ bool has_type(const Tensor& tensor, const ir::Type& type) {
 bool assumptions_hold(const lower::Stage& stage, Transaction& variables) {
   return std::ranges::all_of(stage.assumptions, [&](const lower::Stage::Assumption& assumption) {
     const Tensor& value = variables.value_of(*assumption.variable);
-    return assumption.type ? value.defined() && has_type(value, *assumption.type) : !value.defined();
+    return assumption.type ? value.defined() && has_type(value, *assumption.type)
+                           : !value.defined();
   });
 }
 

@@ -154,7 +154,8 @@ Result serial_run(const Recording& run) {
   const double alone = active - runnable_from(run, 2).first;
   // A program that mostly sleeps has no use for more cores.
   const bool mostly_idle = share(active, runnable_from(run, 0).first) < 0.3;
-  if (usable_cores(run) < 2 || mostly_idle || run.cpu_seconds < kEnoughSeconds || share(alone, active) < 0.7) {
+  if (usable_cores(run) < 2 || mostly_idle || run.cpu_seconds < kEnoughSeconds ||
+      share(alone, active) < 0.7) {
     return std::nullopt;
   }
   std::string cause =

@@ -140,7 +140,9 @@ void search_sorted(const Tensor& sorted, const Tensor& keys, const Tensor& posit
     workers.parallel_for(keys.size(), 60, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
         const T* row = table + i / width * length;
-        const auto precedes = [&](T bound) { return upper ? !(sought[i] < bound) : bound < sought[i]; };
+        const auto precedes = [&](T bound) {
+          return upper ? !(sought[i] < bound) : bound < sought[i];
+        };
         out[i] = std::partition_point(row, row + length, precedes) - row;
       }
     });

@@ -53,8 +53,8 @@ int64_t output_count(const formats::NodeDef& def, const OutputDef& output) {
   if (found == def.attrs.end()) return 0;
   const formats::AttrValue& attr = found->second;
   if (attr.is_list || attr.ints.empty()) {
-    return static_cast<int64_t>(std::max(
-        {attr.types.size(), attr.shapes.size(), attr.strings.size(), attr.ints.size()}));
+    return static_cast<int64_t>(
+        std::max({attr.types.size(), attr.shapes.size(), attr.strings.size(), attr.ints.size()}));
   }
   require(attr.ints[0] >= 0 && attr.ints[0] <= kMaxProgramNodes,
           "node \"{}\" cannot have {} outputs", def.name, attr.ints[0]);

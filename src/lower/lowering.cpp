@@ -75,7 +75,8 @@ State& Lowering::state_in(const Tensor& handle) {
   require(handle.dtype() == DType::Resource && handle.size() > 0,
           "expected a variable, got a tensor of {}{}", handle.dtype(), handle.shape());
   auto* state = dynamic_cast<State*>(objects_of(handle)[0].get());
-  if (state == nullptr) fail(ErrorCode::Unimplemented, "the resource is not one of headrace's variables");
+  if (state == nullptr)
+    fail(ErrorCode::Unimplemented, "the resource is not one of headrace's variables");
   return *state;
 }
 
@@ -97,7 +98,8 @@ std::vector<ir::Id> Lowering::take_effects(const Mark& mark) {
   for (ir::Id id = mark.node; id < graph_.size(); ++id) {
     const ir::Node& node = graph_[id];
     if (!node.effect || !taken_.insert(id).second) continue;
-    if (node.prim == ir::Prim::Check && ranges_.is_always({&graph_, node.inputs[0]}, true)) continue;
+    if (node.prim == ir::Prim::Check && ranges_.is_always({&graph_, node.inputs[0]}, true))
+      continue;
     effects.push_back(id);
   }
   return effects;

@@ -133,12 +133,13 @@ class StageBuilder {
     } catch (Blocked& blocked) {
       // The rule's checks stay, since the work that it asks for may rely on them.
       std::vector<ir::Id> checks = lowering_.take_effects(mark);
-      std::erase_if(checks, [&](ir::Id id) { return lowering_.graph()[id].prim != ir::Prim::Check; });
+      std::erase_if(checks,
+                    [&](ir::Id id) { return lowering_.graph()[id].prim != ir::Prim::Check; });
       kept_checks_.insert(kept_checks_.end(), checks.begin(), checks.end());
       lowering_.undo_writes(mark);
       if (blocked.request) {
-        shares_state_ = shares_state_ || (!blocked.request->blocks.empty() &&
-                                          block_->nodes[n].is_stateful);
+        shares_state_ =
+            shares_state_ || (!blocked.request->blocks.empty() && block_->nodes[n].is_stateful);
         awaited_.push_back(n);
         stage_.requests.push_back(*std::move(blocked.request));
         request_inputs_.push_back(std::move(blocked.inputs));

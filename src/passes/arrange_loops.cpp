@@ -29,15 +29,28 @@ bool is_drawn(Value x, int& budget, bool& has_draw) {
   if (--budget < 0) return false;
   has_draw = has_draw || x.prim() == Prim::Random;
   const Prim prim = x.prim();
-  if (prim != Prim::Random && prim != Prim::Map && prim != Prim::View && prim != Prim::Reshape && prim != Prim::Concat) return false;
+  if (prim != Prim::Random && prim != Prim::Map && prim != Prim::View && prim != Prim::Reshape &&
+      prim != Prim::Concat)
+    return false;
   if (!ir::is_generated(x.dtype())) return false;
-  return std::ranges::all_of(x.node().inputs, [&](Id id) { return is_drawn({&x.graph(), id}, budget, has_draw); });
+  return std::ranges::all_of(x.node().inputs,
+                             [&](Id id) { return is_drawn({&x.graph(), id}, budget, has_draw); });
 }
 
 class Arranger {
  public:
-  Arranger(ir::Graph& out, const Loop& loop, bool in_tile) : out_(out), loop_(loop), in_tile_(in_tile), old_(loop.body), kept_(loop.used), invariant_(old_.size()), leaves_(old_.size()),
-        drawn_(old_.size()), staged_(old_.size()), outside_(old_.size()), inside_(old_.size()) {}
+  Arranger(ir::Graph& out, const Loop& loop, bool in_tile)
+      : out_(out),
+        loop_(loop),
+        in_tile_(in_tile),
+        old_(loop.body),
+        kept_(loop.used),
+        invariant_(old_.size()),
+        leaves_(old_.size()),
+        drawn_(old_.size()),
+        staged_(old_.size()),
+        outside_(old_.size()),
+        inside_(old_.size()) {}
 
   Values run() {
     const ir::OriginPtr origin = out_.origin();
@@ -58,7 +71,8 @@ class Arranger {
     }
     out_.set_origin(origin);
     const Values last = ir::while_loop(loop_.proceed, state, invariants_, body_, loop_.trips);
-    Values results(loop_.arguments.begin(), loop_.arguments.begin() + static_cast<ptrdiff_t>(loop_.states));
+    Values results(loop_.arguments.begin(),
+                   loop_.arguments.begin() + static_cast<ptrdiff_t>(loop_.states));
     for (size_t s = 0, next = 0; s < loop_.states; ++s) {
       if (kept_[s]) results[s] = last[next++];
     }
@@ -74,39 +88,54 @@ class Arranger {
       const auto position = static_cast<size_t>(node.ints[0]);
       invariant_[id] = position >= loop_.states || loop_.next(position) == id;
     } else {
-      invariant_[id] = node.prim < Prim::Check && std::ranges::all_of(node.inputs, [&](Id input) { return invariant_[input]; });
+      invariant_[id] =
+          node.prim < Prim::Check &&
+          std::ranges::all_of(node.inputs, [&](Id input) { return invariant_[input]; });
     }
     leaves_[id] = node.inputs.empty() && node.prim != Prim::Iota ? node.size() : 0;
     for (Id input : node.inputs) leaves_[id] = std::max(leaves_[id], leaves_[input]);
 
-    // Philox gives neighbouring numbers together. Where the steps of one path are neighbours, a tile
-    // draws for all its steps at once, into memory that stays in cache.
-    drawn_[id] = node.prim == Prim::Random || std::ranges::any_of(node.inputs, [&](Id input) { return drawn_[input]; });
+    // Philox gives neighbouring numbers together. Where the steps of one path are neighbours, a
+    // tile draws for all its steps at once, into memory that stays in cache.
+    drawn_[id] = node.prim == Prim::Random ||
+                 std::ranges::any_of(node.inputs, [&](Id input) { return drawn_[input]; });
     if (node.prim != Prim::View || !invariant_[id] || !drawn_[id] || node.size() == 1) return;
     const ir::Strided view = ir::strided_of(old_, node);
     const Id source = ir::storage_of(old_, node.inputs[0]);
-    if ((view.strides.back() > 1 || view.extents.back() < kShortRun) && old_[source].size() <= kLargestStaged) staged_[source] = true;
+    if ((view.strides.back() > 1 || view.extents.back() < kShortRun) &&
+        old_[source].size() <= kLargestStaged)
+      staged_[source] = true;
   }
 
   /// Whether the node is computed once, outside, and passed in.
   bool is_hoisted(Id id) const {
     const Node& node = old_[id];
     if (in_tile_) return invariant_[id] && (node.prim == Prim::Param || staged_[id]);
- if (!invariant_[id] || node.known || node.prim == Prim::Reshape) return false;
-    if (node.prim == Prim::View) return node.size() == leaves_[id] && !ir::strided_of(old_, node).strides.empty() && ir::strided_of(old_, node).strides.back() > 1;
-    return node.prim == Prim::Param || node.prim == Prim::Dot || node.prim == Prim::Reduce || node.size() <= std::max<int64_t>(leaves_[id], 64);
+    if (!invariant_[id] || node.known || node.prim == Prim::Reshape) return false;
+    if (node.prim == Prim::View)
+      return node.size() == leaves_[id] && !ir::strided_of(old_, node).strides.empty() &&
+             ir::strided_of(old_, node).strides.back() > 1;
+    return node.prim == Prim::Param || node.prim == Prim::Dot || node.prim == Prim::Reduce ||
+           node.size() <= std::max<int64_t>(leaves_[id], 64);
   }
 
   /// For a product of an invariant's i-th slice with an invariant matrix: that DynamicSlice, or -1.
   Id projected_slice(Id id) const {
     const Node& node = old_[id];
-    if (in_tile_ || node.prim != Prim::Dot || node.type.shape[0] != 1 || !invariant_[node.inputs[1]]) return -1;
+    if (in_tile_ || node.prim != Prim::Dot || node.type.shape[0] != 1 ||
+        !invariant_[node.inputs[1]])
+      return -1;
     const Id slice = ir::storage_of(old_, node.inputs[0]);
     const Node& rows = old_[slice];
-    if (rows.prim != Prim::DynamicSlice || rows.ints[0] != 0 || rows.type.shape[0] != 1 || !invariant_[rows.inputs[0]]) return -1;
+    if (rows.prim != Prim::DynamicSlice || rows.ints[0] != 0 || rows.type.shape[0] != 1 ||
+        !invariant_[rows.inputs[0]])
+      return -1;
     const int64_t steps = old_[rows.inputs[0]].type.shape[0];
     const bool is_tall = node.type.shape[1] >= 256;
-    return !is_tall && (loop_.trips < 0 || 2 * loop_.trips >= steps) && steps * node.size() <= kLargestProjection ? slice : -1;
+    return !is_tall && (loop_.trips < 0 || 2 * loop_.trips >= steps) &&
+                   steps * node.size() <= kLargestProjection
+               ? slice
+               : -1;
   }
 
   std::vector<bool> find_live() {
@@ -140,12 +169,14 @@ class Arranger {
     while (!pending.empty()) {
       const Id id = pending.back();
       const Node& node = old_[id];
-      const auto missing = std::ranges::find_if(node.inputs, [&](Id input) { return !outside_[input].defined(); });
+      const auto missing =
+          std::ranges::find_if(node.inputs, [&](Id input) { return !outside_[input].defined(); });
       if (missing != node.inputs.end()) {
         pending.push_back(*missing);
         continue;
       }
-      outside_[id] = node.prim == Prim::Param ? loop_.arguments[node.ints[0]] : copy_node(out_, node, outside_);
+      outside_[id] = node.prim == Prim::Param ? loop_.arguments[node.ints[0]]
+                                              : copy_node(out_, node, outside_);
       pending.pop_back();
     }
     return outside_[root];
@@ -153,7 +184,8 @@ class Arranger {
 
   /// An outer value, as the body sees it. With `recompute`, large nodes are built again inside.
   Value imported(Value x, bool recompute) {
-    if (const auto known = imports_.find({x.id(), recompute}); known != imports_.end()) return known->second;
+    if (const auto known = imports_.find({x.id(), recompute}); known != imports_.end())
+      return known->second;
     Value result;
     const bool is_broadcast = x.prim() == Prim::View && x.size() > x.input(0).size();
     if (x.prim() == Prim::Constant || is_broadcast || (recompute && x.size() >= kLargeDraw)) {
@@ -171,8 +203,11 @@ class Arranger {
   bool is_only_sliced(Id source, const std::vector<bool>& live) const {
     for (Id id = source + 1; id < old_.size(); ++id) {
       const Prim prim = old_[id].prim;
-      if (!live[id] || prim == Prim::DynamicSlice || prim == Prim::View || prim == Prim::Reshape) continue;
-      if (std::ranges::any_of(old_[id].inputs, [&](Id input) { return ir::source_of(old_, input) == source; })) return false;
+      if (!live[id] || prim == Prim::DynamicSlice || prim == Prim::View || prim == Prim::Reshape)
+        continue;
+      if (std::ranges::any_of(old_[id].inputs,
+                              [&](Id input) { return ir::source_of(old_, input) == source; }))
+        return false;
     }
     return true;
   }
@@ -183,7 +218,8 @@ class Arranger {
       const Value x = outside(id);
       int budget = kLongestDraw;
       bool has_draw = false;
-      return imported(x, !in_tile_ && is_drawn(x, budget, has_draw) && has_draw && is_only_sliced(id, live));
+      return imported(
+          x, !in_tile_ && is_drawn(x, budget, has_draw) && has_draw && is_only_sliced(id, live));
     }
     const Id slice = projected_slice(id);
     if (slice < 0) return copy_node(*body_, node, inside_);
@@ -191,7 +227,8 @@ class Arranger {
     const Value rows = outside(old_[slice].inputs[0]);
     out_.set_origin(node.origin);
     const Value all = ir::dot(ir::reshape(rows, {1, -1, weights.dim(1)}), weights);
-    const Value steps = imported(ir::reshape(all, {rows.dim(0), node.type.shape[1], node.type.shape[2]}), false);
+    const Value steps =
+        imported(ir::reshape(all, {rows.dim(0), node.type.shape[1], node.type.shape[2]}), false);
     return ir::dynamic_slice(steps, 0, inside_[old_[slice].inputs[1]], 1);
   }
 
@@ -214,7 +251,8 @@ class Arranger {
 }  // namespace
 
 ir::GraphPtr arrange_loops(const ir::GraphPtr& graph, bool in_tile) {
-  return rewrite_loops(graph, [&](ir::Graph& out, const Loop& loop) { return Arranger(out, loop, in_tile).run(); });
+  return rewrite_loops(
+      graph, [&](ir::Graph& out, const Loop& loop) { return Arranger(out, loop, in_tile).run(); });
 }
 
 }  // namespace headrace::passes

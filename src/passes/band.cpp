@@ -10,7 +10,8 @@ using ir::Prim;
 int axis_holding(const Shape& shape, Band band) {
   const Shape strides = strides_of(shape);
   for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (strides[axis] > 0 && band.inner % strides[axis] == 0 && strides[axis] * shape[axis] % (band.inner * band.extent) == 0) {
+    if (strides[axis] > 0 && band.inner % strides[axis] == 0 &&
+        strides[axis] * shape[axis] % (band.inner * band.extent) == 0) {
       return static_cast<int>(axis);
     }
   }
@@ -30,14 +31,18 @@ Shape narrowed(const Shape& shape, Band band, int64_t count) {
 }
 
 std::optional<OperandBands> operand_bands(const ir::Graph& graph, const ir::Node& node, Band band) {
-  if (node.prim == Prim::Map || node.prim == Prim::Reshape) return OperandBands(node.inputs.size(), band);
+  if (node.prim == Prim::Map || node.prim == Prim::Reshape)
+    return OperandBands(node.inputs.size(), band);
   const Shape& shape = node.type.shape;
   const int axis = axis_holding(shape, band);
   if (axis < 0) return std::nullopt;
   OperandBands bands(node.inputs.size());
-  const auto shape_of = [&](size_t input) -> const Shape& { return graph[node.inputs[input]].type.shape; };
+  const auto shape_of = [&](size_t input) -> const Shape& {
+    return graph[node.inputs[input]].type.shape;
+  };
   const auto pass = [&](size_t input, int64_t to_axis) {
-    bands[input] = Band{band.extent, band.inner / strides_of(shape)[axis] * strides_of(shape_of(input))[to_axis]};
+    bands[input] = Band{
+        band.extent, band.inner / strides_of(shape)[axis] * strides_of(shape_of(input))[to_axis]};
     return bands;
   };
   switch (node.prim) {
@@ -45,7 +50,9 @@ std::optional<OperandBands> operand_bands(const ir::Graph& graph, const ir::Node
       const ir::ViewMap& map = node.view();
       const int64_t source = map.axis[axis];
       if (source < 0) return bands;
-      if (map.step[axis] != 1 || shape[axis] != shape_of(0)[source] || std::ranges::count(map.axis, source) > 1) break;
+      if (map.step[axis] != 1 || shape[axis] != shape_of(0)[source] ||
+          std::ranges::count(map.axis, source) > 1)
+        break;
       return pass(0, source);
     }
     case Prim::Reduce: return pass(0, axis);
@@ -66,14 +73,17 @@ std::optional<OperandBands> operand_bands(const ir::Graph& graph, const ir::Node
     case Prim::Gather: {
       const int64_t past = axis - node.ints[0];
       const int64_t index_rank = std::ssize(shape_of(1));
-      return past < 0 ? pass(0, axis) : past < index_rank ? pass(1, past) : pass(0, axis - index_rank + 1);
+      return past < 0            ? pass(0, axis)
+             : past < index_rank ? pass(1, past)
+                                 : pass(0, axis - index_rank + 1);
     }
     default: break;
   }
   return std::nullopt;
 }
 
-ir::Value narrowed_node(ir::Graph& out, ir::Node node, Band band, int64_t count, const ir::Values& operands) {
+ir::Value narrowed_node(ir::Graph& out, ir::Node node, Band band, int64_t count,
+                        const ir::Values& operands) {
   node.type.shape = narrowed(node.type.shape, band, count);
   out.set_origin(node.origin);
   return ir::rebuild(out, node, operands);
@@ -81,8 +91,10 @@ ir::Value narrowed_node(ir::Graph& out, ir::Node node, Band band, int64_t count,
 
 ir::Value take(ir::Value whole, Band band, ir::Value start, int64_t count) {
   const int axis = axis_holding(whole.shape(), band);
-  if (axis >= 0 && whole.dim(axis) == band.extent) return ir::dynamic_slice(whole, axis, start, count);
-  const ir::Value part = ir::dynamic_slice(ir::reshape(whole, {-1, band.extent, band.inner}), 1, start, count);
+  if (axis >= 0 && whole.dim(axis) == band.extent)
+    return ir::dynamic_slice(whole, axis, start, count);
+  const ir::Value part =
+      ir::dynamic_slice(ir::reshape(whole, {-1, band.extent, band.inner}), 1, start, count);
   return ir::reshape(part, narrowed(whole.shape(), band, count));
 }
 

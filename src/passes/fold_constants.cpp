@@ -30,7 +30,7 @@ uint64_t recipe_of(const ir::Graph& graph, Id id, std::unordered_map<Id, uint64_
 
 struct Fact {
   bool foldable = false;
-  int64_t weight = 0;  ///< The elements of the constants beneath.
+  int64_t weight = 0;   ///< The elements of the constants beneath.
   uint64_t recipe = 0;  ///< Zero if library code is involved, which has no identity.
 };
 
@@ -41,13 +41,16 @@ Fact fact_of(const ir::Graph& graph, const Node& node, const std::vector<Fact>& 
   for (Id input : node.inputs) {
     fact.foldable = fact.foldable && facts[input].foldable;
     fact.weight = std::min(fact.weight + facts[input].weight, kMaxElements);
-    fact.recipe = fact.recipe == 0 || facts[input].recipe == 0 ? 0 : hash_mix(fact.recipe, facts[input].recipe);
+    fact.recipe = fact.recipe == 0 || facts[input].recipe == 0
+                      ? 0
+                      : hash_mix(fact.recipe, facts[input].recipe);
     largest = std::max(largest, graph[input].size());
   }
   if (node.prim == Prim::Extern) fact.recipe = 0;
   if (node.prim == Prim::Dot || node.prim == Prim::Conv) {
     const Node& right = graph[node.inputs[1]];
-    const double terms = static_cast<double>(right.size()) / static_cast<double>(right.type.shape.back());
+    const double terms =
+        static_cast<double>(right.size()) / static_cast<double>(right.type.shape.back());
     if (terms * static_cast<double>(node.size()) > kMostMultiplications) return {};
   }
   if (node.prim >= Prim::While && node.prim != Prim::Result) return {};
@@ -63,7 +66,8 @@ uint64_t recipe_of(const ir::Graph& graph, Id id) {
   return recipe_of(graph, id, known);
 }
 
-ConstantPtr DerivedConstants::find_or_make(uint64_t recipe, const std::function<ConstantPtr()>& make) {
+ConstantPtr DerivedConstants::find_or_make(uint64_t recipe,
+                                           const std::function<ConstantPtr()>& make) {
   {
     const std::lock_guard lock(mutex_);
     if (ConstantPtr found = made_[recipe].lock()) return found;
@@ -85,8 +89,10 @@ ir::GraphPtr fold_constants(const ir::GraphPtr& source, Context& context) {
   for (Id id = 0; id < graph.size(); ++id) facts[id] = fact_of(graph, graph[id], facts);
   const auto is_folded = [&](Id id) {
     const Node& node = graph[id];
-    if (!facts[id].foldable || node.prim == Prim::Constant || node.prim == Prim::Extern) return false;
-    return !is_view(node) || (node.size() <= kStoredView && node.size() <= graph[ir::source_of(graph, id)].size());
+    if (!facts[id].foldable || node.prim == Prim::Constant || node.prim == Prim::Extern)
+      return false;
+    return !is_view(node) ||
+           (node.size() <= kStoredView && node.size() <= graph[ir::source_of(graph, id)].size());
   };
 
   std::vector<bool> live(graph.size());
@@ -106,7 +112,8 @@ ir::GraphPtr fold_constants(const ir::GraphPtr& source, Context& context) {
     if (!is_folded(id)) return {};
     const auto make = [&] { return make_constant(reference::value_of(graph, id)); };
     const bool shared = facts[id].recipe != 0 && graph[id].size() > kStoredView;
-    return {ir::constant(out, shared ? context.derived.find_or_make(facts[id].recipe, make) : make())};
+    return {
+        ir::constant(out, shared ? context.derived.find_or_make(facts[id].recipe, make) : make())};
   });
 }
 

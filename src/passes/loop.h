@@ -17,6 +17,7 @@ struct Loop {
 };
 
 /// Applies `rule` to each While. It gives the last value of each state, or none to keep the loop.
-ir::GraphPtr rewrite_loops(const ir::GraphPtr& graph, const std::function<ir::Values(ir::Graph& out, const Loop&)>& rule);
+ir::GraphPtr rewrite_loops(const ir::GraphPtr& graph,
+                           const std::function<ir::Values(ir::Graph& out, const Loop&)>& rule);
 
 }  // namespace headrace::passes

@@ -37,9 +37,11 @@ std::optional<std::pair<int, Part>> part_read_by(const ir::Graph& graph, const N
     int64_t low = map.start[axis];
     int64_t high = low;
     for (size_t j = 0; j < map.axis.size(); ++j) {
-      if (map.axis[j] == axis) (map.step[j] < 0 ? low : high) += map.step[j] * (view.type.shape[j] - 1);
+      if (map.axis[j] == axis)
+        (map.step[j] < 0 ? low : high) += map.step[j] * (view.type.shape[j] - 1);
     }
-    if (2 * (high - low + 1) <= source[axis]) return std::pair(axis, Part{band_of(source, axis), low, high - low + 1});
+    if (2 * (high - low + 1) <= source[axis])
+      return std::pair(axis, Part{band_of(source, axis), low, high - low + 1});
   }
   return std::nullopt;
 }
@@ -60,16 +62,19 @@ ir::GraphPtr narrow_slices(const ir::GraphPtr& source) {
     const Node& node = graph[id];
     std::optional<Part>& part = demands[id].part;
     if (!demands[id].is_read && !node.effect) continue;
-    const std::optional<OperandBands> passed = part && !node.known ? operand_bands(graph, node, part->band) : std::nullopt;
+    const std::optional<OperandBands> passed =
+        part && !node.known ? operand_bands(graph, node, part->band) : std::nullopt;
     if (part && passed) {
       bands[id] = *passed;
       pays = pays || node.prim == Prim::Dot;
-      for (size_t i = 0; i < node.inputs.size(); ++i) demands[node.inputs[i]].add(along(bands[id][i], *part));
+      for (size_t i = 0; i < node.inputs.size(); ++i)
+        demands[node.inputs[i]].add(along(bands[id][i], *part));
       continue;
     }
     part.reset();
     const auto read = node.prim == Prim::View ? part_read_by(graph, node) : std::nullopt;
-    for (Id input : node.inputs) demands[input].add(read ? std::optional(read->second) : std::nullopt);
+    for (Id input : node.inputs)
+      demands[input].add(read ? std::optional(read->second) : std::nullopt);
   }
   if (!pays) return source;
 

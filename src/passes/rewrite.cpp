@@ -38,9 +38,12 @@ ir::GraphPtr rewrite(const ir::Graph& graph, const std::vector<bool>& live, cons
   return out;
 }
 
-ir::GraphPtr rewrite(const ir::Graph& graph, const Rule& rule) { return rewrite(graph, ir::live_nodes(graph), rule); }
+ir::GraphPtr rewrite(const ir::Graph& graph, const Rule& rule) {
+  return rewrite(graph, ir::live_nodes(graph), rule);
+}
 
-ir::GraphPtr rewrite_where(const ir::GraphPtr& graph, const std::function<bool(const ir::Node&)>& applies, const Rule& rule) {
+ir::GraphPtr rewrite_where(const ir::GraphPtr& graph,
+                           const std::function<bool(const ir::Node&)>& applies, const Rule& rule) {
   Id first = 0;
   while (first < graph->size() && !applies((*graph)[first])) ++first;
   if (first == graph->size()) return graph;

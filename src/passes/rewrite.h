@@ -4,8 +4,8 @@
 
 namespace headrace::passes {
 
-/// Builds the replacement of node `id` in `out`, on inputs that are already there: one value, or one
-/// for each result of a nested node. Returning none keeps the node.
+/// Builds the replacement of node `id` in `out`, on inputs that are already there: one value, or
+/// one for each result of a nested node. Returning none keeps the node.
 using Rule = std::function<ir::Values(ir::Graph& out, ir::Id id, const ir::Values& inputs)>;
 
 /// A copy of the live part of `graph` with `rule` applied to each node, in order.
@@ -13,7 +13,8 @@ ir::GraphPtr rewrite(const ir::Graph& graph, const Rule& rule);
 /// The same, over the nodes that `live` marks. Inputs that it does not mark are undefined.
 ir::GraphPtr rewrite(const ir::Graph& graph, const std::vector<bool>& live, const Rule& rule);
 /// `rewrite`, or `graph` itself if `applies` holds for no node. `rule` sees only those nodes.
-ir::GraphPtr rewrite_where(const ir::GraphPtr& graph, const std::function<bool(const ir::Node&)>& applies, const Rule& rule);
+ir::GraphPtr rewrite_where(const ir::GraphPtr& graph,
+                           const std::function<bool(const ir::Node&)>& applies, const Rule& rule);
 
 /// Builds `node` again in `out` on the entries of `copies` for its inputs, keeping its origin.
 ir::Value copy_node(ir::Graph& out, const ir::Node& node, const ir::Values& copies);

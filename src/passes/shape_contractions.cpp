@@ -32,7 +32,9 @@ int64_t outer_extent(Value x, int64_t extent) {
   if (x.prim() != Prim::View) return extent;
   int64_t inner = 1;
   const Shape extents = ir::strided_of(x.graph(), x.node()).extents;
-  for (size_t j = extents.size(); j-- > 0 && extent % (inner * extents[j]) == 0 && inner * extents[j] <= kPartLength / 2;) inner *= extents[j];
+  for (size_t j = extents.size();
+       j-- > 0 && extent % (inner * extents[j]) == 0 && inner * extents[j] <= kPartLength / 2;)
+    inner *= extents[j];
   return extent / inner;
 }
 
@@ -52,14 +54,17 @@ Value reduce_rows(ir::Fn fn, Value x) {
   int64_t parts = parts_for(x, extent);
   if (parts == 1) {
     const int64_t whole = extent / kPartLength * kPartLength;
-    return ir::binary(fn, reduce_rows(fn, ir::slice_axis(x, 1, 0, whole)), ir::reduce(fn, ir::slice_axis(x, 1, whole, extent - whole), {1}));
+    return ir::binary(fn, reduce_rows(fn, ir::slice_axis(x, 1, 0, whole)),
+                      ir::reduce(fn, ir::slice_axis(x, 1, whole, extent - whole), {1}));
   }
-  const Value partial = ir::reduce(fn, ir::transpose(ir::reshape(x, {x.dim(0), parts, -1}), {1, 0, 2}), {2});
+  const Value partial =
+      ir::reduce(fn, ir::transpose(ir::reshape(x, {x.dim(0), parts, -1}), {1, 0, 2}), {2});
   return reduce_rows(fn, ir::transpose(partial, {1, 0}));
 }
 
 int64_t reduced_extent(const ir::Graph& graph, const Node& node) {
-  return node.prim == Prim::Dot ? graph[node.inputs[0]].type.shape[2] : graph[node.inputs[0]].size() / node.size();
+  return node.prim == Prim::Dot ? graph[node.inputs[0]].type.shape[2]
+                                : graph[node.inputs[0]].size() / node.size();
 }
 
 Value shaped_dot(Value a, Value b) {
@@ -74,7 +79,8 @@ Value shaped_dot(Value a, Value b) {
   if (parts == 1) return ir::dot(a, b);
   const Value left = ir::transpose(ir::reshape(a, {batch, a.dim(1), parts, -1}), {2, 0, 1, 3});
   const Value right = ir::transpose(ir::reshape(b, {batch, parts, -1, b.dim(2)}), {1, 0, 2, 3});
-  const Value partial = ir::dot(ir::reshape(left, {parts * batch, a.dim(1), -1}), ir::reshape(right, {parts * batch, -1, b.dim(2)}));
+  const Value partial = ir::dot(ir::reshape(left, {parts * batch, a.dim(1), -1}),
+                                ir::reshape(right, {parts * batch, -1, b.dim(2)}));
   return reduce_rows(ir::Fn::Add, ir::transpose(ir::reshape(partial, {parts, -1}), {1, 0}));
 }
 
@@ -82,18 +88,22 @@ Value shaped_dot(Value a, Value b) {
 
 ir::GraphPtr shape_contractions(const ir::GraphPtr& graph) {
   const auto applies = [&](const Node& node) {
-    if ((node.prim != Prim::Reduce && node.prim != Prim::Dot) || !ir::is_generated(node.type.dtype)) return false;
+    if ((node.prim != Prim::Reduce && node.prim != Prim::Dot) || !ir::is_generated(node.type.dtype))
+      return false;
     const int64_t extent = reduced_extent(*graph, node);
     if (node.prim == Prim::Reduce) return extent > kLongSum;
-    const bool deep = extent > 2 * kPartLength && node.size() < kFewOutputs && !(*graph)[node.inputs[1]].known;
+    const bool deep =
+        extent > 2 * kPartLength && node.size() < kFewOutputs && !(*graph)[node.inputs[1]].known;
     return node.type.shape[2] == 1 || extent == 1 || deep;
   };
-  return rewrite_where(graph, applies, [&](ir::Graph&, ir::Id id, const ir::Values& inputs) -> ir::Values {
-    const Node& node = (*graph)[id];
-    const Value result = node.prim == Prim::Dot ? shaped_dot(inputs[0], inputs[1])
-                                                : reduce_rows(node.fn, ir::reshape(inputs[0], {node.size(), -1}));
-    return {ir::reshape(result, node.type.shape)};
-  });
+  return rewrite_where(
+      graph, applies, [&](ir::Graph&, ir::Id id, const ir::Values& inputs) -> ir::Values {
+        const Node& node = (*graph)[id];
+        const Value result = node.prim == Prim::Dot
+                                 ? shaped_dot(inputs[0], inputs[1])
+                                 : reduce_rows(node.fn, ir::reshape(inputs[0], {node.size(), -1}));
+        return {ir::reshape(result, node.type.shape)};
+      });
 }
 
 }  // namespace headrace::passes

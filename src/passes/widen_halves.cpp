@@ -5,13 +5,15 @@ namespace headrace::passes {
 
 ir::GraphPtr widen_halves(const ir::GraphPtr& graph) {
   const auto applies = [](const ir::Node& node) {
-    return (node.prim == ir::Prim::Reduce || node.prim == ir::Prim::Dot || node.prim == ir::Prim::Conv) &&
+    return (node.prim == ir::Prim::Reduce || node.prim == ir::Prim::Dot ||
+            node.prim == ir::Prim::Conv) &&
            (node.type.dtype == DType::F16 || node.type.dtype == DType::BF16);
   };
-  return rewrite_where(graph, applies, [&](ir::Graph& out, ir::Id id, ir::Values inputs) -> ir::Values {
-    for (ir::Value& input : inputs) input = ir::cast(input, DType::F32);
-    return {ir::cast(ir::rebuild(out, (*graph)[id], inputs), (*graph)[id].type.dtype)};
-  });
+  return rewrite_where(
+      graph, applies, [&](ir::Graph& out, ir::Id id, ir::Values inputs) -> ir::Values {
+        for (ir::Value& input : inputs) input = ir::cast(input, DType::F32);
+        return {ir::cast(ir::rebuild(out, (*graph)[id], inputs), (*graph)[id].type.dtype)};
+      });
 }
 
 }  // namespace headrace::passes

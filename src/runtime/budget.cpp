@@ -104,7 +104,8 @@ class Choice {
     offer_count(read(variable, syntax).value_or(0), variable);
   }
   void offer_variable(const char* variable, const Syntax& syntax) {
-    if (const Parsed value = read(variable, syntax)) offer(*value, variable, environment_(variable));
+    if (const Parsed value = read(variable, syntax))
+      offer(*value, variable, environment_(variable));
   }
   void otherwise(int64_t value, const std::string& source) {
     if (!chosen_) offer(value, source, "");

@@ -26,7 +26,7 @@ class Alone final : public Workers {
 
 struct Context {
   Workers* workers;
-  
+
   Observer* observer;
   int depth = 0;
 };
@@ -60,7 +60,8 @@ class Frame {
 
 void run_steps(std::span<const Step> steps, void* const* table, const Context& context);
 
-void in_parallel(const Step& step, int64_t count, double cycles, const Context& context, RangeFn body) {
+void in_parallel(const Step& step, int64_t count, double cycles, const Context& context,
+                 RangeFn body) {
   const auto stride = static_cast<int64_t>(kCyclesBetweenPolls / std::max(cycles, 1.0)) + 1;
   context.workers->parallel_for(count, cycles, [&](int64_t begin, int64_t end) {
     const int64_t start = context.observer != nullptr ? now() : 0;
@@ -148,7 +149,9 @@ void run_tiles(const TiledStep& tiled, int64_t begin, int64_t end, void* const* 
   const auto bytes_of = [](const TiledStep::Result& result) {
     return round_up(result.rows * result.run_bytes, kAlignment);
   };
-  const auto is_direct = [](const TiledStep::Result& result) { return result.joined && result.rows == 1; };
+  const auto is_direct = [](const TiledStep::Result& result) {
+    return result.joined && result.rows == 1;
+  };
   int64_t bytes = body.frame_bytes;
   for (const TiledStep::Result& result : tiled.results) bytes += bytes_of(result);
   // Apart from the arenas of calls, or each of these small frames would grow as large as one.
@@ -169,9 +172,11 @@ void run_tiles(const TiledStep& tiled, int64_t begin, int64_t end, void* const* 
   for (; tile < end; ++tile) {
     for (size_t r = 0; r < tiled.results.size(); ++r) {
       const TiledStep::Result& result = tiled.results[r];
-      if (is_direct(result)) inner[body.arguments + r] = static_cast<char*>(table[result.slot]) + tile * result.run_bytes;
+      if (is_direct(result))
+        inner[body.arguments + r] =
+            static_cast<char*>(table[result.slot]) + tile * result.run_bytes;
     }
-    run_steps(body.steps, inner, {.workers = &alone,  .observer = nullptr});
+    run_steps(body.steps, inner, {.workers = &alone, .observer = nullptr});
     for (size_t r = 0; r < tiled.results.size(); ++r) {
       const TiledStep::Result& result = tiled.results[r];
       if (is_direct(result) || (!result.joined && tile > 0)) continue;
@@ -282,7 +287,7 @@ void execute(const Plan& plan, std::span<const Tensor> arguments, std::span<Tens
     table[plan.arguments + r] = results[r].raw();
   }
   const Context context{.workers = &workers,
-                        
+
                         .observer = observer().load(std::memory_order_acquire)};
   if (guard_mode() == Guard::None) {
     run_stage(plan, table, context);

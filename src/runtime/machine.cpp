@@ -156,8 +156,8 @@ std::vector<CpuList> group_by_core(const CpuList& cpus) {
 }
 
 int count_cores(const CpuList& cpus) {
-  const bool no_siblings = cpus.size() == 1 ||
-                           whole_number(contents("/sys/devices/system/cpu/smt/active")) == 0;
+  const bool no_siblings =
+      cpus.size() == 1 || whole_number(contents("/sys/devices/system/cpu/smt/active")) == 0;
   return static_cast<int>(no_siblings ? cpus.size() : group_by_core(cpus).size());
 }
 

@@ -16,7 +16,8 @@ struct StepInfo {
     std::string node;
     std::string op;
   };
-  /// "matmul", "convolution", "eltwise", "reduction", "concat", "scatter", "extern", "loop" or "case".
+  /// "matmul", "convolution", "eltwise", "reduction", "concat", "scatter", "extern", "loop" or
+  /// "case".
   std::string kind;
   std::string name;
   /// The TensorFlow nodes fused into it, the main one first.

@@ -90,7 +90,7 @@ def test_each_step_from_tensorflows_state(name, optimizer, tmp_path, record_prop
         exact_gap = gap_from("float64", *case, update, tmp_path)
         assert exact_gap <= 0.01
         misses.append(f"step {index}: {gaps[-1]:.1%} from float32, {exact_gap:.1e} from float64")
-    record_property("largest gap", max(gaps))
+    record_property("largest gap", float(max(gaps)))
     if misses:
         pytest.xfail("; ".join(misses))
 
@@ -112,7 +112,7 @@ def test_accuracy_over_three_seeds(name, record_property):
         np.mean(list(map(partial(accuracy, prepare), range(3))))
         for prepare in (hr.accelerate, lambda model: model)
     )
-    record_property("accuracy", (ours, theirs))
+    record_property("accuracy", (float(ours), float(theirs)))
     assert ours == pytest.approx(theirs, abs=0.01)
     assert ours > 0.8
 

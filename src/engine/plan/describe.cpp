@@ -21,33 +21,36 @@ std::string kind_of(const ir::Graph& graph, const ir::Group& group) {
     case Prim::Scatter:
     case Prim::DynamicUpdate: return "scatter";
     case Prim::While: return "loop";
- case Prim::Tiled: return has_loop(*graph[group.anchor].bodies()[0]) ? "loop" : "convolution";
+    case Prim::Tiled: return has_loop(*graph[group.anchor].bodies()[0]) ? "loop" : "convolution";
     case Prim::Case: return "case";
     default: break;
   }
   if (group.kind == ir::Group::Kind::Library) return "extern";
-  const bool reduces = std::ranges::any_of(group.members, [&](ir::Id id) { return graph[id].prim == Prim::Reduce; });
+  const bool reduces =
+      std::ranges::any_of(group.members, [&](ir::Id id) { return graph[id].prim == Prim::Reduce; });
   return reduces ? "reduction" : "eltwise";
 }
 
 double flops_of(const ir::Graph& graph, const ir::Node& node) {
   const auto size = static_cast<double>(node.size());
   if (node.prim == Prim::Tiled || node.prim == Prim::While) {
-    
     const ir::Graph& body = *node.bodies()[0];
     double flops = 0;
     for (ir::Id id = 0; id < body.size(); ++id) flops += flops_of(body, body[id]);
-    return flops * static_cast<double>(std::max<int64_t>(node.ints[node.prim == Prim::While ? 1 : 0], 0));
+    return flops *
+           static_cast<double>(std::max<int64_t>(node.ints[node.prim == Prim::While ? 1 : 0], 0));
   }
   if (!is_float(node.type.dtype)) return 0;
-  if (node.prim == Prim::Dot) return 2 * size * static_cast<double>(graph[node.inputs[0]].type.shape[2]);
+  if (node.prim == Prim::Dot)
+    return 2 * size * static_cast<double>(graph[node.inputs[0]].type.shape[2]);
   if (node.prim == Prim::Reduce) return static_cast<double>(graph[node.inputs[0]].size());
   return node.prim == Prim::Map ? size : 0;
 }
 
 }  // namespace
 
-runtime::StepInfoPtr describe(const ir::Graph& graph, const ir::Group& group, const passes::LoopNotes& notes) {
+runtime::StepInfoPtr describe(const ir::Graph& graph, const ir::Group& group,
+                              const passes::LoopNotes& notes) {
   auto info = std::make_shared<runtime::StepInfo>();
   const ir::Node& anchor = graph[group.anchor];
   const ir::Node& written = group.outputs.empty() ? anchor : graph[group.outputs[0]];
@@ -55,7 +58,8 @@ runtime::StepInfoPtr describe(const ir::Graph& graph, const ir::Group& group, co
   info->name = anchor.origin ? anchor.origin->node : info->kind;
   info->dtype = (anchor.prim == Prim::Dot ? anchor : written).type.dtype;
   info->shapes = {written.type.shape};
-  if (anchor.prim == Prim::Dot) info->shapes = {graph[anchor.inputs[0]].type.shape, graph[anchor.inputs[1]].type.shape};
+  if (anchor.prim == Prim::Dot)
+    info->shapes = {graph[anchor.inputs[0]].type.shape, graph[anchor.inputs[1]].type.shape};
 
   std::vector<const ir::Origin*> origins;
   const auto add_origin = [&](const ir::Origin* origin) {
@@ -70,19 +74,24 @@ runtime::StepInfoPtr describe(const ir::Graph& graph, const ir::Group& group, co
     const ir::Node& node = graph[id];
     add_origin(node.origin.get());
     // The steps of a loop that is not tiled are reported one by one.
- if (node.prim != Prim::While) info->flops += flops_of(graph, node);
+    if (node.prim != Prim::While) info->flops += flops_of(graph, node);
     if (node.prim != Prim::Reduce && node.prim != Prim::Dot) continue;
     for (ir::Id input : node.inputs) most_read = std::max(most_read, graph[input].size());
   }
   const auto add_bytes = [&](ir::Id id, int64_t most) {
-    info->bytes += static_cast<double>(std::min(graph[id].size(), most) * size_of(graph[id].type.dtype));
+    info->bytes +=
+        static_cast<double>(std::min(graph[id].size(), most) * size_of(graph[id].type.dtype));
   };
-  for (const ir::Group::Input& input : group.inputs) add_bytes(input.node, group.kind == ir::Group::Kind::Library ? kMaxElements : most_read);
-  const bool in_place = group.kind == ir::Group::Kind::Update || group.kind == ir::Group::Kind::Scatter;
-  for (ir::Id id : group.outputs) add_bytes(in_place ? anchor.inputs[anchor.prim == Prim::Scatter ? 2 : 1] : id, kMaxElements);
+  for (const ir::Group::Input& input : group.inputs)
+    add_bytes(input.node, group.kind == ir::Group::Kind::Library ? kMaxElements : most_read);
+  const bool in_place =
+      group.kind == ir::Group::Kind::Update || group.kind == ir::Group::Kind::Scatter;
+  for (ir::Id id : group.outputs)
+    add_bytes(in_place ? anchor.inputs[anchor.prim == Prim::Scatter ? 2 : 1] : id, kMaxElements);
 
   info->fused = anchor.prim == Prim::Tiled;
-  if (const auto note = notes.find(info->name); anchor.prim == Prim::While && note != notes.end()) info->note = note->second;
+  if (const auto note = notes.find(info->name); anchor.prim == Prim::While && note != notes.end())
+    info->note = note->second;
   return info;
 }
 

@@ -6,6 +6,7 @@
 
 namespace headrace::engine {
 
-runtime::StepInfoPtr describe(const ir::Graph& graph, const ir::Group& group, const passes::LoopNotes& notes);
+runtime::StepInfoPtr describe(const ir::Graph& graph, const ir::Group& group,
+                              const passes::LoopNotes& notes);
 
 }  // namespace headrace::engine

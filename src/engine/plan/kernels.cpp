@@ -13,7 +13,8 @@ class Form {
   Form(const ir::Graph& graph, const ir::Group& group) : graph_(graph) {
     for (const ir::Group::Input& input : group.inputs) {
       const ir::Node& node = graph[input.node];
-      const uint64_t kind = static_cast<uint64_t>(node.type.dtype) * 2 + (node.prim == ir::Prim::Constant ? 1 : 0);
+      const uint64_t kind =
+          static_cast<uint64_t>(node.type.dtype) * 2 + (node.prim == ir::Prim::Constant ? 1 : 0);
       const uint64_t position = hashes_.size();
       hashes_[input.node] = hash_mix(hash_mix(position, kind), node.type.shape);
     }
@@ -28,7 +29,8 @@ class Form {
     const ir::Node& node = graph_[id];
     const bool in_place = node.prim == ir::Prim::DynamicUpdate || node.prim == ir::Prim::Scatter;
     uint64_t hash = ir::shallow_hash(node);
-    for (size_t i = in_place ? 1 : 0; i < node.inputs.size(); ++i) hash = hash_mix(hash, of(node.inputs[i]));
+    for (size_t i = in_place ? 1 : 0; i < node.inputs.size(); ++i)
+      hash = hash_mix(hash, of(node.inputs[i]));
     return hashes_[id] = hash;
   }
 
@@ -39,7 +41,8 @@ class Form {
 
 }  // namespace
 
-const tile::Scheduled& KernelSet::schedule(const ir::Graph& graph, const ir::Group& group, const std::string& name) {
+const tile::Scheduled& KernelSet::schedule(const ir::Graph& graph, const ir::Group& group,
+                                           const std::string& name) {
   const auto [entry, is_new] = by_form_.try_emplace(Form(graph, group).hash());
   if (is_new) {
     entry->second = tile::schedule(graph, group, options_);
@@ -54,7 +57,8 @@ std::vector<std::shared_ptr<const void>> KernelSet::compile(Workers& workers) {
   for (const auto& [step, scheduled] : waiting_) {
     if (position.emplace(scheduled, kernels.size()).second) kernels.push_back(&scheduled->kernel);
   }
-  std::vector<codegen::Code> codes = codegen::compile(kernels, options_.general ? codegen::Reuse::General : codegen::Reuse::Exact, workers);
+  std::vector<codegen::Code> codes = codegen::compile(
+      kernels, options_.general ? codegen::Reuse::General : codegen::Reuse::Exact, workers);
   runtime::Observer* observer = runtime::observer();
   for (const auto& [step, scheduled] : waiting_) {
     codegen::Code& code = codes[position[scheduled]];

@@ -14,9 +14,12 @@ class KernelSet {
  public:
   explicit KernelSet(const tile::Options& options) : options_(options) {}
 
-  const tile::Scheduled& schedule(const ir::Graph& graph, const ir::Group& group, const std::string& name);
+  const tile::Scheduled& schedule(const ir::Graph& graph, const ir::Group& group,
+                                  const std::string& name);
   /// Notes a step, which must not move, whose machine code `compile` will fill in.
-  void await(runtime::Step& step, const tile::Scheduled& scheduled) { waiting_.emplace_back(&step, &scheduled); }
+  void await(runtime::Step& step, const tile::Scheduled& scheduled) {
+    waiting_.emplace_back(&step, &scheduled);
+  }
   /// Gives what keeps the machine code alive.
   std::vector<std::shared_ptr<const void>> compile(Workers& workers);
 

@@ -10,11 +10,15 @@
 namespace headrace::engine {
 
 int64_t lay_out(std::vector<Lifetime>& buffers, int64_t start) {
-  // Keeps equal buffers from lying a multiple of a page apart, where loads wait on unrelated stores.
-  const auto room_for = [](int64_t bytes) { return round_up(std::max<int64_t>(bytes, 1), kAlignment) + (bytes >= 2048 ? 5 * kAlignment : 0); };
+  // Keeps equal buffers from lying a multiple of a page apart, where loads wait on unrelated
+  // stores.
+  const auto room_for = [](int64_t bytes) {
+    return round_up(std::max<int64_t>(bytes, 1), kAlignment) + (bytes >= 2048 ? 5 * kAlignment : 0);
+  };
   std::vector<size_t> order(buffers.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::sort(order, {}, [&](size_t i) { return std::tuple(buffers[i].first, -buffers[i].bytes, i); });
+  std::ranges::sort(order, {},
+                    [&](size_t i) { return std::tuple(buffers[i].first, -buffers[i].bytes, i); });
   std::map<int64_t, const Lifetime*> in_use;
   int64_t end = start;
   for (size_t i : order) {

@@ -13,7 +13,8 @@ struct Lifetime {
   int64_t offset = 0;
 };
 
-/// Sets offsets, from `start` on, at which buffers in use at one time do not overlap. Gives the end.
+/// Sets offsets, from `start` on, at which buffers in use at one time do not overlap. Gives the
+/// end.
 int64_t lay_out(std::vector<Lifetime>& buffers, int64_t start);
 
 }  // namespace headrace::engine

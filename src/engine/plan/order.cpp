@@ -13,8 +13,12 @@ constexpr double kSmallestInWave = 1000;
 class Orderer {
  public:
   Orderer(const std::vector<Job>& jobs, const std::vector<BufferId>& replaces, bool atomic)
-      : jobs_(jobs), replaces_(replaces), waiting_(jobs.size()), followers_(jobs.size()),
-        readers_(replaces.size()), written_(replaces.size()) {
+      : jobs_(jobs),
+        replaces_(replaces),
+        waiting_(jobs.size()),
+        followers_(jobs.size()),
+        readers_(replaces.size()),
+        written_(replaces.size()) {
     order_.in_place.resize(replaces.size());
     for (size_t j = 0; j < jobs.size(); ++j) {
       for (int earlier : jobs[j].after) followers_[earlier].push_back(static_cast<int>(j));
@@ -28,13 +32,18 @@ class Orderer {
 
   Order run(int widest_wave) {
     while (!ready_.empty()) {
-      auto next = std::ranges::find_if(ready_, [&](const auto& entry) { return !should_wait(entry.second); });
+      auto next = std::ranges::find_if(
+          ready_, [&](const auto& entry) { return !should_wait(entry.second); });
       // When every job waits for another, the one that is cheapest to copy gives way.
-      if (next == ready_.end()) next = std::ranges::min_element(ready_, {}, [&](const auto& entry) { return jobs_[entry.second].cycles; });
-      const std::vector<int> wave = widest_wave > 1 ? wave_around(next->second) : std::vector{next->second};
+      if (next == ready_.end())
+        next = std::ranges::min_element(
+            ready_, {}, [&](const auto& entry) { return jobs_[entry.second].cycles; });
+      const std::vector<int> wave =
+          widest_wave > 1 ? wave_around(next->second) : std::vector{next->second};
       for (int job : wave) {
         for (BufferId buffer : jobs_[job].writes) {
-          if (is_undecided(buffer)) order_.in_place[buffer] = is_safe(job, buffer) && !is_early(job, buffer);
+          if (is_undecided(buffer))
+            order_.in_place[buffer] = is_safe(job, buffer) && !is_early(job, buffer);
           written_[buffer] = true;
         }
       }
@@ -49,23 +58,28 @@ class Orderer {
 
   bool is_safe(int job, BufferId buffer) const {
     return std::ranges::all_of(jobs_[job].reads, [&](const Job::Read& read) {
-      return read.buffer != replaces_[buffer] || read.overwritable_by == buffer || read.overwritable_by == Job::kAnyOutput;
+      return read.buffer != replaces_[buffer] || read.overwritable_by == buffer ||
+             read.overwritable_by == Job::kAnyOutput;
     });
   }
 
   bool is_early(int job, BufferId buffer) const {
     const BufferId param = replaces_[buffer];
-    return may_fail_ > 0 || readers_[param] > std::ranges::count(jobs_[job].reads, param, &Job::Read::buffer);
+    return may_fail_ > 0 ||
+           readers_[param] > std::ranges::count(jobs_[job].reads, param, &Job::Read::buffer);
   }
 
   bool should_wait(int job) const {
-    return !(atomic_ && jobs_[job].can_fail) && std::ranges::any_of(jobs_[job].writes, [&](BufferId buffer) {
-      return is_undecided(buffer) && is_safe(job, buffer) && is_early(job, buffer);
-    });
+    return !(atomic_ && jobs_[job].can_fail) &&
+           std::ranges::any_of(jobs_[job].writes, [&](BufferId buffer) {
+             return is_undecided(buffer) && is_safe(job, buffer) && is_early(job, buffer);
+           });
   }
 
   std::vector<int> wave_around(int first) const {
-    const auto suits = [&](int job) { return jobs_[job].is_narrow && jobs_[job].cycles >= kSmallestInWave && !should_wait(job); };
+    const auto suits = [&](int job) {
+      return jobs_[job].is_narrow && jobs_[job].cycles >= kSmallestInWave && !should_wait(job);
+    };
     if (!suits(first)) return {first};
     std::vector<int> wave;
     double total = 0;
@@ -102,7 +116,8 @@ class Orderer {
 
 }  // namespace
 
-Order order_jobs(const std::vector<Job>& jobs, const std::vector<BufferId>& replaces, bool atomic, int widest_wave) {
+Order order_jobs(const std::vector<Job>& jobs, const std::vector<BufferId>& replaces, bool atomic,
+                 int widest_wave) {
   return Orderer(jobs, replaces, atomic).run(widest_wave);
 }
 

@@ -39,6 +39,7 @@ struct Order {
 
 /// `replaces` gives, for each buffer, the parameter's buffer that it should overwrite, or -1. With
 /// `atomic`, no parameter is overwritten until every job that can fail has run.
-Order order_jobs(const std::vector<Job>& jobs, const std::vector<BufferId>& replaces, bool atomic, int widest_wave);
+Order order_jobs(const std::vector<Job>& jobs, const std::vector<BufferId>& replaces, bool atomic,
+                 int widest_wave);
 
 }  // namespace headrace::engine

@@ -67,9 +67,17 @@ void for_each_slot(runtime::Step& step, const std::function<void(Slot&)>& f) {
 
 class Planner {
  public:
-  Planner(const ir::Graph& graph, const std::vector<ir::Alias>& aliases, Planning& planning, Nesting nesting)
-      : graph_(graph), planning_(planning), nesting_(nesting), groups_(passes::fuse(graph)), buffer_of_(graph.size(), -1),
-        producer_(graph.size(), -1), uses_(graph.size()), jobs_(groups_.size()), work_(groups_.size()) {
+  Planner(const ir::Graph& graph, const std::vector<ir::Alias>& aliases, Planning& planning,
+          Nesting nesting)
+      : graph_(graph),
+        planning_(planning),
+        nesting_(nesting),
+        groups_(passes::fuse(graph)),
+        buffer_of_(graph.size(), -1),
+        producer_(graph.size(), -1),
+        uses_(graph.size()),
+        jobs_(groups_.size()),
+        work_(groups_.size()) {
     plan_->arguments = static_cast<int>(graph.params().size());
     plan_->replaces.assign(graph.results().size(), -1);
     for (const ir::Alias& alias : aliases) plan_->replaces[alias.result] = alias.param;
@@ -103,16 +111,20 @@ class Planner {
   BufferId buffer_for(Id id) {
     id = stored(id);
     const Node& node = graph_[id];
-    if (buffer_of_[id] < 0) buffer_of_[id] = add_buffer({node.type, node.prim == Prim::Constant ? node.constant() : nullptr});
+    if (buffer_of_[id] < 0)
+      buffer_of_[id] =
+          add_buffer({node.type, node.prim == Prim::Constant ? node.constant() : nullptr});
     return buffer_of_[id];
   }
 
   BufferId add_bytes(int64_t bytes) { return add_buffer({{DType::U8, {bytes}}}); }
 
-  /// For each result of a group that starts as a copy of an input: the result (or -1) and the input.
+  /// For each result of a group that starts as a copy of an input: the result (or -1) and the
+  /// input.
   std::vector<std::pair<Id, Id>> bases_of(const Group& group) const {
     const Node& node = graph_[group.anchor];
-    if (group.kind == Group::Kind::Update || group.kind == Group::Kind::Scatter) return {{group.anchor, stored(node.inputs[0])}};
+    if (group.kind == Group::Kind::Update || group.kind == Group::Kind::Scatter)
+      return {{group.anchor, stored(node.inputs[0])}};
     std::vector<std::pair<Id, Id>> bases;
     if (node.prim != Prim::While) return bases;
     for (int64_t i = 0; i < node.ints[0]; ++i) bases.emplace_back(-1, stored(node.inputs[i + 1]));
@@ -133,7 +145,9 @@ class Planner {
 
   // A result is computed where it belongs if it can be, and otherwise copied there at the end.
   void place_results() {
-    for (Id id : graph_.params()) buffer_of_[id] = add_buffer({.type = graph_[id].type, .slot = static_cast<Slot>(buffers_.size())});
+    for (Id id : graph_.params())
+      buffer_of_[id] =
+          add_buffer({.type = graph_[id].type, .slot = static_cast<Slot>(buffers_.size())});
     const size_t count = graph_.results().size();
     for (size_t r = 0; r < count; ++r) {
       const ir::Type& type = graph_[graph_.results()[r]].type;
@@ -143,7 +157,8 @@ class Planner {
     for (size_t r = 0; r < count; ++r) {
       const Id id = stored(graph_.results()[r]);
       const int replaced = plan_->replaces[r];
-      const BufferId target = replaced >= 0 ? replaced : plan_->arguments + static_cast<BufferId>(r);
+      const BufferId target =
+          replaced >= 0 ? replaced : plan_->arguments + static_cast<BufferId>(r);
       if (buffer_of_[id] == target) continue;
       if (producer_[id] >= 0 && buffer_of_[id] < 0) {
         if (replaced < 0) {
@@ -165,7 +180,8 @@ class Planner {
 
   void claim_bases(const Group& group) {
     for (const auto& [result, base] : bases_of(group)) {
-      if (result >= 0 && producer_[base] >= 0 && uses_[base] == 1) buffer_of_[base] = buffer_for(result);
+      if (result >= 0 && producer_[base] >= 0 && uses_[base] == 1)
+        buffer_of_[base] = buffer_for(result);
     }
   }
 
@@ -187,7 +203,8 @@ class Planner {
     }
     for (size_t i = 0; i < group.inputs.size(); ++i) {
       const bool is_state = node.prim == Prim::While && i >= 1 && i <= state.size();
-      if (!is_state) read(group.inputs[i].node, group.inputs[i].in_step ? Job::kAnyOutput : Job::kNoOutput);
+      if (!is_state)
+        read(group.inputs[i].node, group.inputs[i].in_step ? Job::kAnyOutput : Job::kNoOutput);
     }
     if (group.kind != Group::Kind::Library) {
       prepare_kernel(group, work);
@@ -203,7 +220,9 @@ class Planner {
   void prepare_kernel(const Group& group, Work& work) {
     work.kernel = &planning_.kernels.schedule(graph_, group, work.step.info->name);
     const tile::Kernel& kernel = work.kernel->kernel;
-    runtime::KernelStep step{.settings = kernel.settings, .scratch_bytes = kernel.scratch_bytes, .tasks = kernel.tasks,
+    runtime::KernelStep step{.settings = kernel.settings,
+                             .scratch_bytes = kernel.scratch_bytes,
+                             .tasks = kernel.tasks,
                              .cycles_per_task = kernel.cycles_per_task};
     for (const auto& [role, index] : work.kernel->bindings) {
       if (role == tile::Binding::Role::Packed) {
@@ -214,7 +233,8 @@ class Planner {
       } else if (role == tile::Binding::Role::Scratch) {
         step.slots.push_back(-1);
       } else {
-        step.slots.push_back(buffer_for(role == tile::Binding::Role::Input ? group.inputs[index].node : group.outputs[index]));
+        step.slots.push_back(buffer_for(
+            role == tile::Binding::Role::Input ? group.inputs[index].node : group.outputs[index]));
       }
     }
     work.step.cycles = kStepCycles + kernel.cycles_per_task * static_cast<double>(kernel.tasks);
@@ -235,22 +255,29 @@ class Planner {
       // A loop can be cancelled halfway, so it never works in a variable's own buffer.
       if (nesting_.top) replaces_[state[i]] = -1;
     }
-    const runtime::PlanPtr body = make_plan(node.bodies()[0], aliases, planning_, {.in_tile = nesting_.in_tile});
-    runtime::LoopStep loop{{body, state}, add_buffer({{DType::Bool, {}}}), add_bytes(body->frame_bytes)};
-    for (Slot slot : buffers_for(std::span(node.inputs).subspan(state.size() + 1))) loop.body.bindings.push_back(slot);
+    const runtime::PlanPtr body =
+        make_plan(node.bodies()[0], aliases, planning_, {.in_tile = nesting_.in_tile});
+    runtime::LoopStep loop{
+        {body, state}, add_buffer({{DType::Bool, {}}}), add_bytes(body->frame_bytes)};
+    for (Slot slot : buffers_for(std::span(node.inputs).subspan(state.size() + 1)))
+      loop.body.bindings.push_back(slot);
     loop.body.bindings.push_back(loop.proceed);
     work.copies.emplace_back(buffer_for(node.inputs[0]), loop.proceed);
-    work.step.cycles = body->cycles * (node.ints[1] >= 0 ? static_cast<double>(node.ints[1]) : kAssumedTrips);
+    work.step.cycles =
+        body->cycles * (node.ints[1] >= 0 ? static_cast<double>(node.ints[1]) : kAssumedTrips);
     work.step.work = std::move(loop);
-    return std::ranges::all_of(body->steps, [](const runtime::Step& step) { return step.cycles < kNarrowCycles; });
+    return std::ranges::all_of(
+        body->steps, [](const runtime::Step& step) { return step.cycles < kNarrowCycles; });
   }
 
   void prepare_library(const Group& group, Work& work) {
     const Node& node = graph_[group.anchor];
     std::vector<ir::Type> types;
-    if (node.prim != Prim::Check) types = node.prim > Prim::Check ? ir::result_types(node) : std::vector{node.type};
+    if (node.prim != Prim::Check)
+      types = node.prim > Prim::Check ? ir::result_types(node) : std::vector{node.type};
     std::vector<Slot> outputs(types.size(), -1);
-    for (Id id : group.outputs) outputs[id == group.anchor ? 0 : graph_[id].ints[0]] = buffer_for(id);
+    for (Id id : group.outputs)
+      outputs[id == group.anchor ? 0 : graph_[id].ints[0]] = buffer_for(id);
     for (size_t r = 0; r < types.size(); ++r) {
       if (outputs[r] < 0) outputs[r] = add_buffer({types[r]});
       if (nesting_.top) replaces_[outputs[r]] = -1;
@@ -259,8 +286,11 @@ class Planner {
     if (node.prim == Prim::Case) return prepare_case(node, outputs, work);
     if (node.prim == Prim::Tiled) return prepare_tiled(node, outputs, work);
     runtime::CallStep call{library_call(node)};
-    for (Id input : node.inputs) call.inputs.push_back({buffer_for(input), graph_[input].type.dtype, graph_[input].type.shape});
-    for (size_t r = 0; r < types.size(); ++r) call.outputs.push_back({outputs[r], types[r].dtype, types[r].shape});
+    for (Id input : node.inputs)
+      call.inputs.push_back(
+          {buffer_for(input), graph_[input].type.dtype, graph_[input].type.shape});
+    for (size_t r = 0; r < types.size(); ++r)
+      call.outputs.push_back({outputs[r], types[r].dtype, types[r].shape});
     if (node.prim == Prim::Check) {
       call.unless = call.inputs[0].slot;
       call.inputs.erase(call.inputs.begin());
@@ -285,7 +315,8 @@ class Planner {
   }
 
   void prepare_tiled(const Node& node, const std::vector<Slot>& outputs, Work& work) {
-    runtime::TiledStep tiled{make_plan(node.bodies()[0], {}, planning_, {.in_tile = true}), node.ints[0], buffers_for(node.inputs)};
+    runtime::TiledStep tiled{make_plan(node.bodies()[0], {}, planning_, {.in_tile = true}),
+                             node.ints[0], buffers_for(node.inputs)};
     for (size_t r = 0; r < outputs.size(); ++r) {
       const runtime::Operand& part = tiled.body->results[r];
       HR_ASSERT(is_plain(part.dtype));
@@ -313,7 +344,8 @@ class Planner {
       const ir::Type& type = buffers_[to].type;
       const runtime::CopyStep copy{use(from), use(to), type.dtype, element_count(type.shape)};
       if (copy.from == copy.to || copy.count == 0) continue;
-      plan_->steps.push_back({.work = copy, .cycles = kStepCycles + static_cast<double>(copy.count) / 4});
+      plan_->steps.push_back(
+          {.work = copy, .cycles = kStepCycles + static_cast<double>(copy.count) / 4});
     }
   }
 
@@ -331,20 +363,23 @@ class Planner {
     for (const std::vector<int>& wave : order.waves) {
       ++time_;
       for (int job : wave) {
-        if (std::ranges::any_of(jobs_[job].writes, [&](BufferId b) { return order.in_place[b]; })) begin_commit();
+        if (std::ranges::any_of(jobs_[job].writes, [&](BufferId b) { return order.in_place[b]; }))
+          begin_commit();
         emit_copies(work_[job].copies);
       }
       work_[wave[0]].step.wave = static_cast<int>(wave.size());
       for (int job : wave) {
         for_each_slot(work_[job].step, [&](Slot& slot) { slot = use(slot); });
-        if (work_[job].kernel != nullptr) kernels.emplace_back(plan_->steps.size(), work_[job].kernel);
+        if (work_[job].kernel != nullptr)
+          kernels.emplace_back(plan_->steps.size(), work_[job].kernel);
         plan_->steps.push_back(std::move(work_[job].step));
       }
     }
     ++time_;
     begin_commit();
     emit_copies(last_copies_);
-    for (const auto& [index, kernel] : kernels) planning_.kernels.await(plan_->steps[index], *kernel);
+    for (const auto& [index, kernel] : kernels)
+      planning_.kernels.await(plan_->steps[index], *kernel);
     for (const runtime::Step& step : plan_->steps) plan_->cycles += step.cycles;
     allocate_frame();
   }
@@ -360,12 +395,14 @@ class Planner {
       } else if (!is_plain(buffer.type.dtype)) {
         plan_->constructed.push_back({buffer.slot, buffer.type.dtype, buffer.type.shape});
       } else {
-        const auto bytes = static_cast<int64_t>(element_count(buffer.type.shape) * size_of(buffer.type.dtype));
+        const auto bytes =
+            static_cast<int64_t>(element_count(buffer.type.shape) * size_of(buffer.type.dtype));
         lifetimes.push_back({bytes, buffer.first, buffer.last});
         plan_->placed.push_back({buffer.slot, 0, bytes});
       }
     }
-    plan_->frame_bytes = lay_out(lifetimes, round_up(plan_->slots * int64_t{sizeof(void*)}, kAlignment));
+    plan_->frame_bytes =
+        lay_out(lifetimes, round_up(plan_->slots * int64_t{sizeof(void*)}, kAlignment));
     for (size_t i = 0; i < lifetimes.size(); ++i) plan_->placed[i].offset = lifetimes[i].offset;
   }
 
@@ -388,7 +425,8 @@ class Planner {
 
 }  // namespace
 
-std::shared_ptr<runtime::Plan> make_plan(ir::GraphPtr graph, const std::vector<ir::Alias>& aliases, Planning& planning, Nesting nesting) {
+std::shared_ptr<runtime::Plan> make_plan(ir::GraphPtr graph, const std::vector<ir::Alias>& aliases,
+                                         Planning& planning, Nesting nesting) {
   graph = passes::optimize(std::move(graph), planning.passes, nesting.in_tile);
   return Planner(*graph, aliases, planning, nesting).run();
 }

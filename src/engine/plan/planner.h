@@ -13,11 +13,12 @@ struct Planning {
 };
 
 struct Nesting {
-  bool top = false;      ///< Its aliases are variables, which an error must leave as they were.
+  bool top = false;  ///< Its aliases are variables, which an error must leave as they were.
   bool in_tile = false;
 };
 
 /// Optimises, fuses and plans a graph. Its kernel steps have no code until `kernels.compile`.
-std::shared_ptr<runtime::Plan> make_plan(ir::GraphPtr graph, const std::vector<ir::Alias>& aliases, Planning& planning, Nesting nesting);
+std::shared_ptr<runtime::Plan> make_plan(ir::GraphPtr graph, const std::vector<ir::Alias>& aliases,
+                                         Planning& planning, Nesting nesting);
 
 }  // namespace headrace::engine

@@ -31,7 +31,8 @@ Value scatter_rows(Value x, Value indices, Value updates, Fn combine) {
   of_rank_at_least(x, 1, "the tensor to update");
   of_shape(updates, joined(indices.shape(), subshape(x.shape(), 1, x.rank())), "the updates");
   if (x.dtype() == DType::Bool && combine == Fn::Add) combine = Fn::Or;
-  require(combine == Fn::None || is_plain(x.dtype()), "updates of {} cannot be combined", x.dtype());
+  require(combine == Fn::None || is_plain(x.dtype()), "updates of {} cannot be combined",
+          x.dtype());
   return scatter(x, reshape(indices, {indices.size()}), merge_leading(updates, indices.rank()),
                  combine);
 }
@@ -45,7 +46,8 @@ Shape padding_pairs(const Op& op, int input, int rank) {
 }
 
 Value mirror_pad(Value x, const Shape& paddings, const std::string& mode) {
-  require(mode == "REFLECT" || mode == "SYMMETRIC", "mode \"{}\" is not REFLECT or SYMMETRIC", mode);
+  require(mode == "REFLECT" || mode == "SYMMETRIC", "mode \"{}\" is not REFLECT or SYMMETRIC",
+          mode);
   const int64_t edge = mode == "REFLECT" ? 1 : 0;
   for (int64_t a = 0; a < x.rank(); ++a) {
     const auto axis = static_cast<int>(a);

@@ -54,7 +54,8 @@ std::string element_text(const Tensor& tensor, int64_t i) {
   const Tensor one = Tensor::empty(dtype, {});
   copy_elements(one, 0, tensor, i, 1);
   if (dtype == DType::U64) return std::to_string(*one.data<uint64_t>());
-  return is_float(dtype) ? fmt::format("{:g}", to_doubles(one)[0]) : std::to_string(to_ints(one)[0]);
+  return is_float(dtype) ? fmt::format("{:g}", to_doubles(one)[0])
+                         : std::to_string(to_ints(one)[0]);
 }
 
 // "[1 2 3...]" for each tensor, with at most `limit` elements unless that is negative.
@@ -72,9 +73,10 @@ std::string summary(std::span<const Tensor> tensors, int64_t limit, std::string_
 
 void assertion(const Op& op) {
   require(op[0].size() == 1, "the condition must be a scalar, but has shape {}", op[0].shape());
-  ir::check(op[0], op.inputs(1), [limit = op.attr_int("summarize", 3)](std::span<const Tensor> data) {
-    fail("assertion failed: {}", summary(data, limit, " "));
-  });
+  ir::check(op[0], op.inputs(1),
+            [limit = op.attr_int("summarize", 3)](std::span<const Tensor> data) {
+              fail("assertion failed: {}", summary(data, limit, " "));
+            });
 }
 
 void write_text(std::FILE* stream, const std::string& text) {
@@ -89,7 +91,8 @@ void print(const Op& op) {
   const auto run = [message = op.attr_string("message", ""), limit = op.attr_int("summarize", 3),
                     most = op.attr_int("first_n", -1), count = std::make_shared<Count>()](
                        std::span<const Tensor> data, std::span<Tensor>, Workers&) {
-    if (most < 0 || count->calls++ < most) write_text(stderr, message + summary(data, limit, "") + "\n");
+    if (most < 0 || count->calls++ < most)
+      write_text(stderr, message + summary(data, limit, "") + "\n");
   };
   ir::call(op.graph(), {"print", run, {}}, op.inputs(1), /*effect=*/true);
   pass_on(op);
@@ -123,9 +126,9 @@ void add_basic(OpTable& table) {
   for (const char* name : {"Placeholder", "PlaceholderV2"}) {
     table.add(name, [](const Op&) { fail("the placeholder is not fed"); });
   }
-  for (const char* name :
-       {"Identity", "PlaceholderWithDefault", "StopGradient", "PreventGradient", "Snapshot",
-        "DeepCopy", "GuaranteeConst", "Copy", "CopyHost", "DebugIdentity", "DebugGradientIdentity"}) {
+  for (const char* name : {"Identity", "PlaceholderWithDefault", "StopGradient", "PreventGradient",
+                           "Snapshot", "DeepCopy", "GuaranteeConst", "Copy", "CopyHost",
+                           "DebugIdentity", "DebugGradientIdentity"}) {
     table.add(name, pass_on);
   }
   table.add("RefIdentity", pass_reference_on);

@@ -107,10 +107,12 @@ Value depth_to_space(const Op& op) {
 }  // namespace
 
 void add_blocks(OpTable& table) {
-  table.add("BatchToSpace", [](const Op& op) { return batch_to_space(op, square_blocks(op, op[0])); });
+  table.add("BatchToSpace",
+            [](const Op& op) { return batch_to_space(op, square_blocks(op, op[0])); });
   table.add("BatchToSpaceND", [](const Op& op) { return batch_to_space(op, block_input(op)); });
   table.add("DepthToSpace", depth_to_space);
-  table.add("SpaceToBatch", [](const Op& op) { return space_to_batch(op, square_blocks(op, op[0])); });
+  table.add("SpaceToBatch",
+            [](const Op& op) { return space_to_batch(op, square_blocks(op, op[0])); });
   table.add("SpaceToBatchND", [](const Op& op) { return space_to_batch(op, block_input(op)); });
   table.add("SpaceToDepth", space_to_depth);
 }

@@ -57,8 +57,8 @@ Value bitcast_op(const Op& op) {
     shape.push_back(from / to);
   } else {
     require(x.rank() > 0 && x.dim(-1) == to / from,
-            "a bitcast from {} to {} needs a last axis of {}, but the shape is {}", x.dtype(), dtype,
-            to / from, shape);
+            "a bitcast from {} to {} needs a last axis of {}, but the shape is {}", x.dtype(),
+            dtype, to / from, shape);
     shape.pop_back();
   }
   return call(op.graph(), {"bitcast", copy_bytes, {{dtype, shape}}}, {x})[0];

@@ -52,8 +52,9 @@ Values restore(const Op& op, bool has_slices, const std::vector<DType>& dtypes) 
     values = op.dynamic({op[0]}, read, /*effect=*/true);
   }
   for (size_t i = 0; i < values.size(); ++i) {
-    require(values[i].dtype() == dtypes[i], "the checkpoint holds \"{}\" as {}, but the graph takes {}",
-            wanted.keys[i], values[i].dtype(), dtypes[i]);
+    require(values[i].dtype() == dtypes[i],
+            "the checkpoint holds \"{}\" as {}, but the graph takes {}", wanted.keys[i],
+            values[i].dtype(), dtypes[i]);
   }
   return values;
 }
@@ -64,7 +65,8 @@ Values save(const Op& op) {
   const Values tensors = op.inputs(has_slices ? 3 : 2);
   require(tensors.size() == given.keys.size(), "there are {} names but {} tensors",
           given.keys.size(), tensors.size());
-  const auto keep = [given, resources = &op.site().resources()](std::span<const Tensor> in, Workers&) {
+  const auto keep = [given, resources = &op.site().resources()](std::span<const Tensor> in,
+                                                                Workers&) {
     for (size_t i = 0; i < in.size(); ++i) {
       resources->saved.push_back({given.keys[i], in[i], given.slices[i]});
     }
@@ -75,7 +77,9 @@ Values save(const Op& op) {
 
 }  // namespace
 
-bool is_save_op(std::string_view op) { return op == "SaveV2" || op == "Save" || op == "SaveSlices"; }
+bool is_save_op(std::string_view op) {
+  return op == "SaveV2" || op == "Save" || op == "SaveSlices";
+}
 
 const OpDef& save_op() {
   static const OpDef op{.rule = save, .is_stateful = true};

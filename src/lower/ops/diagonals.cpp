@@ -53,8 +53,8 @@ struct Band {
 Band band_of(const Op& op, int version, int k_input) {
   if (version == 1) return {};
   const Shape k = op.ints(k_input);
-  require((k.size() == 1 || k.size() == 2) && k.front() <= k.back() &&
-              k.front() >= -kMaxElements && k.back() <= kMaxElements,
+  require((k.size() == 1 || k.size() == 2) && k.front() <= k.back() && k.front() >= -kMaxElements &&
+              k.back() <= kMaxElements,
           "k must be one diagonal, or the lowest and the highest, but is {}", k);
   const std::string align = version == 2 ? "LEFT_LEFT" : op.attr_string("align", "RIGHT_LEFT");
   return {k.front(), k.back(), align.starts_with("LEFT_"), align.ends_with("_LEFT")};
@@ -129,13 +129,15 @@ Value matrix_band_part(const Op& op) {
   check(below <= x.dim(-2) && above <= x.dim(-1),
         "num_lower and num_upper must not exceed the numbers of rows and columns");
   const Value diagonal = counting(op.graph(), x.dim(-1), 1) - counting(op.graph(), x.dim(-2), 0);
-  return select((below < 0 || -diagonal <= below) && (above < 0 || diagonal <= above), x, zero_of(x));
+  return select((below < 0 || -diagonal <= below) && (above < 0 || diagonal <= above), x,
+                zero_of(x));
 }
 
 Value diag(const Op& op) {
   const Value x = of_rank_at_least(op[0], 1, "the diagonal");
   const Band band{.rows = x.size(), .columns = x.size()};
-  return reshape(unpack(reshape(x, {x.size()}), {}, band, zero_of(x)), joined(x.shape(), x.shape()));
+  return reshape(unpack(reshape(x, {x.size()}), {}, band, zero_of(x)),
+                 joined(x.shape(), x.shape()));
 }
 
 Value diag_part(const Op& op) {

@@ -30,8 +30,9 @@ std::array<Value, 2> stream_of(const Op& op) {
 Value evenly_shifted_edges(int64_t extent, int64_t cells, Value uniform) {
   const double ratio = static_cast<double>(extent) / static_cast<double>(cells);
   const double narrow = std::floor(ratio);
-  const double most = std::min((narrow + 2) / ratio - 1, (static_cast<double>(extent) + 1 - narrow) / ratio -
-                                                             static_cast<double>(cells - 1));
+  const double most =
+      std::min((narrow + 2) / ratio - 1,
+               (static_cast<double>(extent) + 1 - narrow) / ratio - static_cast<double>(cells - 1));
   const Value i = iota(uniform.graph(), DType::F64, {cells + 1});
   const Value inner = cast(map(Fn::Ceil, {ratio * (i + uniform * most)}), DType::I64) - 1;
   return select(i == 0, 0, select(i == cells, extent, inner));
@@ -54,8 +55,9 @@ Value shuffled_edges(int64_t extent, int64_t cells, Value words) {
 
 Edges draw_edges(const Op& op, Value x) {
   const formats::AttrValue* attr = op.find_attr("pooling_ratio");
-  require(attr != nullptr && attr->floats.size() == 4 && attr->floats[0] == 1 && attr->floats[3] == 1,
-          "pooling_ratio must have 4 entries, of which the first and the last are 1");
+  require(
+      attr != nullptr && attr->floats.size() == 4 && attr->floats[0] == 1 && attr->floats[3] == 1,
+      "pooling_ratio must have 4 entries, of which the first and the last are 1");
   const auto [key, high] = stream_of(op);
   Edges edges;
   int64_t blocks_used = 0;
@@ -64,7 +66,8 @@ Edges draw_edges(const Op& op, Value x) {
     const float ratio = attr->floats[a + 1];
     require(ratio >= 1 && ratio <= static_cast<float>(extent),
             "a pooling ratio of {} does not fit an axis of {} elements", ratio, extent);
-    const int64_t cells = std::min(static_cast<int64_t>(static_cast<float>(extent) / ratio), extent);
+    const int64_t cells =
+        std::min(static_cast<int64_t>(static_cast<float>(extent) / ratio), extent);
     const Value low = integer(op.graph(), DType::U64, blocks_used);
     if (op.attr_bool("pseudo_random", false)) {
       const Value uniform = random(ir::Distribution::Uniform, {DType::F64, {1}}, key, low, high);

@@ -125,7 +125,8 @@ Value pad_op(const Op& op) {
   Shape low;
   Shape high;
   for (size_t i = 0; i < pairs.size(); ++i) (i % 2 == 0 ? low : high).push_back(pairs[i]);
-  return pad(x, low, high, op.num_inputs() > 2 ? as_scalar(op[2], "the padding value") : zero_of(x));
+  return pad(x, low, high,
+             op.num_inputs() > 2 ? as_scalar(op[2], "the padding value") : zero_of(x));
 }
 
 Value mirror_pad_op(const Op& op) {
@@ -193,7 +194,8 @@ Value roll(const Op& op) {
     const int axis = normalize_axis(axes[i], x.rank());
     const int64_t extent = x.dim(axis);
     if (extent == 0) continue;
-    const Value shift = floor_mod(slice_axis(shifts, 0, i, 1), integer(op.graph(), DType::I64, extent));
+    const Value shift =
+        floor_mod(slice_axis(shifts, 0, i, 1), integer(op.graph(), DType::I64, extent));
     if (const std::optional<Tensor> known = op.if_known(shift)) {
       const int64_t count = to_ints(*known)[0];
       const Values parts = cut(x, axis, {extent - count, count});

@@ -47,9 +47,10 @@ Value element_shape(const Op& op) {
   const auto read = [](std::span<const Tensor> in, Workers&) {
     return std::vector{shape_tensor(list_in(in[0]).type().element_shape)};
   };
-  const Value shape = list.is(Kind::List)
-                          ? ir::constant(op.graph(), shape_tensor(list.contents->type.element_shape))
-                          : op.dynamic({list.value}, read)[0];
+  const Value shape =
+      list.is(Kind::List)
+          ? ir::constant(op.graph(), shape_tensor(list.contents->type.element_shape))
+          : op.dynamic({list.value}, read)[0];
   return ir::cast(shape, op.attr_dtype("shape_type"));
 }
 
@@ -76,13 +77,15 @@ void scatter(const Op& op) {
 
 Values concat(const Op& op) {
   const DType dtype = op.attr_dtype("element_dtype");
-  if (op.num_inputs() == 1) return list_concat(op, list_at(op, 0), {dtype, op.attr_shape("element_shape")}, {});
+  if (op.num_inputs() == 1)
+    return list_concat(op, list_at(op, 0), {dtype, op.attr_shape("element_shape")}, {});
   const formats::PartialShape shape = partial_shape_of(op.constant(op[1]));
   return list_concat(op, list_at(op, 0), {dtype, shape}, op.ints(2));
 }
 
 // The ops on batches of lists, which tf.vectorized_map makes.
-Value each_list(const Op& op, const std::function<void(TensorList&, int64_t, const Tensor&)>& change) {
+Value each_list(const Op& op,
+                const std::function<void(TensorList&, int64_t, const Tensor&)>& change) {
   require(op[0].dtype() == DType::Variant, "input 0 does not hold lists");
   const auto run = [change](std::span<const Tensor> in, std::span<Tensor> out, Workers&) {
     for (int64_t i = 0; i < in[0].size(); ++i) {
@@ -110,7 +113,8 @@ Value concat_lists(const Op& op) {
 
 Value push_back_batch(const Op& op) {
   require(op[0].rank() == 1 && op[1].rank() > 0 && op[0].dim(0) == op[1].dim(0),
-          "a tensor of shape {} has no row for each list of shape {}", op[1].shape(), op[0].shape());
+          "a tensor of shape {} has no row for each list of shape {}", op[1].shape(),
+          op[0].shape());
   return each_list(op, [](TensorList& list, int64_t i, const Tensor& rows) {
     const Tensor row = Tensor::empty(rows.dtype(), subshape(rows.shape(), 1, rows.rank()));
     copy_elements(row, 0, rows, i * row.size(), row.size());
@@ -126,12 +130,12 @@ void add_lists(OpTable& table) {
     const ListType type = type_of(op, 0);
     give(op, reserved_list(op.graph(), type, op.integer(1)));
   });
-  table.add("TensorListFromTensor", [](const Op& op) { give(op, list_of_rows(op[0], type_of(op, 1))); });
+  table.add("TensorListFromTensor",
+            [](const Op& op) { give(op, list_of_rows(op[0], type_of(op, 1))); });
   table.add("TensorListLength", [](const Op& op) { return list_length(list_at(op, 0)); });
   table.add("TensorListElementShape", element_shape);
-  table.add("TensorListGetItem", [](const Op& op) {
-    give(op, list_get(op, list_at(op, 0), op[1], hint_of(op, 2)));
-  });
+  table.add("TensorListGetItem",
+            [](const Op& op) { give(op, list_get(op, list_at(op, 0), op[1], hint_of(op, 2))); });
   table.add("TensorListSetItem", [](const Op& op) {
     give(op, list_set(list_at(op, 0), op[1], op.site().input(2),
                       op.attr_bool("resize_if_index_out_of_bounds", false)));
@@ -139,7 +143,8 @@ void add_lists(OpTable& table) {
   table.add("TensorListPushBack",
             [](const Op& op) { give(op, list_push(list_at(op, 0), op.site().input(1))); });
   table.add("TensorListPopBack", pop_back).outputs({{"output_handle"}, {"tensor"}});
-  table.add("TensorListResize", [](const Op& op) { give(op, list_resize(op, list_at(op, 0), op[1])); });
+  table.add("TensorListResize",
+            [](const Op& op) { give(op, list_resize(op, list_at(op, 0), op[1])); });
   table.add("TensorListStack", stack);
   table.add("TensorListGather",
             [](const Op& op) { return list_gather(op, list_at(op, 0), op[1], hint_of(op, 2)); });
@@ -149,7 +154,8 @@ void add_lists(OpTable& table) {
             [](const Op& op) { give(op, list_scatter(op, list_at(op, 0), op[2], op[1], true)); });
   table.add("TensorListConcat", concat).outputs({{"tensor"}, {"lengths"}});
   table.add("TensorListConcatV2", concat).outputs({{"tensor"}, {"lengths"}});
-  table.add("TensorListSplit", [](const Op& op) { give(op, list_split(op, op[0], op[2], type_of(op, 1))); });
+  table.add("TensorListSplit",
+            [](const Op& op) { give(op, list_split(op, op[0], op[2], type_of(op, 1))); });
   table.add("TensorListConcatLists", concat_lists);
   table.add("TensorListPushBackBatch", push_back_batch);
 }

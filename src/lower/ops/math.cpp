@@ -14,54 +14,22 @@ struct Direct {
 
 /// Ops that are one primitive.
 constexpr auto kDirect = std::to_array<Direct>({
-    {"Abs", Fn::Abs},
-    {"Acos", Fn::Acos},
-    {"Acosh", Fn::Acosh},
-    {"Add", Fn::Add},
-    {"AddV2", Fn::Add},
-    {"Asin", Fn::Asin},
-    {"Asinh", Fn::Asinh},
-    {"Atan", Fn::Atan},
-    {"Atan2", Fn::Atan2},
-    {"Atanh", Fn::Atanh},
-    {"BitwiseAnd", Fn::And},
-    {"BitwiseOr", Fn::Or},
-    {"BitwiseXor", Fn::Xor},
-    {"Ceil", Fn::Ceil},
-    {"Complex", Fn::Complex},
-    {"ComplexAbs", Fn::Abs},
-    {"Cos", Fn::Cos},
-    {"Cosh", Fn::Cosh},
-    {"Erf", Fn::Erf},
-    {"Erfc", Fn::Erfc},
-    {"Exp", Fn::Exp},
-    {"Expm1", Fn::Expm1},
-    {"Floor", Fn::Floor},
-    {"Imag", Fn::Imag},
-    {"Invert", Fn::Not},
-    {"LeftShift", Fn::Shl},
-    {"Less", Fn::Lt},
-    {"LessEqual", Fn::Le},
-    {"Lgamma", Fn::Lgamma},
-    {"Log", Fn::Log},
-    {"Log1p", Fn::Log1p},
-    {"LogicalAnd", Fn::And},
-    {"LogicalNot", Fn::Not},
-    {"LogicalOr", Fn::Or},
-    {"Maximum", Fn::Max},
-    {"Minimum", Fn::Min},
-    {"Mul", Fn::Mul},
-    {"Neg", Fn::Neg},
-    {"NextAfter", Fn::NextAfter},
-    {"Real", Fn::Real},
-    {"RightShift", Fn::Shr},
-    {"Rint", Fn::Round},
-    {"Sin", Fn::Sin},
-    {"Sinh", Fn::Sinh},
-    {"Sqrt", Fn::Sqrt},
-    {"Sub", Fn::Sub},
-    {"Tan", Fn::Tan},
-    {"Tanh", Fn::Tanh},
+    {"Abs", Fn::Abs},        {"Acos", Fn::Acos},      {"Acosh", Fn::Acosh},
+    {"Add", Fn::Add},        {"AddV2", Fn::Add},      {"Asin", Fn::Asin},
+    {"Asinh", Fn::Asinh},    {"Atan", Fn::Atan},      {"Atan2", Fn::Atan2},
+    {"Atanh", Fn::Atanh},    {"BitwiseAnd", Fn::And}, {"BitwiseOr", Fn::Or},
+    {"BitwiseXor", Fn::Xor}, {"Ceil", Fn::Ceil},      {"Complex", Fn::Complex},
+    {"ComplexAbs", Fn::Abs}, {"Cos", Fn::Cos},        {"Cosh", Fn::Cosh},
+    {"Erf", Fn::Erf},        {"Erfc", Fn::Erfc},      {"Exp", Fn::Exp},
+    {"Expm1", Fn::Expm1},    {"Floor", Fn::Floor},    {"Imag", Fn::Imag},
+    {"Invert", Fn::Not},     {"LeftShift", Fn::Shl},  {"Less", Fn::Lt},
+    {"LessEqual", Fn::Le},   {"Lgamma", Fn::Lgamma},  {"Log", Fn::Log},
+    {"Log1p", Fn::Log1p},    {"LogicalAnd", Fn::And}, {"LogicalNot", Fn::Not},
+    {"LogicalOr", Fn::Or},   {"Maximum", Fn::Max},    {"Minimum", Fn::Min},
+    {"Mul", Fn::Mul},        {"Neg", Fn::Neg},        {"NextAfter", Fn::NextAfter},
+    {"Real", Fn::Real},      {"RightShift", Fn::Shr}, {"Rint", Fn::Round},
+    {"Sin", Fn::Sin},        {"Sinh", Fn::Sinh},      {"Sqrt", Fn::Sqrt},
+    {"Sub", Fn::Sub},        {"Tan", Fn::Tan},        {"Tanh", Fn::Tanh},
 });
 
 Value apply_direct(const Op& op, Fn fn) {
@@ -178,9 +146,8 @@ Value cross(Value a, Value b) {
 Value reciprocal_grad(Value y, Value dy) { return select(dy == 0, 0, -square(conj(y)) * dy); }
 
 void add_arithmetic(OpTable& table) {
-  add_unary(table, "Angle", [](Value z) {
-    return map(Fn::Atan2, {map(Fn::Imag, {z}), map(Fn::Real, {z})});
-  });
+  add_unary(table, "Angle",
+            [](Value z) { return map(Fn::Atan2, {map(Fn::Imag, {z}), map(Fn::Real, {z})}); });
   add_unary(table, "Conj", conj);
   add_unary(table, "Inv", [](Value x) { return 1 / x; });
   add_unary(table, "PopulationCount",

@@ -58,7 +58,8 @@ Values fused_batch_norm_v3(const Op& op) {
 Values fused_batch_norm_grad(const Op& op) {
   const Layout layout = layout_of(op, op[1]);
   const Value x = widen(layout.to_channels_last(op[1], "the input"));
-  const Value dy = widen(layout.to_channels_last(of_shape(op[0], op[1].shape(), "the gradient"), ""));
+  const Value dy =
+      widen(layout.to_channels_last(of_shape(op[0], op[1].shape(), "the gradient"), ""));
   const Value centred = x - per_channel(op, 3, x, "mean");
   const Value inverse = inverse_deviation(op, per_channel(op, 4, x, "variance"));
   const Shape axes = axis_range(0, x.rank() - 1);
@@ -92,7 +93,8 @@ Value neighbourhood_sums(const Op& op, Value x) {
 }
 
 Value response_norm(const Op& op, Value x) {
-  return op.attr_float("bias", 1.0F) + op.attr_float("alpha", 1.0F) * neighbourhood_sums(op, square(x));
+  return op.attr_float("bias", 1.0F) +
+         op.attr_float("alpha", 1.0F) * neighbourhood_sums(op, square(x));
 }
 
 /// `x` divided by `norm` to the power of the op's beta.

@@ -38,7 +38,9 @@ Value shrunk(Value x, Value amount) { return sign(x) * maximum(abs(x) - maximum(
 
 // Each formula gives the new slots.
 
-Values gradient_descent(const Step& s) { return {s.slots[0] - s.gradient * first<1>(s.scalars)[0]}; }
+Values gradient_descent(const Step& s) {
+  return {s.slots[0] - s.gradient * first<1>(s.scalars)[0]};
+}
 
 Value proximal(Value var, Value gradient, Value rate, Value l1, Value l2) {
   return shrunk(var - gradient * rate, rate * l1) / (1 + l2 * rate);

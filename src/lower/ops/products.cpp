@@ -133,7 +133,8 @@ Factor multiply(Factor a, Factor b, const Labels& result, const Extents& extents
   return {reshape(product, shape_of(labels, extents)), labels};
 }
 
-/// The product of one or two factors, summed over the labels that `result` lacks. Those are distinct.
+/// The product of one or two factors, summed over the labels that `result` lacks. Those are
+/// distinct.
 Value contract(std::vector<Factor> factors, const Labels& result) {
   const DType dtype = factors.front().value.dtype();
   require(dtype == factors.back().value.dtype(), "cannot multiply {} by {}", dtype,

@@ -29,7 +29,8 @@ Value arg_extreme(const Op& op, Fn fn) {
   Value x = widen(op[0]);
   const int axis = normalize_axis(op.integer(1), x.rank());
   require(x.dim(axis) > 0, "axis {} of shape {} is empty", axis, x.shape());
-  if (is_float(x.dtype())) x = select(is_nan(x), constant(op.graph(), identity_of(fn, x.dtype())), x);
+  if (is_float(x.dtype()))
+    x = select(is_nan(x), constant(op.graph(), identity_of(fn, x.dtype())), x);
   const Value position = first_true(x == reduce(fn, x, {axis}, true), axis);
   return cast(position, op.attr_dtype("output_type", DType::I64));
 }

@@ -195,8 +195,8 @@ Value write_from_axis(Value x, Value update, const Region& region, int axis) {
   if (axis == x.rank()) return update;
   const Range& range = region.ranges[axis];
   const Value old = read_span(x, axis, range);
-  Value span = write_from_axis(slice_axis(old, axis, 0, range.count, range.step), update, region,
-                               axis + 1);
+  Value span =
+      write_from_axis(slice_axis(old, axis, 0, range.count, range.step), update, region, axis + 1);
   if (range.span() > range.count) {
     const Shape none(x.rank(), 0);
     Shape gaps = none;
@@ -212,7 +212,8 @@ Value updated(const Op& op, Value x) {
   const Region region = strided_region(op, x.shape(), 1);
   Value update = op[4];
   require(update.dtype() == x.dtype(), "cannot assign {} to {}", update.dtype(), x.dtype());
-  while (update.rank() > std::ssize(region.shape) && update.dim(0) == 1) update = squeeze(update, 0);
+  while (update.rank() > std::ssize(region.shape) && update.dim(0) == 1)
+    update = squeeze(update, 0);
   if (element_count(region.shape) == 0) return x;
   return write_from_axis(x, as_in_whole(broadcast_to(update, region.shape), region), region, 0);
 }

@@ -29,7 +29,8 @@ Values top_k(const Op& op, int64_t k) {
   const Value x = of_rank_at_least(op[0], 1, "the input");
   require(k >= 0 && k <= x.dim(-1), "cannot take the top {} of {} elements", k, x.dim(-1));
   const Value keys = as_keys(x);
-  const auto run = [sorted = op.attr_bool("sorted", true)](Inputs in, Outputs out, Workers& workers) {
+  const auto run = [sorted = op.attr_bool("sorted", true)](Inputs in, Outputs out,
+                                                           Workers& workers) {
     kernels::top_positions(in[0], out[0], sorted, workers);
   };
   const Value best = call(op.graph(), {"top_k", run, {{DType::I64, {keys.dim(0), k}}}}, {keys})[0];
@@ -72,7 +73,8 @@ Value bound(const Op& op, bool upper) {
   const Value sorted = of_rank(op[0], 2, "sorted_inputs");
   const Value keys = of_rank(op[1], 2, "the values");
   require(sorted.dim(0) == keys.dim(0) && sorted.dtype() == keys.dtype(),
-          "cannot search {}{} for {}{}", sorted.dtype(), sorted.shape(), keys.dtype(), keys.shape());
+          "cannot search {}{} for {}{}", sorted.dtype(), sorted.shape(), keys.dtype(),
+          keys.shape());
   return cast(search_sorted(sorted, keys, upper), op.attr_dtype("out_type", DType::I32));
 }
 
@@ -102,7 +104,8 @@ Values unique_with_counts(const Op& op) {
   const Repeats repeats = find_repeats(move_axis(x, axis, 0));
   const Value is_new = repeats.earlier == 0;
   const DType dtype = op.attr_dtype("out_idx", DType::I32);
-  const Value places = gather(cumulative(cast(is_new, dtype), 0, {.exclusive = true}), repeats.first, 0);
+  const Value places =
+      gather(cumulative(cast(is_new, dtype), 0, {.exclusive = true}), repeats.first, 0);
   const Value kept = true_positions(op, is_new);
   const Value counts =
       scatter(zeros(op.graph(), {dtype, kept.shape()}), places, full_like(places, 1), Fn::Add);

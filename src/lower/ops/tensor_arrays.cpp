@@ -45,8 +45,10 @@ Values create_array(const Op& op) {
   const Node& node = op.site().node();
   const bool grows = op.attr_bool("dynamic_size", false);
   const Resources::Handle handle = op.site().resources().state(
-      State::Role::Local, fmt::format("{}array {}#{}", grows ? kGrowing : "", node.origin->node, node.serial));
-  Item list = reserved_list(op.graph(), {op.attr_dtype("dtype"), op.attr_shape("element_shape")}, op.integer(0));
+      State::Role::Local,
+      fmt::format("{}array {}#{}", grows ? kGrowing : "", node.origin->node, node.serial));
+  Item list = reserved_list(op.graph(), {op.attr_dtype("dtype"), op.attr_shape("element_shape")},
+                            op.integer(0));
   const size_t sources = op.site().lowering().context().program->gradient_sources.size();
   initialize(op, *handle.state, list, sources > 1 && sources <= 16 ? 2 : 1);
   return {ir::constant(op.graph(), handle.constant), flow(op)};
@@ -64,7 +66,9 @@ Values gradient(const Op& op) {
   return {ir::constant(op.graph(), handle.constant), flow(op)};
 }
 
-ElementHint hint_of(const Op& op) { return {op.attr_dtype("dtype"), op.attr_shape("element_shape")}; }
+ElementHint hint_of(const Op& op) {
+  return {op.attr_dtype("dtype"), op.attr_shape("element_shape")};
+}
 
 Value write(const Op& op) {
   const State& array = array_of(op);
@@ -99,7 +103,8 @@ Value split(const Op& op) {
   const Item before = contents_of(op);
   if (!may_grow(array_of(op))) {
     const int64_t length = fixed_length(op, before);
-    require(length == op[2].size(), "cannot split into {} pieces an array of {}", op[2].size(), length);
+    require(length == op[2].size(), "cannot split into {} pieces an array of {}", op[2].size(),
+            length);
   }
   const Item pieces = list_split(op, op[1], op[2], {op[1].dtype()});
   store(op, is_gradient(array_of(op)) ? sum_of(before, pieces) : pieces);
@@ -108,7 +113,8 @@ Value split(const Op& op) {
 
 Value create_stack(const Op& op) {
   const Resources::Handle handle = op.site().own_state(State::Role::Local);
-  op.site().lowering().write(*handle.state, reserved_list(op.graph(), {op.attr_dtype("elem_type")}, 0));
+  op.site().lowering().write(*handle.state,
+                             reserved_list(op.graph(), {op.attr_dtype("elem_type")}, 0));
   return ir::constant(op.graph(), handle.constant);
 }
 
@@ -146,18 +152,24 @@ void add_tensor_arrays(OpTable& table) {
     add("Read", [](const Op& op) {
       op.site().give({list_get(op, contents_of(op), op[1], {op.attr_dtype("dtype")})});
     });
-    add("Gather", [](const Op& op) { return list_gather(op, contents_of(op), op[1], hint_of(op)); });
+    add("Gather",
+        [](const Op& op) { return list_gather(op, contents_of(op), op[1], hint_of(op)); });
     add("Scatter", [](const Op& op) { return scatter(op, op[1], op[2]); });
     add("Concat", concat).outputs({{"value"}, {"lengths"}});
     add("Split", split);
     add("Size", [](const Op& op) { return list_length(contents_of(op)); });
     add("Close", [](const Op&) {});
   }
-  table.add("TensorArrayPack", [](const Op& op) { return list_stack(op, contents_of(op), hint_of(op)); })
+  table
+      .add("TensorArrayPack",
+           [](const Op& op) { return list_stack(op, contents_of(op), hint_of(op)); })
       .stateful();
-  table.add("TensorArrayUnpack", [](const Op& op) {
-    return scatter(op, ir::iota(op.graph(), DType::I32, {op[1].dim(0)}), op[1]);
-  }).stateful();
+  table
+      .add("TensorArrayUnpack",
+           [](const Op& op) {
+             return scatter(op, ir::iota(op.graph(), DType::I32, {op[1].dim(0)}), op[1]);
+           })
+      .stateful();
 
   for (const std::string version : {"", "V2"}) {
     table.add("Stack" + version, create_stack).stateful();

@@ -78,21 +78,30 @@ void add_variables(OpTable& table) {
   table.add("DestroyTemporaryVariable", [](const Op& op) { return op[0]; }).stateful();
 
   table.add("ReadVariableOp", read).stateful();
-  table.add("_ReadVariablesOp", [](const Op& op) {
-    Values values;
-    for (int i = 0; i < op.num_inputs(); ++i) values.push_back(op.read_variable(i));
-    return values;
-  }).stateful();
-  table.add("VariableShape", [](const Op& op) {
-    return ir::integers(op.graph(), op.attr_dtype("out_type", DType::I32), op.read_variable(0).shape());
-  }).stateful();
+  table
+      .add("_ReadVariablesOp",
+           [](const Op& op) {
+             Values values;
+             for (int i = 0; i < op.num_inputs(); ++i) values.push_back(op.read_variable(i));
+             return values;
+           })
+      .stateful();
+  table
+      .add("VariableShape",
+           [](const Op& op) {
+             return ir::integers(op.graph(), op.attr_dtype("out_type", DType::I32),
+                                 op.read_variable(0).shape());
+           })
+      .stateful();
   table.add("VarIsInitializedOp", is_initialized).stateful();
   table.add("IsVariableInitialized", is_initialized).stateful();
   table.add("DisableCopyOnRead", [](const Op&) {});
 
   table.add("Assign", [](const Op& op) { return assign(op, op.attr_bool("validate_shape", true)); })
       .writes({0});
-  table.add("AssignVariableOp", [](const Op& op) { assign(op, op.attr_bool("validate_shape", false)); })
+  table
+      .add("AssignVariableOp",
+           [](const Op& op) { assign(op, op.attr_bool("validate_shape", false)); })
       .writes({0});
   for (const std::string suffix : {"", "VariableOp"}) {
     table.add("AssignAdd" + suffix, [](const Op& op) { return update(op, Fn::Add); }).writes({0});

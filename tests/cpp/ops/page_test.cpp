@@ -13,7 +13,8 @@
 namespace headrace {
 namespace {
 
-constexpr std::string_view kMarker = "<!-- The rest of this page is generated from the op table. -->\n";
+constexpr std::string_view kMarker =
+    "<!-- The rest of this page is generated from the op table. -->\n";
 constexpr size_t kWidth = 100;
 
 std::string wrapped(const std::vector<std::string>& names) {

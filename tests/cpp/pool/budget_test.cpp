@@ -50,9 +50,8 @@ TEST(Budget, FollowsTheDocumentedOrder) {
   EXPECT_EQ(budget(variables, {.intra_op = 4}).threads, 4);
   variables["HEADRACE_THREADS"] = "5";
   EXPECT_EQ(budget(variables, {.intra_op = 4}).threads, 5);
-  const Setting all =
-      setting(budget(variables, {.threads = 6, .threads_source = "--threads", .intra_op = 4}),
-              "threads");
+  const Setting all = setting(
+      budget(variables, {.threads = 6, .threads_source = "--threads", .intra_op = 4}), "threads");
   EXPECT_EQ(all.value, "6");
   EXPECT_EQ(all.source, "--threads");
   ASSERT_EQ(all.overruled.size(), 5);

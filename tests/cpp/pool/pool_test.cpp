@@ -194,7 +194,8 @@ TEST_F(Pool, CountsOtherCallersAgainstTheBudget) {
   const Team first;
   std::jthread([] {
     Team second;
-    second.parallel_for(10, kCostly, [](int64_t begin, int64_t end) { EXPECT_EQ(end - begin, 10); });
+    second.parallel_for(10, kCostly,
+                        [](int64_t begin, int64_t end) { EXPECT_EQ(end - begin, 10); });
   }).join();
 }
 
