@@ -49,7 +49,7 @@ size_t count_own_words(const Command& command, const std::vector<std::string>& w
     if (option == nullptr && is_option) refuse_option(command, is_long ? name : word);
     if (option == nullptr || name != word) continue;
     if (!option->value_name.empty() && ++i == words.size()) {
-      throw UsageError(name + " needs a value: " + name + " " + option->value_name);
+      throw UsageError(fmt::format("{0} needs a value: {0} {1}", name, option->value_name));
     }
   }
   return words.size();

@@ -20,6 +20,7 @@ std::string tags_text(const std::vector<std::string>& tags) {
 
 void keep_tags(ModelInfo& info, const std::vector<std::string>& tags) {
   std::vector<std::string> choices;
+  choices.reserve(info.graphs.size());
   for (const GraphInfo& graph : info.graphs) choices.push_back(tags_text(graph.tags));
   std::erase_if(info.graphs, [&](const GraphInfo& graph) {
     return std::set(graph.tags.begin(), graph.tags.end()) != std::set(tags.begin(), tags.end());

@@ -36,7 +36,7 @@ void gather(const std::byte* from, size_t row_bytes, std::span<const int64_t> ro
 
 Batches::Batches(const nb::list& arrays, nb::handle order, int64_t batch_size)
     : batch_size_(batch_size) {
-  expect(batch_size > 0 && arrays.size() > 0, "batches need an array and a positive size");
+  expect(batch_size > 0 && nb::len(arrays) > 0, "batches need an array and a positive size");
   for (const nb::handle array : arrays) arrays_.push_back(from_numpy(array, {}, "data"));
   rows_ = arrays_[0].tensor.dim(0);
   batch_size_ = std::min(batch_size_, std::max<int64_t>(rows_, 1));

@@ -80,6 +80,7 @@ nb::object checked(PyObject* result) {
 
 nb::str readable(std::string_view text) {
   const auto size = static_cast<Py_ssize_t>(text.size());
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the size is passed.
   return nb::borrow<nb::str>(checked(PyUnicode_DecodeUTF8(text.data(), size, "backslashreplace")));
 }
 

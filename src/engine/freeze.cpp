@@ -40,6 +40,7 @@ class Cutter {
     const Blueprint& blueprint = instance_->blueprint();
     for (const TensorSpec& input : blueprint.inputs) add_placeholder(input);
     std::vector<std::string> ends;
+    ends.reserve(blueprint.outputs.size());
     for (const TensorSpec& output : blueprint.outputs)
       ends.push_back(claim(node_name(output.name)));
     for (const auto& [tensor, value] : instance_->fixed_feeds()) fixed_[port_of(tensor)] = value;

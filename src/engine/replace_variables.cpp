@@ -116,6 +116,7 @@ class Rewriter {
       function.inputs[position].type = type;
     }
     std::vector<int> types;
+    types.reserve(function.inputs.size());
     for (const formats::ArgDef& input : function.inputs) types.push_back(input.type.code);
     const auto [entry, is_new] = specialised_.try_emplace({function.name, types});
     if (is_new) {

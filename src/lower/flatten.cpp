@@ -87,6 +87,7 @@ class Flattener {
       scope.given[{edge.node, edge.index}] = slot;
     }
     std::vector<Edge> roots;
+    roots.reserve(selection_->fetches.size() + selection_->targets.size());
     for (const std::string& name : selection_->fetches) roots.push_back(tensor(name));
     for (const std::string& name : selection_->targets) {
       roots.push_back({.kind = Edge::Kind::Control, .node = source.edge(name).node});
@@ -264,6 +265,7 @@ class Flattener {
   // The node with the caller's attributes in place of its placeholders.
   const NodeDef& instantiated(const Scope& scope, const NodeDef& def) {
     const auto is_open = [](const auto& attr) { return !attr.second.placeholder.empty(); };
+    // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): `def` belongs to the graph.
     if (std::ranges::none_of(def.attrs, is_open)) return def;
     NodeDef& copy = program_->own_defs.emplace_back(def);
     for (auto& [name, attr] : copy.attrs) {

@@ -129,7 +129,7 @@ Tensor row_of(const Tensor& rows, int64_t row) {
 
 // Builds what `item` stands for from the front of `leaves`, which it consumes.
 Tensor pack_leaves(const Item& item, std::span<const Tensor>& leaves) {
-  const Tensor first = leaves.front();
+  Tensor first = leaves.front();
   leaves = leaves.subspan(1);
   if (item.is(Kind::Tensor)) return first;
   if (item.is(Kind::Optional)) {

@@ -57,6 +57,7 @@ class Trace {
     const Node& node = block_->nodes[n];
     if (std::ranges::none_of(node.inputs, [&](Slot slot) { return is_padded(slot); })) return;
     std::vector<Role> in;
+    in.reserve(node.inputs.size());
     for (Slot slot : node.inputs) in.push_back(role(slot));
     const std::optional<Role> result =
         node.op == nullptr || node.op->family == kFallbackFamily ? std::nullopt : result_of(n, in);

@@ -56,6 +56,7 @@ Tensor sum_of(const Tensor& a, const Tensor& b, Workers& workers) {
   if (x == nullptr || y == nullptr) return x == nullptr ? b : a;
   require(x->size() == y->size(), "cannot add optionals of {} and {} values", x->size(), y->size());
   std::vector<Tensor> sums;
+  sums.reserve(x->size());
   for (size_t i = 0; i < x->size(); ++i) sums.push_back(sum_of((*x)[i], (*y)[i], workers));
   return optional_tensor(true, std::move(sums));
 }

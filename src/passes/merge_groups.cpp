@@ -70,6 +70,7 @@ class Merger {
 
   std::vector<Id> sources_of(const Group& group) const {
     std::vector<Id> sources;
+    sources.reserve(group.inputs.size() + 1);
     for (const Group::Input& input : group.inputs) sources.push_back(input.node);
     if (overwrites_input(group))
       sources.push_back(ir::storage_of(graph_, graph_[group.anchor].inputs[0]));

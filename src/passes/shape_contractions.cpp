@@ -32,9 +32,10 @@ int64_t outer_extent(Value x, int64_t extent) {
   if (x.prim() != Prim::View) return extent;
   int64_t inner = 1;
   const Shape extents = ir::strided_of(x.graph(), x.node()).extents;
-  for (size_t j = extents.size();
-       j-- > 0 && extent % (inner * extents[j]) == 0 && inner * extents[j] <= kPartLength / 2;)
-    inner *= extents[j];
+  for (auto axis = extents.rbegin(); axis != extents.rend(); ++axis) {
+    if (extent % (inner * *axis) != 0 || inner * *axis > kPartLength / 2) break;
+    inner *= *axis;
+  }
   return extent / inner;
 }
 

@@ -13,8 +13,9 @@ Index operator+(const Index& a, const Index& b) {
     const auto at = std::ranges::lower_bound(sum.terms, term.atom, {}, &Index::Term::atom);
     if (at == sum.terms.end() || at->atom != term.atom) {
       sum.terms.insert(at, term);
-    } else if ((at->coefficient += term.coefficient) == 0) {
-      sum.terms.erase(at);
+    } else {
+      at->coefficient += term.coefficient;
+      if (at->coefficient == 0) sum.terms.erase(at);
     }
   }
   return sum;

@@ -215,6 +215,7 @@ class DotSchedule {
     const int gathers = e_.gathers();
     b_.loop(zero(), b_.index(width_), b_.index(lanes_), [&](Expr offset) {
       std::vector<Index> columns;
+      columns.reserve(lanes_);
       for (int c = 0; c < lanes_; ++c)
         columns.push_back(
             e_.indexer().atom(lesser(first_column + offset + b_.index(c), last_column), n_));

@@ -144,7 +144,7 @@ void pop(const Op& op) {
 void add_tensor_arrays(OpTable& table) {
   for (const std::string version : {"", "V2", "V3"}) {
     const auto add = [&](const std::string& name, auto rule) -> OpDef& {
-      return table.add("TensorArray" + name + version, rule).stateful();
+      return table.add(fmt::format("TensorArray{}{}", name, version), rule).stateful();
     };
     add("", create_array).outputs({{"handle"}, {"flow"}});
     add("Grad", gradient).outputs({{"grad_handle"}, {"flow_out"}});
