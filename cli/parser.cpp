@@ -7,9 +7,9 @@
 #include <CLI/Formatter.hpp>
 #include <algorithm>
 
+#include "base/error.h"
 #include "base/text.h"
 #include "cli/terminal.h"
-#include "headrace/error.h"
 
 namespace headrace::cli {
 namespace {
