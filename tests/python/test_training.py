@@ -121,7 +121,9 @@ def reseeded(model):
     """The same layers, with weights and dropout drawn from the global seed."""
     text = json.dumps(model.get_config())
     config = json.loads(text, object_hook=lambda d: {**d, "seed": None} if "seed" in d else d)
-    return keras.Sequential.from_config(config)
+    clone = keras.Sequential.from_config(config)
+    clone.build(model.input_shape)
+    return clone
 
 
 if __name__ == "__main__":
