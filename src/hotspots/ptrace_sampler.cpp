@@ -83,6 +83,7 @@ class PtraceSampler final : public Sampler {
     int pid = 0;
     double cpu_seconds = 0;  ///< At its last sample.
     double mapped_at = 0;    ///< Of a main thread: when the process's mappings were read.
+    double started_at = 0;   ///< Of a main thread: when it last called exec.
     bool interrupted = false;
   };
 
@@ -130,6 +131,7 @@ class PtraceSampler final : public Sampler {
     recorder_.on_exec(pid, thread_state(pid, pid).value_or(ThreadState()).name);
     recorder_.reload(pid);
     tracees_[pid].mapped_at = 0;  // Its libraries are still to come.
+    tracees_[pid].started_at = seconds_now();
     started_ = true;
   }
 
@@ -154,11 +156,14 @@ class PtraceSampler final : public Sampler {
     // A thread can be runnable without running, so a sample is weighed by the CPU time used.
     const double cpu_seconds = thread_cpu_seconds(tracee.pid, tid);
     const auto leader = tracees_.find(tracee.pid);
-    double& mapped_at = (leader != tracees_.end() ? leader->second : tracee).mapped_at;
+    Tracee& main_thread = leader != tracees_.end() ? leader->second : tracee;
+    double& mapped_at = main_thread.mapped_at;
+    // A young process is still loading libraries, which its callers' frames may lie in.
+    const double lasts = std::min(kMappingsLast, (mapped_at - main_thread.started_at) / 4);
     const bool unmapped = readable && !recorder_.process(tracee.pid).space.has(sample.registers.pc);
     ptrace(PTRACE_CONT, tid, 0, 0);
 
-    if (unmapped || sample.time > mapped_at + kMappingsLast) {
+    if (unmapped || sample.time > mapped_at + lasts) {
       recorder_.reload(tracee.pid);
       mapped_at = sample.time;
     }
