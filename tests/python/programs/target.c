@@ -23,11 +23,15 @@ static double cpu_time(void) {
   return now.tv_sec + 1e-9 * now.tv_nsec;
 }
 
-/* `salt` keeps the compiler from merging the functions that use this. */
+/* `salt` keeps the compiler from merging the functions that use this. The clock is read seldom,
+   since a busy machine takes the CPU away at that system call, and samples then gather there. */
 static inline __attribute__((always_inline)) void burn(double length, unsigned long salt) {
   unsigned long state = sink;
-  for (const double end = cpu_time() + length; cpu_time() < end;) {
-    for (int i = 0; i < 100000; ++i) state = (state ^ state >> 7) * salt;
+  const double start = cpu_time();
+  for (double spent = 0, done = 0; spent < length; spent = cpu_time() - start) {
+    const long turns = 100000 + (spent > 0 ? (long)(0.6 * (length - spent) * done / spent) : 0);
+    for (long i = 0; i < turns; ++i) state = (state ^ state >> 7) * salt;
+    done += (double)turns;
   }
   sink = state;
 }
