@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <array>
 #include <atomic>
 #include <cstdlib>
 #include <cstring>
@@ -15,6 +16,7 @@ namespace headrace {
 namespace {
 
 constexpr size_t kHugePage = size_t{2} << 20;
+constexpr size_t kLargestSpare = size_t{16} << 20;
 
 [[noreturn]] void out_of_memory(size_t bytes) {
   fail(ErrorCode::ResourceExhausted, "cannot allocate {} bytes; this process may use {}", bytes,
@@ -33,10 +35,56 @@ char* map_pages(size_t bytes) {
   return static_cast<char*>(start);
 }
 
+char* map_huge(size_t length) {
+  char* block = map_pages(length + kHugePage);
+  const auto address = reinterpret_cast<uintptr_t>(block);
+  const size_t skipped = aligned(address, kHugePage) - address;
+  if (skipped > 0) munmap(block, skipped);
+  munmap(block + skipped + length, kHugePage - skipped);
+  madvise(block + skipped, length, MADV_HUGEPAGE);
+  return block + skipped;
+}
+
 std::atomic<size_t>& memory_cap() {
   static std::atomic<size_t> cap = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * page_size();
   return cap;
 }
+
+/// A few freed mappings, each with its length in its first word. There is no lock, so a fork can
+/// come at any time.
+class Spares {
+ public:
+  void* take(size_t length) {
+    for (std::atomic<size_t*>& slot : slots_) {
+      size_t* block = slot.exchange(nullptr);
+      if (block == nullptr) continue;
+      if (*block == length) return block;
+      unmap(slot.exchange(block));
+    }
+    return nullptr;
+  }
+
+  void give(void* start, size_t length) {
+    auto* block = static_cast<size_t*>(start);
+    *block = length;
+
+    for (std::atomic<size_t*>& slot : slots_) {
+      size_t* vacant = nullptr;
+      if (slot.compare_exchange_strong(vacant, block)) return;
+    }
+    unmap(slots_[turn_++ % slots_.size()].exchange(block));
+  }
+
+ private:
+  static void unmap(size_t* block) {
+    if (block != nullptr) munmap(block, *block);
+  }
+
+  std::array<std::atomic<size_t*>, 4> slots_{};
+  std::atomic<size_t> turn_{0};
+};
+
+constinit Spares spares;
 
 std::atomic<Guard>& guard_setting() {
   static std::atomic<Guard> setting = [] {
@@ -68,13 +116,16 @@ std::shared_ptr<void> allocate(size_t bytes) {
   }
   if (bytes > memory_limit()) out_of_memory(bytes);
   const size_t length = aligned(bytes, page_size());
-  char* block = map_pages(length + kHugePage);
-  const auto address = reinterpret_cast<uintptr_t>(block);
-  const size_t skipped = aligned(address, kHugePage) - address;
-  if (skipped > 0) munmap(block, skipped);
-  munmap(block + skipped + length, kHugePage - skipped);
-  madvise(block + skipped, length, MADV_HUGEPAGE);
-  return {block + skipped, [length](void* start) { munmap(start, length); }};
+
+  return {map_huge(length), [length](void* start) { munmap(start, length); }};
+}
+
+std::shared_ptr<void> allocate_recycled(size_t bytes) {
+  if (bytes < kHugePage || bytes > kLargestSpare) return allocate(bytes);
+  const size_t length = aligned(bytes, page_size());
+  void* spare = spares.take(length);
+  return {spare != nullptr ? spare : map_huge(length),
+          [length](void* start) { spares.give(start, length); }};
 }
 
 Guard guard_mode() { return guard_setting().load(std::memory_order_relaxed); }

@@ -16,6 +16,10 @@ void cap_memory_limit(size_t bytes);
 /// returns to the system when freed. Throws ResourceExhausted.
 std::shared_ptr<void> allocate(size_t bytes);
 
+/// The same for a call's results, whose pages would otherwise fault in anew at each call. The
+/// process keeps up to four freed blocks of 2 to 16 MB.
+std::shared_ptr<void> allocate_recycled(size_t bytes);
+
 /// Which side of a buffer touches an inaccessible page.
 enum class Guard { None, Before, After };
 

@@ -155,8 +155,9 @@ void run_tiles(const TiledStep& tiled, int64_t begin, int64_t end, void* const* 
   int64_t bytes = body.frame_bytes;
   for (const TiledStep::Result& result : tiled.results) bytes += bytes_of(result);
   // Apart from the arenas of calls, or each of these small frames would grow as large as one.
-  static ArenaCache* const frames = new ArenaCache;
-  const ArenaCache::Lease memory(*frames, bytes);
+  // A thread keeps its own, which its cache still holds.
+  thread_local ArenaCache frames;
+  const ArenaCache::Lease memory(frames, bytes);
   const Frame frame(body, memory.data());
   void** const inner = frame.table();
   int64_t tile = begin;
@@ -237,6 +238,14 @@ void run_stage(const Plan& plan, void* const* table, Context context) {
   run_steps(steps.subspan(plan.commit_step), table, context);
 }
 
+Tensor new_result(const Operand& result) {
+  if (!is_plain(result.dtype)) return Tensor::empty(result.dtype, result.shape);
+  std::shared_ptr<void> memory =
+      allocate_recycled(element_count(result.shape) * size_of(result.dtype));
+  void* start = memory.get();
+  return Tensor::borrow(result.dtype, result.shape, start, std::move(memory));
+}
+
 Tensor guarded(DType dtype, const Shape& shape) {
   std::shared_ptr<void> memory =
       allocate_guarded(element_count(shape) * size_of(dtype), guard_mode());
@@ -282,8 +291,7 @@ void execute(const Plan& plan, std::span<const Tensor> arguments, std::span<Tens
   for (int i = 0; i < plan.arguments; ++i) table[i] = arguments[i].raw();
   for (size_t r = 0; r < plan.results.size(); ++r) {
     const int replaced = plan.replaces[r];
-    results[r] = replaced >= 0 ? arguments[replaced]
-                               : Tensor::empty(plan.results[r].dtype, plan.results[r].shape);
+    results[r] = replaced >= 0 ? arguments[replaced] : new_result(plan.results[r]);
     table[plan.arguments + r] = results[r].raw();
   }
   const Context context{.workers = &workers,
