@@ -110,6 +110,7 @@ class Arranger {
   /// Whether the node is computed once, outside, and passed in.
   bool is_hoisted(Id id) const {
     const Node& node = old_[id];
+    if (loop_.trips == 1 && node.prim != Prim::Param) return false;
     if (in_tile_) return invariant_[id] && (node.prim == Prim::Param || staged_[id]);
     if (!invariant_[id] || node.known || node.prim == Prim::Reshape) return false;
     if (node.prim == Prim::View)

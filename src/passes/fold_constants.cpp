@@ -1,6 +1,8 @@
 #include <algorithm>
+#include <utility>
 
 #include "base/hash.h"
+#include "base/memory.h"
 #include "ir/group.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
@@ -18,6 +20,9 @@ constexpr int64_t kAlwaysFolded = 4096;
 constexpr int64_t kStoredView = 16;
 // The interpreter is slow, so heavier products run at each call.
 constexpr double kMostMultiplications = 2e7;
+
+constexpr size_t kSmallestShared = size_t{16} << 10;
+constexpr size_t kSharedBlock = size_t{24} << 20;
 
 bool is_view(const Node& node) { return node.prim == Prim::View || node.prim == Prim::Reshape; }
 
@@ -81,6 +86,21 @@ ConstantPtr DerivedConstants::find_or_make(uint64_t recipe,
     sweep_at_ = 2 * made_.size() + 64;
   }
   return made;
+}
+
+Tensor DerivedConstants::room_for(DType dtype, Shape shape) {
+  const auto bytes = static_cast<size_t>(
+      round_up(element_count(shape) * static_cast<int64_t>(size_of(dtype)), kAlignment));
+  if (bytes < kSmallestShared || bytes > kSharedBlock / 4)
+    return Tensor::empty(dtype, std::move(shape));
+  const std::lock_guard lock(mutex_);
+  std::shared_ptr<void> block = block_.lock();
+  if (!block || block_used_ + bytes > kSharedBlock) {
+    block_ = block = allocate(kSharedBlock);
+    block_used_ = 0;
+  }
+  void* start = static_cast<char*>(block.get()) + std::exchange(block_used_, block_used_ + bytes);
+  return Tensor::borrow(dtype, std::move(shape), start, std::move(block));
 }
 
 ir::GraphPtr fold_constants(const ir::GraphPtr& source, Context& context) {

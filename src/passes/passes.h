@@ -15,11 +15,16 @@ namespace headrace::passes {
 class DerivedConstants {
  public:
   ConstantPtr find_or_make(uint64_t recipe, const std::function<ConstantPtr()>& make);
+  /// Room for weights that kernels stream. Those of middling size lie one after another in shared
+  /// blocks, so that they get huge pages, and a prefetch past one runs into the next.
+  Tensor room_for(DType dtype, Shape shape);
 
  private:
   std::mutex mutex_;
   std::unordered_map<uint64_t, std::weak_ptr<const Constant>> made_;
   size_t sweep_at_ = 64;
+  std::weak_ptr<void> block_;
+  size_t block_used_ = 0;
 };
 
 /// Identifies the value of a node that is computed from constants by primitives alone.
@@ -43,6 +48,8 @@ ir::GraphPtr optimize(ir::GraphPtr graph, Context& context, bool in_tile);
 ir::GraphPtr fold_constants(const ir::GraphPtr& graph, Context& context);
 /// Computes only the slice of a tensor that is read.
 ir::GraphPtr narrow_slices(const ir::GraphPtr& graph);
+/// Computes only the pixels that a strided convolution reads.
+ir::GraphPtr push_strides(const ir::GraphPtr& graph);
 /// Works out the counters of a loop whose trips are known, and the checks on them.
 ir::GraphPtr count_loops(const ir::GraphPtr& graph);
 /// Drops a loop's unused state, takes out work that every iteration repeats, and brings in random
@@ -50,6 +57,10 @@ ir::GraphPtr count_loops(const ir::GraphPtr& graph);
 ir::GraphPtr arrange_loops(const ir::GraphPtr& graph, bool in_tile);
 /// Runs a loop over independent positions tile by tile.
 ir::GraphPtr tile_loops(const ir::GraphPtr& graph, LoopNotes& notes);
+/// Runs small loops that feed one another, such as stacked recurrent layers, side by side.
+ir::GraphPtr overlap_loops(const ir::GraphPtr& graph);
+/// Runs neighbouring convolutions and pools a few rows at a time, where that saves memory traffic.
+ir::GraphPtr tile_layers(const ir::GraphPtr& graph, int threads);
 /// Does the contractions of 16-bit floats in float32.
 ir::GraphPtr widen_halves(const ir::GraphPtr& graph);
 /// Turns convolutions into products and reductions over windows.

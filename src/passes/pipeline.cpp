@@ -14,6 +14,9 @@ ir::GraphPtr optimize(ir::GraphPtr graph, Context& context, bool in_tile) {
   if (!in_tile) {
     step("tile_loops", tile_loops(graph, context.loop_notes));
     step("narrow_slices", narrow_slices(graph));
+    step("push_strides", push_strides(graph));
+    if (context.workers.threads() > 1) step("overlap_loops", overlap_loops(graph));
+    step("tile_layers", tile_layers(graph, context.workers.threads()));
   }
   step("expand_convolutions", expand_convolutions(graph, context));
   step("shape_contractions", shape_contractions(graph));

@@ -8,12 +8,12 @@ using ir::Id;
 using ir::Prim;
 using ir::Values;
 
-ir::GraphPtr rewrite(const ir::Graph& graph, const std::vector<bool>& live, const Rule& rule) {
+ir::GraphPtr rewrite_with_copies(const ir::Graph& graph, const std::vector<bool>& live,
+                                 const Rule& rule) {
   auto out = std::make_shared<ir::Graph>();
   Values copies(graph.size());
   std::map<Id, Values> replaced;
   for (Id id : graph.params()) copies[id] = out->add_param(graph[id].type);
-  Values inputs;
   for (Id id = 0; id < graph.size(); ++id) {
     const ir::Node& node = graph[id];
     if (!live[id] || node.prim == Prim::Param) continue;
@@ -21,12 +21,10 @@ ir::GraphPtr rewrite(const ir::Graph& graph, const std::vector<bool>& live, cons
       copies[id] = replaced[node.inputs[0]].at(node.ints[0]);
       continue;
     }
-    inputs.clear();
-    for (Id input : node.inputs) inputs.push_back(copies[input]);
     out->set_origin(node.origin);
-    Values made = rule(*out, id, inputs);
+    Values made = rule(*out, id, copies);
     if (made.empty()) {
-      copies[id] = ir::rebuild(*out, node, inputs);
+      copies[id] = copy_node(*out, node, copies);
     } else if (node.prim >= Prim::Extern && node.prim != Prim::Result) {
       replaced[id] = std::move(made);
     } else {
@@ -36,6 +34,15 @@ ir::GraphPtr rewrite(const ir::Graph& graph, const std::vector<bool>& live, cons
   for (Id id : graph.results()) out->add_result(copies[id]);
   for (const ir::Alias& alias : graph.aliases()) out->add_alias(alias);
   return out;
+}
+
+ir::GraphPtr rewrite(const ir::Graph& graph, const std::vector<bool>& live, const Rule& rule) {
+  Values inputs;
+  return rewrite_with_copies(graph, live, [&](ir::Graph& out, Id id, const Values& copies) {
+    inputs.clear();
+    for (Id input : graph[id].inputs) inputs.push_back(copies[input]);
+    return rule(out, id, inputs);
+  });
 }
 
 ir::GraphPtr rewrite(const ir::Graph& graph, const Rule& rule) {
@@ -50,6 +57,15 @@ ir::GraphPtr rewrite_where(const ir::GraphPtr& graph,
   return rewrite(*graph, [&](ir::Graph& out, Id id, const Values& inputs) {
     return applies((*graph)[id]) ? rule(out, id, inputs) : Values();
   });
+}
+
+std::vector<int> count_uses(const ir::Graph& graph, const std::vector<bool>& live) {
+  std::vector<int> uses(graph.size());
+  for (Id id : graph.results()) ++uses[id];
+  for (Id id = 0; id < graph.size(); ++id) {
+    for (Id input : graph[id].inputs) uses[input] += live[id] ? 1 : 0;
+  }
+  return uses;
 }
 
 ir::Value copy_node(ir::Graph& out, const ir::Node& node, const Values& copies) {

@@ -12,9 +12,15 @@ using Rule = std::function<ir::Values(ir::Graph& out, ir::Id id, const ir::Value
 ir::GraphPtr rewrite(const ir::Graph& graph, const Rule& rule);
 /// The same, over the nodes that `live` marks. Inputs that it does not mark are undefined.
 ir::GraphPtr rewrite(const ir::Graph& graph, const std::vector<bool>& live, const Rule& rule);
+/// The same, but in place of a node's inputs `rule` gets the copies of all earlier nodes, by id.
+ir::GraphPtr rewrite_with_copies(const ir::Graph& graph, const std::vector<bool>& live,
+                                 const Rule& rule);
 /// `rewrite`, or `graph` itself if `applies` holds for no node. `rule` sees only those nodes.
 ir::GraphPtr rewrite_where(const ir::GraphPtr& graph,
                            const std::function<bool(const ir::Node&)>& applies, const Rule& rule);
+
+/// For each node, how often live nodes and the results read it.
+std::vector<int> count_uses(const ir::Graph& graph, const std::vector<bool>& live);
 
 /// Builds `node` again in `out` on the entries of `copies` for its inputs, keeping its origin.
 ir::Value copy_node(ir::Graph& out, const ir::Node& node, const ir::Values& copies);

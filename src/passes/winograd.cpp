@@ -238,14 +238,20 @@ Value filter_gradient(Value x, Value gradient, const Shape& low) {
 
 }  // namespace
 
+bool may_use_winograd(const Shape& filter, const ir::ConvSpec& spec, const Shape& result) {
+  if (spec.groups != 1 || spec.strides != Shape{1, 1} || spec.dilations != Shape{1, 1})
+    return false;
+  if (filter[0] != 3 || filter[1] != 3) return result[2] == 3;
+  // With fewer channels, the transforms alone cost more than `best_tile` allows.
+  return std::min(filter[2], filter[3]) >= 8;
+}
+
 Value winograd(Value x, Value filter, const ir::ConvSpec& spec, const Shape& result,
                Context& context) {
-  if (x.dtype() != DType::F32 || x.rank() != 4 || spec.groups != 1 || spec.strides != Shape{1, 1} ||
-      spec.dilations != Shape{1, 1})
-    return {};
+  if (x.dtype() != DType::F32 || !may_use_winograd(filter.shape(), spec, result)) return {};
   if (filter.dim(0) == 3 && filter.dim(1) == 3)
     return convolved(x, filter, spec.low, result, context);
-  if (result[1] != 3 || result[2] != 3) return {};
+  if (result[1] != 3) return {};
   // A filter's gradient is a convolution in which the batch and the channels have changed places.
   const Value gradient = filter_gradient(ir::transpose(x, {3, 1, 2, 0}),
                                          ir::transpose(filter, {2, 0, 1, 3}), spec.low);

@@ -10,4 +10,7 @@ namespace headrace::passes {
 ir::Value winograd(ir::Value x, ir::Value filter, const ir::ConvSpec& spec, const Shape& result,
                    Context& context);
 
+/// False only if `winograd` would refuse the convolution, and any rows of it.
+bool may_use_winograd(const Shape& filter, const ir::ConvSpec& spec, const Shape& result);
+
 }  // namespace headrace::passes

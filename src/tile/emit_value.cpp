@@ -18,7 +18,9 @@ using ir::Node;
 using ir::Prim;
 
 constexpr int64_t kSmallConcat = 64;
+constexpr int64_t kFewChannels = 8;
 constexpr int64_t kMaxUnrolledWindow = 27;
+constexpr int64_t kSmallWindow = 9;
 constexpr int64_t kSumBlock = 64;
 constexpr int64_t kMaxUnrolledRow = 7;
 constexpr int64_t kMaxUnrolledNodes = 600;
@@ -200,23 +202,30 @@ Expr Emitter::padded(const Node& node, const Index& index) {
   Index inner;
   Expr inside;
   int64_t stride = 1;
-  // Neighbouring axes without padding stay one coordinate.
+  const auto plain = [&](size_t axis) { return source[axis] == node.type.shape[axis]; };
+  // Neighbouring axes without padding stay one coordinate. A few channels join the padded axis
+  // before them, so that the lanes run across pixels.
   for (size_t end = source.size(); end > 0;) {
     size_t begin = end - 1;
-    const auto plain = [&](size_t axis) { return source[axis] == node.type.shape[axis]; };
     while (begin > 0 && plain(begin) && plain(begin - 1)) --begin;
+    const int64_t run =
+        plain(begin) ? element_count(std::span(source).subspan(begin, end - begin)) : 1;
+    if (plain(begin) && begin > 0 && end == source.size() && run < kFewChannels &&
+        padding.interior[begin - 1] == 0)
+      --begin;
     const int64_t extent = element_count(std::span(node.type.shape).subspan(begin, end - begin));
+    const int64_t held = plain(begin) ? extent : source[begin] * run;
     Index coordinate = rest;
     if (begin > 0) std::tie(rest, coordinate) = indexer_.divide(rest, extent);
     if (!plain(begin)) {
       const Bounded safe =
-          bounded(coordinate + -padding.low[begin], source[begin], padding.interior[begin] + 1);
+          bounded(coordinate + -padding.low[begin] * run, held, padding.interior[begin] + 1);
       if (safe.never) return fill;
       coordinate = safe.index;
       inside = both(inside, safe.inside);
     }
     inner = inner + coordinate * stride;
-    stride *= plain(begin) ? extent : source[begin];
+    stride *= held;
     end = begin;
   }
   const Expr element = value_under(inside, node.inputs[0], inner);
@@ -327,15 +336,35 @@ Exprs Emitter::sum_in_blocks(int space, const Shape& loops, int lanes, Expr zero
   });
 }
 
+Expr Emitter::identity_of(const Node& reduce) {
+  uint64_t bits = 0;
+  const Tensor identity = ir::identity_of(reduce.fn, reduce.type.dtype);
+  std::memcpy(&bits, identity.raw(), identity.bytes());
+  return builder_.literal_bits(reduce.type.dtype, bits);
+}
+
+void Emitter::reduce_together(ir::Id id, const std::vector<Index>& indices) {
+  const Node& node = graph_[id];
+  const int64_t extent = graph_[node.inputs[0]].size() / node.size();
+  const auto add_terms = [&](const Index& at, Exprs totals) {
+    for (size_t i = 0; i < totals.size(); ++i)
+      totals[i] = accumulate(node, totals[i], indices[i] * extent + at);
+    return totals;
+  };
+  const Shape loops = extent <= kSmallWindow ? Shape{extent} : spaces_.loops(id, extent);
+  const Exprs totals = walk_nest(
+      id, loops, 0, loops.back() <= kSmallWindow ? kUnrolled : 1,
+      Exprs(indices.size(), builder_.splat(identity_of(node), indexer_.lanes(indices[0]))),
+      add_terms);
+  for (size_t i = 0; i < totals.size(); ++i) define(id, indices[i], totals[i]);
+}
+
 Expr Emitter::reduced(ir::Id id, const Index& index) {
   const Node& node = graph_[id];
   const int64_t extent = graph_[node.inputs[0]].size() / node.size();
   const int lanes = indexer_.lanes(index);
   const Index row = index * extent;
-  uint64_t bits = 0;
-  const Tensor identity = ir::identity_of(node.fn, node.type.dtype);
-  std::memcpy(&bits, identity.raw(), identity.bytes());
-  Expr total = builder_.literal_bits(node.type.dtype, bits);
+  Expr total = identity_of(node);
 
   const int64_t longest = lanes > 1 ? kMaxUnrolledWindow : options_.general ? 0 : 3;
   if (extent <= longest && unrolled_ * extent * std::ssize(group_.members) <= kMaxUnrolledNodes) {

@@ -38,6 +38,8 @@ class Emitter {
   Expr value(ir::Id id, const Index& index);
   /// Tells `value` what a node that a schedule computes itself is.
   void define(ir::Id id, const Index& index, Expr value);
+  /// Computes a Reduce at several positions in one pass over its terms, so that they share loads.
+  void reduce_together(ir::Id id, const std::vector<Index>& indices);
   Expr load(int buffer, const Index& index);
   void store(int buffer, const Index& index, Expr value);
   /// Computes and stores every output of the group at one position.
@@ -92,6 +94,7 @@ class Emitter {
   Expr concatenated(const ir::Node& node, const Index& index);
   Expr gathered(const ir::Node& node, const Index& index);
   Expr drawn(const ir::Node& node, const Index& index);
+  Expr identity_of(const ir::Node& reduce);
   Expr reduced(ir::Id id, const Index& index);
   Exprs sum_in_blocks(int space, const Shape& loops, int lanes, Expr zero, const Body& add_term);
   Expr accumulate(const ir::Node& reduce, Expr total, const Index& index);

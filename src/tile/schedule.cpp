@@ -15,6 +15,10 @@ using ir::Prim;
 
 constexpr int64_t kTaskElements = 1024;
 constexpr int64_t kMostTasks = 256;
+// Windows with more taps are summed in blocks.
+constexpr int64_t kFewestTaps = 9;
+constexpr int64_t kMostTaps = 128;
+constexpr size_t kLargestRepeated = 32;
 
 bool has(const ir::Graph& graph, const Group& group, Prim prim) {
   return std::ranges::any_of(group.members, [&](ir::Id id) { return graph[id].prim == prim; });
@@ -31,7 +35,7 @@ int64_t terms_per_output(const ir::Graph& graph, const Group& group) {
 }
 
 // Several registers at a time hide latency, and let Philox use every word of a block.
-int lanes_for(const Emitter& emitter, int64_t extent) {
+int lanes_for(const Emitter& emitter, int64_t extent, bool one_register) {
   const ir::Graph& graph = emitter.graph();
   const Group& group = emitter.group();
   int native = emitter.native_lanes(DType::F32);
@@ -39,7 +43,7 @@ int lanes_for(const Emitter& emitter, int64_t extent) {
     if (is_float(graph[id].type.dtype))
       native = std::min(native, emitter.native_lanes(graph[id].type.dtype));
   }
-  if (emitter.options().general) return native;
+  if (emitter.options().general || one_register) return native;
   if (extent <= native) return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(extent)));
   const int64_t terms = terms_per_output(graph, group);
   const bool has_long_chain = std::ranges::any_of(group.members, [&](ir::Id id) {
@@ -53,8 +57,10 @@ int lanes_for(const Emitter& emitter, int64_t extent) {
   return registers * native;
 }
 
+enum class Lanes : uint8_t { One, Register, Best };
+
 // Visits `size` positions. One loop is dealt out in chunks, and those around it are task numbers.
-Scheduled walk_tasks(Emitter& emitter, int64_t size, bool vectors,
+Scheduled walk_tasks(Emitter& emitter, int64_t size, Lanes width,
                      const std::function<void(const Index&)>& visit) {
   Builder& b = emitter.builder();
   if (size == 1) {
@@ -63,7 +69,8 @@ Scheduled walk_tasks(Emitter& emitter, int64_t size, bool vectors,
   }
   const Shape loops = emitter.spaces().loops(Emitter::kOutputSpace, size);
   const Shape periods = strides_of(loops);
-  const int lanes = vectors ? lanes_for(emitter, loops.back()) : 1;
+  const int lanes =
+      width == Lanes::One ? 1 : lanes_for(emitter, loops.back(), width == Lanes::Register);
   const int64_t row = emitter.group().row_length;
   const int64_t wanted =
       std::max(ceil_div(kTaskElements, terms_per_output(emitter.graph(), emitter.group())),
@@ -123,12 +130,12 @@ Index embedded(Emitter& emitter, const Index& index, const Node& part, const Nod
   return outer * (whole.type.shape[axis] * inner) + within;
 }
 
-Scheduled emit_stack(Emitter& emitter, bool vectors) {
+Scheduled emit_stack(Emitter& emitter, Lanes width) {
   const Node& whole = emitter.graph()[emitter.group().anchor];
   const Node& part = emitter.graph()[whole.inputs[0]];
   const int64_t axis = whole.ints[0];
   const int64_t pitch = part.type.shape[axis] * strides_of(whole.type.shape)[axis];
-  return walk_tasks(emitter, part.size(), vectors, [&](const Index& index) {
+  return walk_tasks(emitter, part.size(), width, [&](const Index& index) {
     Index at = embedded(emitter, index, part, whole, axis);
     for (ir::Id id : whole.inputs) {
       emitter.store(emitter.output(0), at, emitter.value(id, index));
@@ -143,7 +150,7 @@ Scheduled emit_update(Emitter& emitter) {
   const int64_t axis = whole.ints[0];
   const Index start =
       emitter.start_of(whole.inputs[2], whole.type.shape[axis] - part.type.shape[axis]);
-  return walk_tasks(emitter, part.size(), true, [&](const Index& index) {
+  return walk_tasks(emitter, part.size(), Lanes::Best, [&](const Index& index) {
     const Index at =
         embedded(emitter, index, part, whole, axis) + start * strides_of(whole.type.shape)[axis];
     emitter.store(emitter.output(0), at, emitter.value(whole.inputs[1], index));
@@ -191,6 +198,33 @@ double total_cycles(const Scheduled& scheduled) {
   return scheduled.kernel.cycles_per_task * static_cast<double>(scheduled.kernel.tasks);
 }
 
+// The windows of neighbouring pixels overlap and have the same weights, so a few pixels of a row
+// are reduced together. `loops` are those of the plain schedule.
+std::optional<Scheduled> schedule_windows(const ir::Graph& graph, const Group& group,
+                                          const Options& options, const Shape& loops) {
+  const auto is_reduce = [&](ir::Id id) { return graph[id].prim == Prim::Reduce; };
+  const int64_t size = graph[group.anchor].size();
+  const int64_t terms = terms_per_output(graph, group);
+  if (group.kind != Group::Kind::Loop || group.row_length > 1 || loops.size() < 2 ||
+      terms < kFewestTaps || terms > kMostTaps || group.members.size() > kLargestRepeated ||
+      std::ranges::count_if(group.members, is_reduce) != 1)
+    return std::nullopt;
+  const ir::Id reduce = *std::ranges::find_if(group.members, is_reduce);
+  const int64_t channels = loops.back();
+  int64_t pixels = options.target.vector_registers >= 32 ? 8 : 7;
+  while (loops[loops.size() - 2] % pixels != 0) --pixels;
+  if (pixels == 1 || graph[reduce].size() != size) return std::nullopt;
+  return settle(graph, group, options, [&](Emitter& emitter) {
+    return walk_tasks(emitter, size / pixels, Lanes::Register, [&](const Index& index) {
+      const auto [block, channel] = emitter.indexer().divide(index, channels);
+      std::vector<Index> positions(pixels, block * (pixels * channels) + channel);
+      for (int64_t pixel = 0; pixel < pixels; ++pixel) positions[pixel].offset += pixel * channels;
+      emitter.reduce_together(reduce, positions);
+      for (const Index& position : positions) emitter.store_outputs(position);
+    });
+  });
+}
+
 }  // namespace
 
 Scheduled schedule(const ir::Graph& graph, const Group& group, const Options& options) {
@@ -198,21 +232,29 @@ Scheduled schedule(const ir::Graph& graph, const Group& group, const Options& op
   if (group.kind == Group::Kind::Update) return settle(graph, group, options, emit_update);
   if (group.kind == Group::Kind::Scatter) return settle(graph, group, options, emit_scatter);
   int gathers = 0;
-  const auto attempt = [&](bool vectors) {
+  Shape loops;
+  const int64_t size = graph[group.anchor].size();
+  const auto attempt = [&](Lanes width) {
     return settle(graph, group, options, [&](Emitter& emitter) {
-      Scheduled scheduled =
-          group.kind == Group::Kind::Stack
-              ? emit_stack(emitter, vectors)
-              : walk_tasks(emitter, graph[group.anchor].size(), vectors,
-                           [&](const Index& index) { emitter.store_outputs(index); });
+      Scheduled scheduled = group.kind == Group::Kind::Stack
+                                ? emit_stack(emitter, width)
+                                : walk_tasks(emitter, size, width, [&](const Index& index) {
+                                    emitter.store_outputs(index);
+                                  });
       gathers = emitter.gathers();
+      loops = emitter.spaces().loops(Emitter::kOutputSpace, size);
       return scheduled;
     });
   };
   // The lanes may run across the outputs, or along the terms of each output's reduction.
-  Scheduled across = attempt(true);
-  if (gathers == 0 || !has(graph, group, Prim::Reduce)) return across;
-  Scheduled along = attempt(false);
+  Scheduled across = attempt(Lanes::Best);
+  if (!has(graph, group, Prim::Reduce)) return across;
+  if (gathers == 0) {
+    std::optional<Scheduled> shared = schedule_windows(graph, group, options, loops);
+    return shared && total_cycles(*shared) < total_cycles(across) ? std::move(*shared)
+                                                                  : std::move(across);
+  }
+  Scheduled along = attempt(Lanes::One);
   return total_cycles(along) < total_cycles(across) ? std::move(along) : std::move(across);
 }
 

@@ -19,10 +19,13 @@ enum class Right : uint8_t {
   Turned,   ///< The same, from an operand that lies transposed.
 };
 
-constexpr int kTileRows = 6;
+constexpr int64_t kTileRows = 6;
 constexpr int64_t kBlockDepth = 1024;
-constexpr int64_t kTasksPerThread = 12;
+constexpr int64_t kTasksPerThread = 20;
+constexpr int64_t kOwnRows = 48;
+constexpr int64_t kShortDepth = 256;
 constexpr int64_t kWidestVector = 16;
+constexpr int64_t kCacheLine = 64;
 constexpr double kSmallestTask = 8000;
 
 // Swaps the off-diagonal blocks of a square of vectors, at each block size in turn.
@@ -69,17 +72,18 @@ class DotSchedule {
     if (right_ == Right::Copied)
       panels_ = e_.scratch(dtype_, block_strips_ * width_ * block_depth_ * depth_period_);
     if (right_ == Right::Packed) panels_ = e_.bind({Binding::Role::Packed, panel_}, dtype_);
-    const int64_t row_blocks = ceil_div(tiles_, block_tiles_);
     const int64_t column_blocks = ceil_div(strips_, block_strips_);
-    const int64_t tasks = batches_ * row_blocks * column_blocks;
-    // Neighbouring tasks go to one thread, so they share the larger operand's block.
-    const bool rows_vary_fastest = e_.options().general || n_ >= m_;
+    const int64_t tasks = batches_ * row_blocks_ * column_blocks;
+    const int64_t blocks_in_group = row_blocks_ / row_groups_;
+    // Neighbouring tasks go to one thread: a group of rows, column block by column block.
     b_.loop(b_.task_begin(), b_.task_end(), one(), [&](Expr task) {
-      const auto [rest, fast] = split(task, rows_vary_fastest ? row_blocks : column_blocks);
-      const auto [batch, slow] = split(rest, rows_vary_fastest ? column_blocks : row_blocks);
+      const auto [rest, within] = split(task, blocks_in_group);
+      const auto [outer, column] = split(rest, column_blocks);
+      auto [batch, group] = split(outer, row_groups_);
+      if (right_ == Right::Packed) std::tie(group, batch) = split(outer, batches_);
       batch_ = e_.indexer().atom(batch, batches_);
-      tile_range_ = block(rows_vary_fastest ? fast : slow, block_tiles_, tiles_);
-      strip_range_ = block(rows_vary_fastest ? slow : fast, block_strips_, strips_);
+      tile_range_ = even_part(group * e_.count(blocks_in_group) + within, row_blocks_, tiles_);
+      strip_range_ = block(column, block_strips_, strips_);
       b_.loop(zero(), depth_blocks_ > 1 ? e_.count(depth_blocks_) : one(), one(),
               [&](Expr number) { emit_block(number); });
     });
@@ -107,13 +111,32 @@ class DotSchedule {
     return {number * size, lesser(number * size + size, e_.count(total))};
   }
 
+  Span even_part(Expr number, int64_t parts, int64_t total) {
+    const Expr size = e_.count(total);
+    const Expr count = e_.count(parts);
+    return {b_.divide(number * size, count), b_.divide(number * size + size, count)};
+  }
+
+  /// The vectors across a tile: as many as fit, unless fewer waste less of the last strip.
+  int tile_vectors(bool fixed_width) const {
+    const int widest = e_.options().target.vector_registers >= 32 ? 4 : 2;
+    if (!fixed_width) return widest;
+    const int64_t vectors = ceil_div(n_, lanes_);
+    if (vectors <= widest) return static_cast<int>(vectors);
+    const auto cost = [&](int count) {
+      return round_up(vectors, count) * (count == widest ? 20 : 21);
+    };
+
+    return std::ranges::min({widest, 3, 2}, {}, cost);
+  }
+
   void choose_tile() {
     const bool fixed_width = right_ == Right::Packed || !e_.options().general;
-    const int widest = e_.options().target.vector_registers >= 32 ? 4 : 2;
-    const int registers =
-        fixed_width ? static_cast<int>(std::min<int64_t>(widest, ceil_div(n_, lanes_))) : widest;
+    const int registers = tile_vectors(fixed_width);
     panel_ = registers * lanes_;
-    const int tallest = registers == 1 ? 10 : kTileRows;
+    const int sums = e_.options().target.vector_registers * 3 / 4;
+    // Each row that is not a fixed distance from the last takes a scalar register.
+    const int tallest = std::min(sums / registers, registers == 1 ? 10 : 8);
     height_ = static_cast<int>(m_ == 1                ? 1
                                : e_.options().general ? tallest
                                                       : ceil_div(m_, ceil_div(m_, tallest)));
@@ -122,9 +145,18 @@ class DotSchedule {
         std::clamp<int64_t>(8 / (height_ * registers), 1, fixed_width ? ceil_div(n_, panel_) : 1);
     width_ = static_cast<int>(panels) * panel_;
     tiles_ = ceil_div(m_, height_);
-    short_tiles_ = std::min(tiles_, tiles_ * height_ - m_);
+
     strips_ = ceil_div(n_, width_);
     ragged_ = n_ % width_ != 0 || !fixed_width;
+  }
+
+  // The kernels before and after divide their work by rows. A thread that keeps to its own rows
+  // finds them in its own cache, but must stream all the weights, which enough rows hide.
+  int64_t threads_with_own_rows() const {
+    if (right_ != Right::Packed) return 1;
+    int64_t groups = e_.options().threads;
+    while (groups > 1 && (e_.options().threads % groups != 0 || m_ < groups * kOwnRows)) --groups;
+    return groups;
   }
 
   void choose_blocks() {
@@ -139,21 +171,32 @@ class DotSchedule {
     if (depth_period_ == 1) block_depth_ = round_up(block_depth_, kWidestVector);
 
     const int64_t strip_bytes = block_depth_ * depth_period_ * width_ * bytes;
-    block_strips_ = std::clamp<int64_t>(target.l2_bytes * 2 / 5 / strip_bytes, 1,
-                                        std::min<int64_t>(strips_, 32));
-    block_tiles_ = std::min<int64_t>(tiles_, right_ == Right::Copied ? 64 : 40);
+    // Few rows wait for their weights, which arrive soonest when they are fetched in order.
+    const bool is_streamed = right_ == Right::Packed && m_ > 1 && m_ < 2 * kOwnRows;
+    const int64_t block_bytes = is_streamed ? target.l1_bytes : target.l2_bytes * 2 / 5;
+    block_strips_ =
+        std::clamp<int64_t>(block_bytes / strip_bytes, 1, std::min<int64_t>(strips_, 32));
+    row_groups_ = threads_with_own_rows();
+    block_tiles_ =
+        std::min<int64_t>(ceil_div(tiles_, row_groups_), right_ == Right::Copied ? 64 : 40);
     const auto even = [](int64_t length, int64_t total) {
       return ceil_div(total, ceil_div(total, length));
     };
     const int64_t wanted = e_.options().threads == 1 ? 1 : kTasksPerThread * e_.options().threads;
-    while (batches_ * ceil_div(tiles_, block_tiles_) * ceil_div(strips_, block_strips_) < wanted &&
-           task_cycles() > kSmallestTask) {
+    const auto tasks = [&] {
+      return batches_ * ceil_div(tiles_, block_tiles_) * ceil_div(strips_, block_strips_);
+    };
+    while (tasks() < wanted && task_cycles() > kSmallestTask) {
       const bool by_columns = right_ == Right::Copied || n_ >= m_ || block_tiles_ == 1;
       int64_t& length = block_strips_ > 1 && by_columns ? block_strips_ : block_tiles_;
-      if (length == 1 || (right_ == Right::Copied && &length == &block_tiles_ && length < 8)) break;
+      // Each block of rows fetches the right operand again.
+      const bool is_thin = &length == &block_tiles_ && length < 8;
+      if (length == 1 || (is_thin && (right_ == Right::Copied || 4 * tasks() >= wanted))) break;
       length = ceil_div(length, 2);
     }
-    block_tiles_ = even(block_tiles_, tiles_);
+    row_blocks_ = round_up(ceil_div(tiles_, block_tiles_), row_groups_);
+    block_tiles_ = ceil_div(tiles_, row_blocks_);
+    if (m_ > n_) row_groups_ = row_blocks_;
     block_strips_ = even(block_strips_, strips_);
   }
 
@@ -258,30 +301,28 @@ class DotSchedule {
     });
   }
 
-  // The last tiles are one row shorter, so that the tiles cover the rows with none to spare.
+  // Some tiles are one row shorter, so that the tiles cover the rows with none to spare.
   void emit_tile(Expr depth_block, Expr tile, Expr strip) {
-    const bool mixed = short_tiles_ > 0 || (e_.options().general && m_ > 1);
-    const Expr tall_tiles = e_.count(tiles_ - short_tiles_);
-    const Expr tall = tile < tall_tiles;
-    Expr row = tile * b_.index(height_);
-    if (mixed) row = row - b_.apply(Fn::Max, {tile - tall_tiles, zero()});
+    const bool mixed = m_ % height_ != 0 || (e_.options().general && m_ > 1);
+    const Span rows = mixed ? even_part(tile, tiles_, m_)
+                            : Span{tile * b_.index(height_), (tile + one()) * b_.index(height_)};
     Expr sums = zero();
     if (depth_blocks_ > 1) {
       sums = ((tile - tile_range_.begin) * e_.count(block_strips_) + strip - strip_range_.begin) *
              b_.index(int64_t{height_} * width_);
     }
     const auto multiply = [&](int height) {
-      emit_product(depth_block, tile, strip, row, height, sums);
+      emit_product(depth_block, tile, strip, rows.begin, height, sums);
     };
-    Expr row_end = row + b_.index(height_);
+
     if (mixed) {
-      e_.when(tall, [&] { multiply(height_); });
-      e_.when(tall_tiles <= tile, [&] { multiply(height_ - 1); });
-      row_end = lesser(row_end - b_.cast(tall_tiles <= tile, DType::I64), e_.count(m_));
+      e_.when(b_.index(height_) <= rows.end - rows.begin, [&] { multiply(height_); });
+      e_.when(rows.end - rows.begin < b_.index(height_), [&] { multiply(height_ - 1); });
     } else {
       multiply(height_);
     }
-    const auto finish = [&] { emit_epilogue({row, row_end}, strip * b_.index(width_), sums); };
+    if (finishes_in_registers()) return;
+    const auto finish = [&] { emit_epilogue(rows, strip * b_.index(width_), sums); };
     if (depth_blocks_ == 1) return finish();
     e_.when(e_.count(depth_blocks_ - 1) <= depth_block, finish);
   }
@@ -304,8 +345,7 @@ class DotSchedule {
   /// Weights come from memory. The tiles of a block each fetch a part of the next block's panel.
   std::function<void(Expr)> prefetcher(Expr depth_block, Expr tile, Expr panel) {
     const int64_t bytes = k_ * n_ * batches_ * static_cast<int64_t>(size_of(dtype_));
-    if (right_ != Right::Packed || height_ < kTileRows - 1 ||
-        bytes < e_.options().target.l2_bytes / 2)
+    if (right_ != Right::Packed || height_ < 4 || bytes < e_.options().target.l1_bytes)
       return [](Expr) {};
     const int64_t depth = block_depth_ * depth_period_;
     const Expr first_depth = depth_range_.begin * e_.count(depth_period_);
@@ -315,7 +355,12 @@ class DotSchedule {
     const Expr step = e_.count(ceil_div(panel_, block_tiles_));
     const Expr base =
         panel + next + ((tile - tile_range_.begin) * e_.count(depth) - first_depth) * step;
-    return [this, base, step](Expr at) { b_.prefetch(panels_, base + at * step); };
+    const int64_t line = kCacheLine / static_cast<int64_t>(size_of(dtype_));
+    const int64_t lines = e_.options().general ? 1 : ceil_div(ceil_div(panel_, block_tiles_), line);
+    return [this, base, step, line, lines](Expr at) {
+      for (int64_t i = 0; i < lines; ++i)
+        b_.prefetch(panels_, base + at * step + b_.index(i * line));
+    };
   }
 
   void emit_product(Expr depth_block, Expr tile, Expr strip, Expr first_row, int height,
@@ -323,10 +368,13 @@ class DotSchedule {
     const int registers = width_ / lanes_;
     std::vector<Index> rows;
     const Expr last_row = e_.count(m_ - 1);
+    const Index top =
+        e_.options().general ? Index() : e_.indexer().atom(first_row, m_ - height + 1);
     for (int r = 0; r < height; ++r) {
-      Expr row = first_row + b_.index(r);
-      if (e_.options().general) row = lesser(row, last_row);
-      rows.push_back((batch_ * m_ + e_.indexer().atom(row, m_)) * k_);
+      const Index row = e_.options().general
+                            ? e_.indexer().atom(lesser(first_row + b_.index(r), last_row), m_)
+                            : top + r;
+      rows.push_back((batch_ * m_ + row) * k_);
     }
     Exprs starts = right_ == Right::Packed ? packed_columns(strip) : Exprs();
     std::vector<Index> columns;
@@ -364,6 +412,7 @@ class DotSchedule {
           }
           return next;
         });
+    if (finishes_in_registers()) return finish_in_registers(totals, top, strip);
     for (size_t i = 0; i < totals.size(); ++i) {
       const Expr at = sums + b_.index(static_cast<int64_t>(i) * lanes_);
       Expr total = totals[i];
@@ -371,6 +420,33 @@ class DotSchedule {
         total = total + b_.select(zero() < depth_block, b_.load(sums_, at, lanes_), nothing);
       b_.store(sums_, at, total);
     }
+  }
+
+  /// After a short sum, a pass through scratch memory would be a large part of the work. The code
+  /// is repeated for each register, so the epilogue must be short too.
+  bool finishes_in_registers() const {
+    const std::vector<ir::Id>& members = e_.group().members;
+    const auto is_light = [&](ir::Id id) {
+      const Node& node = e_.graph()[id];
+      return &node == &node_ || (node.prim == ir::Prim::Map && ir::cost_of(node.fn) <= 2);
+    };
+    return !e_.options().general && !ragged_ && k_ <= kShortDepth && m_ >= kOwnRows &&
+           members.size() <= 8 && std::ranges::all_of(members, is_light);
+  }
+
+  void finish_in_registers(const Exprs& totals, const Index& top, Expr strip) {
+    const int registers = width_ / lanes_;
+    // The columns take in a counter that is zero, so that their loads stay behind the product.
+    b_.loop(zero(), one(), one(), [&](Expr counter) {
+      const Index columns = e_.indexer().run(strip * b_.index(width_) + counter, lanes_,
+                                             n_ - width_ + lanes_, lanes_);
+      for (int i = 0; i < std::ssize(totals); ++i) {
+        const Index at =
+            (batch_ * m_ + top + i / registers) * n_ + columns + int64_t{i % registers} * lanes_;
+        e_.define(e_.group().anchor, at, totals[i]);
+        e_.store_outputs(at);
+      }
+    });
   }
 
   void emit_epilogue(Span rows, Expr first_column, Expr sums) {
@@ -412,11 +488,14 @@ class DotSchedule {
   int panel_ = 0;   ///< Columns in a panel of packed weights.
   int width_ = 0;   ///< Columns in a tile, and so in a strip.
   int height_ = 0;  ///< Rows in a tall tile.
-  int64_t tiles_ = 0, short_tiles_ = 0, strips_ = 0;
+  int64_t tiles_ = 0, strips_ = 0;
   bool ragged_ = false;
   Shape depth_loops_;
   int64_t depth_period_ = 1;  ///< The depth covered by one step of the outermost depth loop.
   int64_t block_depth_ = 0, depth_blocks_ = 0, block_tiles_ = 0, block_strips_ = 0;
+
+  int64_t row_blocks_ = 0;
+  int64_t row_groups_ = 1;  ///< Divides `row_blocks_`.
 
   int sums_ = -1;
   int panels_ = -1;

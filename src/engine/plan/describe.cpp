@@ -43,6 +43,10 @@ double flops_of(const ir::Graph& graph, const ir::Node& node) {
   if (!is_float(node.type.dtype)) return 0;
   if (node.prim == Prim::Dot)
     return 2 * size * static_cast<double>(graph[node.inputs[0]].type.shape[2]);
+  if (node.prim == Prim::Conv) {
+    const auto outputs = static_cast<double>(node.type.shape.back());
+    return 2 * size * static_cast<double>(graph[node.inputs[1]].size()) / outputs;
+  }
   if (node.prim == Prim::Reduce) return static_cast<double>(graph[node.inputs[0]].size());
   return node.prim == Prim::Map ? size : 0;
 }
@@ -68,6 +72,13 @@ runtime::StepInfoPtr describe(const ir::Graph& graph, const ir::Group& group,
     info->sources.push_back({origin->node, origin->op});
   };
   add_origin(anchor.origin.get());
+  if (info->kind == "convolution") {
+    const ir::Graph& body = *anchor.bodies()[0];
+    for (ir::Id id = 0; id < body.size(); ++id) {
+      if (body[id].prim == Prim::Conv || body[id].prim == Prim::Reduce)
+        add_origin(body[id].origin.get());
+    }
+  }
   // An input that is gathered from or sliced is read only in part.
   int64_t most_read = anchor.size();
   for (ir::Id id : group.members) {

@@ -57,8 +57,8 @@ ConstantPtr packed_operand(const ir::Graph& graph, ir::Id id, int width, passes:
     const Shape& shape = graph[id].type.shape;
     const Tensor plain =
         is_whole ? stored.constant()->tensor().reshaped(shape) : reference::value_of(graph, id);
-    const Tensor panels =
-        Tensor::empty(plain.dtype(), {shape[0], ceil_div(shape[2], width), shape[1], width});
+    const Tensor panels = context.derived.room_for(
+        plain.dtype(), {shape[0], ceil_div(shape[2], width), shape[1], width});
     repack(plain, panels, true, context.workers);
     ConstantPtr packed = make_constant(panels);
     if (is_whole && plain.bytes() >= kReleasedBytes) {

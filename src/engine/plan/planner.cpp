@@ -22,6 +22,7 @@ using runtime::Slot;
 constexpr double kStepCycles = 20;
 // A kernel shorter than this runs on one thread.
 constexpr double kNarrowCycles = 10000;
+constexpr double kMostlySerial = 0.9;
 constexpr double kAssumedTrips = 100;
 
 /// Until the order is settled, steps name buffers in place of slots.
@@ -31,6 +32,8 @@ struct Buffer {
   Slot slot = -1;  ///< Set from the start for arguments and results.
   int first = -1;
   int last = -1;
+  int reads_left = 0;
+  BufferId successor_of = -1;  ///< The buffer whose memory this one takes over.
 };
 
 /// A group's step, and the copies that fill the buffers which it updates in place.
@@ -63,6 +66,19 @@ void for_each_slot(runtime::Step& step, const std::function<void(Slot&)>& f) {
     each(tiled->operands);
     for (runtime::TiledStep::Result& result : tiled->results) f(result.slot);
   }
+}
+
+double serial_cycles(const runtime::Plan& plan) {
+  double cycles = 0;
+  for (const runtime::Step& step : plan.steps) {
+    const auto* loop = std::get_if<runtime::LoopStep>(&step.work);
+    if (step.cycles < kNarrowCycles) {
+      cycles += step.cycles;
+    } else if (loop != nullptr) {
+      cycles += step.cycles * serial_cycles(*loop->body.plan) / loop->body.plan->cycles;
+    }
+  }
+  return cycles;
 }
 
 class Planner {
@@ -266,8 +282,7 @@ class Planner {
     work.step.cycles =
         body->cycles * (node.ints[1] >= 0 ? static_cast<double>(node.ints[1]) : kAssumedTrips);
     work.step.work = std::move(loop);
-    return std::ranges::all_of(
-        body->steps, [](const runtime::Step& step) { return step.cycles < kNarrowCycles; });
+    return serial_cycles(*body) >= kMostlySerial * body->cycles;
   }
 
   void prepare_library(const Group& group, Work& work) {
@@ -333,6 +348,7 @@ class Planner {
   Slot use(BufferId id) {
     if (id < 0) return -1;
     Buffer& buffer = buffers_[id];
+    if (buffer.successor_of >= 0) return use(buffer.successor_of);
     if (buffer.slot < 0) buffer.slot = plan_->slots++;
     if (buffer.first < 0) buffer.first = time_;
     buffer.last = time_;
@@ -349,6 +365,24 @@ class Planner {
     }
   }
 
+  // A kernel writes over an input that it reads in step for the last time, which is in cache.
+  void overwrite_dead_input(const Job& job) {
+    if (job.writes.empty()) return;
+    Buffer& output = buffers_[job.writes[0]];
+    if (output.slot >= 0 || output.successor_of >= 0) return;
+    for (const Job::Read& read : job.reads) {
+      const Buffer& input = buffers_[read.buffer];
+      const bool is_temporary =
+          input.successor_of >= 0 || input.slot >= plan_->arguments + std::ssize(plan_->results);
+      if (read.overwritable_by == Job::kAnyOutput && is_temporary && input.reads_left == 1 &&
+          input.type.dtype == output.type.dtype &&
+          element_count(input.type.shape) == element_count(output.type.shape)) {
+        output.successor_of = input.successor_of >= 0 ? input.successor_of : read.buffer;
+        return;
+      }
+    }
+  }
+
   void begin_commit() {
     if (nesting_.top) plan_->commit_step = std::min(plan_->commit_step, plan_->steps.size());
   }
@@ -358,6 +392,10 @@ class Planner {
     for (size_t b = 0; b < buffers_.size(); ++b) {
       if (order.in_place[b]) buffers_[b].slot = buffers_[replaces_[b]].slot;
     }
+    for (const Job& job : jobs_) {
+      for (const Job::Read& read : job.reads) ++buffers_[read.buffer].reads_left;
+    }
+    for (const auto& [from, to] : last_copies_) ++buffers_[from].reads_left;
     std::vector<std::pair<size_t, const tile::Scheduled*>> kernels;
     emit_copies(first_copies_);
     for (const std::vector<int>& wave : order.waves) {
@@ -366,6 +404,10 @@ class Planner {
         if (std::ranges::any_of(jobs_[job].writes, [&](BufferId b) { return order.in_place[b]; }))
           begin_commit();
         emit_copies(work_[job].copies);
+        overwrite_dead_input(jobs_[job]);
+      }
+      for (int job : wave) {
+        for (const Job::Read& read : jobs_[job].reads) --buffers_[read.buffer].reads_left;
       }
       work_[wave[0]].step.wave = static_cast<int>(wave.size());
       for (int job : wave) {

@@ -8,6 +8,7 @@
 #include "base/memory.h"
 #include "codegen/isa.h"
 #include "engine/compiler.h"
+#include "passes/passes.h"
 #include "reference/interpreter.h"
 #include "runtime/pool.h"
 
@@ -80,6 +81,41 @@ Tensor random_tensor(Random& random, const ir::Type& type) {
     }
   }
   return ::testing::AssertionSuccess();
+}
+
+::testing::AssertionResult ignores_threads(const ir::GraphPtr& graph) {
+  Random random(0);
+  std::vector<Tensor> arguments;
+  for (ir::Id id : graph->params()) arguments.push_back(random_tensor(random, (*graph)[id].type));
+  std::vector<Tensor> alone;
+  for (int threads : {1, 2, 3}) {
+    const ForcedThreads forced(threads);
+    runtime::Team team;
+    std::vector<Tensor> got(graph->results().size());
+    engine::Compiler().compile(graph, false, team)->run(arguments, got, team);
+    if (threads == 1) alone = got;
+    for (size_t r = 0; r < got.size(); ++r) {
+      if (to_doubles(got[r]) != to_doubles(alone[r]))
+        return ::testing::AssertionFailure()
+               << "result " << r << " differs on " << threads << " threads";
+    }
+  }
+  return ::testing::AssertionSuccess();
+}
+
+std::string optimized(const ir::GraphPtr& graph) {
+  passes::DerivedConstants derived;
+  runtime::Team team;
+  passes::Context context{derived, team};
+  return ir::to_text(*passes::optimize(graph, context, false));
+}
+
+ForcedThreads::ForcedThreads(int count) { runtime::force_threads(count); }
+ForcedThreads::~ForcedThreads() { runtime::force_threads(0); }
+
+ir::Value weights(ir::Graph& graph, const ir::Type& type) {
+  Random random(graph.size());
+  return ir::constant(graph, random_tensor(random, type));
 }
 
 ir::GraphPtr graph_of(const std::vector<ir::Type>& params,

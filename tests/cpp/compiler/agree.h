@@ -22,6 +22,23 @@ Tensor random_tensor(Random& random, const ir::Type& type);
 ::testing::AssertionResult agrees(const ir::GraphPtr& graph, uint64_t seed = 0,
                                   double tolerance = 2e-5);
 
+/// Whether the results are the same bits on one, two and three threads.
+::testing::AssertionResult ignores_threads(const ir::GraphPtr& graph);
+
+/// The graph after every pass, as text.
+std::string optimized(const ir::GraphPtr& graph);
+
+/// Sets the pool's threads while it lives, whatever the machine has.
+struct ForcedThreads {
+  explicit ForcedThreads(int count);
+  ForcedThreads(const ForcedThreads&) = delete;
+  ForcedThreads& operator=(const ForcedThreads&) = delete;
+  ~ForcedThreads();
+};
+
+/// A constant of random numbers.
+ir::Value weights(ir::Graph& graph, const ir::Type& type);
+
 /// A graph whose results are `body` of its parameters.
 ir::GraphPtr graph_of(const std::vector<ir::Type>& params,
                       const std::function<ir::Values(ir::Graph&, const ir::Values&)>& body);

@@ -1,7 +1,8 @@
+#include <sstream>
+
 #include "agree.h"
 #include "base/elements.h"
 #include "engine/compiler.h"
-#include "passes/passes.h"
 #include "runtime/pool.h"
 
 namespace headrace::testing {
@@ -15,7 +16,7 @@ constexpr int kSteps = 5;
 
 /// `step` takes the counter and the state followed by the invariants, and gives the next state.
 Values repeat(Values state, const Values& invariants,
-              const std::function<Values(Value, const Values&)>& step) {
+              const std::function<Values(Value, const Values&)>& step, int steps = kSteps) {
   ir::Graph& graph = state[0].graph();
   state.insert(state.begin(), ir::integer(graph, DType::I32, 0));
   std::vector<ir::Type> types;
@@ -24,11 +25,11 @@ Values repeat(Values state, const Values& invariants,
   }
   const ir::GraphPtr body = graph_of(types, [&](ir::Graph&, const Values& p) {
     Values next = step(p[0], {p.begin() + 1, p.end()});
-    next.insert(next.begin(), {p[0] + 1 < kSteps, p[0] + 1});
+    next.insert(next.begin(), {p[0] + 1 < steps, p[0] + 1});
     return next;
   });
   const Values last =
-      ir::while_loop(ir::scalar(graph, DType::Bool, 1), state, invariants, body, kSteps);
+      ir::while_loop(ir::scalar(graph, DType::Bool, 1), state, invariants, body, steps);
   return {last.begin() + 1, last.end()};
 }
 
@@ -38,13 +39,6 @@ Value noise(Value seed, const Shape& shape) {
 }
 
 Value row(Value table, Value i) { return ir::squeeze(ir::dynamic_slice(table, 0, i, 1), 0); }
-
-std::string optimized(const ir::GraphPtr& graph) {
-  passes::DerivedConstants derived;
-  Workers workers;
-  passes::Context context{derived, workers};
-  return ir::to_text(*passes::optimize(graph, context, false));
-}
 
 bool is_tiled(const ir::GraphPtr& graph) {
   return optimized(graph).find("= tiled") != std::string::npos;
@@ -114,6 +108,58 @@ TEST(Loops, SwapStatesAndProjectInputsAhead) {
           return Values{s[1], s[0], next + s[2]};
         });
       })));
+}
+
+/// A recurrent layer over [steps, batch, width]. Gives its last state and all of them.
+Values recur(Value inputs) {
+  ir::Graph& graph = inputs.graph();
+  const Values start = {ir::zeros(graph, f32({inputs.dim(1), 96})),
+                        ir::zeros(graph, inputs.type())};
+  return repeat(
+      start, {inputs},
+      [](Value i, const Values& s) {
+        const auto layer = [&](Value x) { return ir::dot(x, weights(i.graph(), f32({96, 96}))); };
+        const Value next = ir::tanh((layer(row(s[2], i)) + layer(s[0])) * 0.1);
+        return Values{next, ir::dynamic_update(s[1], ir::expand_dims(next, 0), 0, i)};
+      },
+      static_cast<int>(inputs.dim(0)));
+}
+
+int outer_loops(const ir::GraphPtr& graph) {
+  std::istringstream text(optimized(graph));
+  int count = 0;
+  for (std::string line; std::getline(text, line);)
+    count += line.starts_with('%') && line.find("= while") != std::string::npos ? 1 : 0;
+  return count;
+}
+
+TEST(Loops, OverlapWhenEachFeedsTheNextRowByRow) {
+  for (int64_t batch : {1, 3}) {
+    const ir::GraphPtr graph = graph_of({f32({19, batch, 96})}, [](ir::Graph&, const Values& p) {
+      const Values first = recur(p[0]);
+      const Value between = first[0] * 2;
+      const Values second = recur(first[1] * 0.5 + p[0]);
+      const Values third = recur(second[1] + first[1]);
+      return Values{between, second[1], third[0]};
+    });
+    EXPECT_TRUE(ignores_threads(graph));
+    const ForcedThreads forced(2);
+    EXPECT_EQ(outer_loops(graph), 1);
+    EXPECT_TRUE(agrees(graph, batch));
+  }
+}
+
+TEST(Loops, WaitWhenALaterOneNeedsMoreThanARow) {
+  const ForcedThreads forced(2);
+  const std::vector<std::function<Value(const Values&)>> links = {
+      [](const Values& first) { return ir::reverse(first[1], {0}); },
+      [](const Values& first) { return first[1] + first[0]; },
+      [](const Values& first) { return first[1] - ir::reduce(Fn::Max, first[1], {0}); }};
+  for (const auto& link : links) {
+    const ir::GraphPtr graph = graph_of(
+        {f32({16, 1, 96})}, [&](ir::Graph&, const Values& p) { return recur(link(recur(p[0]))); });
+    EXPECT_EQ(outer_loops(graph), 2);
+  }
 }
 
 TEST(Loops, WorkOutCountersAndTheirChecks) {

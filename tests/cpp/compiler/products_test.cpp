@@ -7,11 +7,6 @@ using ir::Fn;
 using ir::Value;
 using ir::Values;
 
-Value weights(ir::Graph& graph, const ir::Type& type) {
-  Random random(7);
-  return ir::constant(graph, random_tensor(random, type));
-}
-
 TEST(Products, CoverEveryRemainderAndBlock) {
   const std::vector<Shape> sizes = {{1, 70, 130},   {2, 33, 65},    {7, 5, 17}, {25, 2100, 49},
                                     {131, 64, 200}, {13, 2064, 21}, {300, 3, 9}};
@@ -28,6 +23,24 @@ TEST(Products, CoverEveryRemainderAndBlock) {
                                  ir::dot(p[0], p[1]), ir::dot(p[0], ir::transpose(p[2], {1, 0}))};
                  }),
         seed++));
+  }
+}
+
+TEST(Products, ShareRowsOutAndFinishShortSumsInRegisters) {
+  const ForcedThreads forced(3);
+  uint64_t seed = 0;
+  for (const Shape& size : std::vector<Shape>{
+           {149, 16, 24}, {151, 24, 144}, {145, 9, 160}, {97, 300, 72}, {49, 1100, 96}}) {
+    const int64_t m = size[0], k = size[1], n = size[2];
+    EXPECT_TRUE(
+        agrees(graph_of({f32({2, m, k}), f32({2, m, n})},
+                        [&](ir::Graph& graph, const Values& p) {
+                          const Value first = ir::dot(p[0], weights(graph, f32({2, k, n}))) * p[1];
+                          return Values{ir::maximum(ir::dot(p[0], weights(graph, f32({2, k, n}))) +
+                                                        ir::tanh(ir::reverse(first, {1})),
+                                                    0)};
+                        }),
+               seed++));
   }
 }
 
