@@ -56,6 +56,7 @@ def main() -> int:
     parser.add_argument("--prefix", default="models/")
     parser.add_argument("--seconds", type=float, default=0.08)
     options = parser.parse_args()
+    anywhere = tf.ConfigProto(allow_soft_placement=True)
     results = []
     for case in map(json.loads, (options.folder / "cases.jsonl").read_text().splitlines()):
         if not case["name"].startswith(options.prefix):
@@ -66,7 +67,7 @@ def main() -> int:
         choices = {key: case[key] for key in ("signature", "tags", "outputs") if key in case}
         model = headrace.load(path, inputs=list(inputs) if "outputs" in case else None, **choices)
         ours = median_time(partial(model.run, inputs), options.seconds)
-        with tf.Graph().as_default(), tf.Session() as session:
+        with tf.Graph().as_default(), tf.Session(config=anywhere) as session:
             theirs = median_time(tensorflow_call(session, path, case, inputs), options.seconds)
         results.append((theirs / ours, case["name"], ours, theirs))
     rows = [[name, duration(a), duration(b), f"{x:.2f}×"] for x, name, a, b in sorted(results)]
