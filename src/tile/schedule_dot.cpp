@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "tile/blocking.h"
 #include "tile/emitter.h"
 
 namespace headrace::tile {
@@ -11,22 +12,10 @@ namespace {
 
 using ir::Node;
 
-/// Where the tiles read the right operand.
-enum class Right : uint8_t {
-  Packed,   ///< A constant, packed once in panels.
-  InPlace,  ///< Where it lies.
-  Copied,   ///< In panels that each task copies to scratch memory.
-  Turned,   ///< The same, from an operand that lies transposed.
-};
-
 constexpr int64_t kTileRows = 6;
-constexpr int64_t kBlockDepth = 1024;
-constexpr int64_t kTasksPerThread = 20;
-constexpr int64_t kOwnRows = 48;
+constexpr int64_t kManyRows = 48;
 constexpr int64_t kShortDepth = 256;
-constexpr int64_t kWidestVector = 16;
 constexpr int64_t kCacheLine = 64;
-constexpr double kSmallestTask = 8000;
 
 // Swaps the off-diagonal blocks of a square of vectors, at each block size in turn.
 void transpose(Exprs& square) {
@@ -61,33 +50,37 @@ class DotSchedule {
         m_(node_.type.shape[1]),
         n_(node_.type.shape[2]),
         k_(emitter.graph()[node_.inputs[0]].type.shape[2]),
-        lanes_(emitter.native_lanes(dtype_)) {
-    choose_tile();
-    choose_blocks();
-  }
+        lanes_(emitter.native_lanes(dtype_)),
+        depth_loops_(emitter.spaces().loops(Emitter::kDepthSpace, k_)),
+        cut_(choose_blocking(
+            {batches_, m_, n_, depth_loops_, static_cast<int64_t>(size_of(dtype_)), lanes_, right_},
+            emitter.options())) {}
 
   Scheduled emit() {
-    sums_ = e_.scratch(dtype_, depth_blocks_ > 1 ? block_tiles_ * height_ * block_strips_ * width_
-                                                 : height_ * width_);
+    sums_ = e_.scratch(dtype_, cut_.depth_blocks > 1
+                                   ? cut_.block_tiles * cut_.height * cut_.block_strips * cut_.width
+                                   : cut_.height * cut_.width);
     if (right_ == Right::Copied)
-      panels_ = e_.scratch(dtype_, block_strips_ * width_ * block_depth_ * depth_period_);
-    if (right_ == Right::Packed) panels_ = e_.bind({Binding::Role::Packed, panel_}, dtype_);
-    const int64_t column_blocks = ceil_div(strips_, block_strips_);
-    const int64_t tasks = batches_ * row_blocks_ * column_blocks;
-    const int64_t blocks_in_group = row_blocks_ / row_groups_;
+      panels_ =
+          e_.scratch(dtype_, cut_.block_strips * cut_.width * cut_.block_depth * cut_.depth_period);
+    if (right_ == Right::Packed) panels_ = e_.bind({Binding::Role::Packed, cut_.panel}, dtype_);
+    const int64_t column_blocks = ceil_div(cut_.strips, cut_.block_strips);
+    const int64_t tasks = batches_ * cut_.row_blocks * column_blocks;
+    const int64_t blocks_in_group = cut_.row_blocks / cut_.row_groups;
     // Neighbouring tasks go to one thread: a group of rows, column block by column block.
     b_.loop(b_.task_begin(), b_.task_end(), one(), [&](Expr task) {
       const auto [rest, within] = split(task, blocks_in_group);
       const auto [outer, column] = split(rest, column_blocks);
-      auto [batch, group] = split(outer, row_groups_);
+      auto [batch, group] = split(outer, cut_.row_groups);
       if (right_ == Right::Packed) std::tie(group, batch) = split(outer, batches_);
       batch_ = e_.indexer().atom(batch, batches_);
-      tile_range_ = even_part(group * e_.count(blocks_in_group) + within, row_blocks_, tiles_);
-      strip_range_ = block(column, block_strips_, strips_);
-      b_.loop(zero(), depth_blocks_ > 1 ? e_.count(depth_blocks_) : one(), one(),
+      tile_range_ =
+          even_part(group * e_.count(blocks_in_group) + within, cut_.row_blocks, cut_.tiles);
+      strip_range_ = block(column, cut_.block_strips, cut_.strips);
+      b_.loop(zero(), cut_.depth_blocks > 1 ? e_.count(cut_.depth_blocks) : one(), one(),
               [&](Expr number) { emit_block(number); });
     });
-    return e_.finish(tasks, task_cycles());
+    return e_.finish(tasks, cut_.task_cycles);
   }
 
   bool right_is_scattered() const { return right_is_scattered_; }
@@ -117,110 +110,18 @@ class DotSchedule {
     return {b_.divide(number * size, count), b_.divide(number * size + size, count)};
   }
 
-  /// The vectors across a tile: as many as fit, unless fewer waste less of the last strip.
-  int tile_vectors(bool fixed_width) const {
-    const int widest = e_.options().target.vector_registers >= 32 ? 4 : 2;
-    if (!fixed_width) return widest;
-    const int64_t vectors = ceil_div(n_, lanes_);
-    if (vectors <= widest) return static_cast<int>(vectors);
-    const auto cost = [&](int count) {
-      return round_up(vectors, count) * (count == widest ? 20 : 21);
-    };
-
-    return std::ranges::min({widest, 3, 2}, {}, cost);
-  }
-
-  void choose_tile() {
-    const bool fixed_width = right_ == Right::Packed || !e_.options().general;
-    const int registers = tile_vectors(fixed_width);
-    panel_ = registers * lanes_;
-    const int sums = e_.options().target.vector_registers * 3 / 4;
-    // Each row that is not a fixed distance from the last takes a scalar register.
-    const int tallest = std::min(sums / registers, registers == 1 ? 10 : 8);
-    height_ = static_cast<int>(m_ == 1                ? 1
-                               : e_.options().general ? tallest
-                                                      : ceil_div(m_, ceil_div(m_, tallest)));
-    // A few rows take several panels at once, to keep enough sums in flight.
-    const int64_t panels =
-        std::clamp<int64_t>(8 / (height_ * registers), 1, fixed_width ? ceil_div(n_, panel_) : 1);
-    width_ = static_cast<int>(panels) * panel_;
-    tiles_ = ceil_div(m_, height_);
-
-    strips_ = ceil_div(n_, width_);
-    ragged_ = n_ % width_ != 0 || !fixed_width;
-  }
-
-  // The kernels before and after divide their work by rows. A thread that keeps to its own rows
-  // finds them in its own cache, but must stream all the weights, which enough rows hide.
-  int64_t threads_with_own_rows() const {
-    if (right_ != Right::Packed) return 1;
-    int64_t groups = e_.options().threads;
-    while (groups > 1 && (e_.options().threads % groups != 0 || m_ < groups * kOwnRows)) --groups;
-    return groups;
-  }
-
-  void choose_blocks() {
-    const Target& target = e_.options().target;
-    const auto bytes = static_cast<int64_t>(size_of(dtype_));
-    depth_loops_ = e_.spaces().loops(Emitter::kDepthSpace, k_);
-    depth_period_ = k_ / depth_loops_[0];
-    // This fixes the order of the sums, so it depends on the depth alone.
-    block_depth_ = std::max<int64_t>(kBlockDepth / depth_period_, 1);
-    depth_blocks_ = ceil_div(depth_loops_[0], block_depth_);
-    block_depth_ = ceil_div(depth_loops_[0], depth_blocks_);
-    if (depth_period_ == 1) block_depth_ = round_up(block_depth_, kWidestVector);
-
-    const int64_t strip_bytes = block_depth_ * depth_period_ * width_ * bytes;
-    // Few rows wait for their weights, which arrive soonest when they are fetched in order.
-    const bool is_streamed = right_ == Right::Packed && m_ > 1 && m_ < 2 * kOwnRows;
-    const int64_t block_bytes = is_streamed ? target.l1_bytes : target.l2_bytes * 2 / 5;
-    block_strips_ =
-        std::clamp<int64_t>(block_bytes / strip_bytes, 1, std::min<int64_t>(strips_, 32));
-    row_groups_ = threads_with_own_rows();
-    block_tiles_ =
-        std::min<int64_t>(ceil_div(tiles_, row_groups_), right_ == Right::Copied ? 64 : 40);
-    const auto even = [](int64_t length, int64_t total) {
-      return ceil_div(total, ceil_div(total, length));
-    };
-    const int64_t wanted = e_.options().threads == 1 ? 1 : kTasksPerThread * e_.options().threads;
-    const auto tasks = [&] {
-      return batches_ * ceil_div(tiles_, block_tiles_) * ceil_div(strips_, block_strips_);
-    };
-    while (tasks() < wanted && task_cycles() > kSmallestTask) {
-      const bool by_columns = right_ == Right::Copied || n_ >= m_ || block_tiles_ == 1;
-      int64_t& length = block_strips_ > 1 && by_columns ? block_strips_ : block_tiles_;
-      // Each block of rows fetches the right operand again.
-      const bool is_thin = &length == &block_tiles_ && length < 8;
-      if (length == 1 || (is_thin && (right_ == Right::Copied || 4 * tasks() >= wanted))) break;
-      length = ceil_div(length, 2);
-    }
-    row_blocks_ = round_up(ceil_div(tiles_, block_tiles_), row_groups_);
-    block_tiles_ = ceil_div(tiles_, row_blocks_);
-    if (m_ > n_) row_groups_ = row_blocks_;
-    block_strips_ = even(block_strips_, strips_);
-  }
-
-  double task_cycles() const {
-    const int64_t registers = width_ / lanes_;
-    const double per_step =
-        std::max(static_cast<double>(height_ * registers) / 2, static_cast<double>(registers));
-    return static_cast<double>(block_tiles_ * block_strips_) *
-           (static_cast<double>(k_) * per_step + 4 * per_step);
-  }
-
   /// The loops over the current block of the depth.
   Exprs walk_depth(const Exprs& initial, int lanes, const Emitter::Body& body, size_t level = 0,
                    const Index& outer = {}) {
     if (level == depth_loops_.size()) return body(outer, initial);
     const int64_t extent = depth_loops_[level];
     const int64_t period = strides_of(depth_loops_)[level];
-    const bool blocked = level == 0 && depth_blocks_ > 1;
+    const bool blocked = level == 0 && cut_.depth_blocks > 1;
     const Emitter::Range range{.begin = blocked ? depth_range_.begin : zero(),
                                .end = blocked ? depth_range_.end : e_.count(extent),
                                .extent = extent,
                                .length = 1,
                                .lanes = level + 1 == depth_loops_.size() ? lanes : 1,
-
                                .origin = LoopOrigin{Emitter::kDepthSpace, period}};
     return e_.walk(range, initial, [&](const Index& position, const Exprs& carried) {
       return walk_depth(carried, lanes, body, level + 1, outer + position * period);
@@ -234,7 +135,7 @@ class DotSchedule {
     const auto read = [&] {
       result = b_.splat(e_.value(node_.inputs[1], (batch_ * k_ + depth) * n_ + columns), lanes);
     };
-    if (ragged_) {
+    if (cut_.ragged) {
       e_.with_lanes_below(columns_end_ - column, lanes, read);
     } else {
       read();
@@ -245,9 +146,10 @@ class DotSchedule {
 
   /// Where a strip's panel would have depth zero, in the scratch copy.
   Expr copied_panel(Expr strip) {
-    const Expr first_depth = depth_range_.begin * e_.count(depth_period_);
-    return ((strip - strip_range_.begin) * e_.count(block_depth_ * depth_period_) - first_depth) *
-           b_.index(width_);
+    const Expr first_depth = depth_range_.begin * e_.count(cut_.depth_period);
+    return ((strip - strip_range_.begin) * e_.count(cut_.block_depth * cut_.depth_period) -
+            first_depth) *
+           b_.index(cut_.width);
   }
 
   // Reads squares along the depth, and transposes them in registers.
@@ -256,7 +158,7 @@ class DotSchedule {
     if (right_is_scattered_) return;
     const Expr last_column = e_.count(n_ - 1);
     const int gathers = e_.gathers();
-    b_.loop(zero(), b_.index(width_), b_.index(lanes_), [&](Expr offset) {
+    b_.loop(zero(), b_.index(cut_.width), b_.index(lanes_), [&](Expr offset) {
       std::vector<Index> columns;
       columns.reserve(lanes_);
       for (int c = 0; c < lanes_; ++c)
@@ -268,9 +170,9 @@ class DotSchedule {
           square.push_back(
               b_.splat(e_.value(node_.inputs[1], (batch_ * k_ + depth) * n_ + column), lanes_));
         transpose(square);
-        const Expr at = panel + offset + e_.indexer().first(depth) * b_.index(width_);
+        const Expr at = panel + offset + e_.indexer().first(depth) * b_.index(cut_.width);
         for (int k = 0; k < lanes_; ++k)
-          b_.store(panels_, at + b_.index(int64_t{k} * width_), square[k]);
+          b_.store(panels_, at + b_.index(int64_t{k} * cut_.width), square[k]);
         return Exprs();
       });
     });
@@ -279,13 +181,13 @@ class DotSchedule {
 
   void copy_panels() {
     b_.loop(strip_range_.begin, strip_range_.end, one(), [&](Expr strip) {
-      const Expr column = strip * b_.index(width_);
-      const Index columns = e_.indexer().run(column, width_, n_, width_);
+      const Expr column = strip * b_.index(cut_.width);
+      const Index columns = e_.indexer().run(column, cut_.width, n_, cut_.width);
       const Expr panel = copied_panel(strip);
       if (turned_) return turn_panel(column, panel);
       walk_depth({}, 1, [&](const Index& depth, const Exprs&) {
-        b_.store(panels_, panel + e_.indexer().first(depth) * b_.index(width_),
-                 read_right(depth, columns, column, width_));
+        b_.store(panels_, panel + e_.indexer().first(depth) * b_.index(cut_.width),
+                 read_right(depth, columns, column, cut_.width));
         return Exprs();
       });
     });
@@ -293,7 +195,7 @@ class DotSchedule {
 
   void emit_block(Expr number) {
     columns_end_ = e_.count(n_);
-    depth_range_ = block(number, block_depth_, depth_loops_[0]);
+    depth_range_ = block(number, cut_.block_depth, depth_loops_[0]);
     if (right_ == Right::Copied) copy_panels();
     b_.loop(tile_range_.begin, tile_range_.end, one(), [&](Expr tile) {
       b_.loop(strip_range_.begin, strip_range_.end, one(),
@@ -303,41 +205,43 @@ class DotSchedule {
 
   // Some tiles are one row shorter, so that the tiles cover the rows with none to spare.
   void emit_tile(Expr depth_block, Expr tile, Expr strip) {
-    const bool mixed = m_ % height_ != 0 || (e_.options().general && m_ > 1);
-    const Span rows = mixed ? even_part(tile, tiles_, m_)
-                            : Span{tile * b_.index(height_), (tile + one()) * b_.index(height_)};
+    const bool mixed = m_ % cut_.height != 0 || (e_.options().general && m_ > 1);
+    const Span rows =
+        mixed ? even_part(tile, cut_.tiles, m_)
+              : Span{tile * b_.index(cut_.height), (tile + one()) * b_.index(cut_.height)};
     Expr sums = zero();
-    if (depth_blocks_ > 1) {
-      sums = ((tile - tile_range_.begin) * e_.count(block_strips_) + strip - strip_range_.begin) *
-             b_.index(int64_t{height_} * width_);
+    if (cut_.depth_blocks > 1) {
+      sums =
+          ((tile - tile_range_.begin) * e_.count(cut_.block_strips) + strip - strip_range_.begin) *
+          b_.index(int64_t{cut_.height} * cut_.width);
     }
     const auto multiply = [&](int height) {
       emit_product(depth_block, tile, strip, rows.begin, height, sums);
     };
 
     if (mixed) {
-      e_.when(b_.index(height_) <= rows.end - rows.begin, [&] { multiply(height_); });
-      e_.when(rows.end - rows.begin < b_.index(height_), [&] { multiply(height_ - 1); });
+      e_.when(b_.index(cut_.height) <= rows.end - rows.begin, [&] { multiply(cut_.height); });
+      e_.when(rows.end - rows.begin < b_.index(cut_.height), [&] { multiply(cut_.height - 1); });
     } else {
-      multiply(height_);
+      multiply(cut_.height);
     }
     if (finishes_in_registers()) return;
-    const auto finish = [&] { emit_epilogue(rows, strip * b_.index(width_), sums); };
-    if (depth_blocks_ == 1) return finish();
-    e_.when(e_.count(depth_blocks_ - 1) <= depth_block, finish);
+    const auto finish = [&] { emit_epilogue(rows, strip * b_.index(cut_.width), sums); };
+    if (cut_.depth_blocks == 1) return finish();
+    e_.when(e_.count(cut_.depth_blocks - 1) <= depth_block, finish);
   }
 
   /// Where each register's worth of a strip's columns would have depth zero, in the packed weights.
   Exprs packed_columns(Expr strip) {
-    const int64_t panels = ceil_div(n_, panel_);
-    const Expr panel_size = e_.count(k_ * panel_);
+    const int64_t panels = ceil_div(n_, cut_.panel);
+    const Expr panel_size = e_.count(k_ * cut_.panel);
     const Expr first = e_.indexer().first(batch_) * e_.count(panels);
     Exprs starts;
-    for (int column = 0; column < width_; column += lanes_) {
-      Expr panel = strip * b_.index(width_ / panel_) + b_.index(column / panel_);
-      if (column >= panel_) panel = lesser(panel, e_.count(panels - 1));
-      starts.push_back(column % panel_ == 0 ? (first + panel) * panel_size
-                                            : starts.back() + b_.index(lanes_));
+    for (int column = 0; column < cut_.width; column += lanes_) {
+      Expr panel = strip * b_.index(cut_.width / cut_.panel) + b_.index(column / cut_.panel);
+      if (column >= cut_.panel) panel = lesser(panel, e_.count(panels - 1));
+      starts.push_back(column % cut_.panel == 0 ? (first + panel) * panel_size
+                                                : starts.back() + b_.index(lanes_));
     }
     return starts;
   }
@@ -345,18 +249,19 @@ class DotSchedule {
   /// Weights come from memory. The tiles of a block each fetch a part of the next block's panel.
   std::function<void(Expr)> prefetcher(Expr depth_block, Expr tile, Expr panel) {
     const int64_t bytes = k_ * n_ * batches_ * static_cast<int64_t>(size_of(dtype_));
-    if (right_ != Right::Packed || height_ < 4 || bytes < e_.options().target.l1_bytes)
+    if (right_ != Right::Packed || cut_.height < 4 || bytes < e_.options().target.l1_bytes)
       return [](Expr) {};
-    const int64_t depth = block_depth_ * depth_period_;
-    const Expr first_depth = depth_range_.begin * e_.count(depth_period_);
-    const Expr next = b_.select(depth_block < e_.count(depth_blocks_ - 1),
-                                (first_depth + e_.count(depth)) * b_.index(panel_),
-                                e_.count(block_strips_ * k_ * panel_));
-    const Expr step = e_.count(ceil_div(panel_, block_tiles_));
+    const int64_t depth = cut_.block_depth * cut_.depth_period;
+    const Expr first_depth = depth_range_.begin * e_.count(cut_.depth_period);
+    const Expr next = b_.select(depth_block < e_.count(cut_.depth_blocks - 1),
+                                (first_depth + e_.count(depth)) * b_.index(cut_.panel),
+                                e_.count(cut_.block_strips * k_ * cut_.panel));
+    const Expr step = e_.count(ceil_div(cut_.panel, cut_.block_tiles));
     const Expr base =
         panel + next + ((tile - tile_range_.begin) * e_.count(depth) - first_depth) * step;
     const int64_t line = kCacheLine / static_cast<int64_t>(size_of(dtype_));
-    const int64_t lines = e_.options().general ? 1 : ceil_div(ceil_div(panel_, block_tiles_), line);
+    const int64_t lines =
+        e_.options().general ? 1 : ceil_div(ceil_div(cut_.panel, cut_.block_tiles), line);
     return [this, base, step, line, lines](Expr at) {
       for (int64_t i = 0; i < lines; ++i)
         b_.prefetch(panels_, base + at * step + b_.index(i * line));
@@ -365,7 +270,7 @@ class DotSchedule {
 
   void emit_product(Expr depth_block, Expr tile, Expr strip, Expr first_row, int height,
                     Expr sums) {
-    const int registers = width_ / lanes_;
+    const int registers = cut_.width / lanes_;
     std::vector<Index> rows;
     const Expr last_row = e_.count(m_ - 1);
     const Index top =
@@ -380,7 +285,7 @@ class DotSchedule {
     std::vector<Index> columns;
     for (int c = 0; right_ != Right::Packed && c < registers; ++c) {
       const Expr origin = right_ == Right::Copied ? (c == 0 ? copied_panel(strip) : starts[0])
-                                                  : strip * b_.index(width_);
+                                                  : strip * b_.index(cut_.width);
       starts.push_back(origin + b_.index(int64_t{c} * lanes_));
       if (right_ == Right::InPlace)
         columns.push_back(e_.indexer().run(starts[c], lanes_, n_, lanes_));
@@ -399,7 +304,8 @@ class DotSchedule {
                 right_ == Right::InPlace
                     ? read_right(depth, columns[c], starts[c], lanes_)
                     : b_.load(panels_,
-                              starts[c] + at * b_.index(right_ == Right::Packed ? panel_ : width_),
+                              starts[c] +
+                                  at * b_.index(right_ == Right::Packed ? cut_.panel : cut_.width),
                               lanes_));
           }
           prefetch(at);
@@ -416,7 +322,7 @@ class DotSchedule {
     for (size_t i = 0; i < totals.size(); ++i) {
       const Expr at = sums + b_.index(static_cast<int64_t>(i) * lanes_);
       Expr total = totals[i];
-      if (depth_blocks_ > 1)
+      if (cut_.depth_blocks > 1)
         total = total + b_.select(zero() < depth_block, b_.load(sums_, at, lanes_), nothing);
       b_.store(sums_, at, total);
     }
@@ -430,16 +336,17 @@ class DotSchedule {
       const Node& node = e_.graph()[id];
       return &node == &node_ || (node.prim == ir::Prim::Map && ir::cost_of(node.fn) <= 2);
     };
-    return !e_.options().general && !ragged_ && k_ <= kShortDepth && m_ >= kOwnRows &&
-           members.size() <= 8 && std::ranges::all_of(members, is_light);
+    return !e_.options().general && !cut_.ragged && k_ <= kShortDepth &&
+           batches_ * m_ >= kManyRows && members.size() <= 8 &&
+           std::ranges::all_of(members, is_light);
   }
 
   void finish_in_registers(const Exprs& totals, const Index& top, Expr strip) {
-    const int registers = width_ / lanes_;
+    const int registers = cut_.width / lanes_;
     // The columns take in a counter that is zero, so that their loads stay behind the product.
     b_.loop(zero(), one(), one(), [&](Expr counter) {
-      const Index columns = e_.indexer().run(strip * b_.index(width_) + counter, lanes_,
-                                             n_ - width_ + lanes_, lanes_);
+      const Index columns = e_.indexer().run(strip * b_.index(cut_.width) + counter, lanes_,
+                                             n_ - cut_.width + lanes_, lanes_);
       for (int i = 0; i < std::ssize(totals); ++i) {
         const Index at =
             (batch_ * m_ + top + i / registers) * n_ + columns + int64_t{i % registers} * lanes_;
@@ -455,22 +362,23 @@ class DotSchedule {
       b_.loop(rows.begin, rows.end, one(), [&](Expr row) {
         const Index at = (batch_ * m_ + e_.indexer().atom(row, m_)) * n_ + columns;
         Expr total = b_.load(
-            sums_, sums + (column - first_column) + (row - rows.begin) * b_.index(width_), lanes);
+            sums_, sums + (column - first_column) + (row - rows.begin) * b_.index(cut_.width),
+            lanes);
         if (node_.size() == 1) total = b_.shuffle(total, total, {0});
         e_.define(e_.group().anchor, at, total);
         e_.store_outputs(at);
       });
     };
-    const int lanes = panel_ % (2 * lanes_) == 0 ? 2 * lanes_ : lanes_;
-    const Expr end = lesser(first_column + b_.index(width_), columns_end_);
-    const Expr whole =
-        ragged_ ? first_column + b_.divide(end - first_column, b_.index(lanes)) * b_.index(lanes)
-                : first_column + b_.index(width_);
+    const int lanes = cut_.panel % (2 * lanes_) == 0 ? 2 * lanes_ : lanes_;
+    const Expr end = lesser(first_column + b_.index(cut_.width), columns_end_);
+    const Expr whole = cut_.ragged ? first_column + b_.divide(end - first_column, b_.index(lanes)) *
+                                                        b_.index(lanes)
+                                   : first_column + b_.index(cut_.width);
     if (n_ >= lanes || e_.options().general) {
       b_.loop(first_column, whole, b_.index(lanes),
               [&](Expr column) { finish_rows(column, lanes); });
     }
-    if (!ragged_ || (n_ % lanes == 0 && !e_.options().general)) return;
+    if (!cut_.ragged || (n_ % lanes == 0 && !e_.options().general)) return;
     b_.loop(whole, end, b_.index(lanes_), [&](Expr column) {
       e_.with_lanes_below(end - column, lanes_, [&] { finish_rows(column, lanes_); });
     });
@@ -484,18 +392,8 @@ class DotSchedule {
   DType dtype_;
   int64_t batches_, m_, n_, k_;
   int lanes_;
-
-  int panel_ = 0;   ///< Columns in a panel of packed weights.
-  int width_ = 0;   ///< Columns in a tile, and so in a strip.
-  int height_ = 0;  ///< Rows in a tall tile.
-  int64_t tiles_ = 0, strips_ = 0;
-  bool ragged_ = false;
   Shape depth_loops_;
-  int64_t depth_period_ = 1;  ///< The depth covered by one step of the outermost depth loop.
-  int64_t block_depth_ = 0, depth_blocks_ = 0, block_tiles_ = 0, block_strips_ = 0;
-
-  int64_t row_blocks_ = 0;
-  int64_t row_groups_ = 1;  ///< Divides `row_blocks_`.
+  Blocking cut_;
 
   int sums_ = -1;
   int panels_ = -1;
