@@ -1,10 +1,10 @@
-#include "formats/base64.h"
+#include "base/base64.h"
 
 #include <cstdint>
 
 #include "base/error.h"
 
-namespace headrace::formats {
+namespace headrace {
 namespace {
 
 constexpr std::string_view kDigits =
@@ -46,4 +46,4 @@ std::string from_base64(std::string_view text) {
   return bytes;
 }
 
-}  // namespace headrace::formats
+}  // namespace headrace

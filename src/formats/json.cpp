@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "base/base64.h"
 #include "base/error.h"
 #include "base/shape.h"
 #include "base/text.h"
-#include "formats/base64.h"
 #include "formats/element_text.h"
 #include "formats/input_spec.h"
 #include "formats/json_value.h"

@@ -8,6 +8,8 @@
 #include <limits>
 #include <memory>
 
+#include "base/base64.h"
+
 namespace headrace::kernels {
 namespace {
 
@@ -154,37 +156,19 @@ Tensors ngrams(const Tensor& tokens, const Tensor& splits, const Ngrams& options
 }
 
 std::string encode_base64(std::string_view bytes, bool pad) {
-  std::string text;
-  uint32_t pending = 0;
-  int bits = 0;
-  for (char byte : bytes) {
-    pending = pending << 8 | static_cast<uint8_t>(byte);
-    for (bits += 8; bits >= 6; bits -= 6) text += kBase64[pending >> (bits - 6) & 63];
-  }
-  if (bits > 0) text += kBase64[pending << (6 - bits) & 63];
-  while (pad && text.size() % 4 != 0) text += '=';
+  std::string text = to_base64(bytes);
+  std::ranges::replace(text, '+', '-');
+  std::ranges::replace(text, '/', '_');
+  if (!pad) std::erase(text, '=');
   return text;
 }
 
 std::string decode_base64(std::string_view text) {
-  static constexpr auto kDigits = [] {
-    std::array<int, 256> digits{};
-    digits.fill(-1);
-    for (int digit = 0; digit < 64; ++digit) digits.at(kBase64[digit]) = digit;
-    return digits;
-  }();
   if (text.size() % 4 == 0 && text.ends_with('=')) text.remove_suffix(text.ends_with("==") ? 2 : 1);
   require(text.size() % 4 != 1, "base64 text cannot have a length of {}", text.size());
-  std::string bytes;
-  uint32_t pending = 0;
-  int bits = 0;
-  for (char letter : text) {
-    const int digit = kDigits[static_cast<uint8_t>(letter)];
-    if (digit < 0) fail("invalid character {} in web-safe base64", in_quotes({&letter, 1}));
-    pending = pending << 6 | digit;
-    for (bits += 6; bits >= 8; bits -= 8) bytes += static_cast<char>(pending >> (bits - 8));
-  }
-  return bytes;
+  if (const size_t stray = text.find_first_not_of(kBase64); stray != std::string_view::npos)
+    fail("invalid character {} in web-safe base64", in_quotes(text.substr(stray, 1)));
+  return from_base64(text);
 }
 
 std::string inflate(std::string_view bytes, bool gzip) {

@@ -1,8 +1,6 @@
 #include <algorithm>
-#include <utility>
 
 #include "base/hash.h"
-#include "base/memory.h"
 #include "ir/group.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
@@ -20,9 +18,6 @@ constexpr int64_t kAlwaysFolded = 4096;
 constexpr int64_t kStoredView = 16;
 // The interpreter is slow, so heavier products run at each call.
 constexpr double kMostMultiplications = 2e7;
-
-constexpr size_t kSmallestShared = size_t{16} << 10;
-constexpr size_t kSharedBlock = size_t{24} << 20;
 
 bool is_view(const Node& node) { return node.prim == Prim::View || node.prim == Prim::Reshape; }
 
@@ -69,38 +64,6 @@ Fact fact_of(const ir::Graph& graph, const Node& node, const std::vector<Fact>& 
 uint64_t recipe_of(const ir::Graph& graph, Id id) {
   std::unordered_map<Id, uint64_t> known;
   return recipe_of(graph, id, known);
-}
-
-ConstantPtr DerivedConstants::find_or_make(uint64_t recipe,
-                                           const std::function<ConstantPtr()>& make) {
-  {
-    const std::lock_guard lock(mutex_);
-    if (ConstantPtr found = made_[recipe].lock()) return found;
-  }
-  ConstantPtr made = make();
-  const std::lock_guard lock(mutex_);
-  if (ConstantPtr raced = made_[recipe].lock()) return raced;
-  made_[recipe] = made;
-  if (made_.size() > sweep_at_) {
-    std::erase_if(made_, [](const auto& entry) { return entry.second.expired(); });
-    sweep_at_ = 2 * made_.size() + 64;
-  }
-  return made;
-}
-
-Tensor DerivedConstants::room_for(DType dtype, Shape shape) {
-  const auto bytes = static_cast<size_t>(
-      round_up(element_count(shape) * static_cast<int64_t>(size_of(dtype)), kAlignment));
-  if (bytes < kSmallestShared || bytes > kSharedBlock / 4)
-    return Tensor::empty(dtype, std::move(shape));
-  const std::lock_guard lock(mutex_);
-  std::shared_ptr<void> block = block_.lock();
-  if (!block || block_used_ + bytes > kSharedBlock) {
-    block_ = block = allocate(kSharedBlock);
-    block_used_ = 0;
-  }
-  void* start = static_cast<char*>(block.get()) + std::exchange(block_used_, block_used_ + bytes);
-  return Tensor::borrow(dtype, std::move(shape), start, std::move(block));
 }
 
 ir::GraphPtr fold_constants(const ir::GraphPtr& source, Context& context) {
