@@ -306,7 +306,8 @@ class Flattener {
     }
 
     const std::string_view op = def.op;
-    if (op == "PartitionedCall" || op == "StatefulPartitionedCall") {
+    // BatchFunction would join the calls of several threads, which changes no result.
+    if (op == "PartitionedCall" || op == "StatefulPartitionedCall" || op == "BatchFunction") {
       return inline_call(scope, node, function_attr(def, "f")[0]);
     }
     if (program_->graph->functions.contains(op)) {

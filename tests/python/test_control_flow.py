@@ -347,3 +347,14 @@ def test_the_cpu_alternative_of_a_function_is_chosen():
 
     program = Program(function, np.float32(1))
     assert list(program.model().run(program.feeds).values()) == [3, 1]
+
+
+def test_a_function_that_a_server_would_batch():
+    def batched(x, scale):
+        @tf.nondifferentiable_batch_function(1, 10, 100)
+        def layer(rows):
+            return rows * scale, tf.reduce_sum(rows, 1)
+
+        return tf.function(lambda: [2 * y for y in layer(x)])()
+
+    check(batched, normal(3, 4), normal(4))

@@ -192,6 +192,13 @@ def test_top_k(dtype):
     check(tf.function(tops), integers(2, 3, 150, high=99, dtype=dtype))
 
 
+def test_approximate_top_k():
+    def both(x):
+        return tf.math.approx_max_k(x, 4), tf.math.approx_min_k(x, 2, reduction_dimension=0)
+
+    check(both, normal(5, 70), like=tf.function(both, jit_compile=True))
+
+
 def test_in_top_k():
     scores = integers(40, 9, high=6, dtype=np.float32)
     scores[3, 0], scores[4, 8] = np.nan, -np.inf

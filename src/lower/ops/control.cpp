@@ -103,7 +103,7 @@ void add_control(OpTable& table) {
   for (const char* name : {"If", "StatelessIf", "Case", "StatelessCase"}) {
     table.add(name, [](const Op& op) { op.site().give(lower_branch(op.site())); });
   }
-  for (const char* name : {"PartitionedCall", "StatefulPartitionedCall"}) {
+  for (const char* name : {"PartitionedCall", "StatefulPartitionedCall", "BatchFunction"}) {
     table.add(name, [](const Op&) { fail(ErrorCode::Internal, "the call was not inlined"); });
   }
   table.add("ToBool", [](const Op& op) { return truth_of(op[0]); });

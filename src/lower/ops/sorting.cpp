@@ -25,8 +25,8 @@ Value take(Value x, Value positions) {
   return reshape(picked, joined(subshape(x.shape(), 0, x.rank() - 1), Shape{positions.dim(1)}));
 }
 
-Values top_k(const Op& op, int64_t k) {
-  const Value x = of_rank_at_least(op[0], 1, "the input");
+Values top_k(const Op& op, Value x, int64_t k) {
+  of_rank_at_least(x, 1, "the input");
   require(k >= 0 && k <= x.dim(-1), "cannot take the top {} of {} elements", k, x.dim(-1));
   const Value keys = as_keys(x);
   const auto run = [sorted = op.attr_bool("sorted", true)](Inputs in, Outputs out,
@@ -36,6 +36,16 @@ Values top_k(const Op& op, int64_t k) {
   const Value best = call(op.graph(), {"top_k", run, {{DType::I64, {keys.dim(0), k}}}}, {keys})[0];
   const Value values = take(x, best);
   return {values, cast(reshape(best, values.shape()), op.attr_dtype("index_type", DType::I32))};
+}
+
+// The exact answer meets any recall target.
+Values approximate_top_k(const Op& op) {
+  if (!op.attr_bool("aggregate_to_topk", true))
+    fail(ErrorCode::Unimplemented, "aggregate_to_topk=False is not supported");
+  const int axis = normalize_axis(op.attr_int("reduction_dimension", -1), op[0].rank());
+  const auto oriented = [&](Value x) { return op.attr_bool("is_max_k", true) ? x : -x; };
+  const Values best = top_k(op, oriented(move_axis(op[0], axis, -1)), op.attr_int("k"));
+  return {move_axis(oriented(best[0]), -1, axis), move_axis(best[1], -1, axis)};
 }
 
 Value nth_element(const Op& op) {
@@ -129,10 +139,11 @@ Values list_diff(const Op& op) {
 }  // namespace
 
 void add_sorting(OpTable& table) {
-  table.add("TopK", [](const Op& op) { return top_k(op, op.attr_int("k")); })
+  table.add("TopK", [](const Op& op) { return top_k(op, op[0], op.attr_int("k")); })
       .outputs({{"values"}, {"indices"}});
-  table.add("TopKV2", [](const Op& op) { return top_k(op, op.integer(1)); })
+  table.add("TopKV2", [](const Op& op) { return top_k(op, op[0], op.integer(1)); })
       .outputs({{"values"}, {"indices"}});
+  table.add("ApproxTopK", approximate_top_k).outputs({{"values"}, {"indices"}});
   table.add("InTopK", [](const Op& op) {
     return in_top_k(op, integer(op.graph(), DType::I64, op.attr_int("k")));
   });
