@@ -60,11 +60,14 @@ void TextDecoder::decode(std::string_view text, const std::function<void(int32_t
   }
 }
 
-int32_t checked_character(int32_t character, const Replacement& replacement) {
-  if (U_IS_UNICODE_CHAR(character)) return character;
+int32_t checked_character(int32_t character, const Replacement& replacement, bool old_rule) {
+  if (U_IS_UNICODE_CHAR(character) ||
+      (!old_rule && character > 0 && character <= UCHAR_MAX_VALUE && !U_IS_SURROGATE(character)))
+    return character;
   require(replacement.policy != Replacement::Policy::Strict, "{} is not a valid code point",
           character);
-  return replacement.policy == Replacement::Policy::Ignore ? character : replacement.character;
+  if (replacement.policy == Replacement::Policy::Replace) return replacement.character;
+  return old_rule ? character : -1;
 }
 
 void append_character(std::string& text, int32_t character, Encoding encoding) {

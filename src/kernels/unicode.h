@@ -32,8 +32,9 @@ class TextDecoder {
 enum class Encoding : uint8_t { Utf8, Utf16BigEndian, Utf32BigEndian };
 /// Drops a number past Unicode's range. In UTF-8, a surrogate becomes U+FFFD.
 void append_character(std::string& text, int32_t character, Encoding encoding);
-/// `character`, or its replacement if it is out of range, a surrogate or a noncharacter.
-int32_t checked_character(int32_t character, const Replacement& replacement);
+/// `character`, or its replacement if it is out of range or a surrogate; -1 for none. The
+/// `old_rule` replaces noncharacters too, and ignores an error by keeping the number.
+int32_t checked_character(int32_t character, const Replacement& replacement, bool old_rule);
 
 /// Full case mapping of UTF-8, in no language's locale.
 std::string change_case(std::string_view text, bool upper);

@@ -21,6 +21,7 @@ import tensorflow as tf
 import headrace as hr
 
 bfloat16 = tf.bfloat16.as_numpy_dtype
+TF_VERSION = tuple(map(int, tf.__version__.split(".")[:2]))
 
 # The error allowed, as a share of each value plus the same share of a typical value.
 TOLERANCE = {"bfloat16": 3e-2, "float16": 4e-3, "float32": 2e-5, "float64": 1e-11}
@@ -175,7 +176,8 @@ def check(function, *arguments, tolerance=None, like=None, calls=1):
 def check_error(function, *arguments, match=None):
     """Asserts that both refuse `function`, and that headrace's message fits the regex `match`."""
     program = _ShapelessProgram(function, *arguments)
-    with program.session() as session, pytest.raises(tf.errors.OpError):
+    # TensorFlow fails to decode its own message if that quotes bytes.
+    with program.session() as session, pytest.raises((tf.errors.OpError, UnicodeDecodeError)):
         session.run(program.outputs, program.feeds)
     with pytest.raises(hr.Error, match=match) as raised:
         program.model().run(program.feeds)

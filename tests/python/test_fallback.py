@@ -52,7 +52,7 @@ def test_python_runs_in_a_loop():
 
     def note(x):
         seen.append(float(x))
-        return x + 1
+        return np.float32(x + 1)
 
     def body(x):
         step = lambda x: [tf.reshape(tf.numpy_function(note, [x], tf.float32), []) * 2]

@@ -5,6 +5,7 @@ import pytest
 import tensorflow as tf
 
 from oracle import (
+    TF_VERSION,
     check,
     check_error,
     check_op,
@@ -54,6 +55,11 @@ def test_bad_indices():
     check_error(tf.gather_nd, x, bad, match=r"\[1, 2\].*\[3, 2\]")
     check_error(tf.tensor_scatter_nd_add, x, bad, normal(2), match=r"\[1, 2\]")
     check_error(tf.tensor_scatter_nd_add, x, bad[:1], normal(2), match="updates")
+
+
+@pytest.mark.skipif(TF_VERSION < (2, 19), reason="TensorFlow lacks the attribute")
+def test_bad_indices_may_be_ignored():
+    x, bad = normal(3, 2), i32([[0, 1], [1, 2]])
     check_op("GatherNd", params=x, indices=bad, bad_indices_policy="IGNORE")
     check_op("ScatterNd", indices=bad, updates=normal(2), shape=[3, 2], bad_indices_policy="IGNORE")
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from oracle import check, check_op, check_op_error, integers, normal, uniform
+from oracle import TF_VERSION, check, check_op, check_op_error, integers, normal, uniform
 
 raw = tf.raw_ops
 FLOATS = [np.float32, np.float64]
@@ -25,7 +25,7 @@ def loose(dtype):
     [
         ("BesselI0 BesselI1 BesselI0e BesselI1e BesselJ0 BesselJ1 Dawsn", -40, 40),
         ("BesselK0 BesselK1 BesselK0e BesselK1e BesselY0 Spence Expint", 0, 60),
-        ("Digamma FresnelCos FresnelSin Spence Expint", -6, 12),
+        ("FresnelCos FresnelSin Spence Expint", -6, 12),
         ("Ndtri Erfinv", -1.1, 1.1),
     ],
 )
@@ -40,6 +40,13 @@ def test_functions_of_one_argument(names, low, high, dtype):
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_the_normal_quantile_in_its_far_tail(dtype):
     check_op("Ndtri", x=np.logspace(-36, -1, 200).astype(dtype))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_digamma(dtype):
+    x = spread(dtype, -6, 12)
+    # At the pole, TensorFlow gives NaN up to 2.21 and then an infinity.
+    check_op("Digamma", x=x if TF_VERSION < (2, 22) else x[x != 0], tolerance=loose(dtype))
 
 
 def test_bessel_y1():

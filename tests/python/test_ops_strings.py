@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 import headrace as hr
-from oracle import Program, check, check_error, check_op_error, integers, normal
+from oracle import TF_VERSION, Program, check, check_error, check_op_error, integers, normal
 
 raw = tf.raw_ops
 s = tf.strings
@@ -220,7 +220,8 @@ def test_text_to_numbers():
             s.to_number(n, t) for t in (tf.int32, tf.int64)
         ]
 
-    x = texts("1", " -2.5e3 ", "+.5", "7.", "inf", "-Infinity", "NaN", "1e50", "1e-60", "0x1F")
+    infinity = "-Infinity" if TF_VERSION >= (2, 19) else "-inf"
+    x = texts("1", " -2.5e3 ", "+.5", "7.", "inf", infinity, "NaN", "1e50", "1e-60", "0x1F")
     check(everything, x, texts("0", "-2147483648", " 12 ", "007"))
     for bad, dtype in [
         ("", tf.float32),

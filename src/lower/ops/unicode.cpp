@@ -48,13 +48,15 @@ Values unicode_decode(const Op& op) {
 
 Value unicode_encode(const Op& op) {
   const Type type = {DType::String, {of_rank(op[1], 1, "input_splits").size() - 1}};
-  const auto run = [replacement = replacement_of(op), encoding = output_encoding(op)](
-                       Inputs in, Outputs out, Workers&) {
+  constexpr int kTensorFlow220 = 2288;
+  const auto run = [replacement = replacement_of(op), encoding = output_encoding(op),
+                    is_old = op.producer() < kTensorFlow220](Inputs in, Outputs out, Workers&) {
     const Shape splits = kernels::read_splits(in[1], in[0].size());
     for (int64_t row = 0; row < out[0].size(); ++row) {
       std::string text;
       for (int64_t i = splits[row]; i < splits[row + 1]; ++i) {
-        append_character(text, checked_character(in[0].data<int32_t>()[i], replacement), encoding);
+        append_character(text, checked_character(in[0].data<int32_t>()[i], replacement, is_old),
+                         encoding);
       }
       out[0].data<std::string>()[row] = std::move(text);
     }

@@ -82,7 +82,7 @@ APART void call_generated(const char* name) {
   fprintf(map, "not a line\n%lx %zx %s\n", (unsigned long)code, sizeof loop, name);
   fclose(map);
   printf("%d\n", getpid());
-  while (cpu_time() < seconds) ((void (*)(long))code)(1000000);
+  while (cpu_time() < seconds) ((void (*)(long))code)(100000000);
 }
 
 int main(int argc, char** argv) {
