@@ -165,8 +165,9 @@ def hooks_of(package: str) -> Hooks:
 def unusable(package: str) -> str | None:
     """Why an imported Keras package cannot be hooked, or None if it can."""
     module = sys.modules[package]
-    if package == "keras" and not module.__version__.startswith("3."):
-        return f"headrace works with Keras 3 and tf-keras, and this is Keras {module.__version__}"
+    version = module.__version__
+    if package == "keras" and not (3, 3) <= tuple(map(int, version.split(".")[:2])) < (4, 0):
+        return f"headrace works with Keras 3 (from 3.3) and tf-keras, and this is Keras {version}"
     if package == "keras" and (backend := module.backend.backend()) != "tensorflow":
         return f"headrace needs Keras's TensorFlow backend, and KERAS_BACKEND is {backend}"
     return None

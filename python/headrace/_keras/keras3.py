@@ -20,6 +20,8 @@ from headrace._keras.flavour import Flavour
 from headrace._keras.steps import NO_LIMIT, StepFunction, Stretch, current_loop, model_function
 
 PlainEpochs = trainer.TFEpochIterator
+# Before Keras 3.7, loops call `enumerate_epoch`.
+_IS_ITERABLE = hasattr(PlainEpochs, "__iter__")
 
 
 class Epochs(PlainEpochs):  # type: ignore[misc,valid-type]
@@ -30,34 +32,51 @@ class Epochs(PlainEpochs):  # type: ignore[misc,valid-type]
         EpochIterator.__init__(self, *args, **kwargs)
         self._distribute_strategy = distribute_strategy
         self._source = _arrays_of(self.data_adapter) or Pipeline(self.data_adapter.get_tf_dataset())
+        self._distributed_dataset, self._steps_seen = self._source, 0
 
     def _get_iterator(self) -> Arrays | Pipeline:
         return self._source
 
     def __iter__(self) -> Any:
+        self._find_loop()
+        return super().__iter__()
+
+    def __next__(self) -> tuple[Any, ...]:
+        return self._stretched(next(self._epoch_iterator), self._epoch_iterator)
+
+    def enumerate_epoch(self) -> Iterator[tuple[Any, ...]]:
+        if _IS_ITERABLE:
+            return iter(self)
+        self._find_loop()
+        steps = super().enumerate_epoch()
+        return (self._stretched(step, steps) for step in steps)
+
+    def _find_loop(self) -> None:
         # The validation data is prepared by `fit`, but belongs to the loop that iterates over it.
         self._loop = current_loop.get()
         if self._loop and self._loop.unwatched:
             self.steps_per_execution = 1
-        return super().__iter__()
 
-    def __next__(self) -> tuple[int, int, Any]:
-        begin, end, feed = next(self._epoch_iterator)
+    def _stretched(self, step: tuple[Any, ...], later: Iterator[Any]) -> tuple[Any, ...]:
+        """A step is its number and the feed. From Keras 3.11 it has a first and a last number."""
+        *numbers, feed = step
         function = self._loop.function if self._loop and self._loop.unwatched else None
         if not isinstance(function, StepFunction):
-            return begin, end, feed
+            return step
         stretch = Stretch(feed)
-        stretch.restart(self._steps_left(begin))
+        stretch.restart(self._steps_left(numbers[0]))
         # Keras wants the last step's number beforehand, so the steps run here.
         try:
             stretch.outputs(function)
         except StopIteration:
-            return begin, end, stretch  # It raises again where Keras expects it to.
+            return *numbers, stretch  # It raises again where Keras expects it to.
         for _ in range(stretch.count - 1):
-            end = next(self._epoch_iterator)[1]
-        return begin, end, stretch
+            numbers[-1] = next(later)[-2]
+        return *numbers, stretch
 
     def _steps_left(self, step: int) -> int:
+        if not _IS_ITERABLE:
+            return int((self.num_batches or NO_LIMIT) - step)
         in_epoch = self.steps_per_epoch - step if (self.steps_per_epoch or 0) > 0 else NO_LIMIT
         counted = self._num_batches and (self.steps_per_epoch or 0) >= 0
         in_data = self._num_batches - self._steps_seen + 1 if counted else NO_LIMIT
