@@ -119,8 +119,8 @@ void bind_model(nb::module_& module) {
       .def(
           "__call__",
           [](const PythonModel& self, const nb::args& positional, const nb::kwargs& inputs) {
-            if (nb::len(positional) == 0) return self.run(inputs);
-            if (positional.size() == 1 && nb::len(inputs) == 0) return self.run(positional[0]);
+            if (positional.empty()) return self.run(inputs);
+            if (positional.size() == 1 && inputs.empty()) return self.run(positional[0]);
             return self.run(positional);
           },
           "The same as `run`, with the inputs as keywords.")

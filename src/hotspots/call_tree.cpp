@@ -44,8 +44,8 @@ uint32_t CallTree::function_at(const Location& location, const AddressSpace& spa
     if (location.module == nullptr) return label(kUnnamedCode, "[generated]");
   }
   Module& module = *location.module;
-  const auto symbol =
-      location.binary != nullptr ? location.binary->function_at(location.address) : std::nullopt;
+  std::optional<Binary::Symbol> symbol;
+  if (location.binary != nullptr) symbol = location.binary->function_at(location.address);
   const uint64_t begin = symbol ? symbol->begin : 0;
   if (const auto found = module.functions.find(begin); found != module.functions.end()) {
     return found->second;
