@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "formats/base64.h"
+#include "base/base64.h"
 #include "formats/csv.h"
 #include "formats/json.h"
 #include "formats/npy.h"
