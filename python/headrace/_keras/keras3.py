@@ -46,7 +46,7 @@ class Epochs(PlainEpochs):  # type: ignore[misc,valid-type]
 
     def enumerate_epoch(self) -> Iterator[tuple[Any, ...]]:
         if _IS_ITERABLE:
-            return iter(self)
+            return (step for step in self)
         self._find_loop()
         steps = super().enumerate_epoch()
         return (self._stretched(step, steps) for step in steps)

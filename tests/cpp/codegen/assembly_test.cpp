@@ -21,10 +21,13 @@ using tile::Expr;
 using tile::Exprs;
 
 /// The kernel that the schedules make for a dense layer on `isa`.
-tile::Kernel product_kernel(Isa isa) {
+tile::Kernel product_kernel(Isa isa, int64_t depth, int64_t vectors) {
   ir::Graph graph;
-  const ir::Value rows = graph.add_param({DType::F32, {120, 768}});
-  graph.add_result(ir::dot(rows, ir::constant(graph, Tensor::zeros(DType::F32, {768, 128}))));
+  const int64_t columns = vectors * target_of(isa).vector_bytes / 4;
+  const ir::Value product =
+      ir::dot(graph.add_param({DType::F32, {120, depth}}),
+              ir::constant(graph, Tensor::zeros(DType::F32, {depth, columns})));
+  graph.add_result(ir::clamp(product + graph.add_param({DType::F32, {columns}}), 0, 6));
   return tile::schedule(graph, passes::fuse(graph).at(0), {.target = target_of(isa)}).kernel;
 }
 
@@ -57,9 +60,13 @@ TEST(Assembly, AProductKeepsItsTileInRegisters) {
   };
   for (const Case& c : {Case{Isa::Avx2, 6, 2, "vfmadd", "ymm", "rsp", "rbp"},
                         Case{Isa::Avx512, 6, 4, "vfmadd", "zmm", "rsp", "rbp"},
-                        Case{Isa::Neon, 6, 4, "fmla", ".4s", "[sp", "[x29"}}) {
-    const tile::Kernel kernel = product_kernel(c.isa);
-    for (bool compiled_in : {true, false}) {
+                        Case{Isa::Neon, 6, 4, "fmla", ".4s", "[sp", "[x29"},
+                        Case{Isa::Avx2, 4, 3, "vfmadd", "ymm", "rsp", "rbp"},
+                        Case{Isa::Avx512, 8, 3, "vfmadd", "zmm", "rsp", "rbp"},
+                        Case{Isa::Neon, 8, 3, "fmla", ".4s", "[sp", "[x29"}}) {
+    // A short sum is finished in its registers.
+    for (const auto& [depth, compiled_in] : {std::pair(768, true), {768, false}, {64, true}}) {
+      const tile::Kernel kernel = product_kernel(c.isa, depth, int64_t{3} * c.vectors);
       const Fixed fixed = compiled_in ? fix_all(kernel) : Fixed(kernel.settings.size());
       const std::string loop =
           hottest_block(generate_listing(kernel, fixed, c.isa).assembly, c.multiply);
@@ -68,7 +75,7 @@ TEST(Assembly, AProductKeepsItsTileInRegisters) {
       EXPECT_EQ(count(loop, c.multiply), products);
       EXPECT_GE(count(loop, c.vector), products);
       EXPECT_EQ(count(loop, c.stack) + count(loop, c.frame), 0);
-      EXPECT_EQ(count(loop, "\tlea"), 0);
+      EXPECT_LE(count(loop, "\tlea"), c.vectors % 2) << "only a stride of three needs one";
       EXPECT_LE(count(loop, "\n"), products + c.rows + c.vectors + 12);
     }
   }
