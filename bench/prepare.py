@@ -118,17 +118,32 @@ class Export:
         outputs = concrete(*map(tf.constant, self.arguments))
         save_arrays(self.folder / "outputs.npz", "output", outputs.values())
 
-    def write_frozen(self, path: Path) -> None:
+    def frozen(self) -> tf.compat.v1.GraphDef:
         """Its output is the tensor Identity:0."""
         concrete = self.trace().get_concrete_function()
-        frozen = convert_variables_to_constants_v2(concrete, lower_control_flow=False)
-        path.write_bytes(frozen.graph.as_graph_def().SerializeToString())
+        return convert_variables_to_constants_v2(
+            concrete, lower_control_flow=False
+        ).graph.as_graph_def()
+
+    def write_frozen(self, path: Path) -> None:
+        path.write_bytes(self.frozen().SerializeToString())
 
     def write_onnx(self, path: Path) -> None:
         import tf2onnx
 
+        options = {"opset": 17, "output_path": str(path)}
         with as_peers_need():
-            tf2onnx.convert.from_function(self.trace(), self.specs, opset=17, output_path=str(path))
+            model, _ = tf2onnx.convert.from_function(self.trace(), self.specs, **options)
+            if len(model.graph.input) > len(self.specs):  # It took captured tensors for inputs.
+                inputs = {f"{spec.name}:0": spec.name for spec in self.specs}
+                tf2onnx.convert.from_graph_def(
+                    self.frozen(),
+                    None,
+                    list(inputs),
+                    ["Identity:0"],
+                    tensors_to_rename=inputs,
+                    **options,
+                )
 
     def write_openvino(self, path: Path, source: Path | None = None) -> None:
         import openvino
