@@ -35,6 +35,10 @@ def settings(options) -> str:
         names = "HEADRACE_THREADS", "TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"
         ways = {name: {"variables": {name: str(count)}} for name in names}
         ways["set_threads"] = {"prefix": after(f"import headrace; headrace.set_threads({count})")}
+        with_threads = f"lambda *a, load=hr.load, **k: load(*a, **k, threads={count})"
+        ways["threads="] = {"prefix": after(f"import headrace as hr; hr.load = {with_threads}")}
+        configure = f"tf.config.threading.set_intra_op_parallelism_threads({count})"
+        ways["tf.config"] = {"prefix": after(f"import tensorflow as tf; {configure}")}
         ways["taskset"] = {"prefix": ["taskset", "-c", ",".join(map(str, CPUS[:count]))]}
         for way, setup in ways.items():
             with headrace(options.model, **setup) as engine:
