@@ -22,6 +22,7 @@ from process import Engine, EngineFailed, fma_peak, note, obstacle, prepare
 
 SETTLE = 0.1  # Seconds for the last engine's threads to stop spinning.
 HOPELESS = 3  # A slow peer this many times behind the best peer gets no further turns.
+ROUNDS = {"model": 15}  # The closest races need the most samples of the machine's moods.
 PACKAGES = "headrace tensorflow tensorflow_cpu keras onnxruntime openvino tf2onnx".split()
 
 
@@ -49,7 +50,7 @@ def measure(workload: str, names: list[str], options) -> dict:
                 results[name], turns[name] = running[name].first, []
             except EngineFailed as failure:
                 results[name] = {"problem": str(failure)}
-        for _ in range(options.rounds):
+        for _ in range(options.rounds or ROUNDS.get(KIND[workload], 5)):
             for name in [name for name in turns if not hopeless(name, turns)]:
                 time.sleep(SETTLE)
                 try:
@@ -93,8 +94,8 @@ def parse_options():
     parser.add_argument("workloads", nargs="*", default=default, help="names, groups, or all")
     parser.add_argument("--engines", type=lambda s: s.split(","), help="separated by commas")
     parser.add_argument("--threads", type=int, help="for every engine; default: headrace's budget")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=0.6, help="the length of a turn")
+    parser.add_argument("--rounds", type=int, help="default: 15 for a model, otherwise 5")
+    parser.add_argument("--seconds", type=float, default=0.25, help="the length of a turn")
     parser.add_argument("--prepare", action="store_true", help="export and convert, and stop")
     parser.add_argument("--brief", action="store_true", help="print only the summary")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write everything here")
@@ -106,7 +107,7 @@ def parse_options():
     for given, known in (options.workloads, [*groups, *KIND]), (options.engines or [], engines):
         for name in set(given) - set(known):
             parser.error(f"unknown name {name!r}; choose from {', '.join(known)}")
-    if options.rounds < 1 or (options.threads or 0) < 0:
+    if any(count is not None and count < 1 for count in (options.rounds, options.threads)):
         parser.error("--rounds and --threads must be positive")
     return options
 
