@@ -280,7 +280,7 @@ class Chain {
   }
 
   Values outer_loop(ir::Graph& out) {
-    run_ = std::lround(std::sqrt(loops_[0].trips()));
+    run_ = std::lround(std::sqrt(static_cast<double>(loops_[0].trips()) / 2));
     const int64_t rounds = ceil_div(loops_[0].trips(), run_) + std::ssize(loops_) - 1;
     Values initial = {ir::integer(out, DType::I32, 0)};
     for (const Counted& loop : loops_) {

@@ -52,6 +52,24 @@ Values spread(const Values& y) {
   return {y[0], even_a + odd_a, even_a - odd_a, even_b + odd_b, even_b - odd_b, y[3]};
 }
 
+// The transpose of `evaluate` for six inputs, which takes the points' gradients to them.
+Values collect(const Values& m) {
+  constexpr double kAa = kA * kA;
+  constexpr double kBb = kB * kB;
+  const Value sum_a = m[1] + m[2];
+  const Value sum_b = m[3] + m[4];
+  const Value gap_a = (m[1] - m[2]) * kA;
+  const Value gap_b = (m[3] - m[4]) * kB;
+  const Value even = m[0] + sum_a;
+  const Value odd = gap_a - m[5] * kAa;
+  return {m[0] * (kAa * kBb),
+          odd * -kBb - gap_b * kAa,
+          even * -kBb - (m[0] + sum_b) * kAa,
+          odd + (gap_b - m[5] * kBb),
+          even + sum_b,
+          m[5]};
+}
+
 // Applies a transform to the rows and then the columns of a square, given row by row.
 Values in_both_directions(Values square, size_t side, Values (*transform)(const Values&)) {
   for (int pass = 0; pass < 2; ++pass) {
@@ -197,23 +215,58 @@ struct Tiles {
   }
 };
 
-Value convolved(Value x, Value filter, const Shape& low, const Shape& result, Context& context) {
-  const int64_t tile = best_tile(x.dim(3), result, filter.prim() == ir::Prim::Constant ? 16 : 64);
-  if (tile == 0) return {};
-  const Tiles tiles(tile, result);
-  const int64_t side = tile + 2;
-  const Value weights = transformed_filter(filter, side, context);
+using Transform = Values (*)(const Values&);
+
+// Takes squares of `side` pixels to the points, multiplies, and comes back: [tiles, cells,
+// outputs].
+Value through_points(const Tiles& tiles, Value x, const Shape& low, int64_t side, Value weights,
+                     Transform there, Transform back) {
   // Enough tiles to be worth one pass over the weights.
   const int64_t fewest = std::clamp<int64_t>(weights.size() / 4096, 18, 96);
-  const Value outputs = tiles.in_pieces(
+  return tiles.in_pieces(
       x, weights, fewest, [&](Value image, Value factors, Value first, int64_t count) {
         const Value products =
-            ir::dot(tiles.transformed(image, low, side, evaluate, first, count), factors);
+            ir::dot(tiles.transformed(image, low, side, there, first, count), factors);
         Values cells;
-        for (int64_t cell = 0; cell < side * side; ++cell)
+        for (int64_t cell = 0; cell < products.dim(0); ++cell)
           cells.push_back(ir::squeeze(ir::slice_axis(products, 0, cell, 1), 0));
-        return ir::stack(in_both_directions(cells, side, interpolate), 1);
+        return ir::stack(in_both_directions(cells, tiles.tile + 2, back), 1);
       });
+}
+
+// The transposed method tiles the input, and each tile adds 6x6 pixels to the result. It needs
+// fewer tiles where the input is the smaller, as in the gradient of a convolution without padding.
+Value scattered(Value x, Value filter, const Shape& low, const Shape& result, Context& context) {
+  const Tiles tiles(4, x.shape());
+  const Value weights = transformed_filter(ir::reverse(filter, {0, 1}), 6, context);
+  const Value squares = ir::reshape(through_points(tiles, x, {0, 0}, 4, weights, spread, collect),
+                                    {result[0], tiles.down, tiles.across, 6, 6, -1});
+  Value sum;
+  for (int64_t below : {0, 1}) {
+    for (int64_t right : {0, 1}) {
+      // The cells that fall in the tile this far below and to the right.
+      const Value part = ir::pad(squares, {0, below, right, -4 * below, -4 * right, 0},
+                                 {0, 1 - below, 1 - right, 4 * below - 2, 4 * right - 2, 0}, 0);
+      sum = sum.defined() ? sum + part : part;
+    }
+  }
+  const Value image = ir::reshape(ir::transpose(sum, {0, 1, 3, 2, 4, 5}),
+                                  {result[0], 4 * tiles.down + 4, 4 * tiles.across + 4, -1});
+  return ir::slice(image, {0, 2 - low[0], 2 - low[1], 0}, result);
+}
+
+Value convolved(Value x, Value filter, const Shape& low, const Shape& result, Context& context) {
+  const bool is_fixed = filter.prim() == ir::Prim::Constant;
+  const int64_t tile = best_tile(x.dim(3), result, is_fixed ? 16 : 64);
+  if (tile == 0) return {};
+  const Tiles tiles(tile, result);
+  const Tiles fewer(tile, x.shape());
+  if (tile == 4 && !filter.node().known && low == Shape{2, 2} && result[1] <= x.dim(1) + 2 &&
+      result[2] <= x.dim(2) + 2 && 3 * fewer.down * fewer.across <= 2 * tiles.down * tiles.across)
+    return scattered(x, filter, low, result, context);
+  const Value outputs =
+      through_points(tiles, x, low, tile + 2, transformed_filter(filter, tile + 2, context),
+                     evaluate, interpolate);
   const Value squares = ir::reshape(outputs, {result[0], tiles.down, tiles.across, tile, tile, -1});
   const Value image = ir::reshape(ir::transpose(squares, {0, 1, 3, 2, 4, 5}),
                                   {result[0], tiles.down * tile, tiles.across * tile, -1});

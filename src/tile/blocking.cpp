@@ -34,9 +34,13 @@ void choose_tile(Blocking& cut, const Product& product, const Options& options) 
   cut.height = static_cast<int>(m == 1            ? 1
                                 : options.general ? tallest
                                                   : ceil_div(m, ceil_div(m, tallest)));
-  // A few rows take several panels at once, to keep enough sums in flight.
-  const int64_t panels =
-      std::clamp<int64_t>(8 / (cut.height * vectors), 1, fixed_width ? ceil_div(n, cut.panel) : 1);
+  // A few rows take several panels at once, to keep enough sums in flight. Four keep up with the
+  // second-level cache, which is quickest with one stream.
+  const bool is_cached =
+      element_count(product.depth_loops) * n * product.element_bytes <= options.target.l2_bytes;
+  const int sums = vectors == 4 && is_cached ? 4 : 8;
+  const int64_t panels = std::clamp<int64_t>(sums / (cut.height * vectors), 1,
+                                             fixed_width ? ceil_div(n, cut.panel) : 1);
   cut.width = static_cast<int>(panels) * cut.panel;
   cut.tiles = ceil_div(m, cut.height);
   cut.strips = ceil_div(n, cut.width);
