@@ -1,5 +1,6 @@
 #include "base/base64.h"
 
+#include <array>
 #include <cstdint>
 
 #include "base/error.h"
@@ -9,6 +10,16 @@ namespace {
 
 constexpr std::string_view kDigits =
     "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+
+// The value of each character of either alphabet, or -1.
+constexpr auto kValues = [] {
+  std::array<int, 256> values{};
+  values.fill(-1);
+  for (int digit = 0; digit < 64; ++digit) values.at(kDigits[digit]) = digit;
+  values.at('-') = values.at('+');
+  values.at('_') = values.at('/');
+  return values;
+}();
 
 }  // namespace
 
@@ -31,10 +42,8 @@ std::string from_base64(std::string_view text) {
   int bits = 0;
   for (char c : text.substr(0, text.find_last_not_of("=\r\n") + 1)) {
     if (c == '\n' || c == '\r') continue;
-    if (c == '-') c = '+';
-    if (c == '_') c = '/';
-    const size_t digit = kDigits.find(c);
-    require(digit != std::string_view::npos, "the value is not base64");
+    const int digit = kValues[static_cast<uint8_t>(c)];
+    require(digit >= 0, "the value is not base64");
     pending = pending << 6 | static_cast<uint32_t>(digit);
     bits += 6;
     if (bits >= 8) {

@@ -14,8 +14,6 @@ namespace headrace::kernels {
 namespace {
 
 constexpr std::string_view kSpaces = " \t\n\v\f\r";
-constexpr std::string_view kBase64 =
-    "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
 constexpr size_t kNowhere = std::string_view::npos;
 
 bool continues_character(char byte) { return (static_cast<uint8_t>(byte) & 0xC0) == 0x80; }
@@ -166,8 +164,11 @@ std::string encode_base64(std::string_view bytes, bool pad) {
 std::string decode_base64(std::string_view text) {
   if (text.size() % 4 == 0 && text.ends_with('=')) text.remove_suffix(text.ends_with("==") ? 2 : 1);
   require(text.size() % 4 != 1, "base64 text cannot have a length of {}", text.size());
-  if (const size_t stray = text.find_first_not_of(kBase64); stray != std::string_view::npos)
-    fail("invalid character {} in web-safe base64", in_quotes(text.substr(stray, 1)));
+  for (const char c : text) {
+    const bool is_letter = (c >= 'A' && c <= 'Z') || (c >= 'a' && c <= 'z');
+    if (!is_letter && (c < '0' || c > '9') && c != '-' && c != '_')
+      fail("invalid character {} in web-safe base64", in_quotes({&c, 1}));
+  }
   return from_base64(text);
 }
 
