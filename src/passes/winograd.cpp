@@ -10,17 +10,18 @@ namespace {
 
 using ir::Value;
 using ir::Values;
+using Transform = Values (*)(const Values&);
 
 // The points of F(4, 3) are 0, +-kA, +-kB and infinity, which round less than +-1 and +-2 do.
 constexpr double kA = 0.625;
 constexpr double kB = 1.5;
+constexpr double kAa = kA * kA;
+constexpr double kBb = kB * kB;
 constexpr int64_t kCachedElements = 1 << 20;
 constexpr int64_t kFewestPieces = 8;
 
 Values evaluate(const Values& d) {
   if (d.size() == 4) return {d[2] - d[0], d[2] + d[1], d[2] - d[1], d[3] - d[1]};
-  constexpr double kAa = kA * kA;
-  constexpr double kBb = kB * kB;
   const Value even_a = d[4] - d[2] * kBb;
   const Value even_b = d[4] - d[2] * kAa;
   const Value odd_a = d[3] - d[1] * kBb;
@@ -54,8 +55,6 @@ Values spread(const Values& y) {
 
 // The transpose of `evaluate` for six inputs, which takes the points' gradients to them.
 Values collect(const Values& m) {
-  constexpr double kAa = kA * kA;
-  constexpr double kBb = kB * kB;
   const Value sum_a = m[1] + m[2];
   const Value sum_b = m[3] + m[4];
   const Value gap_a = (m[1] - m[2]) * kA;
@@ -71,7 +70,7 @@ Values collect(const Values& m) {
 }
 
 // Applies a transform to the rows and then the columns of a square, given row by row.
-Values in_both_directions(Values square, size_t side, Values (*transform)(const Values&)) {
+Values in_both_directions(Values square, size_t side, Transform transform) {
   for (int pass = 0; pass < 2; ++pass) {
     const size_t rows = square.size() / side;
     Values transposed;
@@ -174,8 +173,8 @@ struct Tiles {
 
   /// Transforms `count` rows of squares of `side` pixels, giving [points, tiles, channels]. The
   /// image has `low` pixels of padding before it, and what the last tiles need after it.
-  Value transformed(Value image, const Shape& low, int64_t side, Values (*transform)(const Values&),
-                    Value first, int64_t count) const {
+  Value transformed(Value image, const Shape& low, int64_t side, Transform transform, Value first,
+                    int64_t count) const {
     const int64_t channels = image.dim(3);
     const Shape high = {0, (down - 1) * tile + side - low[0] - image.dim(1),
                         (across - 1) * tile + side - low[1] - image.dim(2), 0};
@@ -215,8 +214,6 @@ struct Tiles {
   }
 };
 
-using Transform = Values (*)(const Values&);
-
 // Takes squares of `side` pixels to the points, multiplies, and comes back: [tiles, cells,
 // outputs].
 Value through_points(const Tiles& tiles, Value x, const Shape& low, int64_t side, Value weights,
@@ -236,7 +233,7 @@ Value through_points(const Tiles& tiles, Value x, const Shape& low, int64_t side
 
 // The transposed method tiles the input, and each tile adds 6x6 pixels to the result. It needs
 // fewer tiles where the input is the smaller, as in the gradient of a convolution without padding.
-Value scattered(Value x, Value filter, const Shape& low, const Shape& result, Context& context) {
+Value scattered(Value x, Value filter, const Shape& result, Context& context) {
   const Tiles tiles(4, x.shape());
   const Value weights = transformed_filter(ir::reverse(filter, {0, 1}), 6, context);
   const Value squares = ir::reshape(through_points(tiles, x, {0, 0}, 4, weights, spread, collect),
@@ -252,18 +249,17 @@ Value scattered(Value x, Value filter, const Shape& low, const Shape& result, Co
   }
   const Value image = ir::reshape(ir::transpose(sum, {0, 1, 3, 2, 4, 5}),
                                   {result[0], 4 * tiles.down + 4, 4 * tiles.across + 4, -1});
-  return ir::slice(image, {0, 2 - low[0], 2 - low[1], 0}, result);
+  return ir::slice(image, {0, 0, 0, 0}, result);
 }
 
 Value convolved(Value x, Value filter, const Shape& low, const Shape& result, Context& context) {
-  const bool is_fixed = filter.prim() == ir::Prim::Constant;
-  const int64_t tile = best_tile(x.dim(3), result, is_fixed ? 16 : 64);
+  const int64_t tile = best_tile(x.dim(3), result, filter.prim() == ir::Prim::Constant ? 16 : 64);
   if (tile == 0) return {};
   const Tiles tiles(tile, result);
   const Tiles fewer(tile, x.shape());
   if (tile == 4 && !filter.node().known && low == Shape{2, 2} && result[1] <= x.dim(1) + 2 &&
       result[2] <= x.dim(2) + 2 && 3 * fewer.down * fewer.across <= 2 * tiles.down * tiles.across)
-    return scattered(x, filter, low, result, context);
+    return scattered(x, filter, result, context);
   const Value outputs =
       through_points(tiles, x, low, tile + 2, transformed_filter(filter, tile + 2, context),
                      evaluate, interpolate);

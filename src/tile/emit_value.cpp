@@ -47,6 +47,12 @@ Around cut_around(Indexer& indexer, const Index& index, int64_t total, int64_t e
   return parts;
 }
 
+uint64_t bits_of(const Tensor& scalar) {
+  uint64_t bits = 0;
+  std::memcpy(&bits, scalar.raw(), scalar.bytes());
+  return bits;
+}
+
 // A number that divides an integer scalar.
 int64_t known_factor(const ir::Graph& graph, ir::Id id) {
   const Node& node = graph[id];
@@ -145,8 +151,7 @@ Expr Emitter::compute_node(ir::Id id, const Index& index) {
 Expr Emitter::scalar_constant(const Node& node) {
   HR_ASSERT(node.size() == 1);
   const Tensor tensor = node.constant()->tensor();
-  uint64_t bits = 0;
-  std::memcpy(&bits, tensor.raw(), tensor.bytes());
+  const uint64_t bits = bits_of(tensor);
   // Floats are seldom derived from shapes, and functions of a literal have cheaper forms.
   const bool is_fixed = is_float(tensor.dtype()) && (bits == 0 || !options_.general);
   return is_fixed ? builder_.literal_bits(tensor.dtype(), bits)
@@ -337,10 +342,8 @@ Exprs Emitter::sum_in_blocks(int space, const Shape& loops, int lanes, Expr zero
 }
 
 Expr Emitter::identity_of(const Node& reduce) {
-  uint64_t bits = 0;
-  const Tensor identity = ir::identity_of(reduce.fn, reduce.type.dtype);
-  std::memcpy(&bits, identity.raw(), identity.bytes());
-  return builder_.literal_bits(reduce.type.dtype, bits);
+  const DType dtype = reduce.type.dtype;
+  return builder_.literal_bits(dtype, bits_of(ir::identity_of(reduce.fn, dtype)));
 }
 
 void Emitter::reduce_together(ir::Id id, const std::vector<Index>& indices) {

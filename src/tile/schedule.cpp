@@ -15,8 +15,8 @@ using ir::Prim;
 
 constexpr int64_t kTaskElements = 1024;
 constexpr int64_t kMostTasks = 256;
-// Windows with more taps are summed in blocks.
 constexpr int64_t kFewestTaps = 9;
+// Windows with more taps are summed in blocks.
 constexpr int64_t kMostTaps = 128;
 constexpr size_t kLargestRepeated = 32;
 
