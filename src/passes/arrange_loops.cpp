@@ -1,3 +1,12 @@
+// Moves work across the edge of a loop, and drops state that nothing reads.
+//
+//   before:  for i: h = tanh(x[i] @ w + h * exp(k))
+//   after:   p = x @ w;  e = exp(k);  for i: h = tanh(p[i] + h * e)
+//
+// Precondition: a node moves only if it is pure and cannot fail, so that computing it for a loop
+// that never runs, or computing it again, changes nothing. Checks, library code and nested graphs
+// stay where they are. Random draws are pure functions of their counters.
+
 #include <algorithm>
 #include <map>
 

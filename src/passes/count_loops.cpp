@@ -1,6 +1,12 @@
 // In a loop whose trips are known, counters and list lengths are linear in the trip's number. One
 // counter then serves for all, bounds checks on them are decided, and their last values are
 // constants.
+//
+//   before:  i = 0, n = 5;  10 times: { check(i < 10);  use(n);  i += 1;  n += 2 }
+//   after:   for t < 10: use(5 + 2 * t)
+//
+// Precondition: a state counts as linear only if induction over the body proves it, and only if it
+// stays so small on every trip that no index type wraps.
 
 #include <algorithm>
 

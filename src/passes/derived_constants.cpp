@@ -11,8 +11,12 @@ constexpr size_t kSharedBlock = size_t{24} << 20;
 
 }  // namespace
 
-ConstantPtr DerivedConstants::find_or_make(uint64_t recipe,
+ConstantPtr DerivedConstants::find_or_make(const ir::Graph& graph, ir::Id id, Derivation derivation,
+                                           int64_t parameter,
                                            const std::function<ConstantPtr()>& make) {
+  std::optional<ir::Key> key = ir::recipe_of(graph, id);
+  if (!key) return make();
+  const std::string& recipe = key->add(static_cast<int64_t>(derivation)).add(parameter).bytes();
   {
     const std::lock_guard lock(mutex_);
     if (ConstantPtr found = made_[recipe].lock()) return found;

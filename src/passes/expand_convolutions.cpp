@@ -1,5 +1,12 @@
-#include <algorithm>
+// Turns each convolution into a product or a reduction over a view of its windows.
+//
+//   before:  y = conv(x[1, 8, 8, 3], w[3, 3, 3, 16])
+//   after:   y = dot(windows(pad(x)) as [64, 27], w as [27, 16])
+//
+// Precondition: none for that form, which only reorders each sum. Winograd's method takes its place
+// only where the result tolerates noise.
 
+#include "passes/noise.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 #include "passes/winograd.h"
@@ -51,49 +58,25 @@ Value expanded(Value x, Value filter, const ir::ConvSpec& spec, const Shape& res
   return ir::reshape(ir::move_axis(ir::dot(left, right), 0, 1), result);
 }
 
-// For each node, whether a comparison looks at its value before any product does. Winograd's method
-// turns exact zeros and ties into rounding noise, which would flip a ReLU's or a pool's gradient. A
-// comparison that only picks between its operand and something else is continuous, and does not
-// count.
-std::vector<bool> find_compared(const ir::Graph& graph) {
-  const std::vector<bool> live = ir::live_nodes(graph);
-  std::vector<bool> compared(graph.size());
-  std::vector<bool> decides(graph.size());
-  for (ir::Id id : graph.results()) decides[id] = true;
-  for (ir::Id id = graph.size(); id-- > 0;) {
-    const ir::Node& node = graph[id];
-    if (!live[id]) continue;
-    const bool is_comparison =
-        node.prim == ir::Prim::Map && node.fn >= ir::Fn::Eq && node.fn <= ir::Fn::Le;
-    const bool is_product = node.prim == ir::Prim::Dot || node.prim == ir::Prim::Conv;
-    for (ir::Id input : node.inputs) {
-      const std::vector<ir::Id>& operands = graph[input].inputs;
-      const bool picks_operand =
-          node.fn == ir::Fn::Select && input == node.inputs[0] &&
-          std::ranges::any_of(operands, [&](ir::Id operand) {
-            return !graph[operand].known && std::ranges::count(node.inputs, operand) > 0;
-          });
-      if (!picks_operand) decides[input] = true;
-      if ((is_comparison && decides[id]) || (compared[id] && !is_product)) compared[input] = true;
-    }
-  }
-  return compared;
-}
-
 }  // namespace
 
-ir::GraphPtr expand_convolutions(const ir::GraphPtr& graph, Context& context) {
-  std::vector<bool> compared;
+ir::GraphPtr expand_convolutions(const ir::GraphPtr& graph, Context& context, Placement placement) {
+  std::vector<bool> tolerant;
   const auto applies = [](const ir::Node& node) { return node.prim == ir::Prim::Conv; };
   return rewrite_where(
       graph, applies, [&](ir::Graph&, ir::Id id, const ir::Values& inputs) -> ir::Values {
         const ir::Node& node = (*graph)[id];
-        if (compared.empty()) compared = find_compared(*graph);
-        const Value fast =
-            compared[id] ? Value()
-                         : winograd(inputs[0], inputs[1], node.conv(), node.type.shape, context);
-        return {fast.defined() ? fast
-                               : expanded(inputs[0], inputs[1], node.conv(), node.type.shape)};
+        const Shape& shape = node.type.shape;
+        if (may_use_winograd(inputs[1].shape(), node.conv(), shape)) {
+          if (tolerant.empty()) tolerant = tolerates_noise(*graph, placement.gives_final_results);
+          const Value fast =
+              tolerant[id] ? winograd(inputs[0], inputs[1], node.conv(), shape, context) : Value();
+          if (fast.defined()) {
+            log_firing("winograd");
+            return {fast};
+          }
+        }
+        return {expanded(inputs[0], inputs[1], node.conv(), shape)};
       });
 }
 

@@ -1,6 +1,13 @@
+// Computes once what depends only on constants.
+//
+//   before:  y = x * (gamma / sqrt(variance + 0.001))      gamma and variance are weights
+//   after:   y = x * scale
+//
+// Precondition: the node depends on no parameter and no effect, and computing it succeeds. Library
+// code that fails is left to fail when it runs, since it may lie in a branch that is never taken.
+
 #include <algorithm>
 
-#include "base/hash.h"
 #include "ir/group.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
@@ -21,83 +28,111 @@ constexpr double kMostMultiplications = 2e7;
 
 bool is_view(const Node& node) { return node.prim == Prim::View || node.prim == Prim::Reshape; }
 
-uint64_t recipe_of(const ir::Graph& graph, Id id, std::unordered_map<Id, uint64_t>& known) {
-  if (const auto found = known.find(id); found != known.end()) return found->second;
-  uint64_t hash = ir::shallow_hash(graph[id]);
-  for (Id input : graph[id].inputs) hash = hash_mix(hash, recipe_of(graph, input, known));
-  return known[id] = hash;
-}
-
 struct Fact {
   bool foldable = false;
-  int64_t weight = 0;   ///< The elements of the constants beneath.
-  uint64_t recipe = 0;  ///< Zero if library code is involved, which has no identity.
+  int64_t weight = 0;  ///< The elements of the constants beneath.
 };
 
 Fact fact_of(const ir::Graph& graph, const Node& node, const std::vector<Fact>& facts) {
-  if (!node.known) return {};
-  Fact fact{true, node.prim == Prim::Constant ? node.size() : 0, ir::shallow_hash(node)};
+  if (!node.known || std::holds_alternative<ir::Bodies>(node.attr)) return {};
+  Fact fact{true, node.prim == Prim::Constant ? node.size() : 0};
   int64_t largest = node.size();
   for (Id input : node.inputs) {
     fact.foldable = fact.foldable && facts[input].foldable;
     fact.weight = std::min(fact.weight + facts[input].weight, kMaxElements);
-    fact.recipe = fact.recipe == 0 || facts[input].recipe == 0
-                      ? 0
-                      : hash_mix(fact.recipe, facts[input].recipe);
     largest = std::max(largest, graph[input].size());
   }
-  if (node.prim == Prim::Extern) fact.recipe = 0;
   if (node.prim == Prim::Dot || node.prim == Prim::Conv) {
     const Node& right = graph[node.inputs[1]];
     const double terms =
         static_cast<double>(right.size()) / static_cast<double>(right.type.shape.back());
     if (terms * static_cast<double>(node.size()) > kMostMultiplications) return {};
   }
-  if (node.prim >= Prim::While && node.prim != Prim::Result) return {};
   const bool expands = largest > std::max(kAlwaysFolded, 2 * fact.weight);
   if (expands && !is_view(node) && node.prim != Prim::Result) return {};
   return fact;
 }
 
-}  // namespace
+class Folder {
+ public:
+  Folder(const ir::Graph& graph, Context& context)
+      : graph_(graph), context_(context), facts_(graph.size()), folded_(graph.size()) {
+    for (Id id = 0; id < graph.size(); ++id) facts_[id] = fact_of(graph, graph[id], facts_);
+  }
 
-uint64_t recipe_of(const ir::Graph& graph, Id id) {
-  std::unordered_map<Id, uint64_t> known;
-  return recipe_of(graph, id, known);
-}
+  /// The graph with its constants folded, or null if there is nothing to fold.
+  ir::GraphPtr run() {
+    const std::vector<bool> wanted = needed([&](Id id) { return is_worth_folding(id); });
+    bool changes = false;
+    for (Id id = 0; id < graph_.size(); ++id) {
+      if (wanted[id] && is_worth_folding(id)) folded_[id] = fold(id);
+      changes = changes || folded_[id] != nullptr;
+    }
+    if (!changes) return nullptr;
+    return rewrite(graph_, needed([&](Id id) { return folded_[id] != nullptr; }),
+                   [&](ir::Graph& out, Id id, const ir::Values&) {
+                     return folded_[id] ? ir::Values{ir::constant(out, folded_[id])} : ir::Values();
+                   });
+  }
 
-ir::GraphPtr fold_constants(const ir::GraphPtr& source, Context& context) {
-  const ir::Graph& graph = *source;
-  std::vector<Fact> facts(graph.size());
-  for (Id id = 0; id < graph.size(); ++id) facts[id] = fact_of(graph, graph[id], facts);
-  const auto is_folded = [&](Id id) {
-    const Node& node = graph[id];
-    if (!facts[id].foldable || node.prim == Prim::Constant || node.prim == Prim::Extern)
+ private:
+  bool is_worth_folding(Id id) const {
+    const Node& node = graph_[id];
+    if (!facts_[id].foldable || node.prim == Prim::Constant || node.prim == Prim::Extern)
       return false;
     return !is_view(node) ||
-           (node.size() <= kStoredView && node.size() <= graph[ir::source_of(graph, id)].size());
-  };
+           (node.size() <= kStoredView && node.size() <= graph_[ir::source_of(graph_, id)].size());
+  }
 
-  std::vector<bool> live(graph.size());
-  for (Id id : graph.results()) live[id] = true;
-  bool changes = false;
-  for (Id id = graph.size(); id-- > 0;) {
-    if (graph[id].effect) live[id] = true;
-    if (!live[id]) continue;
-    if (is_folded(id)) {
-      changes = true;
-    } else {
-      for (Id input : graph[id].inputs) live[input] = true;
+  /// The nodes that the results and effects need, if those that `is_leaf` picks need nothing.
+  std::vector<bool> needed(const std::function<bool(Id)>& is_leaf) const {
+    std::vector<bool> live(graph_.size());
+    for (Id id : graph_.results()) live[id] = true;
+    for (Id id = graph_.size(); id-- > 0;) {
+      if (graph_[id].effect) live[id] = true;
+      if (!live[id] || is_leaf(id)) continue;
+      for (Id input : graph_[id].inputs) live[input] = true;
+    }
+    return live;
+  }
+
+  /// The node's value, or null if computing it fails. It starts from the values folded so far, so
+  /// that a long chain is computed once.
+  ConstantPtr fold(Id root) const {
+    ir::Graph steps;
+    std::unordered_map<Id, Id> copies;
+    const auto is_folded = [&](Id id) { return folded_[id] != nullptr; };
+    for (Id id : ir::nodes_beneath(graph_, root, is_folded)) {
+      if (is_folded(id)) {
+        copies[id] = ir::constant(steps, folded_[id]).id();
+        continue;
+      }
+      Node node = graph_[id];
+      for (Id& input : node.inputs) input = copies.at(input);
+      copies[id] = steps.add(std::move(node)).id();
+    }
+    const auto make = [&] { return make_constant(reference::value_of(steps, copies.at(root))); };
+    try {
+      if (graph_[root].size() <= kStoredView) return make();
+      constexpr auto kFolded = DerivedConstants::Derivation::Folded;
+      return context_.derived.find_or_make(steps, copies.at(root), kFolded, 0, make);
+    } catch (const Error& error) {
+      if (error.code() == ErrorCode::Cancelled || error.code() == ErrorCode::Internal) throw;
+      return nullptr;
     }
   }
-  if (!changes) return source;
-  return rewrite(graph, live, [&](ir::Graph& out, Id id, const ir::Values&) -> ir::Values {
-    if (!is_folded(id)) return {};
-    const auto make = [&] { return make_constant(reference::value_of(graph, id)); };
-    const bool shared = facts[id].recipe != 0 && graph[id].size() > kStoredView;
-    return {
-        ir::constant(out, shared ? context.derived.find_or_make(facts[id].recipe, make) : make())};
-  });
+
+  const ir::Graph& graph_;
+  Context& context_;
+  std::vector<Fact> facts_;
+  std::vector<ConstantPtr> folded_;
+};
+
+}  // namespace
+
+ir::GraphPtr fold_constants(const ir::GraphPtr& graph, Context& context) {
+  const ir::GraphPtr folded = Folder(*graph, context).run();
+  return folded ? folded : graph;
 }
 
 }  // namespace headrace::passes

@@ -1,11 +1,18 @@
 // Walks from the results to the parameters, knowing at each node how its users will read it. A node
 // is computed in its users' kernels if that repeats no work; otherwise it is stored.
+//
+//   before:  a = x + 1;  b = exp(a);  c = sum(b, -1)       three kernels, two temporaries
+//   after:   for each row: c[row] = sum(exp(x[row] + 1))   one kernel
+//
+// Precondition: none. Generated nodes are pure and cannot fail, so computing one again, or at
+// another time, gives the same value. Only the order of a sum can change.
 
 #include "passes/fuse.h"
 
 #include <algorithm>
+#include <map>
 
-#include "base/hash.h"
+#include "passes/passes.h"
 
 namespace headrace::passes {
 namespace {
@@ -23,6 +30,8 @@ constexpr size_t kMaxStacked = 64;
 constexpr int kMaxDepth = 200;
 // A longer row falls out of the cache between its passes, and is better shared among threads.
 constexpr int64_t kMaxRow = 16384;
+// Lower numbers name the paths by which a kernel reads its own roots.
+constexpr uint64_t kFirstMovedPath = 3;
 
 /// One way in which a kernel reads a node.
 struct Access {
@@ -102,8 +111,9 @@ class Fuser {
   }
 
   /// `access` passed through a node that reorders elements.
-  static Access moved(Access access, uint64_t by) {
-    access.path = hash_mix(access.path + 1, by);
+  Access moved(Access access, Id through, size_t input = 0) {
+    const std::tuple key(access.path, through, input);
+    access.path = paths_.try_emplace(key, kFirstMovedPath + paths_.size()).first->second;
     access.in_step = false;
     return access;
   }
@@ -350,8 +360,7 @@ class Fuser {
         for (Id input : node.inputs) read(input, once(access));
         break;
       default:
-        for (size_t i = 0; i < node.inputs.size(); ++i)
-          read(node.inputs[i], moved(access, hash_mix(id, i)));
+        for (size_t i = 0; i < node.inputs.size(); ++i) read(node.inputs[i], moved(access, id, i));
     }
   }
 
@@ -364,12 +373,21 @@ class Fuser {
   std::vector<std::vector<Id>> results_;
   std::vector<int> users_;
   std::vector<bool> shadows_;
+  std::map<std::tuple<uint64_t, Id, size_t>, uint64_t> paths_;
   std::vector<Group> groups_;
   std::vector<bool> reduces_;  ///< For each group.
 };
 
 }  // namespace
 
-std::vector<Group> fuse(const ir::Graph& graph) { return merge_groups(graph, Fuser(graph).run()); }
+std::vector<Group> fuse(const ir::Graph& graph) {
+  std::vector<Group> groups = Fuser(graph).run();
+  if (std::ranges::any_of(groups, [](const Group& group) { return group.members.size() > 1; }))
+    log_firing("fuse");
+  const size_t count = groups.size();
+  groups = merge_groups(graph, std::move(groups));
+  if (groups.size() < count) log_firing("merge_groups");
+  return groups;
+}
 
 }  // namespace headrace::passes

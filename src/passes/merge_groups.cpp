@@ -1,4 +1,10 @@
-// A group's level is one more than that of any group that it reads. A group may move down into a
+// Joins kernels that walk the same positions into one kernel with several outputs.
+//
+//   before:  for i: m[i] = 0.9 * m[i] + g[i]     for i: w[i] -= m[i]
+//   after:   for i: { m[i] = 0.9 * m[i] + g[i];  w[i] -= m[i] }
+//
+// Precondition: the later kernel reads the earlier one's outputs only at its own position. A
+// group's level is one more than that of any group that it reads. A group may move down into a
 // group of its size if all its other sources are lower still, so merging never makes a cycle.
 
 #include <algorithm>

@@ -1,4 +1,11 @@
-// A classifier reads one token of its last layer, so the other tokens' products are dead.
+// Computes only the part of a tensor that is read. A classifier reads one token of its last layer,
+// for example, so the other tokens' products are dead.
+//
+//   before:  y = relu(x[128, 768] @ w);  z = y[0:1]
+//   after:   z = relu(x[0:1] @ w)
+//
+// Precondition: every user of a narrowed node reads the same part, and the node is one for which
+// passes/band.h knows which part of each operand that needs. Any other user needs it whole.
 
 #include "passes/band.h"
 #include "passes/passes.h"

@@ -1,7 +1,14 @@
 // A loop too small to share out leaves threads idle. Where it records a row at each trip and a
 // later loop reads a row at each trip, the second need only stay a few trips behind the first. The
 // loops of such a chain move into an outer loop, which gives each a run of trips at a time. They
-// are independent there, so the planner runs them side by side. No sum changes its order.
+// are independent there, so the planner runs them side by side.
+//
+//   before:  for t < 100: a[t] = f(x[t]);   for t < 100: b[t] = g(a[t])
+//   after:   for each round r: side by side { f on the trips of run r;  g on those of run r - 1 }
+//
+// Precondition: the loops have equal, known trips and no effects. Each writes only the row of its
+// own trip, and all that a later loop needs of an earlier one is that row, through nodes whose sums
+// do not depend on the number of rows. So no bit of the result changes.
 
 #include <algorithm>
 #include <cmath>

@@ -7,28 +7,31 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "ir/graph.h"
+#include "ir/key.h"
 
 namespace headrace::passes {
 
 /// Constants derived from a model's weights, by their recipe. An entry lasts while a plan holds it.
 class DerivedConstants {
  public:
-  ConstantPtr find_or_make(uint64_t recipe, const std::function<ConstantPtr()>& make);
+  /// What is done to the value that a recipe describes.
+  enum class Derivation : uint8_t { Folded, Packed, WinogradFilter };
+
+  /// The constant that `make` derives from a known node. `parameter` tells apart the derivations of
+  /// one kind, such as packings of different widths.
+  ConstantPtr find_or_make(const ir::Graph& graph, ir::Id id, Derivation derivation,
+                           int64_t parameter, const std::function<ConstantPtr()>& make);
   /// Room for weights that kernels stream. Those of middling size lie one after another in shared
   /// blocks, so that they get huge pages, and a prefetch past one runs into the next.
   Tensor room_for(DType dtype, Shape shape);
 
  private:
   std::mutex mutex_;
-  std::unordered_map<uint64_t, std::weak_ptr<const Constant>> made_;
+  std::unordered_map<std::string, std::weak_ptr<const Constant>> made_;
   size_t sweep_at_ = 64;
   std::weak_ptr<void> block_;
   size_t block_used_ = 0;
 };
-
-/// Identifies the value of a node that is computed from constants by primitives alone.
-uint64_t recipe_of(const ir::Graph& graph, ir::Id id);
 
 /// Why each loop that is not tiled could not be, by the name of its TensorFlow node.
 using LoopNotes = std::map<std::string, std::string>;
@@ -41,8 +44,20 @@ struct Context {
   std::function<void(std::string_view pass, const ir::Graph&)> watch = {};
 };
 
-/// Runs every pass. The graph of a tile has had its loops arranged already.
-ir::GraphPtr optimize(ir::GraphPtr graph, Context& context, bool in_tile);
+/// Notes that a pass or another shortcut has changed something, in the file that HEADRACE_PASS_LOG
+/// names. Tests read it to learn which shortcuts their programs have reached.
+void log_firing(std::string_view name);
+
+/// Where a graph runs.
+struct Placement {
+  /// Whether it is the body of a tile, or lies within one. Its loops have been arranged already.
+  bool in_tile = false;
+  /// Whether its results go to the caller or into variables, and nothing computes with them first.
+  bool gives_final_results = false;
+};
+
+/// Runs every pass.
+ir::GraphPtr optimize(ir::GraphPtr graph, Context& context, Placement placement);
 
 /// Computes what depends only on constants, unless that would expand a fill or a broadcast.
 ir::GraphPtr fold_constants(const ir::GraphPtr& graph, Context& context);
@@ -64,7 +79,7 @@ ir::GraphPtr tile_layers(const ir::GraphPtr& graph, int threads);
 /// Does the contractions of 16-bit floats in float32.
 ir::GraphPtr widen_halves(const ir::GraphPtr& graph);
 /// Turns convolutions into products and reductions over windows.
-ir::GraphPtr expand_convolutions(const ir::GraphPtr& graph, Context& context);
+ir::GraphPtr expand_convolutions(const ir::GraphPtr& graph, Context& context, Placement placement);
 /// Splits long sums into parallel parts, and turns products with one column into reductions.
 ir::GraphPtr shape_contractions(const ir::GraphPtr& graph);
 

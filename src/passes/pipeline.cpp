@@ -1,10 +1,21 @@
+#include <cstdlib>
+#include <fstream>
+
 #include "passes/passes.h"
 
 namespace headrace::passes {
 
-ir::GraphPtr optimize(ir::GraphPtr graph, Context& context, bool in_tile) {
+void log_firing(std::string_view name) {
+  static const char* const path = std::getenv("HEADRACE_PASS_LOG");
+  if (path != nullptr) std::ofstream(path, std::ios::app) << fmt::format("{}\n", name);
+}
+
+ir::GraphPtr optimize(ir::GraphPtr graph, Context& context, Placement placement) {
+  const bool in_tile = placement.in_tile;
   const auto step = [&](std::string_view name, ir::GraphPtr next) {
-    if (next != graph && context.watch) context.watch(name, *next);
+    if (next == graph) return;
+    log_firing(name);
+    if (context.watch) context.watch(name, *next);
     graph = std::move(next);
   };
   step("widen_halves", widen_halves(graph));
@@ -18,7 +29,7 @@ ir::GraphPtr optimize(ir::GraphPtr graph, Context& context, bool in_tile) {
     if (context.workers.threads() > 1) step("overlap_loops", overlap_loops(graph));
     step("tile_layers", tile_layers(graph, context.workers.threads()));
   }
-  step("expand_convolutions", expand_convolutions(graph, context));
+  step("expand_convolutions", expand_convolutions(graph, context, placement));
   step("shape_contractions", shape_contractions(graph));
   return graph;
 }

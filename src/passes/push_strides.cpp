@@ -1,5 +1,11 @@
 // A 1x1 convolution with a stride skips most pixels. If nothing else reads them, the layers before
 // it need not compute them, as at the end of each stage of a residual network.
+//
+//   before:  y = relu(conv3x3(x, stride 1));  z = conv1x1(y, stride 2)
+//   after:   y = relu(conv3x3(x, stride 2));  z = conv1x1(y, stride 1)
+//
+// Precondition: every user of a thinned node wants the same steps, and is an elementwise node or an
+// unpadded 1x1 convolution. Any other user needs every pixel.
 
 #include <algorithm>
 

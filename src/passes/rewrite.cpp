@@ -54,9 +54,13 @@ ir::GraphPtr rewrite_where(const ir::GraphPtr& graph,
   Id first = 0;
   while (first < graph->size() && !applies((*graph)[first])) ++first;
   if (first == graph->size()) return graph;
-  return rewrite(*graph, [&](ir::Graph& out, Id id, const Values& inputs) {
-    return applies((*graph)[id]) ? rule(out, id, inputs) : Values();
+  bool has_fired = false;
+  const ir::GraphPtr result = rewrite(*graph, [&](ir::Graph& out, Id id, const Values& inputs) {
+    Values made = applies((*graph)[id]) ? rule(out, id, inputs) : Values();
+    has_fired = has_fired || !made.empty();
+    return made;
   });
+  return has_fired ? result : graph;
 }
 
 std::vector<int> count_uses(const ir::Graph& graph, const std::vector<bool>& live) {

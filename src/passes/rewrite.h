@@ -15,7 +15,8 @@ ir::GraphPtr rewrite(const ir::Graph& graph, const std::vector<bool>& live, cons
 /// The same, but in place of a node's inputs `rule` gets the copies of all earlier nodes, by id.
 ir::GraphPtr rewrite_with_copies(const ir::Graph& graph, const std::vector<bool>& live,
                                  const Rule& rule);
-/// `rewrite`, or `graph` itself if `applies` holds for no node. `rule` sees only those nodes.
+/// `rewrite`, or `graph` itself if `rule` replaces nothing. It sees only the nodes for which
+/// `applies` holds.
 ir::GraphPtr rewrite_where(const ir::GraphPtr& graph,
                            const std::function<bool(const ir::Node&)>& applies, const Rule& rule);
 

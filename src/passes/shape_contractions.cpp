@@ -1,4 +1,11 @@
-// The parts of a sum depend on its shape alone, so results do not depend on the number of threads.
+// Splits a long sum into parts that threads can share, and turns a product with one column into a
+// reduction.
+//
+//   before:  y = sum(x[65536])
+//   after:   y = sum(sum(x as [16, 4096], axis 1))
+//
+// Precondition: none, since only the order of a sum changes. The parts depend on the shape alone,
+// so results do not depend on the number of threads.
 
 #include "ir/group.h"
 #include "passes/passes.h"

@@ -1,7 +1,13 @@
 // Between two cheap convolutions, a large image costs more to store than to compute. Such layers
 // run together on a few rows at a time, so that the image stays in cache. The rows that two tiles'
-// windows share are computed by both. Only nodes that give the same bits on any rows take part, so
-// the tiling may depend on the number of threads.
+// windows share are computed by both.
+//
+//   before:  y = conv1x1(x);  z = depthwise3x3(y)
+//   after:   for each band of 8 rows: z[band] = depthwise3x3(conv1x1(x[band and a row each side]))
+//
+// Precondition: nothing outside reads the images between the layers, and each node is one that
+// `reach_of` knows to give the same bits on any rows. So the tiling may depend on the number of
+// threads.
 
 #include <algorithm>
 #include <map>

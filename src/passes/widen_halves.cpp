@@ -1,3 +1,10 @@
+// Does the products and reductions of 16-bit floats in float32.
+//
+//   before:  y = dot(a, b)                                      all float16
+//   after:   y = float16(dot(float32(a), float32(b)))
+//
+// Precondition: none. Widening is exact, and the sum is rounded once instead of at every term.
+
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 

@@ -1,9 +1,10 @@
 // F(m, 3) evaluates a tile of m + 2 inputs and the filter at m + 2 points, multiplies, and
 // interpolates m outputs. In two dimensions, with m = 4, that is 36 products in place of 144.
+//
+// Precondition: the result tolerates noise, as passes/noise.h decides. The transforms round even
+// where the direct sum is exact, and they mix the pixels of a tile.
 
 #include "passes/winograd.h"
-
-#include "base/hash.h"
 
 namespace headrace::passes {
 namespace {
@@ -117,27 +118,27 @@ Value transformed_filter(Value filter, int64_t side, Context& context) {
   if (filter.prim() != ir::Prim::Constant) {
     return ir::reshape(ir::dot(filter_matrix(graph, side), ir::reshape(filter, {9, -1})), shape);
   }
-  return ir::constant(
-      graph, context.derived.find_or_make(hash_mix(~recipe_of(graph, filter.id()), side), [&] {
-        const Tensor taps = filter.node().constant()->tensor();
-        const Tensor result = Tensor::empty(DType::F32, shape);
-        const float* from = taps.data<float>();
-        const int64_t count = shape[1] * shape[2];
-        context.workers.parallel_for(shape[0], 9 * static_cast<double>(count),
-                                     [&](int64_t begin, int64_t end) {
-                                       for (int64_t pair = begin; pair < end; ++pair) {
-                                         const double* weights = &matrix[pair * 9];
-                                         float* to = result.data<float>() + pair * count;
-                                         for (int64_t i = 0; i < count; ++i) {
-                                           double sum = 0;
-                                           for (int tap = 0; tap < 9; ++tap)
-                                             sum += weights[tap] * from[tap * count + i];
-                                           to[i] = static_cast<float>(sum);
-                                         }
-                                       }
-                                     });
-        return make_constant(result);
-      }));
+  constexpr auto kFilter = DerivedConstants::Derivation::WinogradFilter;
+  return ir::constant(graph, context.derived.find_or_make(graph, filter.id(), kFilter, side, [&] {
+    const Tensor taps = filter.node().constant()->tensor();
+    const Tensor result = Tensor::empty(DType::F32, shape);
+    const float* from = taps.data<float>();
+    const int64_t count = shape[1] * shape[2];
+    context.workers.parallel_for(shape[0], 9 * static_cast<double>(count),
+                                 [&](int64_t begin, int64_t end) {
+                                   for (int64_t pair = begin; pair < end; ++pair) {
+                                     const double* weights = &matrix[pair * 9];
+                                     float* to = result.data<float>() + pair * count;
+                                     for (int64_t i = 0; i < count; ++i) {
+                                       double sum = 0;
+                                       for (int tap = 0; tap < 9; ++tap)
+                                         sum += weights[tap] * from[tap * count + i];
+                                       to[i] = static_cast<float>(sum);
+                                     }
+                                   }
+                                 });
+    return make_constant(result);
+  }));
 }
 
 // The outputs along one side of the cheapest tile, or zero if the direct product is cheapest. Costs

@@ -5,7 +5,6 @@
 #include <cstring>
 #include <numeric>
 
-#include "base/elements.h"
 #include "ir/build.h"
 #include "tile/emitter.h"
 #include "tile/math.h"
@@ -53,23 +52,14 @@ uint64_t bits_of(const Tensor& scalar) {
   return bits;
 }
 
-// A number that divides an integer scalar.
-int64_t known_factor(const ir::Graph& graph, ir::Id id) {
-  const Node& node = graph[id];
-  if (node.prim == Prim::Constant)
-    return std::abs(to_ints(node.constant()->tensor())[0] % (int64_t{1} << 31));
-  if (node.prim != Prim::Map || node.fn != Fn::Mul || graph[node.inputs[1]].prim != Prim::Constant)
-    return 1;
-  // Only powers of two survive a product that wraps.
-  return std::gcd(known_factor(graph, node.inputs[1]), int64_t{64});
-}
-
 }  // namespace
 
 Index Emitter::start_of(ir::Id start, int64_t last) {
   auto [entry, is_new] = starts_.try_emplace({start, last});
   if (is_new) {
-    const int64_t factor = std::max<int64_t>(std::gcd(known_factor(graph_, start), last), 1);
+    const int64_t known =
+        is_stored(start) ? input_facts_[input_of_.at(start)].factor : known_factor(graph_, start);
+    const int64_t factor = std::max<int64_t>(std::gcd(known, last), 1);
     const Expr at_least_zero = builder_.apply(Fn::Max, {value(start, {}), builder_.index(0)});
     Expr clamped = builder_.apply(Fn::Min, {at_least_zero, builder_.size(last)});
     if (factor > 1) clamped = builder_.divide(clamped, builder_.size(factor));

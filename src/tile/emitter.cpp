@@ -7,15 +7,15 @@
 
 namespace headrace::tile {
 
-Emitter::Emitter(const ir::Graph& graph, const ir::Group& group, const Options& options,
-                 Spaces& spaces)
-    : graph_(graph),
-      group_(group),
+Emitter::Emitter(const IsolatedGroup& subject, const Options& options, Spaces& spaces)
+    : graph_(*subject.graph),
+      group_(subject.group),
+      input_facts_(subject.inputs),
       options_(options),
       spaces_(spaces),
       indexer_(builder_, spaces, options.general ? 2 : 4) {
-  for (size_t i = 0; i < group.inputs.size(); ++i)
-    input_of_[group.inputs[i].node] = static_cast<int>(i);
+  for (size_t i = 0; i < group_.inputs.size(); ++i)
+    input_of_[group_.inputs[i].node] = static_cast<int>(i);
 }
 
 int Emitter::native_lanes(DType dtype) const {
@@ -172,11 +172,11 @@ Scheduled Emitter::finish(int64_t tasks, double cycles_per_task) {
   return {builder_.finish("", tasks, cycles_per_task), std::move(bindings_)};
 }
 
-Scheduled settle(const ir::Graph& graph, const ir::Group& group, const Options& options,
+Scheduled settle(const IsolatedGroup& subject, const Options& options,
                  const std::function<Scheduled(Emitter&)>& emit) {
   Spaces spaces;
   while (true) {
-    Emitter emitter(graph, group, options, spaces);
+    Emitter emitter(subject, options, spaces);
     Scheduled scheduled = emit(emitter);
     if (!spaces.take_change()) return scheduled;
   }

@@ -16,7 +16,7 @@ class Emitter {
   static constexpr int kDepthSpace = -2;
   static constexpr int kUnrolled = 0;
 
-  Emitter(const ir::Graph& graph, const ir::Group& group, const Options& options, Spaces& spaces);
+  Emitter(const IsolatedGroup& subject, const Options& options, Spaces& spaces);
 
   const ir::Graph& graph() const { return graph_; }
   const ir::Group& group() const { return group_; }
@@ -106,6 +106,7 @@ class Emitter {
 
   const ir::Graph& graph_;
   const ir::Group& group_;
+  const std::vector<InputFacts>& input_facts_;
   const Options& options_;
   Spaces& spaces_;
   Builder builder_;
@@ -123,9 +124,9 @@ class Emitter {
 };
 
 /// Builds a kernel with `emit`, again and again until its loops need no more cuts.
-Scheduled settle(const ir::Graph& graph, const ir::Group& group, const Options& options,
+Scheduled settle(const IsolatedGroup& subject, const Options& options,
                  const std::function<Scheduled(Emitter&)>& emit);
 
-Scheduled schedule_dot(const ir::Graph& graph, const ir::Group& group, const Options& options);
+Scheduled schedule_dot(const IsolatedGroup& subject, const Options& options);
 
 }  // namespace headrace::tile

@@ -200,8 +200,10 @@ double total_cycles(const Scheduled& scheduled) {
 
 // The windows of neighbouring pixels overlap and have the same weights, so a few pixels of a row
 // are reduced together. `loops` are those of the plain schedule.
-std::optional<Scheduled> schedule_windows(const ir::Graph& graph, const Group& group,
-                                          const Options& options, const Shape& loops) {
+std::optional<Scheduled> schedule_windows(const IsolatedGroup& subject, const Options& options,
+                                          const Shape& loops) {
+  const ir::Graph& graph = *subject.graph;
+  const Group& group = subject.group;
   const auto is_reduce = [&](ir::Id id) { return graph[id].prim == Prim::Reduce; };
   const int64_t size = graph[group.anchor].size();
   const int64_t terms = terms_per_output(graph, group);
@@ -214,7 +216,7 @@ std::optional<Scheduled> schedule_windows(const ir::Graph& graph, const Group& g
   int64_t pixels = options.target.vector_registers >= 32 ? 8 : 7;
   while (loops[loops.size() - 2] % pixels != 0) --pixels;
   if (pixels == 1 || graph[reduce].size() != size) return std::nullopt;
-  return settle(graph, group, options, [&](Emitter& emitter) {
+  return settle(subject, options, [&](Emitter& emitter) {
     return walk_tasks(emitter, size / pixels, Lanes::Register, [&](const Index& index) {
       const auto [block, channel] = emitter.indexer().divide(index, channels);
       std::vector<Index> positions(pixels, block * (pixels * channels) + channel);
@@ -227,15 +229,17 @@ std::optional<Scheduled> schedule_windows(const ir::Graph& graph, const Group& g
 
 }  // namespace
 
-Scheduled schedule(const ir::Graph& graph, const Group& group, const Options& options) {
-  if (group.kind == Group::Kind::Dot) return schedule_dot(graph, group, options);
-  if (group.kind == Group::Kind::Update) return settle(graph, group, options, emit_update);
-  if (group.kind == Group::Kind::Scatter) return settle(graph, group, options, emit_scatter);
+Scheduled schedule(const IsolatedGroup& subject, const Options& options) {
+  const ir::Graph& graph = *subject.graph;
+  const Group& group = subject.group;
+  if (group.kind == Group::Kind::Dot) return schedule_dot(subject, options);
+  if (group.kind == Group::Kind::Update) return settle(subject, options, emit_update);
+  if (group.kind == Group::Kind::Scatter) return settle(subject, options, emit_scatter);
   int gathers = 0;
   Shape loops;
   const int64_t size = graph[group.anchor].size();
   const auto attempt = [&](Lanes width) {
-    return settle(graph, group, options, [&](Emitter& emitter) {
+    return settle(subject, options, [&](Emitter& emitter) {
       Scheduled scheduled = group.kind == Group::Kind::Stack
                                 ? emit_stack(emitter, width)
                                 : walk_tasks(emitter, size, width, [&](const Index& index) {
@@ -250,7 +254,7 @@ Scheduled schedule(const ir::Graph& graph, const Group& group, const Options& op
   Scheduled across = attempt(Lanes::Best);
   if (!has(graph, group, Prim::Reduce)) return across;
   if (gathers == 0) {
-    std::optional<Scheduled> shared = schedule_windows(graph, group, options, loops);
+    std::optional<Scheduled> shared = schedule_windows(subject, options, loops);
     return shared && total_cycles(*shared) < total_cycles(across) ? std::move(*shared)
                                                                   : std::move(across);
   }

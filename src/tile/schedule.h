@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "ir/group.h"
+#include "tile/form.h"
 #include "tile/kernel.h"
 
 namespace headrace::tile {
@@ -35,6 +35,6 @@ struct Scheduled {
 };
 
 /// For every kind of group but Library.
-Scheduled schedule(const ir::Graph& graph, const ir::Group& group, const Options& options);
+Scheduled schedule(const IsolatedGroup& subject, const Options& options);
 
 }  // namespace headrace::tile

@@ -405,20 +405,22 @@ class DotSchedule {
 
 }  // namespace
 
-Scheduled schedule_dot(const ir::Graph& graph, const ir::Group& group, const Options& options) {
-  const Node& node = graph[group.anchor];
+Scheduled schedule_dot(const IsolatedGroup& subject, const Options& options) {
+  const ir::Graph& graph = *subject.graph;
+  const Node& node = graph[subject.group.anchor];
   const Node& source = graph[ir::source_of(graph, node.inputs[1])];
+  const bool is_weight = source.prim == ir::Prim::Param ? subject.inputs[source.ints[0]].is_constant
+                                                        : source.prim == ir::Prim::Constant;
   bool scattered = false;
   const auto attempt = [&](Right right) {
-    return settle(graph, group, options, [&](Emitter& emitter) {
+    return settle(subject, options, [&](Emitter& emitter) {
       DotSchedule schedule(emitter, right);
       Scheduled scheduled = schedule.emit();
       scattered = schedule.right_is_scattered();
       return scheduled;
     });
   };
-  if (source.prim == ir::Prim::Constant && graph[node.inputs[1]].size() <= source.size())
-    return attempt(Right::Packed);
+  if (is_weight && graph[node.inputs[1]].size() <= source.size()) return attempt(Right::Packed);
   // A copy pays when many tiles read it, unless the operand's rows are close together anyway.
   const int64_t m = node.type.shape[1];
   const bool compact = node.type.shape[2] * static_cast<int64_t>(size_of(node.type.dtype)) <= 512;

@@ -2,51 +2,19 @@
 
 #include <map>
 
-#include "base/hash.h"
+#include "passes/passes.h"
 
 namespace headrace::engine {
-namespace {
-
-/// Hashes what a group computes from its inputs, whichever nodes those are.
-class Form {
- public:
-  Form(const ir::Graph& graph, const ir::Group& group) : graph_(graph) {
-    for (const ir::Group::Input& input : group.inputs) {
-      const ir::Node& node = graph[input.node];
-      const uint64_t kind =
-          static_cast<uint64_t>(node.type.dtype) * 2 + (node.prim == ir::Prim::Constant ? 1 : 0);
-      const uint64_t position = hashes_.size();
-      hashes_[input.node] = hash_mix(hash_mix(position, kind), node.type.shape);
-    }
-    hash_ = hash_mix(static_cast<uint64_t>(group.kind), group.row_length);
-    for (ir::Id output : group.outputs) hash_ = hash_mix(hash_, of(output));
-  }
-  uint64_t hash() const { return hash_; }
-
- private:
-  uint64_t of(ir::Id id) {
-    if (const auto known = hashes_.find(id); known != hashes_.end()) return known->second;
-    const ir::Node& node = graph_[id];
-    const bool in_place = node.prim == ir::Prim::DynamicUpdate || node.prim == ir::Prim::Scatter;
-    uint64_t hash = ir::shallow_hash(node);
-    for (size_t i = in_place ? 1 : 0; i < node.inputs.size(); ++i)
-      hash = hash_mix(hash, of(node.inputs[i]));
-    return hashes_[id] = hash;
-  }
-
-  const ir::Graph& graph_;
-  std::unordered_map<ir::Id, uint64_t> hashes_;
-  uint64_t hash_ = 0;
-};
-
-}  // namespace
 
 const tile::Scheduled& KernelSet::schedule(const ir::Graph& graph, const ir::Group& group,
                                            const std::string& name) {
-  const auto [entry, is_new] = by_form_.try_emplace(Form(graph, group).hash());
+  const tile::Form form(graph, group);
+  const auto [entry, is_new] = by_form_.try_emplace(form.key());
   if (is_new) {
-    entry->second = tile::schedule(graph, group, options_);
+    entry->second = tile::schedule(form.isolated(), options_);
     entry->second.kernel.name = name;
+  } else {
+    passes::log_firing("share_kernels");
   }
   return entry->second;
 }

@@ -25,7 +25,7 @@ class KernelSet {
 
  private:
   tile::Options options_;
-  std::unordered_map<uint64_t, tile::Scheduled> by_form_;
+  std::unordered_map<std::string, tile::Scheduled> by_form_;
   std::vector<std::pair<runtime::Step*, const tile::Scheduled*>> waiting_;
 };
 

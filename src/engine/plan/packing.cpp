@@ -2,7 +2,6 @@
 
 #include <cstring>
 
-#include "base/hash.h"
 #include "ir/group.h"
 #include "reference/interpreter.h"
 #include "runtime/observer.h"
@@ -50,7 +49,8 @@ void repack(const Tensor& plain, const Tensor& packed, bool to_packed, Workers& 
 }  // namespace
 
 ConstantPtr packed_operand(const ir::Graph& graph, ir::Id id, int width, passes::Context& context) {
-  return context.derived.find_or_make(hash_mix(passes::recipe_of(graph, id), width), [&] {
+  constexpr auto kPacked = passes::DerivedConstants::Derivation::Packed;
+  return context.derived.find_or_make(graph, id, kPacked, width, [&] {
     const int64_t start = runtime::now();
     const ir::Node& stored = graph[ir::storage_of(graph, id)];
     const bool is_whole = stored.prim == ir::Prim::Constant;

@@ -469,7 +469,8 @@ class Planner {
 
 std::shared_ptr<runtime::Plan> make_plan(ir::GraphPtr graph, const std::vector<ir::Alias>& aliases,
                                          Planning& planning, Nesting nesting) {
-  graph = passes::optimize(std::move(graph), planning.passes, nesting.in_tile);
+  graph = passes::optimize(std::move(graph), planning.passes,
+                           {.in_tile = nesting.in_tile, .gives_final_results = nesting.top});
   return Planner(*graph, aliases, planning, nesting).run();
 }
 

@@ -15,6 +15,7 @@ struct Planning {
 struct Nesting {
   bool top = false;  ///< Its aliases are variables, which an error must leave as they were.
   bool in_tile = false;
+  bool gives_final_results = false;  ///< As in passes::Placement.
 };
 
 /// Optimises, fuses and plans a graph. Its kernel steps have no code until `kernels.compile`.

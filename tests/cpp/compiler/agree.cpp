@@ -107,7 +107,7 @@ std::string optimized(const ir::GraphPtr& graph) {
   passes::DerivedConstants derived;
   runtime::Team team;
   passes::Context context{derived, team};
-  return ir::to_text(*passes::optimize(graph, context, false));
+  return ir::to_text(*passes::optimize(graph, context, {.gives_final_results = true}));
 }
 
 ForcedThreads::ForcedThreads(int count) { runtime::force_threads(count); }
