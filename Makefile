@@ -9,6 +9,10 @@ BUILD := build/make
 STAMPS := .venv/stamps
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+# Guard pages give each buffer memory of its own, so these run a second time, in the planned arena.
+ARENA_TESTS := $(wildcard $(addprefix tests/python/test_,ops_*.py models.py control_flow.py \
+                 simulations.py shortcuts.py))
+ONE_OF_EACH_FAMILY := distilbert or gpt2 or MobileNetV2 or raw_input
 # Folders are listed too, so that removing a file counts as a change.
 SOURCES := CMakeLists.txt $(shell find cli cmake include src python/bindings python/CMakeLists.txt)
 CXX_FILES = $(shell find bench cli examples fuzz include python src tests tools -regex '.*\.\(c\|cpp\|h\)')
@@ -19,7 +23,7 @@ export CXX := $(if $(filter default,$(origin CXX)),clang++-19,$(CXX))
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 export CTEST_PARALLEL_LEVEL := $(JOBS)
 
-.PHONY: build demo test test-cpp test-all asan tsan tsan-quick gcc fuzz lint format bench \
+.PHONY: build demo test test-cpp test-models test-programs test-all asan tsan tsan-quick gcc fuzz lint format bench \
         bench-kernels chart wheel packages clean
 .NOTPARALLEL:
 
@@ -60,9 +64,18 @@ test-cpp: build
 
 test: test-cpp
 	$(PYTEST) -m 'not slow'
+	HEADRACE_GUARD= $(PYTEST) -m 'not slow' $(ARENA_TESTS)
+
+test-models: build
+	$(BIN)/python -m pytest tests/python/test_real_models.py -k '$(ONE_OF_EACH_FAMILY)'
+	HEADRACE_GUARD= $(BIN)/python -m pytest tests/python/test_real_models.py -k '$(ONE_OF_EACH_FAMILY)'
+
+test-programs: build
+	cd tests/python && python -m generator $(ARGS)
 
 test-all: test $(STAMPS)/group-ray
 	$(PYTEST) -m slow
+	HEADRACE_GUARD= $(PYTEST) -m slow $(ARENA_TESTS) tests/python/test_real_models.py
 	$(MAKE) asan tsan gcc
 
 asan tsan tsan-quick gcc: packages

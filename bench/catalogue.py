@@ -8,6 +8,8 @@ SOURCES = Path(__file__).resolve().parent
 CACHE = Path(os.environ.get("HEADRACE_BENCH_DIR", SOURCES.parent / "build" / "bench")).resolve()
 PEERS = CACHE / "peers"
 ONEDNN = CACHE / "onednn"
+# The Python of another build of headrace, which then races as the engine "headrace-baseline".
+BASELINE = os.environ.get("HEADRACE_BASELINE")
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,8 @@ ENGINES = {
     "fit": [*_TENSORFLOW, *(f"{engine}-125" for engine in _TENSORFLOW), "headrace"],
     "kernel": ["onednn3", "headrace"],
 }
+if BASELINE:
+    ENGINES = {kind: [*names, "headrace-baseline"] for kind, names in ENGINES.items()}
 
 # The file that an engine needs, beyond the SavedModel.
 MODEL_FILE = {

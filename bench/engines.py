@@ -82,7 +82,7 @@ def simulation(workload, engine, threads):
     import programs
 
     function, arguments = programs.function(workload)
-    if engine == "headrace":
+    if engine.startswith("headrace"):
         import headrace
 
         compiled = headrace.function(function)
@@ -96,7 +96,7 @@ def fit(workload, engine, threads):
     """headrace gets Keras's defaults, progress bar included. TensorFlow is spared the bar."""
     import programs
 
-    if engine == "headrace":
+    if engine.startswith("headrace"):
         import headrace
 
         return programs.epoch(workload, headrace.accelerate), list

@@ -42,7 +42,7 @@ class Engine:
         self.log = tempfile.TemporaryFile()
         command = [
             *prefix,
-            sys.executable,
+            catalogue.BASELINE if engine == "headrace-baseline" else sys.executable,
             SOURCES / "worker.py",
             workload,
             engine,

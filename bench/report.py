@@ -69,6 +69,17 @@ def details(workload: str, result: dict) -> str:
     return "\n".join([table(rows), *problems])
 
 
+def against_baseline(run: dict) -> list[list[str]]:
+    """A change is the median over the rounds, in each of which the two builds took turns."""
+    rows = [["workload", "headrace", "baseline", "change in time"]]
+    for workload, result in run["workloads"].items():
+        pair = [timed(result).get(name) for name in ("headrace", "headrace-baseline")]
+        if all(pair):
+            ratio = statistics.median(a / b for a, b in zip(*(e["rounds"] for e in pair)))
+            rows.append([workload, *(duration(e["median"]) for e in pair), f"{ratio - 1:+.1%}"])
+    return rows
+
+
 def summary(run: dict) -> str:
     rows = [["workload", "headrace", "fastest other", "its time", "speed-up", "error"]]
     kernels = []
@@ -80,6 +91,8 @@ def summary(run: dict) -> str:
             rows.append([workload, times[0], peer, times[1], f"{ratio:.2f}×", error])
             kernels += [ratio] if result["kind"] == "kernel" else []
     lines = [table(rows), ""] if len(rows) > 1 else []
+    if len(changes := against_baseline(run)) > 1:
+        lines += [table(changes), ""]
     if kernels:
         mean = statistics.geometric_mean(kernels)
         lines.append(f"Geometric mean of the speed-up on {len(kernels)} kernels: {mean:.2f}×.")

@@ -1,0 +1,135 @@
+"""Larger programs, of the kinds and sizes at which particular passes fire.
+
+A motif asks the draft for its inputs, and gives the function of them that is to be traced.
+"""
+
+import tensorflow as tf
+
+from generator.draft import Open
+
+
+def weights(draft, *shape, zeros=0.5):
+    return tf.constant(draft.numbers(shape, 1, zeros), tf.float32)
+
+
+def clip(x):
+    return tf.clip_by_value(x, -3.0, 3.0)
+
+
+def simulation(draft):
+    """Many independent positions, and scalars that follow from totals over them."""
+    positions = draft.pick([1024, 1031, 2048, 5000])
+    draft.add_input((positions, *draft.pick([(), (), (3,)])), tf.float32)
+    draft.add_input((), tf.int32, 0, draft.pick([40, 40, 600]))
+    fixed_trips = draft.pick([None, 7, 40])
+    rate = draft.pick([1.0, 3.0, -2.0])
+    second = draft.pick([tf.reduce_sum, tf.reduce_max, tf.reduce_min])
+    feeds_back = draft.chance(0.15)
+
+    def run(start, fed_trips):
+        target = tf.reduce_sum(tf.abs(start))
+
+        def step(i, x, y, debt, level):
+            # The sizes of x never change, so each step adds exactly zero to the debt.
+            x = tf.where(y > 0, -x, x)
+            y = clip(y + x - tf.cast(i % 3, tf.float32) + (level if feeds_back else 1.0))
+            debt = debt * rate + (tf.reduce_sum(tf.abs(x)) - target)
+            return i + 1, x, y, debt, (level + second(y)) % 7
+
+        trips = fed_trips if fixed_trips is None else fixed_trips
+        state = (0, start, tf.zeros_like(start), 0.0, 0.0)
+        return tf.while_loop(lambda i, *_: i < trips, step, state)[2:]
+
+    return run
+
+
+def floor_in_loop(y):
+    return tf.while_loop(lambda i, _: i < 2, lambda i, y: (i + 1, tf.floor(y)), (0, y))[1]
+
+
+CLIFFS = [
+    tf.floor,
+    floor_in_loop,
+    lambda y: tf.cast(y, tf.int32),
+    lambda y: tf.cast(y, tf.bool),
+    lambda y: tf.math.is_nan(tf.sqrt(y)),
+    lambda y: tf.round(tf.math.log(tf.abs(y) + 1e-9)),
+    lambda y: tf.where(y > 2, y, 0.0),
+    lambda y: tf.where(y >= 0, y, 5.0),
+    lambda y: tf.math.top_k(y, 2).indices,
+    lambda y: tf.argmax(y, -1),
+    lambda y: tf.where(tf.equal(y, 0)),
+    lambda y: tf.cond(tf.reduce_max(y) > -100, lambda: tf.math.ceil(y), lambda: y),
+]
+
+
+def filtered_image(draft):
+    """A 3x3 convolution that is large enough for Winograd's method, and then a cliff or none."""
+    draft.add_input((1, 12, 12, 32), tf.float32, 0, 1, zeros=0.9)
+    taps = weights(draft, 3, 3, 32, 32)
+    mixer = weights(draft, 32, 32, zeros=0.9)
+    between = draft.pick([tf.identity, tf.nn.relu, tf.negative, lambda y: y @ mixer])
+    cliff = draft.pick(CLIFFS) if draft.chance(0.8) else None
+    if cliff is None:
+        draft.tolerance = 1e-3  # Winograd's noise may reach a result, where it stays this small.
+
+    def run(image):
+        y = between(tf.nn.conv2d(image, taps, 1, "SAME"))
+        return cliff(y) if cliff else y
+
+    return run
+
+
+def image_layers(draft):
+    """Cheap layers around a large image, which may end in a stride."""
+    draft.add_input((1, draft.pick([72, 75]), 79, 4), tf.float32)
+    wide, depthwise = weights(draft, 1, 1, 4, 48), weights(draft, 3, 3, 48, 1)
+    narrow, stride = weights(draft, 1, 1, 48, 4), draft.between(1, 2)
+    padding = draft.pick(["SAME", "VALID"])
+
+    def run(image):
+        x = tf.nn.relu(tf.nn.conv2d(image, wide, 1, "SAME"))
+        x = tf.nn.relu(tf.nn.depthwise_conv2d(x, depthwise, [1, 1, 1, 1], padding))
+        return tf.nn.conv2d(x, narrow, stride, "VALID")
+
+    return run
+
+
+def recurrent_layers(draft):
+    """Two small recurrent layers, of which the second reads the first's outputs."""
+    length = draft.pick([16, 19])
+    draft.add_input((length, 1, 96), tf.float32)
+    matrices = [weights(draft, 96, 96, zeros=0.9) for _ in range(2)]
+    link = draft.pick([tf.identity, tf.negative, lambda rows: rows[::-1]])
+
+    def layer(rows, matrix):
+        return tf.scan(lambda h, row: clip(h @ matrix + row), rows, tf.zeros([1, 96]))
+
+    return lambda rows: layer(link(layer(rows, matrices[0])), matrices[1])
+
+
+def aligned_slices(draft):
+    """Slices that differ only in what is known of their offsets."""
+    count = draft.pick([16, 32])
+    for _ in range(2):
+        draft.add_input((4 * count,), tf.float32)
+        draft.add_input((), tf.int64, 0, 2)
+    offsets = [lambda i: i * count, lambda i: i * 8, lambda i: i + 1, lambda i: i * 3]
+    first, second = draft.pick(offsets), draft.pick(offsets)
+    return lambda a, i, b, j: (tf.slice(a, [first(i)], [count]), tf.slice(b, [second(j)], [count]))
+
+
+def long_sums(draft):
+    """Sums that are split into parts, and a product of which one row is read."""
+    rows = Open(20_000) if draft.chance(0.5) else draft.pick([9000, 16_411])
+    draft.add_input((rows, 3), tf.float32)
+    matrix, row = weights(draft, 3, 5), draft.between(0, 3)
+    return lambda x: (
+        tf.reduce_sum(x),
+        tf.matmul(x, x, transpose_a=True),
+        tf.nn.relu(x @ matrix)[row : row + 1],
+    )
+
+
+ALL = [simulation, simulation, filtered_image, filtered_image, image_layers, recurrent_layers]
+ALL += [aligned_slices, aligned_slices, long_sums]
