@@ -33,6 +33,7 @@ void require_fit(const Graph& body, const std::vector<Id>& ids, size_t skipped,
 Value add_nested(Graph& graph, Prim prim, Shape ints, std::vector<GraphPtr> bodies,
                  const Values& inputs) {
   HR_ASSERT(!bodies.empty());
+  Node node{.prim = prim, .ints = std::move(ints)};
   const Graph& first = *bodies[0];
   const std::span<const Value> operands = std::span(inputs).subspan(prim == Prim::Tiled ? 0 : 1);
   for (const GraphPtr& body : bodies) {
@@ -43,19 +44,18 @@ Value add_nested(Graph& graph, Prim prim, Shape ints, std::vector<GraphPtr> bodi
   }
   if (prim == Prim::While) {
     const Type flag{DType::Bool, {}};
-    require_fit(first, first.results(), 1, operands.first(ints[0]));
+    require_fit(first, first.results(), 1, operands.first(node.states()));
     require(inputs[0].type() == flag && first[first.results()[0]].type == flag,
             "a loop's condition must be a bool scalar");
   }
   if (prim == Prim::Case)
     require(inputs[0].type() == Type{DType::I32, {}}, "a branch index must be an int32 scalar");
-  if (prim == Prim::Tiled) HR_ASSERT(ints[0] > 0 && ints.size() == first.results().size() + 1);
-  const bool effect =
+  if (prim == Prim::Tiled)
+    HR_ASSERT(node.tiles() > 0 && node.ints.size() == first.results().size() + 1);
+  node.effect =
       std::ranges::any_of(bodies, [](const GraphPtr& body) { return body->has_effects(); });
-  return add_node(
-      graph,
-      {.prim = prim, .ints = std::move(ints), .attr = Bodies{std::move(bodies)}, .effect = effect},
-      inputs);
+  node.attr = Bodies{std::move(bodies)};
+  return add_node(graph, std::move(node), inputs);
 }
 
 }  // namespace
@@ -110,7 +110,6 @@ Values tiled(Graph& graph, int64_t count, const Values& operands, GraphPtr body,
 }
 
 Value rebuild(Graph& graph, const Node& node, const Values& inputs) {
-  const int axis = node.ints.empty() ? 0 : static_cast<int>(node.ints[0]);
   const Shape& shape = node.type.shape;
   switch (node.prim) {
     case Prim::Constant: return constant(graph, node.constant());
@@ -120,23 +119,24 @@ Value rebuild(Graph& graph, const Node& node, const Values& inputs) {
       return node.fn == Fn::Bitcast ? bitcast(inputs[0], node.type.dtype) : map(node.fn, inputs);
     case Prim::Reshape: return reshape(inputs[0], shape);
     case Prim::View: return view(inputs[0], shape, node.view());
-    case Prim::Concat: return concat(inputs, axis);
+    case Prim::Concat: return concat(inputs, node.axis());
     case Prim::Pad:
       return pad(inputs[0], node.padding().low, node.padding().high, inputs[1],
                  node.padding().interior);
-    case Prim::DynamicSlice: return dynamic_slice(inputs[0], axis, inputs[1], shape[axis]);
-    case Prim::DynamicUpdate: return dynamic_update(inputs[0], inputs[1], axis, inputs[2]);
-    case Prim::Gather: return gather(inputs[0], inputs[1], axis);
+    case Prim::DynamicSlice:
+      return dynamic_slice(inputs[0], node.axis(), inputs[1], shape[node.axis()]);
+    case Prim::DynamicUpdate: return dynamic_update(inputs[0], inputs[1], node.axis(), inputs[2]);
+    case Prim::Gather: return gather(inputs[0], inputs[1], node.axis());
     case Prim::Scatter: return scatter(inputs[0], inputs[1], inputs[2], node.fn);
     case Prim::Reduce: {
       Shape axes;
-      for (int back = axis; back > 0; --back) axes.push_back(-back);
+      for (int back = node.reduced_axes(); back > 0; --back) axes.push_back(-back);
       return reduce(node.fn, inputs[0], axes);
     }
     case Prim::Dot: return dot(inputs[0], inputs[1]);
     case Prim::Conv: return conv(inputs[0], inputs[1], node.conv());
     case Prim::Random:
-      return random(static_cast<Distribution>(axis), node.type, inputs[0], inputs[1], inputs[2]);
+      return random(node.distribution(), node.type, inputs[0], inputs[1], inputs[2]);
     case Prim::While:
     case Prim::Case:
     case Prim::Tiled: return add_nested(graph, node.prim, node.ints, node.bodies(), inputs);
@@ -158,7 +158,8 @@ Values inline_graph(Graph& graph, const Graph& callee, const Values& arguments) 
     Values inputs;
     for (Id input : node.inputs) inputs.push_back(copies[input]);
     graph.set_origin(node.origin ? node.origin : outer);
-    copies[id] = node.prim == Prim::Param ? arguments[node.ints[0]] : rebuild(graph, node, inputs);
+    copies[id] =
+        node.prim == Prim::Param ? arguments[node.position()] : rebuild(graph, node, inputs);
   }
   graph.set_origin(outer);
   Values results;

@@ -66,7 +66,7 @@ bool keeps_order(Value x, const Shape& shape, const ViewMap& map) {
 
 // A view that lies within one part of a concatenation reads that part.
 Value view_of_part(Value whole, const Shape& shape, ViewMap map) {
-  const int64_t axis = whole.node().ints[0];
+  const int64_t axis = whole.node().axis();
   const auto [low, high] = reach(shape, map, axis);
   int64_t begin = 0;
   for (Id id : whole.node().inputs) {

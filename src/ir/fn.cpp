@@ -1,5 +1,6 @@
 #include "ir/fn.h"
 
+#include <algorithm>
 #include <array>
 
 namespace headrace::ir {
@@ -98,6 +99,18 @@ int domain_of(DType dtype) {
 
 std::string_view name_of(Fn fn) { return facts_of(fn).name; }
 int arity_of(Fn fn) { return facts_of(fn).arity; }
+bool is_library_function(Fn fn) {
+  using enum Fn;
+  constexpr std::array kFunctions = {Exp,  Expm1, Log,    Log1p, Sin,  Cos,   Tan,      Asin,
+                                     Acos, Atan,  Sinh,   Cosh,  Tanh, Asinh, Acosh,    Atanh,
+                                     Erf,  Erfc,  Lgamma, Rem,   Pow,  Atan2, NextAfter};
+  return std::ranges::count(kFunctions, fn) > 0;
+}
+
+bool is_rounding(Fn fn) {
+  return fn == Fn::Floor || fn == Fn::Ceil || fn == Fn::Round || fn == Fn::Trunc;
+}
+
 int cost_of(Fn fn) { return facts_of(fn).cost; }
 
 bool accepts(Fn fn, DType dtype) {
@@ -106,7 +119,7 @@ bool accepts(Fn fn, DType dtype) {
 }
 
 DType result_of(Fn fn, DType dtype) {
-  if (fn >= Fn::Eq && fn <= Fn::Le) return DType::Bool;
+  if (fn == Fn::Eq || fn == Fn::Ne || fn == Fn::Lt || fn == Fn::Le) return DType::Bool;
   if (fn == Fn::Complex) return dtype == DType::F32 ? DType::C64 : DType::C128;
   if (is_complex(dtype) && (fn == Fn::Abs || fn == Fn::Real || fn == Fn::Imag)) {
     return dtype == DType::C64 ? DType::F32 : DType::F64;

@@ -41,8 +41,9 @@ enum class Fn : uint8_t {
   Popcount,
   Real,
   Imag,
-  /// Float to integer truncates. NaN and overflow give the lowest int32 or int64; narrower integers
-  /// wrap through int32, and uint32 through int64. Complex to real drops the imaginary part.
+  /// Float to integer truncates. Integers of 8 and 16 bits saturate. For wider ones, NaN and
+  /// overflow give the lowest int32 or int64, and uint32 wraps through int64. Complex to real drops
+  /// the imaginary part.
   Cast,
   Bitcast,  ///< Between plain dtypes of one size.
   // Two operands of one dtype.
@@ -77,6 +78,10 @@ int arity_of(Fn fn);
 bool accepts(Fn fn, DType dtype);
 /// The dtype that `fn` gives for operands of `dtype`. Not for Cast and Bitcast.
 DType result_of(Fn fn, DType dtype);
+/// Whether `fn` of floats has no instruction of its own on any CPU, as `exp` and `pow` have none.
+bool is_library_function(Fn fn);
+/// Whether `fn` rounds to a whole number.
+bool is_rounding(Fn fn);
 /// A rough count of vector instructions.
 int cost_of(Fn fn);
 

@@ -116,8 +116,7 @@ std::vector<Type> result_types(const Node& node) {
   for (Id id : body.results()) types.push_back(body[id].type);
   if (node.prim == Prim::While) types.erase(types.begin());
   for (size_t r = 0; node.prim == Prim::Tiled && r < types.size(); ++r) {
-    if (const int64_t axis = node.ints.at(r + 1); axis >= 0)
-      types[r].shape.at(axis) *= node.ints[0];
+    if (const int axis = node.joined_axis(r); axis >= 0) types[r].shape.at(axis) *= node.tiles();
   }
   return types;
 }

@@ -30,30 +30,46 @@ struct Type {
 /// The primitives. ir/build.h gives the meaning and the shape rule of each. Only Check and Extern
 /// can fail: indices are clamped or dropped, and a separate Check reports them.
 enum class Prim : uint8_t {
-  Param,  ///< ints: {position}.
+  Param,  ///< The graph's parameter at `position()`.
   Constant,
   Iota,  ///< Rank 1.
   Map,   ///< `fn` of operands that all have the node's shape.
   Reshape,
   View,
-  Concat,         ///< ints: {axis}.
+  Concat,         ///< Along `axis()`.
   Pad,            ///< Inputs: x, a scalar to fill with.
-  DynamicSlice,   ///< Inputs: x, an int64 scalar start. ints: {axis}.
-  DynamicUpdate,  ///< Inputs: x, the update, an int64 scalar start. ints: {axis}.
-  Gather,         ///< Inputs: x, indices. ints: {axis}.
+  DynamicSlice,   ///< Along `axis()`. Inputs: x, an int64 scalar start.
+  DynamicUpdate,  ///< Along `axis()`. Inputs: x, the update, an int64 scalar start.
+  Gather,         ///< Along `axis()`. Inputs: x, indices.
   Scatter,        ///< Inputs: x, indices, updates. `fn` combines; None overwrites.
-  Reduce,         ///< `fn` over the last ints[0] axes.
+  Reduce,         ///< `fn` over the last `reduced_axes()` axes.
   Dot,
   Conv,
-  Random,  ///< Inputs: key, counter low, counter high, all uint64 scalars. ints: {distribution}.
+  Random,  ///< From `distribution()`. Inputs: key, counter low, counter high, all uint64 scalars.
   Check,
   Extern,
   While,
   Case,
   Tiled,
-  Result,  ///< Result ints[0] of an Extern, While, Case or Tiled.
+  Result,  ///< The result at `position()` of an Extern, While, Case or Tiled.
 };
 std::string_view name_of(Prim prim);
+
+/// Whether the primitive holds nested graphs.
+constexpr bool is_nested(Prim prim) {
+  return prim == Prim::While || prim == Prim::Case || prim == Prim::Tiled;
+}
+/// Whether its values are read through Result nodes, so that it has no type of its own.
+constexpr bool has_results(Prim prim) { return prim == Prim::Extern || is_nested(prim); }
+/// Whether it computes one tensor by itself, and can neither fail nor have an effect.
+constexpr bool is_tensor_op(Prim prim) {
+  return !has_results(prim) && prim != Prim::Check && prim != Prim::Result;
+}
+/// Whether it has no inputs, or gives each element from one element of each input.
+constexpr bool is_pointwise(Prim prim) {
+  return prim == Prim::Param || prim == Prim::Constant || prim == Prim::Iota || prim == Prim::Map ||
+         prim == Prim::Reshape || prim == Prim::View;
+}
 
 /// Element i of a View is the source's element c, where c[a] is start[a] plus the sum of
 /// step[j] * i[j] over the view's axes j with axis[j] == a. A step of 0 broadcasts, and has axis
@@ -119,6 +135,7 @@ struct Node {
   Fn fn = Fn::None;
   Type type;  ///< Unused by nodes that are read through Result, and by Check.
   std::vector<Id> inputs;
+  /// The primitive's integer attributes. Read them through the functions below.
   Shape ints;
   std::variant<std::monostate, ConstantPtr, ViewMap, Padding, ConvSpec,
                std::shared_ptr<const Routine>, Bodies>
@@ -128,6 +145,17 @@ struct Node {
   /// Whether the node depends on no Param and no effect. Set by Graph::add.
   bool known = false;
   OriginPtr origin;
+
+  int position() const { return static_cast<int>(ints.at(0)); }
+  int axis() const { return static_cast<int>(ints.at(0)); }
+  int reduced_axes() const { return static_cast<int>(ints.at(0)); }
+  Distribution distribution() const { return static_cast<Distribution>(ints.at(0)); }
+  /// For a While: how many of its operands are state, and its iterations, or -1 if not known.
+  int states() const { return static_cast<int>(ints.at(0)); }
+  int64_t trips() const { return ints.at(1); }
+  /// For a Tiled: how many tiles it has, and the axis along which a result joins them, or -1.
+  int64_t tiles() const { return ints.at(0); }
+  int joined_axis(size_t result) const { return static_cast<int>(ints.at(result + 1)); }
 
   const ConstantPtr& constant() const { return std::get<ConstantPtr>(attr); }
   const ViewMap& view() const { return std::get<ViewMap>(attr); }

@@ -51,8 +51,7 @@ std::optional<Key> recipe_of(const Graph& graph, Id id) {
   key.add(std::ssize(ids));
   for (Id member : ids) {
     const Node& node = graph[member];
-    if (!node.known || node.prim == Prim::Extern || std::holds_alternative<Bodies>(node.attr))
-      return std::nullopt;
+    if (!node.known || has_results(node.prim)) return std::nullopt;
     key.add(node).add(std::ssize(node.inputs));
     for (Id input : node.inputs) key.add(std::ranges::lower_bound(ids, input) - ids.begin());
   }

@@ -35,13 +35,13 @@ void print(const Graph& graph, const std::string& indent, std::string& out) {
     if (node.fn != Fn::None) out += fmt::format(".{}", name_of(node.fn));
     for (Id input : node.inputs) out += fmt::format(" %{}", input);
     out += attributes_text(node);
-    if (node.prim < Prim::Check || node.prim == Prim::Result) {
+    if (is_tensor_op(node.prim) || node.prim == Prim::Result) {
       out += fmt::format(" : {}{}", node.type.dtype, node.type.shape);
     }
     if (node.effect) out += " effect";
     if (node.origin) out += fmt::format("  # {}", node.origin->node);
     out += '\n';
-    if (!std::holds_alternative<Bodies>(node.attr)) continue;
+    if (!is_nested(node.prim)) continue;
     for (const GraphPtr& body : node.bodies()) print(*body, indent + "    ", out);
   }
   out += indent + "return";

@@ -11,11 +11,11 @@ void verify_node(const Graph& graph, Id id) {
   for (Id input : node.inputs)
     require(input >= 0 && input < id, "it precedes its input %{}", input);
   if (node.prim == Prim::Param) {
-    require(graph.params().at(node.ints.at(0)) == id, "it is not in the list of parameters");
+    require(graph.params().at(node.position()) == id, "it is not in the list of parameters");
     return;
   }
   if (node.prim == Prim::Result) {
-    require(result_types(graph[node.inputs.at(0)]).at(node.ints.at(0)) == node.type,
+    require(result_types(graph[node.inputs.at(0)]).at(node.position()) == node.type,
             "it has the wrong type");
     return;
   }
@@ -27,8 +27,8 @@ void verify_node(const Graph& graph, Id id) {
     inputs.push_back(scratch.add_param(graph[input].type));
   }
   const Value rebuilt = rebuild(scratch, node, inputs);
-  require(node.prim >= Prim::Check || rebuilt.type() == node.type, "it has the wrong type");
-  if (!std::holds_alternative<Bodies>(node.attr)) return;
+  require(!is_tensor_op(node.prim) || rebuilt.type() == node.type, "it has the wrong type");
+  if (!is_nested(node.prim)) return;
   for (const GraphPtr& body : node.bodies()) verify(*body);
 }
 

@@ -179,7 +179,7 @@ Item make_optional(Value has_value, Items components) {
 }
 
 void append_leaves(const Item& item, ir::Values& leaves) {
-  if (item.kind < Kind::Tensor) return;
+  if (!item.has_value()) return;
   leaves.push_back(item.value);
   if (!item.contents) return;
   if (item.contents->is_set) leaves.push_back(*item.contents->is_set);
@@ -193,7 +193,7 @@ ir::Values leaves_of(const Item& item) {
 }
 
 Item map_leaves(const Item& item, const std::function<Value(Value)>& replace) {
-  if (item.kind < Kind::Tensor) return item;
+  if (!item.has_value()) return item;
   Item result{item.kind, replace(item.value)};
   if (!item.contents) return result;
   Contents contents = *item.contents;
@@ -209,7 +209,7 @@ Item with_leaves(const Item& item, std::span<const Value> leaves) {
 
 bool same_structure(const Item& a, const Item& b) {
   if (a.kind != b.kind) return false;
-  if (a.kind < Kind::Tensor) return true;
+  if (!a.has_value()) return true;
   if (a.value.type() != b.value.type()) return false;
   if (!a.contents) return true;
   const Contents& x = *a.contents;

@@ -34,6 +34,7 @@ struct Item {
 
   static Item of(ir::Value value) { return {Kind::Tensor, value}; }
   bool is(Kind other) const { return kind == other; }
+  bool has_value() const { return !is(Kind::Absent) && !is(Kind::Dead) && !is(Kind::Token); }
   /// Whether it is a list or an optional, packed or not.
   bool is_variant() const;
 };

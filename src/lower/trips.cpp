@@ -142,7 +142,7 @@ std::optional<Slice> slice_of(std::span<const Recurrence> state, Value again) {
     if (!seen.insert(value.id()).second || node.prim == Prim::Constant) continue;
     if (node.known) {
       slice.tables.push_back(value);
-    } else if (node.size() > kMaxSimulatedElements || node.prim >= Prim::Check) {
+    } else if (node.size() > kMaxSimulatedElements || !ir::is_tensor_op(node.prim)) {
       return std::nullopt;
     } else if (node.prim == Prim::Param) {
       const auto own = std::ranges::find_if(

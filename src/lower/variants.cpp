@@ -72,7 +72,7 @@ Value add_rows(Value a, Value b) {
   if (!is_one_row(b)) return a + b;
   const Value update = b.input(1);
   const Value start = b.input(2);
-  const int axis = static_cast<int>(b.node().ints[0]);
+  const int axis = b.node().axis();
   return ir::dynamic_update(a, ir::dynamic_slice(a, axis, start, update.dim(axis)) + update, axis,
                             start);
 }

@@ -94,11 +94,11 @@ class Arranger {
   void classify(Id id) {
     const Node& node = old_[id];
     if (node.prim == Prim::Param) {
-      const auto position = static_cast<size_t>(node.ints[0]);
+      const auto position = static_cast<size_t>(node.position());
       invariant_[id] = position >= loop_.states || loop_.next(position) == id;
     } else {
       invariant_[id] =
-          node.prim < Prim::Check &&
+          ir::is_tensor_op(node.prim) &&
           std::ranges::all_of(node.inputs, [&](Id input) { return invariant_[input]; });
     }
     leaves_[id] = node.inputs.empty() && node.prim != Prim::Iota ? node.size() : 0;
@@ -137,7 +137,7 @@ class Arranger {
       return -1;
     const Id slice = ir::storage_of(old_, node.inputs[0]);
     const Node& rows = old_[slice];
-    if (rows.prim != Prim::DynamicSlice || rows.ints[0] != 0 || rows.type.shape[0] != 1 ||
+    if (rows.prim != Prim::DynamicSlice || rows.axis() != 0 || rows.type.shape[0] != 1 ||
         !invariant_[rows.inputs[0]])
       return -1;
     const int64_t steps = old_[rows.inputs[0]].type.shape[0];
@@ -185,7 +185,7 @@ class Arranger {
         pending.push_back(*missing);
         continue;
       }
-      outside_[id] = node.prim == Prim::Param ? loop_.arguments[node.ints[0]]
+      outside_[id] = node.prim == Prim::Param ? loop_.arguments[node.position()]
                                               : copy_node(out_, node, outside_);
       pending.pop_back();
     }

@@ -65,13 +65,13 @@ std::optional<OperandBands> operand_bands(const ir::Graph& graph, const ir::Node
     case Prim::Concat:
     case Prim::DynamicSlice:
     case Prim::DynamicUpdate:
-      if (axis == node.ints[0]) break;
+      if (axis == node.axis()) break;
       for (size_t input = 0; input < node.inputs.size(); ++input) {
         if (!shape_of(input).empty()) pass(input, axis);
       }
       return bands;
     case Prim::Gather: {
-      const int64_t past = axis - node.ints[0];
+      const int64_t past = axis - node.axis();
       const int64_t index_rank = std::ssize(shape_of(1));
       return past < 0            ? pass(0, axis)
              : past < index_rank ? pass(1, past)

@@ -90,7 +90,8 @@ class Counter {
     ir::Graph scratch;
     for (Id id = 0; id < old_.size(); ++id) {
       const Node& node = old_[id];
-      if (node.prim == Prim::Param || node.prim >= Prim::Check || !is_index(node.type)) continue;
+      if (node.prim == Prim::Param || !ir::is_tensor_op(node.prim) || !is_index(node.type))
+        continue;
       linear_[id].reset();
       if (node.prim == Prim::Constant) {
         if (const auto number = small_integer(ir::constant(scratch, node.constant())))
@@ -172,7 +173,7 @@ class Counter {
       return ir::reshape(ir::integer(out_, type.dtype, linear_[param]->at(loop_.trips)),
                          type.shape);
     const Node& update = old_[loop_.next(s)];
-    if (update.prim != Prim::DynamicUpdate || update.inputs[0] != param || update.ints[0] != 0 ||
+    if (update.prim != Prim::DynamicUpdate || update.inputs[0] != param || update.axis() != 0 ||
         type.shape[0] != loop_.trips)
       return {};
     const std::optional<Linear>& position = linear_[update.inputs[2]];
@@ -181,7 +182,7 @@ class Counter {
     if (!position || position->base != 0 || position->step != 1 || shape[0] != 1 ||
         element.prim != Prim::Param)
       return {};
-    const auto source = static_cast<size_t>(element.ints[0]);
+    const auto source = static_cast<size_t>(element.position());
     if (source < loop_.states && loop_.next(source) != old_.params()[source]) return {};
     return ir::broadcast_to(ir::reshape(loop_.arguments[source], shape), type.shape);
   }

@@ -34,7 +34,7 @@ struct Fact {
 };
 
 Fact fact_of(const ir::Graph& graph, const Node& node, const std::vector<Fact>& facts) {
-  if (!node.known || std::holds_alternative<ir::Bodies>(node.attr)) return {};
+  if (!node.known || ir::is_nested(node.prim)) return {};
   Fact fact{true, node.prim == Prim::Constant ? node.size() : 0};
   int64_t largest = node.size();
   for (Id input : node.inputs) {

@@ -41,6 +41,8 @@ struct Access {
   uint64_t path = 0;
   /// How many elements are asked for, repeats included.
   double count = 0;
+  /// Whether the elements must come from memory, at most through views, however few they are.
+  bool needs_storage = false;
   /// The Reduce in whose loop this happens, or -1.
   Id loop = -1;
   /// Whether each element is read at the position of the kernel's output.
@@ -105,6 +107,7 @@ class Fuser {
         continue;
       other.in_step = other.in_step && access.in_step;
       other.count = std::max(other.count, access.count);
+      other.needs_storage = other.needs_storage || access.needs_storage;
       return;
     }
     accesses_[id].push_back(access);
@@ -118,13 +121,14 @@ class Fuser {
     return access;
   }
 
-  /// A read of one element for the whole kernel.
-  static Access once(const Access& access) {
-    return {.group = access.group, .path = 1, .count = 1e30};
+  /// A read that must find its elements in memory, such as that of an offset.
+  static Access from_memory(const Access& access) {
+    return {.group = access.group, .path = 1, .needs_storage = true};
   }
 
   bool needs_library(const Node& node) const {
-    if (node.prim >= Prim::Check || node.prim == Prim::Conv || !ir::is_generated(node.type.dtype))
+    if (!ir::is_tensor_op(node.prim) || node.prim == Prim::Conv ||
+        !ir::is_generated(node.type.dtype))
       return true;
     return std::ranges::any_of(node.inputs,
                                [&](Id id) { return !ir::is_generated(graph_[id].type.dtype); });
@@ -170,7 +174,7 @@ class Fuser {
 
   void start_library(Id id) {
     Group& group = groups_[start(Kind::Library, id)];
-    if (graph_[id].prim >= Prim::Check) group.outputs = results_[id];
+    if (!ir::is_tensor_op(graph_[id].prim)) group.outputs = results_[id];
     for (Id input : graph_[id].inputs) {
       pin(input);
       group.inputs.push_back({ir::storage_of(graph_, input), false});
@@ -187,7 +191,7 @@ class Fuser {
       const int group = start(node.prim == Prim::Scatter ? Kind::Scatter : Kind::Update, id);
       pin(node.inputs[0]);
       // Computed operands are stored, since they often read the tensor that is being overwritten.
-      for (int i : {1, 2}) read(node.inputs[i], once({.group = group}));
+      for (int i : {1, 2}) read(node.inputs[i], from_memory({.group = group}));
     } else if (node.prim == Prim::Concat) {
       const auto alike = [&](Id part) { return graph_[part].type == graph_[node.inputs[0]].type; };
       if (node.inputs.size() > kMaxStacked || !std::ranges::all_of(node.inputs, alike))
@@ -214,7 +218,7 @@ class Fuser {
       group = start(Kind::Dot, id);
     }
     for (Id input : graph_[id].inputs)
-      read(input, {.group = group, .path = 2, .count = 1e30, .operand = true});
+      read(input, {.group = group, .path = 2, .needs_storage = true, .operand = true});
   }
 
   /// Whether the node is a step or two from one tensor that others read as well. Reading that
@@ -222,7 +226,7 @@ class Fuser {
   bool is_shadow(Id id) {
     const std::vector<Access>& accesses = accesses_[id];
     const auto is_bounded = [&](const Access& access) {
-      return !access.operand && access.depth < kMaxDepth &&
+      return !access.needs_storage && access.depth < kMaxDepth &&
              access.count <= 3 * static_cast<double>(graph_[id].size());
     };
     if (pinned_[id] || accesses.size() > kMaxCopies || !std::ranges::all_of(accesses, is_bounded))
@@ -266,6 +270,7 @@ class Fuser {
           accesses, [&](const Access& access) { return access.group == accesses[0].group; });
     if (node.prim == Prim::Concat && !is_cheap_concat(node)) return false;
     if (accesses.size() > kMaxCopies) return false;
+    if (any([](const Access& access) { return access.needs_storage; })) return false;
 
     // Passes over one row by several loops of a kernel count as one: the row stays in cache.
     double count = 0;
@@ -299,7 +304,7 @@ class Fuser {
   /// An inlined Concat computes every part at each position, and keeps one.
   bool is_cheap_concat(const Node& node) const {
     const auto is_drawn = [&](Id part) {
-      while (!graph_[part].inputs.empty() && graph_[part].prim <= Prim::View)
+      while (!graph_[part].inputs.empty() && ir::is_pointwise(graph_[part].prim))
         part = graph_[part].inputs[0];
       return graph_[part].prim == Prim::Random;
     };
@@ -354,10 +359,10 @@ class Fuser {
       case Prim::Pad:
       case Prim::DynamicSlice:
         read(node.inputs[0], moved(access, id));
-        read(node.inputs[1], once(access));
+        read(node.inputs[1], from_memory(access));
         break;
       case Prim::Random:
-        for (Id input : node.inputs) read(input, once(access));
+        for (Id input : node.inputs) read(input, from_memory(access));
         break;
       default:
         for (size_t i = 0; i < node.inputs.size(); ++i) read(node.inputs[i], moved(access, id, i));

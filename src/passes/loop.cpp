@@ -11,17 +11,17 @@ ir::GraphPtr rewrite_loops(const ir::GraphPtr& graph,
   return rewrite_where(graph, is_loop, [&](ir::Graph& out, ir::Id id, const ir::Values& inputs) {
     if (live.empty()) live = ir::live_nodes(*graph);
     const ir::Node& node = (*graph)[id];
-    const auto states = static_cast<size_t>(node.ints[0]);
+    const auto states = static_cast<size_t>(node.states());
     Loop loop{*node.bodies()[0],
               inputs[0],
               {inputs.begin() + 1, inputs.end()},
               states,
-              node.ints[1],
+              node.trips(),
               std::vector<bool>(states)};
     for (ir::Id user = id + 1; user < graph->size(); ++user) {
       const ir::Node& result = (*graph)[user];
       if (live[user] && result.prim == ir::Prim::Result && result.inputs[0] == id)
-        loop.used[result.ints[0]] = true;
+        loop.used[result.position()] = true;
     }
     return rule(out, loop);
   });

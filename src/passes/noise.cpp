@@ -59,8 +59,7 @@ bool is_movement(Prim prim) {
 
 bool may_give_exact_values(const Node& node) {
   return !is_float(node.type.dtype) || node.prim == Prim::Extern || node.prim == Prim::While ||
-         node.prim == Prim::Case || node.fn == Fn::Floor || node.fn == Fn::Ceil ||
-         node.fn == Fn::Round || node.fn == Fn::Trunc;
+         node.prim == Prim::Case || ir::is_rounding(node.fn);
 }
 
 /// The noise in a sum, a maximum or a join of two values.
@@ -83,7 +82,7 @@ class Analysis {
     for (Id id = 0; id < graph.size(); ++id) {
       const Node& node = graph[id];
       const bool is_given = node.prim == Prim::Param && !params.empty();
-      facts_[id] = is_given ? params[node.ints[0]] : fact_of(node);
+      facts_[id] = is_given ? params[node.position()] : fact_of(node);
     }
   }
 

@@ -46,7 +46,8 @@ class Counted {
 
   static bool suits(const ir::Graph& graph, Id id) {
     const Node& node = graph[id];
-    if (node.prim != Prim::While || node.effect || node.ints[1] < kFewestTrips || node.ints[0] == 0)
+    if (node.prim != Prim::While || node.effect || node.trips() < kFewestTrips ||
+        node.states() == 0)
       return false;
     const Counted loop(graph, id);
     const Node& next = loop.body[loop.next(0)];
@@ -61,9 +62,9 @@ class Counted {
            loop.is_small();
   }
 
-  size_t states() const { return node.ints[0]; }
+  size_t states() const { return node.states(); }
   size_t arguments() const { return node.inputs.size() - 1; }
-  int64_t trips() const { return node.ints[1]; }
+  int64_t trips() const { return node.trips(); }
   Id argument(size_t position) const { return node.inputs[position + 1]; }
   Id param(size_t position) const { return body.params()[position]; }
   Id next(size_t state) const { return body.results()[state + 1]; }
@@ -96,7 +97,7 @@ class Counted {
  private:
   bool is_own_row(const Node& access, const Node& row) const {
     const Node& start = body[access.inputs.back()];
-    return access.ints[0] == 0 && row.type.shape[0] == 1 &&
+    return access.axis() == 0 && row.type.shape[0] == 1 &&
            body[access.inputs[0]].type.shape[0] == trips() && start.prim == Prim::Map &&
            start.fn == Fn::Cast && start.inputs[0] == param(0);
   }
@@ -105,7 +106,7 @@ class Counted {
     int64_t total = 0;
     for (Id inner = 0; inner < body.size(); ++inner) {
       const Node& step = body[inner];
-      if (step.prim >= Prim::Check || step.prim == Prim::Conv) return false;
+      if (!ir::is_tensor_op(step.prim) || step.prim == Prim::Conv) return false;
       if (step.prim != Prim::Dot) continue;
       const int64_t work = body[step.inputs[1]].size() * std::max<int64_t>(step.type.shape[1], 2);
       if (work > kLargestProduct) return false;
@@ -175,12 +176,13 @@ class Chain {
     const Node& node = graph_[id];
     if (node.prim == Prim::Result) {
       const auto loop = std::ranges::find(loops_, node.inputs[0], &Counted::id);
-      return loop != loops_.end() && loop->records(node.ints[0]) &&
+      return loop != loops_.end() && loop->records(node.position()) &&
              band == band_of(node.type.shape, 0);
     }
     const std::optional<OperandBands> bands =
-        node.prim <= Prim::Concat || is_projection(graph_, node) ? operand_bands(graph_, node, band)
-                                                                 : std::nullopt;
+        ir::is_pointwise(node.prim) || node.prim == Prim::Concat || is_projection(graph_, node)
+            ? operand_bands(graph_, node, band)
+            : std::nullopt;
     if (!bands) return false;
     bool all = true;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
@@ -194,7 +196,7 @@ class Chain {
   std::optional<size_t> state_of(Id id) const {
     const Node& node = graph_[id];
     if (node.prim != Prim::Result || !first_state_.contains(node.inputs[0])) return std::nullopt;
-    return first_state_.at(node.inputs[0]) + node.ints[0];
+    return first_state_.at(node.inputs[0]) + node.position();
   }
 
   /// Whether a node is the projection of a loop's inputs, which that loop's thread does best
@@ -248,9 +250,9 @@ class Chain {
       const Node& node = loop.body[id];
       const Node* source = node.inputs.empty() ? nullptr : &loop.body[node.inputs[0]];
       if (node.prim == Prim::Param) {
-        copies[id] = params[node.ints[0]];
+        copies[id] = params[node.position()];
       } else if (source != nullptr && source->prim == Prim::Param &&
-                 params[source->ints[0]].type() != source->type) {
+                 params[source->position()].type() != source->type) {
         copies[id] = ir::dynamic_slice(copies[node.inputs[0]], 0, params[0] - first, 1);
       } else {
         copies[id] = copy_node(*body, node, copies);
@@ -307,7 +309,7 @@ class Chain {
       const auto first = state_.begin() + static_cast<ptrdiff_t>(first_state_[loops_[i].id]);
       round.set_origin(loops_[i].node.origin);
       for (Value next : ir::while_loop(ir::scalar(round, DType::Bool, 1),
-                                       {first, first + loops_[i].node.ints[0]},
+                                       {first, first + loops_[i].node.states()},
                                        turns[i].nest.imports(), turns[i].nest.finished(), 1))
         round.add_result(next);
     }

@@ -18,14 +18,14 @@ ir::GraphPtr rewrite_with_copies(const ir::Graph& graph, const std::vector<bool>
     const ir::Node& node = graph[id];
     if (!live[id] || node.prim == Prim::Param) continue;
     if (node.prim == Prim::Result && replaced.contains(node.inputs[0])) {
-      copies[id] = replaced[node.inputs[0]].at(node.ints[0]);
+      copies[id] = replaced[node.inputs[0]].at(node.position());
       continue;
     }
     out->set_origin(node.origin);
     Values made = rule(*out, id, copies);
     if (made.empty()) {
       copies[id] = copy_node(*out, node, copies);
-    } else if (node.prim >= Prim::Extern && node.prim != Prim::Result) {
+    } else if (ir::has_results(node.prim)) {
       replaced[id] = std::move(made);
     } else {
       copies[id] = made[0];

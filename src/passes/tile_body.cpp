@@ -24,7 +24,7 @@ DType term_dtype(DType dtype) {
 /// The reduced axis of a Reduce's input that holds the positions, if there is one.
 std::optional<int> reduced_positions(const ir::Graph& body, const Node& reduce, int64_t extent) {
   const Shape& shape = body[reduce.inputs[0]].type.shape;
-  const auto axis = std::find(shape.end() - reduce.ints[0], shape.end(), extent);
+  const auto axis = std::find(shape.end() - reduce.reduced_axes(), shape.end(), extent);
   return axis == shape.end() ? std::nullopt : std::optional(static_cast<int>(axis - shape.begin()));
 }
 
@@ -123,10 +123,11 @@ class TileBody {
     if (const auto known = whole_.find(id); known != whole_.end()) return known->second;
     const Node& node = old_[id];
     if (division_.varies[id]) blocked(old_, division_, id);
-    if (node.prim == Prim::Param) return params_[node.ints[0]];
+    if (node.prim == Prim::Param) return params_[node.position()];
     // Every tile would repeat work that cannot be done in part.
-    const bool is_lazy =
-        node.prim <= Prim::DynamicSlice || node.prim == Prim::Gather || node.prim == Prim::Random;
+    const bool is_lazy = ir::is_pointwise(node.prim) || node.prim == Prim::Concat ||
+                         node.prim == Prim::Pad || node.prim == Prim::DynamicSlice ||
+                         node.prim == Prim::Gather || node.prim == Prim::Random;
     Values inputs;
     for (Id input : node.inputs) {
       if (!is_lazy && std::max(old_[input].size(), node.size()) >= division_.extent)
@@ -139,8 +140,8 @@ class TileBody {
   Value banded(Id id, Band band) {
     if (const auto known = banded_.find({id, band}); known != banded_.end()) return known->second;
     const Node& node = old_[id];
-    if (node.prim == Prim::Param && band_of_param(node.ints[0]) == band)
-      return params_[node.ints[0]];
+    if (node.prim == Prim::Param && band_of_param(node.position()) == band)
+      return params_[node.position()];
     const std::optional<OperandBands> bands =
         node.known && node.prim != Prim::View ? std::nullopt : operand_bands(old_, node, band);
     if (!bands) return banded_[{id, band}] = tiling_.part(whole(id), band, tile_);
@@ -211,7 +212,7 @@ Division::Division(const Loop& loop, int64_t positions)
     for (Id id : needed_by(loop, *this, loop.next(s))) {
       const Node& node = body[id];
       if (!varies[id]) continue;
-      if (node.prim == Prim::Param && bands[node.ints[0]]) blocked(body, *this, loop.next(s));
+      if (node.prim == Prim::Param && bands[node.position()]) blocked(body, *this, loop.next(s));
       if (is_total(body, node, extent) && std::ranges::count(totals, id) == 0) totals.push_back(id);
     }
   }

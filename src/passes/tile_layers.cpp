@@ -68,8 +68,8 @@ std::optional<Reach> reach_of_view(const ir::Graph& graph, const Node& node) {
 
 /// For a node of shape [batch, rows, ...] that can be computed in rows.
 std::optional<Reach> reach_of(const ir::Graph& graph, const Node& node) {
-  if (node.prim >= Prim::Check || node.known || node.type.shape.size() < 4 || node.size() == 0 ||
-      !ir::is_generated(node.type.dtype))
+  if (!ir::is_tensor_op(node.prim) || node.known || node.type.shape.size() < 4 ||
+      node.size() == 0 || !ir::is_generated(node.type.dtype))
     return std::nullopt;
   switch (node.prim) {
     case Prim::Map: return Reach{};

@@ -23,24 +23,25 @@ Tensor iota(const ir::Type& type) {
 
 Tensor evaluate_single(const Node& node, std::span<const Tensor> in, Workers& workers) {
   const Shape& shape = node.type.shape;
-  const int first = node.ints.empty() ? 0 : static_cast<int>(node.ints[0]);
   switch (node.prim) {
     case Prim::Constant: return node.constant()->tensor().reshaped(shape);
     case Prim::Iota: return iota(node.type);
     case Prim::Map: return map(node.fn, in, node.type.dtype);
     case Prim::Reshape: return in[0].reshaped(shape);
     case Prim::View: return view(in[0], shape, node.view());
-    case Prim::Concat: return concat(in, first);
+    case Prim::Concat: return concat(in, node.axis());
     case Prim::Pad: return pad(in[0], in[1], shape, node.padding());
-    case Prim::DynamicSlice: return dynamic_slice(in[0], first, *in[1].data<int64_t>(), shape);
-    case Prim::DynamicUpdate: return dynamic_update(in[0], in[1], first, *in[2].data<int64_t>());
-    case Prim::Gather: return gather(in[0], in[1], first, shape);
+    case Prim::DynamicSlice:
+      return dynamic_slice(in[0], node.axis(), *in[1].data<int64_t>(), shape);
+    case Prim::DynamicUpdate:
+      return dynamic_update(in[0], in[1], node.axis(), *in[2].data<int64_t>());
+    case Prim::Gather: return gather(in[0], in[1], node.axis(), shape);
     case Prim::Scatter: return scatter(in[0], in[1], in[2], node.fn);
-    case Prim::Reduce: return reduce(node.fn, in[0], first, shape);
+    case Prim::Reduce: return reduce(node.fn, in[0], node.reduced_axes(), shape);
     case Prim::Dot: return dot(in[0], in[1], workers);
     case Prim::Conv: return conv(in[0], in[1], node.conv(), shape, workers);
     case Prim::Random:
-      return random(static_cast<ir::Distribution>(first), node.type, *in[0].data<uint64_t>(),
+      return random(node.distribution(), node.type, *in[0].data<uint64_t>(),
                     *in[1].data<uint64_t>(), *in[2].data<uint64_t>());
     default: fail(ErrorCode::Internal, "{} has no value of its own", ir::name_of(node.prim));
   }
@@ -67,7 +68,7 @@ Tensors run_while(const Node& node, std::span<const Tensor> inputs, Workers& wor
     proceed = *results[0].data<bool>();
     std::move(results.begin() + 1, results.end(), arguments.begin());
   }
-  arguments.resize(node.ints[0]);
+  arguments.resize(node.states());
   return arguments;
 }
 
@@ -83,7 +84,7 @@ Tensors run_tiled(const Node& node, std::span<const Tensor> inputs, Workers& wor
   Tensors arguments(1);
   arguments.insert(arguments.end(), inputs.begin(), inputs.end());
   std::vector<Tensors> parts(types.size());
-  for (int64_t tile = 0; tile < node.ints[0]; ++tile) {
+  for (int64_t tile = 0; tile < node.tiles(); ++tile) {
     workers.poll();
     arguments[0] = Tensor::scalar(tile);
     const Tensors results = run(*node.bodies()[0], arguments, workers);
@@ -91,7 +92,7 @@ Tensors run_tiled(const Node& node, std::span<const Tensor> inputs, Workers& wor
   }
   Tensors results;
   for (size_t r = 0; r < parts.size(); ++r) {
-    const auto axis = static_cast<int>(node.ints[r + 1]);
+    const int axis = node.joined_axis(r);
     if (parts[r].empty()) {
       results.push_back(Tensor::zeros(types[r].dtype, types[r].shape));
     } else {
@@ -139,10 +140,10 @@ class Evaluation {
   };
 
   Tensors compute(const Node& node, std::span<const Tensor> arguments, Workers& workers) const {
-    if (node.prim == Prim::Result) return {slots_.at(node.inputs[0]).values.at(node.ints[0])};
+    if (node.prim == Prim::Result) return {slots_.at(node.inputs[0]).values.at(node.position())};
     if (node.prim == Prim::Param) {
-      HR_ASSERT(node.ints[0] < std::ssize(arguments));
-      const Tensor& argument = arguments[node.ints[0]];
+      HR_ASSERT(node.position() < std::ssize(arguments));
+      const Tensor& argument = arguments[node.position()];
       HR_ASSERT(argument.dtype() == node.type.dtype && argument.shape() == node.type.shape);
       return {argument};
     }

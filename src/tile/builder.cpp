@@ -141,13 +141,13 @@ Expr Builder::add(Inst inst, bool movable) {
 }
 
 int Builder::add_buffer(DType dtype, Access access) {
-  HR_ASSERT(dtype <= DType::F64 && access != Access::Scratch);
+  HR_ASSERT(is_supported(dtype) && access != Access::Scratch);
   kernel_.buffers.push_back({dtype, access});
   return static_cast<int>(kernel_.buffers.size()) - 1;
 }
 
 int Builder::add_scratch(DType dtype, int64_t elements) {
-  HR_ASSERT(dtype <= DType::F64 && elements >= 0);
+  HR_ASSERT(is_supported(dtype) && elements >= 0);
   kernel_.buffers.push_back({dtype, Access::Scratch, size(kernel_.scratch_bytes).id});
   kernel_.scratch_bytes += (elements * static_cast<int64_t>(size_of(dtype)) + 63) / 64 * 64;
   return static_cast<int>(kernel_.buffers.size()) - 1;
@@ -171,7 +171,7 @@ Expr Builder::literal(DType dtype, double value) {
 }
 
 Expr Builder::literal_bits(DType dtype, uint64_t bits) {
-  HR_ASSERT(dtype <= DType::F64);
+  HR_ASSERT(is_supported(dtype));
   const auto imm = static_cast<int64_t>(low_bits(dtype, bits));
   return add({.op = Op::Literal, .type = {dtype, 1}, .imm = imm}, true);
 }
@@ -179,7 +179,7 @@ Expr Builder::literal_bits(DType dtype, uint64_t bits) {
 Expr Builder::size(int64_t value) { return setting(DType::I64, value); }
 
 Expr Builder::setting(DType dtype, uint64_t bits) {
-  HR_ASSERT(dtype <= DType::F64);
+  HR_ASSERT(is_supported(dtype));
   const auto number = static_cast<int64_t>(kernel_.settings.size());
   kernel_.settings.push_back(static_cast<int64_t>(low_bits(dtype, bits)));
   return add({.op = Op::Setting, .type = {dtype, 1}, .imm = number}, true);
@@ -201,12 +201,12 @@ Expr Builder::apply(Fn fn, Exprs operands) {
   Inst inst = lanewise(*this, Op::Apply, operands);
   inst.fn = fn;
   inst.type.dtype = ir::result_of(fn, dtype);
-  HR_ASSERT(inst.type.dtype <= DType::F64);
+  HR_ASSERT(is_supported(inst.type.dtype));
   return add(std::move(inst), true);
 }
 
 Expr Builder::cast(Expr x, DType dtype) {
-  HR_ASSERT(dtype <= DType::F64);
+  HR_ASSERT(is_supported(dtype));
   if (x.dtype() == dtype) return x;
   if (const auto value = integer_of(x); value && x.dtype() == DType::I64 && is_integer(dtype)) {
     return splat(literal_bits(dtype, *value), x.lanes());
@@ -217,7 +217,7 @@ Expr Builder::cast(Expr x, DType dtype) {
 Expr Builder::bitcast(Expr x, DType dtype) {
   if (x.dtype() == dtype) return x;
   const size_t bytes = size_of(x.dtype()) * x.lanes();
-  HR_ASSERT(dtype <= DType::F64 && bytes % size_of(dtype) == 0);
+  HR_ASSERT(is_supported(dtype) && bytes % size_of(dtype) == 0);
   const Type type{dtype, static_cast<int>(bytes / size_of(dtype))};
   return add({.op = Op::Apply, .fn = Fn::Bitcast, .type = type, .args = {x.id}}, true);
 }
@@ -324,8 +324,26 @@ void Builder::prefetch(int buffer, Expr index) {
 Exprs Builder::loop(Expr begin, Expr end, Expr step, const Exprs& initial,
                     const std::function<Exprs(Expr, const Exprs&)>& body) {
   HR_ASSERT(begin.type() == kIndex && end.type() == kIndex && step.type() == kIndex);
+  return add_block({.op = Op::Loop, .args = {begin.id, end.id, step.id}}, initial, body);
+}
+
+Exprs Builder::when(Expr condition, const Exprs& initial,
+                    const std::function<Exprs(Expr, const Exprs&)>& body) {
+  HR_ASSERT(condition.dtype() == DType::Bool && condition.lanes() == 1);
+  return add_block({.op = Op::If, .args = {condition.id}}, initial, body);
+}
+
+void Builder::when(Expr condition, const std::function<void(Expr)>& body) {
+  when(condition, {}, [&](Expr anchor, const Exprs&) {
+    body(anchor);
+    return Exprs{};
+  });
+}
+
+Exprs Builder::add_block(Inst control, const Exprs& initial,
+                         const std::function<Exprs(Expr, const Exprs&)>& body) {
   const auto block = static_cast<int>(kernel_.blocks.size());
-  Inst loop{.op = Op::Loop, .imm = block, .args = {begin.id, end.id, step.id}};
+  control.imm = block;
   kernel_.blocks.emplace_back();
   depth_of_block_.push_back(depth() + 1);
   open_.push_back(block);
@@ -336,7 +354,7 @@ Exprs Builder::loop(Expr begin, Expr end, Expr step, const Exprs& initial,
     const int64_t number = std::ssize(carried);
     carried.push_back(
         add({.op = Op::Carried, .type = x.type(), .imm = number, .args = {counter.id}}, false));
-    loop.args.push_back(x.id);
+    control.args.push_back(x.id);
   }
   const Exprs next = body(counter, carried);
   HR_ASSERT(next.size() == carried.size());
@@ -347,8 +365,8 @@ Exprs Builder::loop(Expr begin, Expr end, Expr step, const Exprs& initial,
   }
   open_.pop_back();
 
-  // The loop joins its parent only now, after all that was hoisted out of it.
-  const Id id = add(std::move(loop), false).id;
+  // The block joins its parent only now, after all that was hoisted out of it.
+  const Id id = add(std::move(control), false).id;
   Exprs results;
   for (Expr x : carried) {
     const int64_t number = std::ssize(results);

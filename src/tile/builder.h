@@ -70,6 +70,11 @@ class Builder {
   Exprs loop(Expr begin, Expr end, Expr step, const Exprs& initial,
              const std::function<Exprs(Expr, const Exprs&)>& body);
   void loop(Expr begin, Expr end, Expr step, const std::function<void(Expr)>& body);
+  /// if (condition) carried = body(anchor, carried). Pure instructions are hoisted out as from a
+  /// loop, unless they depend on a carried value or on `anchor`, which is an int64 zero.
+  Exprs when(Expr condition, const Exprs& initial,
+             const std::function<Exprs(Expr, const Exprs&)>& body);
+  void when(Expr condition, const std::function<void(Expr)>& body);
 
   /// The number of loops open now, and the number around the definition of `x`.
   int depth() const;
@@ -86,6 +91,8 @@ class Builder {
 
  private:
   Expr add(Inst inst, bool movable);
+  Exprs add_block(Inst control, const Exprs& initial,
+                  const std::function<Exprs(Expr, const Exprs&)>& body);
 
   Kernel kernel_;
   std::vector<int> open_;      ///< The blocks that are open, outermost first.

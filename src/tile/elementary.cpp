@@ -154,11 +154,11 @@ Expr sin_or_cos(Fn fn, Expr x) {
     for (int i = 0; i < x.lanes(); ++i) pattern[i] = i;
     flags = b.shuffle(flags, flags, std::move(pattern));
   }
-  const Expr trips = b.cast(b.reduce_lanes(Fn::Or, flags), DType::I64);
+  const Expr any_is_large = b.reduce_lanes(Fn::Or, flags);
   Expr result;
   b.at_depth(b.depth_of(x), [&] {
     // The argument is carried in, so that the call is not hoisted out.
-    result = b.loop(b.index(0), trips, b.index(1), {fn == Fn::Sin ? both.sin : both.cos, x},
+    result = b.when(any_is_large, {fn == Fn::Sin ? both.sin : both.cos, x},
                     [&](Expr, const Exprs& in) -> Exprs {
                       return {select(is_large, b.apply(fn, {in[1]}), in[0]), in[1]};
                     })[0];

@@ -82,7 +82,7 @@ Emitter::Place Emitter::resolve(ir::Id id, Index index) {
       }
       index = std::move(source);
     } else if (node.prim == Prim::DynamicSlice) {
-      const int64_t axis = node.ints[0];
+      const int64_t axis = node.axis();
       const int64_t extent = graph_[node.inputs[0]].type.shape[axis];
       const int64_t inner = strides_of(node.type.shape)[axis];
       const int64_t run = node.type.shape[axis] * inner;
@@ -229,7 +229,7 @@ Expr Emitter::padded(const Node& node, const Index& index) {
 
 Expr Emitter::concatenated(const Node& node, const Index& index) {
   // Each part is one run of the elements from the axis on.
-  const int64_t axis = node.ints[0];
+  const int64_t axis = node.axis();
   const int64_t inner = strides_of(node.type.shape)[axis];
   const Around parts = cut_around(indexer_, index, node.size(), node.type.shape[axis] * inner, 1);
   const int lanes = indexer_.lanes(index);
@@ -253,16 +253,14 @@ Expr Emitter::concatenated(const Node& node, const Index& index) {
       result = merge(within);
       continue;
     }
-    // The part is computed only if a lane lies in it. Its index takes in the counter, which is
-    // zero, so that its code stays inside the test.
+    // The part is computed only if a lane lies in it. Its index depends on the anchor, so that its
+    // code stays inside the test.
     const Expr first = indexer_.first(within);
     const Expr needed = (builder_.index(-lanes) < first) & (first < builder_.size(extent));
-    const Expr trips = builder_.cast(needed, DType::I64);
     trips_.push_back(trips_.back() / static_cast<double>(node.inputs.size()));
-    result = builder_.loop(builder_.index(0), trips, builder_.index(1), {result},
-                           [&](Expr zero, const Exprs&) {
-                             return Exprs{merge(within + indexer_.atom(zero, 2) * 4)};
-                           })[0];
+    result = builder_.when(needed, {result}, [&](Expr anchor, const Exprs&) {
+      return Exprs{merge(within + indexer_.atom(anchor, 2) * 4)};
+    })[0];
     trips_.pop_back();
   }
   return result;
@@ -270,7 +268,7 @@ Expr Emitter::concatenated(const Node& node, const Index& index) {
 
 Expr Emitter::gathered(const Node& node, const Index& index) {
   const Shape& source = graph_[node.inputs[0]].type.shape;
-  const int64_t axis = node.ints[0];
+  const int64_t axis = node.axis();
   const Around parts = cut_around(indexer_, index, node.size(), graph_[node.inputs[1]].size(),
                                   strides_of(source)[axis]);
   const Expr given = builder_.cast(value(node.inputs[1], parts.coordinate), DType::I64);
@@ -280,9 +278,8 @@ Expr Emitter::gathered(const Node& node, const Index& index) {
 }
 
 Expr Emitter::drawn(const Node& node, const Index& index) {
-  const Stream stream{static_cast<ir::Distribution>(node.ints[0]), node.type.dtype,
-                      value(node.inputs[0], {}), value(node.inputs[1], {}),
-                      value(node.inputs[2], {})};
+  const Stream stream{node.distribution(), node.type.dtype, value(node.inputs[0], {}),
+                      value(node.inputs[1], {}), value(node.inputs[2], {})};
   const int lanes = indexer_.lanes(index);
   const int block = values_per_block(stream);
   if (lanes % block == 0 && indexer_.lane_stride(index) == 1 &&

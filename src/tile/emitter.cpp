@@ -107,8 +107,7 @@ void Emitter::with_lanes_below(Expr count, int lanes, const std::function<void()
 
 void Emitter::when(Expr condition, const std::function<void()>& body) {
   trips_.push_back(trips_.back());
-  builder_.loop(builder_.index(0), builder_.cast(condition, DType::I64), builder_.index(1),
-                [&](Expr) { body(); });
+  builder_.when(condition, [&](Expr) { body(); });
   trips_.pop_back();
 }
 

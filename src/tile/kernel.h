@@ -38,10 +38,17 @@ enum class Op : uint8_t {
   Store,     ///< args[0] to buffers[imm] at args[1], under the optional mask args[2].
   Prefetch,  ///< buffers[imm] at args[0], which may be out of bounds, into the second-level cache.
   Loop,  ///< args: begin, end, step (positive), then the initial carried values. Runs blocks[imm].
-  Counter,    ///< The variable of the loop that runs blocks[imm].
-  Carried,    ///< The carried value `imm` of the loop whose Counter is args[0].
-  LoopValue,  ///< The final carried value `imm` of the Loop args[0].
+  If,    ///< args: a bool scalar, then the carried values. Runs blocks[imm] once if it is true.
+  Counter,    ///< The variable of the Loop that runs blocks[imm]. In an If it is zero.
+  Carried,    ///< The carried value `imm` of the block whose Counter is args[0].
+  LoopValue,  ///< The final carried value `imm` of the Loop or If args[0].
 };
+
+constexpr bool runs_block(Op op) { return op == Op::Loop || op == Op::If; }
+/// For a Loop or an If, how many arguments come before the carried values.
+constexpr int control_arguments(Op op) { return op == Op::Loop ? 3 : 1; }
+/// Whether a kernel can hold values of the dtype.
+constexpr bool is_supported(DType dtype) { return is_plain(dtype) && !is_complex(dtype); }
 
 /// For Load and Store, a scalar index is that of consecutive lanes, and a vector index (int32 or
 /// int64) gathers or scatters. A mask has as many lanes as the value. Only elements are aligned.
@@ -55,7 +62,7 @@ struct Inst {
 };
 
 struct Block {
-  std::vector<Id> body;    ///< Starts with the Counter and the Carried values, in a loop.
+  std::vector<Id> body;    ///< Starts with the Counter and the Carried values, in a Loop or If.
   std::vector<Id> yields;  ///< The next carried values.
 };
 

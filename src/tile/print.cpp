@@ -10,7 +10,7 @@ namespace {
 constexpr std::array kOpNames = {"literal", "setting", "task_begin", "task_end", "apply",
                                  "fma",     "divide",  "greater",    "lesser",   "splat",
                                  "lanes",   "shuffle", "load",       "store",    "prefetch",
-                                 "for",     "counter", "carried",    "result"};
+                                 "for",     "if",      "counter",    "carried",  "result"};
 static_assert(kOpNames.size() == static_cast<size_t>(Op::LoopValue) + 1);
 
 std::string number_text(DType dtype, int64_t bits) {
@@ -58,15 +58,17 @@ void print_block(const Kernel& kernel, const Block& block, const std::string& in
   for (Id id : block.body) {
     const Inst& inst = kernel.insts[id];
     if (inst.op == Op::Counter) continue;
-    if (inst.op != Op::Loop) {
+    if (!runs_block(inst.op)) {
       out += indent + inst_text(kernel, id) + "\n";
       continue;
     }
     const Block& body = kernel.blocks[inst.imm];
-    out += fmt::format("{}%{} = for %{} from %{} to %{} by %{}", indent, id, body.body[0],
-                       inst.args[0], inst.args[1], inst.args[2]);
-    if (!body.yields.empty()) out += " carrying" + list_text(inst.args, "%", 3);
-
+    out += inst.op == Op::If ? fmt::format("{}%{} = if %{} with anchor %{}", indent, id,
+                                           inst.args[0], body.body[0])
+                             : fmt::format("{}%{} = for %{} from %{} to %{} by %{}", indent, id,
+                                           body.body[0], inst.args[0], inst.args[1], inst.args[2]);
+    if (!body.yields.empty())
+      out += " carrying" + list_text(inst.args, "%", control_arguments(inst.op));
     out += " {\n";
     print_block(kernel, body, indent + "  ", out);
     out += indent + "}\n";

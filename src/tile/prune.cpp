@@ -5,8 +5,6 @@
 namespace headrace::tile {
 namespace {
 
-constexpr int kBounds = 3;  ///< A Loop's arguments before its initial values.
-
 class Pruner {
  public:
   explicit Pruner(Kernel& kernel)
@@ -16,7 +14,7 @@ class Pruner {
         renamed_(kernel.insts.size(), -1),
         position_(kernel.insts.size(), -1) {
     for (Id id = 0; id < std::ssize(kernel.insts); ++id) {
-      if (kernel.insts[id].op != Op::Loop) continue;
+      if (!runs_block(kernel.insts[id].op)) continue;
       for (Id inner : body_of(id).body) loop_around_[inner] = id;
     }
   }
@@ -45,6 +43,10 @@ class Pruner {
  private:
   const Block& body_of(Id loop) const { return kernel_.blocks[kernel_.insts[loop].imm]; }
   Id carried(Id loop, int64_t number) const { return body_of(loop).body[1 + number]; }
+  Id initial_value(Id loop, int64_t number) const {
+    const Inst& inst = kernel_.insts[loop];
+    return inst.args[control_arguments(inst.op) + number];
+  }
 
   void need(Id id) {
     if (id < 0 || live_[id] != 0) return;
@@ -59,11 +61,11 @@ class Pruner {
       const Inst& inst = kernel_.insts[id];
       const Id around = loop_around_[id];
       need(around);
-      if (inst.op == Op::Loop) {
-        for (int i = 0; i < kBounds; ++i) need(inst.args[i]);
+      if (runs_block(inst.op)) {
+        for (int i = 0; i < control_arguments(inst.op); ++i) need(inst.args[i]);
         need(body_of(id).body[0]);
       } else if (inst.op == Op::Carried) {
-        need(kernel_.insts[around].args[kBounds + inst.imm]);
+        need(initial_value(around, inst.imm));
         need(body_of(around).yields[inst.imm]);
       } else if (inst.op == Op::LoopValue) {
         need(carried(inst.args[0], inst.imm));
@@ -83,7 +85,7 @@ class Pruner {
       if (inst.op == Op::Counter) inst.imm = number;
       if (inst.op == Op::Carried) inst.imm = position_[id] = carried_count++;
       if (inst.op == Op::LoopValue) inst.imm = position_[carried(inst.args[0], inst.imm)];
-      if (inst.op == Op::Loop) copy_body(id, inst);
+      if (runs_block(inst.op)) copy_body(id, inst);
       for (Id& arg : inst.args) arg = renamed_[arg];
       renamed_[id] = static_cast<Id>(insts_.size());
       blocks_[number].body.push_back(renamed_[id]);
@@ -95,10 +97,10 @@ class Pruner {
   void copy_body(Id loop, Inst& copy) {
     const Block& body = body_of(loop);
     copy.imm = copy_block(body);
-    copy.args.resize(kBounds);
+    copy.args.resize(control_arguments(copy.op));
     for (int64_t i = 0; i < std::ssize(body.yields); ++i) {
       if (live_[carried(loop, i)] == 0) continue;
-      copy.args.push_back(kernel_.insts[loop].args[kBounds + i]);
+      copy.args.push_back(initial_value(loop, i));
       blocks_[copy.imm].yields.push_back(renamed_[body.yields[i]]);
     }
   }

@@ -133,7 +133,7 @@ Index embedded(Emitter& emitter, const Index& index, const Node& part, const Nod
 Scheduled emit_stack(Emitter& emitter, Lanes width) {
   const Node& whole = emitter.graph()[emitter.group().anchor];
   const Node& part = emitter.graph()[whole.inputs[0]];
-  const int64_t axis = whole.ints[0];
+  const int64_t axis = whole.axis();
   const int64_t pitch = part.type.shape[axis] * strides_of(whole.type.shape)[axis];
   return walk_tasks(emitter, part.size(), width, [&](const Index& index) {
     Index at = embedded(emitter, index, part, whole, axis);
@@ -147,7 +147,7 @@ Scheduled emit_stack(Emitter& emitter, Lanes width) {
 Scheduled emit_update(Emitter& emitter) {
   const Node& whole = emitter.graph()[emitter.group().anchor];
   const Node& part = emitter.graph()[whole.inputs[1]];
-  const int64_t axis = whole.ints[0];
+  const int64_t axis = whole.axis();
   const Index start =
       emitter.start_of(whole.inputs[2], whole.type.shape[axis] - part.type.shape[axis]);
   return walk_tasks(emitter, part.size(), Lanes::Best, [&](const Index& index) {

@@ -343,9 +343,9 @@ class DotSchedule {
 
   void finish_in_registers(const Exprs& totals, const Index& top, Expr strip) {
     const int registers = cut_.width / lanes_;
-    // The columns take in a counter that is zero, so that their loads stay behind the product.
-    b_.loop(zero(), one(), one(), [&](Expr counter) {
-      const Index columns = e_.indexer().run(strip * b_.index(cut_.width) + counter, lanes_,
+    // The columns depend on the anchor, so that their loads are not hoisted above the product.
+    b_.when(b_.literal(DType::Bool, 1), [&](Expr anchor) {
+      const Index columns = e_.indexer().run(strip * b_.index(cut_.width) + anchor, lanes_,
                                              n_ - cut_.width + lanes_, lanes_);
       for (int i = 0; i < std::ssize(totals); ++i) {
         const Index at =
@@ -409,8 +409,9 @@ Scheduled schedule_dot(const IsolatedGroup& subject, const Options& options) {
   const ir::Graph& graph = *subject.graph;
   const Node& node = graph[subject.group.anchor];
   const Node& source = graph[ir::source_of(graph, node.inputs[1])];
-  const bool is_weight = source.prim == ir::Prim::Param ? subject.inputs[source.ints[0]].is_constant
-                                                        : source.prim == ir::Prim::Constant;
+  const bool is_weight = source.prim == ir::Prim::Param
+                             ? subject.inputs[source.position()].is_constant
+                             : source.prim == ir::Prim::Constant;
   bool scattered = false;
   const auto attempt = [&](Right right) {
     return settle(subject, options, [&](Emitter& emitter) {

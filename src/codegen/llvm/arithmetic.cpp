@@ -28,9 +28,7 @@ llvm::Constant* number(llvm::Value* beside, uint64_t value) {
 
 bool Emitter::needs_libm(const Inst& inst) const {
   if (inst.op != Op::Apply || !is_float(inst.type.dtype)) return false;
-  if (inst.fn >= Fn::Floor && inst.fn <= Fn::Trunc) return isa_ == Isa::Sse2;
-  return (inst.fn >= Fn::Exp && inst.fn <= Fn::Lgamma) ||
-         (inst.fn >= Fn::Rem && inst.fn <= Fn::NextAfter);
+  return ir::is_rounding(inst.fn) ? isa_ == Isa::Sse2 : ir::is_library_function(inst.fn);
 }
 
 llvm::Value* Emitter::emit_apply(tile::Id id) {

@@ -20,16 +20,6 @@ std::optional<int64_t> constant_of(llvm::Value* value) {
   return constant != nullptr ? std::optional(constant->getSExtValue()) : std::nullopt;
 }
 
-/// Whether `value` is a bool that was made an integer, as the bound of a loop that is an `if`.
-bool is_zero_or_one(llvm::Value* value) {
-  if (const auto* select = llvm::dyn_cast<llvm::SelectInst>(value)) {
-    return (constant_of(select->getOperand(1)).value_or(2) | 1) == 1 &&
-           (constant_of(select->getOperand(2)).value_or(2) | 1) == 1;
-  }
-  const auto* extension = llvm::dyn_cast<llvm::ZExtInst>(value);
-  return extension != nullptr && extension->getSrcTy()->isIntegerTy(1);
-}
-
 }  // namespace
 
 Emitter::Emitter(llvm::Module& module, const tile::Kernel& kernel, const Fixed& fixed, Isa isa)
@@ -144,6 +134,7 @@ llvm::Value* Emitter::emit_inst(tile::Id id) {
     case Op::Store: emit_store(inst); return nullptr;
     case Op::Prefetch: emit_prefetch(inst); return nullptr;
     case Op::Loop: loop_values_[inst.imm] = emit_loop(inst); return nullptr;
+    case Op::If: loop_values_[inst.imm] = emit_branch(inst); return nullptr;
     case Op::Counter:
     case Op::Carried: return values_[id];
     case Op::LoopValue: return loop_values_[inst_of(inst.args[0]).imm][inst.imm];
@@ -189,21 +180,28 @@ bool Emitter::calls_libm(const tile::Block& block) const {
                      [&](tile::Id id) { return needs_libm(inst_of(id)); });
 }
 
+Emitter::Values Emitter::initial_values(const Inst& inst) const {
+  Values values;
+  for (size_t i = tile::control_arguments(inst.op); i < inst.args.size(); ++i)
+    values.push_back(values_[inst.args[i]]);
+  return values;
+}
+
+Emitter::Values Emitter::emit_branch(const Inst& branch) {
+  const tile::Block& block = kernel_.blocks[branch.imm];
+  const Values carried = initial_values(branch);
+  // A branch to libm is a function's way out for unusual arguments.
+  return emit_if(
+      arg(branch, 0), carried, [&] { return emit_trip(block, ir_.getInt64(0), carried); },
+      calls_libm(block));
+}
+
 Emitter::Values Emitter::emit_loop(const Inst& loop) {
   const tile::Block& block = kernel_.blocks[loop.imm];
   Value* begin = arg(loop, 0);
   Value* end = arg(loop, 1);
   Value* step = arg(loop, 2);
-  Values carried;
-  for (size_t i = 3; i < loop.args.size(); ++i) carried.push_back(values_[loop.args[i]]);
-
-  if (constant_of(begin) == 0 && is_zero_or_one(end)) {
-    // A branch to libm is a function's way out for unusual arguments.
-    return emit_if(
-        ir_.CreateIsNotNull(end), carried, [&] { return emit_trip(block, begin, carried); },
-        calls_libm(block));
-  }
-
+  Values carried = initial_values(loop);
   const std::optional<int64_t> span = constant_of(ir_.CreateSub(end, begin));
   const std::optional<int64_t> stride = constant_of(step);
   if (span && *span <= 0) return carried;

@@ -33,6 +33,8 @@ class Emitter {
   Value* emit_setting(const Inst& inst);
   Value* emit_shuffle(const Inst& inst);
   Values emit_loop(const Inst& loop);
+  Values emit_branch(const Inst& branch);
+  Values initial_values(const Inst& inst) const;
   Values emit_trip(const tile::Block& block, Value* counter, const Values& carried);
   /// Runs `body` once if `condition` holds. Gives its values, or else `otherwise`.
   Values emit_if(Value* condition, const Values& otherwise, llvm::function_ref<Values()> body,

@@ -37,8 +37,8 @@ double flops_of(const ir::Graph& graph, const ir::Node& node) {
     const ir::Graph& body = *node.bodies()[0];
     double flops = 0;
     for (ir::Id id = 0; id < body.size(); ++id) flops += flops_of(body, body[id]);
-    return flops *
-           static_cast<double>(std::max<int64_t>(node.ints[node.prim == Prim::While ? 1 : 0], 0));
+    return flops * static_cast<double>(node.prim == Prim::While ? std::max<int64_t>(node.trips(), 0)
+                                                                : node.tiles());
   }
   if (!is_float(node.type.dtype)) return 0;
   if (node.prim == Prim::Dot)

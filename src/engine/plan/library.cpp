@@ -29,8 +29,8 @@ void concatenate(std::span<const Tensor> parts, const Tensor& whole, int64_t axi
 ir::ExternFn library_call(const ir::Node& node) {
   if (node.prim == ir::Prim::Concat && is_plain(node.type.dtype)) {
     return
-        [axis = node.ints[0]](std::span<const Tensor> inputs, std::span<Tensor> outputs,
-                              Workers& workers) { concatenate(inputs, outputs[0], axis, workers); };
+        [axis = node.axis()](std::span<const Tensor> inputs, std::span<Tensor> outputs,
+                             Workers& workers) { concatenate(inputs, outputs[0], axis, workers); };
   }
   if (node.prim != ir::Prim::Extern && node.prim != ir::Prim::Check) {
     return [node](std::span<const Tensor> inputs, std::span<Tensor> outputs, Workers& workers) {

@@ -143,8 +143,8 @@ class Planner {
       return {{group.anchor, stored(node.inputs[0])}};
     std::vector<std::pair<Id, Id>> bases;
     if (node.prim != Prim::While) return bases;
-    for (int64_t i = 0; i < node.ints[0]; ++i) bases.emplace_back(-1, stored(node.inputs[i + 1]));
-    for (Id result : group.outputs) bases[graph_[result].ints[0]].first = result;
+    for (int64_t i = 0; i < node.states(); ++i) bases.emplace_back(-1, stored(node.inputs[i + 1]));
+    for (Id result : group.outputs) bases[graph_[result].position()].first = result;
     return bases;
   }
 
@@ -280,7 +280,7 @@ class Planner {
     loop.body.bindings.push_back(loop.proceed);
     work.copies.emplace_back(buffer_for(node.inputs[0]), loop.proceed);
     work.step.cycles =
-        body->cycles * (node.ints[1] >= 0 ? static_cast<double>(node.ints[1]) : kAssumedTrips);
+        body->cycles * (node.trips() >= 0 ? static_cast<double>(node.trips()) : kAssumedTrips);
     work.step.work = std::move(loop);
     return serial_cycles(*body) >= kMostlySerial * body->cycles;
   }
@@ -289,10 +289,10 @@ class Planner {
     const Node& node = graph_[group.anchor];
     std::vector<ir::Type> types;
     if (node.prim != Prim::Check)
-      types = node.prim > Prim::Check ? ir::result_types(node) : std::vector{node.type};
+      types = ir::has_results(node.prim) ? ir::result_types(node) : std::vector{node.type};
     std::vector<Slot> outputs(types.size(), -1);
     for (Id id : group.outputs)
-      outputs[id == group.anchor ? 0 : graph_[id].ints[0]] = buffer_for(id);
+      outputs[id == group.anchor ? 0 : graph_[id].position()] = buffer_for(id);
     for (size_t r = 0; r < types.size(); ++r) {
       if (outputs[r] < 0) outputs[r] = add_buffer({types[r]});
       if (nesting_.top) replaces_[outputs[r]] = -1;
@@ -331,11 +331,11 @@ class Planner {
 
   void prepare_tiled(const Node& node, const std::vector<Slot>& outputs, Work& work) {
     runtime::TiledStep tiled{make_plan(node.bodies()[0], {}, planning_, {.in_tile = true}),
-                             node.ints[0], buffers_for(node.inputs)};
+                             node.tiles(), buffers_for(node.inputs)};
     for (size_t r = 0; r < outputs.size(); ++r) {
       const runtime::Operand& part = tiled.body->results[r];
       HR_ASSERT(is_plain(part.dtype));
-      const int64_t axis = node.ints[r + 1];
+      const int64_t axis = node.joined_axis(r);
       const int64_t rows = element_count(std::span(part.shape).first(std::max<int64_t>(axis, 0)));
       const auto bytes = static_cast<int64_t>(element_count(part.shape) * size_of(part.dtype));
       tiled.results.push_back({outputs[r], rows, bytes / std::max<int64_t>(rows, 1), axis >= 0});
