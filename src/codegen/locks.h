@@ -3,16 +3,28 @@
 #include <mutex>
 #include <shared_mutex>
 
+#include "base/fork.h"
+
 namespace headrace::codegen {
 
 /// The code generator's locks, in the order in which they are taken. `fork` waits for them all, so
 /// that a child inherits no half-finished work.
 struct Locks {
-  std::shared_mutex building;  ///< Shared by the threads that are making or loading a kernel.
-  std::mutex cache;
-  std::mutex leaf;  ///< For short sections that take no other lock.
+  /// Keeps out nothing but a `fork`.
+  struct Building {
+    static void lock_shared() { ForkDelay::begin(ForkDelay::Kind::Cooperative); }
+    static void unlock_shared() { ForkDelay::end(ForkDelay::Kind::Cooperative); }
+  };
+
+  Building building;  ///< Shared by the threads that are making or loading a kernel.
+  ForkSafe<> cache;
+  ForkSafe<> leaf;  ///< For short sections that take no other lock.
 };
 
-Locks& locks();
+inline Locks& locks() {
+  // Never destroyed: kernels may be freed while the process exits.
+  static auto* const instance = new Locks;
+  return *instance;
+}
 
 }  // namespace headrace::codegen

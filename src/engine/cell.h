@@ -3,6 +3,7 @@
 #include <atomic>
 #include <mutex>
 
+#include "base/fork.h"
 #include "headrace/variable.h"
 #include "lower/resources.h"
 
@@ -13,8 +14,9 @@ class Cell {
  public:
   static const std::shared_ptr<Cell>& of(const Variable& variable) { return variable.cell_; }
 
-  /// Guards `buffer`. A call that writes the variable holds it throughout.
-  std::mutex mutex;
+  /// Guards `buffer`. A call that writes the variable holds it throughout, and changes the
+  /// buffer only under a ForkDelay.
+  AbandonableMutex mutex;
   lower::Buffer buffer;
   std::atomic<uint64_t> version = 0;
 };

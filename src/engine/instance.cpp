@@ -189,6 +189,7 @@ void Instance::run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
 
 void Instance::reset_random() {
   const std::lock_guard lock(store_.mutex);
+  const ForkDelay no_fork;
   for (State* state : resources_.states()) {
     if (state->role == State::Role::Private) state->buffer = {};
   }
@@ -206,6 +207,7 @@ std::vector<Instance::StateValue> Instance::state_values() {
 
 std::vector<formats::CheckpointItem> Instance::checkpoint() {
   const std::lock_guard lock(saving_);
+  if (saving_.was_abandoned()) std::construct_at(&resources_.saved);  // It may be half written.
   if (blueprint_.saver) {
     runtime::Team team(threads_);
     resources_.saved.clear();

@@ -67,6 +67,8 @@ void Transaction::write(State& state, Buffer buffer) {
 }
 
 void Transaction::commit() {
+  if (entries_.empty()) return;
+  const ForkDelay all_or_none;
   for (Entry& entry : entries_) {
     if (!entry.is_written || entry.state->role == State::Role::Local) continue;
     // The old value is freed after the locks, since its owner may run the caller's code.

@@ -20,7 +20,7 @@ struct Store {
   /// The caller's variables, in the order of their addresses, which is the order of locking.
   std::vector<Shared> shared;
   /// Guards the buffers of the model's own states. It is taken after any of the others.
-  std::mutex mutex;
+  AbandonableMutex mutex;
 };
 
 class Transaction {
@@ -37,6 +37,8 @@ class Transaction {
   void prepare_overwrite(lower::State& state, bool is_final);
   void write(lower::State& state, lower::Buffer buffer);
   void commit();
+  /// Whether this call keeps others from the model's own states.
+  bool holds_own_states() const { return holds_own_; }
 
  private:
   struct Entry {

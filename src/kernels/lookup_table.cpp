@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <mutex>
 
+#include "base/fork.h"
 #include "kernels/bytes.h"
 #include "kernels/hashing.h"
 #include "kernels/number_text.h"
@@ -99,11 +100,13 @@ void LookupTable::check_values(const Tensor& keys, const Tensor& values) const {
 }
 
 int64_t LookupTable::size() const {
+  const ForkDelay no_fork;
   const std::shared_lock lock(mutex_);
   return std::ssize(rows_);
 }
 
 bool LookupTable::is_initialized() const {
+  const ForkDelay no_fork;
   const std::shared_lock lock(mutex_);
   return initialized_;
 }
@@ -115,6 +118,7 @@ void LookupTable::find(const Tensor& keys, const Tensor& otherwise, const Tensor
       otherwise.size() == 1 || otherwise.size() == value_size_ || otherwise.size() == values.size(),
       "a default of shape {} does not fit values of shape {}", otherwise.shape(), values.shape());
   fill(values, otherwise);
+  const ForkDelay no_fork;
   const std::shared_lock lock(mutex_);
   if (!initialized_) fail(ErrorCode::FailedPrecondition, "the table is not initialized");
   for (int64_t i = 0; i < reader.count(); ++i) {
@@ -153,6 +157,7 @@ void LookupTable::insert(const Tensor& keys, const Tensor& values) {
   require(layout_.is_mutable, "the table is not mutable");
   KeyReader reader(*this, keys);
   check_values(keys, values);
+  const ForkDelay no_fork;
   const std::unique_lock lock(mutex_);
   for (int64_t i = 0; i < reader.count(); ++i) {
     require(!is_marker(reader[i]), "the table's empty_key and deleted_key cannot be keys");
@@ -163,6 +168,7 @@ void LookupTable::insert(const Tensor& keys, const Tensor& values) {
 void LookupTable::remove(const Tensor& keys) {
   require(layout_.is_mutable, "the table is not mutable");
   KeyReader reader(*this, keys);
+  const ForkDelay no_fork;
   const std::unique_lock lock(mutex_);
   KeyReader stored(*this, keys_);
   for (int64_t i = 0; i < reader.count(); ++i) {
@@ -185,6 +191,7 @@ void LookupTable::assign(const Tensor& keys, const Tensor& values) {
   for (int64_t i = 0; i < reader.count(); ++i) {
     if (!is_marker(reader[i])) fresh.put(reader[i], keys, values, i);
   }
+  const ForkDelay no_fork;
   const std::unique_lock lock(mutex_);
   if (initialized_ && !layout_.is_mutable) {
     const auto is_held = [&](const Rows::value_type& entry) {
@@ -205,6 +212,7 @@ void LookupTable::assign(const Tensor& keys, const Tensor& values) {
 }
 
 Tensors LookupTable::contents() const {
+  const ForkDelay no_fork;
   const std::shared_lock lock(mutex_);
   if (!initialized_) fail(ErrorCode::FailedPrecondition, "the table is not initialized");
   if (is_dense()) return buckets();

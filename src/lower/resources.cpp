@@ -3,6 +3,7 @@
 #include <tuple>
 
 #include "base/elements.h"
+#include "base/fork.h"
 
 namespace headrace::lower {
 namespace {
@@ -56,6 +57,7 @@ class CheckpointSource {
 }  // namespace
 
 Resources::Handle Resources::state(State::Role role, const std::string& name) {
+  const ForkDelay no_fork;
   const std::lock_guard lock(mutex_);
   if (const auto found = states_.find({role, name}); found != states_.end()) return found->second;
   const auto state = std::make_shared<State>();
@@ -68,6 +70,7 @@ Resources::Handle Resources::state(State::Role role, const std::string& name) {
 }
 
 std::vector<State*> Resources::states() const {
+  const ForkDelay no_fork;
   const std::lock_guard lock(mutex_);
   std::vector<State*> states;
   states.reserve(states_.size());
@@ -76,12 +79,14 @@ std::vector<State*> Resources::states() const {
 }
 
 ConstantPtr Resources::object(const std::string& key, const std::function<ObjectPtr()>& create) {
+  const ForkDelay no_fork;
   const std::lock_guard lock(mutex_);
   if (const auto found = objects_.find(key); found != objects_.end()) return found->second;
   return objects_[key] = make_constant(object_tensor(DType::Resource, create()));
 }
 
 bool Resources::has_objects() const {
+  const ForkDelay no_fork;
   const std::lock_guard lock(mutex_);
   return !objects_.empty();
 }

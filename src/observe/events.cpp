@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/fork.h"
 #include "headrace/profile.h"
 
 namespace headrace::observe {
@@ -17,7 +18,7 @@ constexpr size_t kMostListeners = 8;
 constexpr int kMostDepth = 32;
 
 std::array<std::atomic<Listener*>, kMostListeners> listeners;
-std::mutex listeners_mutex;
+ForkSafe<> listeners_mutex;
 
 /// The time of this thread that has been reported, so that an enclosing phase can leave it out.
 thread_local int64_t accounted_time = 0;

@@ -1,5 +1,6 @@
 #include <utility>
 
+#include "base/fork.h"
 #include "base/memory.h"
 #include "passes/passes.h"
 
@@ -14,10 +15,12 @@ constexpr size_t kSharedBlock = size_t{24} << 20;
 ConstantPtr DerivedConstants::find_or_make(uint64_t recipe,
                                            const std::function<ConstantPtr()>& make) {
   {
+    const ForkDelay no_fork;
     const std::lock_guard lock(mutex_);
     if (ConstantPtr found = made_[recipe].lock()) return found;
   }
   ConstantPtr made = make();
+  const ForkDelay no_fork;
   const std::lock_guard lock(mutex_);
   if (ConstantPtr raced = made_[recipe].lock()) return raced;
   made_[recipe] = made;
@@ -33,6 +36,7 @@ Tensor DerivedConstants::room_for(DType dtype, Shape shape) {
       round_up(element_count(shape) * static_cast<int64_t>(size_of(dtype)), kAlignment));
   if (bytes < kSmallestShared || bytes > kSharedBlock / 4)
     return Tensor::empty(dtype, std::move(shape));
+  const ForkDelay no_fork;
   const std::lock_guard lock(mutex_);
   std::shared_ptr<void> block = block_.lock();
   if (!block || block_used_ + bytes > kSharedBlock) {

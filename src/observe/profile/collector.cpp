@@ -1,7 +1,5 @@
 #include "observe/profile/collector.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <atomic>
 #include <mutex>
@@ -9,6 +7,8 @@
 #include <tuple>
 #include <unordered_map>
 #include <utility>
+
+#include "base/fork.h"
 
 namespace headrace::observe {
 namespace {
@@ -28,9 +28,6 @@ int thread_number() {
   thread_local const int number = next++;
   return number;
 }
-
-/// Counts up in a child of fork, where a collector's locks may be held by threads that are gone.
-std::atomic<int> generation = 0;
 
 struct Event {
   Kind kind;
@@ -207,7 +204,8 @@ class Collector final : public Listener {
     Gathered gathered;
   };
 
-  bool usable() const { return generation_ == generation.load(std::memory_order_relaxed); }
+  /// In the child of a fork, the shards' locks may be held by threads that are gone.
+  bool usable() const { return generation_ == fork_generation(); }
 
   template <class Write>
   void record(Interval time, const Write& write) {
@@ -223,15 +221,14 @@ class Collector final : public Listener {
     gathered.events.push_back(event);
   }
 
-  const int generation_ = generation;
+  const uint32_t generation_ = fork_generation();
   std::atomic<bool> taken_ = false, open_ = false;
   std::atomic<int64_t> begin_ = 0, events_ = 0;
   std::array<Shard, kShards> shards_;
 };
 
 Collector& start_collecting() {
-  [[maybe_unused]] static const int registered =
-      pthread_atfork(nullptr, nullptr, [] { ++generation; });
+  const ForkDelay no_fork(ForkDelay::Kind::Cooperative);
   // Listeners are never destroyed, so collectors are used again.
   static std::mutex mutex;
   static auto& all = *new std::vector<Collector*>;

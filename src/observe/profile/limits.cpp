@@ -7,6 +7,7 @@
 #include <cstring>
 #include <mutex>
 
+#include "base/fork.h"
 #include "base/memory.h"
 #include "runtime/observer.h"
 #include "runtime/pool.h"
@@ -105,9 +106,10 @@ double read_rate(Workers& team) {
 }  // namespace
 
 Limits machine_limits() {
-  static std::mutex mutex;
+  static AbandonableMutex mutex;
   static Limits known;
   const std::lock_guard lock(mutex);
+  if (mutex.was_abandoned()) known = {};
   runtime::Team team;
   if (known.gflops > 0 && known.threads == team.threads()) return known;
   constexpr int64_t kRounds = 50'000;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/fork.h"
 #include "observe/profile/report.h"
 
 namespace headrace {
@@ -27,6 +28,7 @@ Profile::Profile(std::string title) : state_(std::make_unique<State>()) {
 Profile::~Profile() { stop(); }
 
 void Profile::stop() {
+  const ForkDelay no_fork(ForkDelay::Kind::Cooperative);
   const std::lock_guard lock(state_->mutex);
   if (state_->collector == nullptr) return;
   state_->data = observe::finish_collecting(*std::exchange(state_->collector, nullptr));
