@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <new>
 
+#include "base/termination.h"
 #include "base/text.h"
 #include "cli/command.h"
 #include "cli/parser.h"
@@ -108,5 +109,6 @@ int run_program(std::vector<std::string> words) {
 }  // namespace headrace::cli
 
 int main(int argc, char** argv) {
+  headrace::clean_up_on_termination();
   return headrace::cli::run_program({argv + std::min(argc, 1), argv + argc});
 }

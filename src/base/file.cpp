@@ -1,11 +1,14 @@
 #include "base/file.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
+#include <chrono>
 #include <cstdio>
 #include <filesystem>
 #include <memory>
@@ -14,11 +17,15 @@
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "base/termination.h"
 
 namespace headrace {
 namespace {
 
 constexpr size_t kBufferSize = size_t{1} << 16;
+constexpr size_t kCopySize = size_t{1} << 20;
+constexpr std::string_view kTemporaryPrefix = ".headrace-";
+constexpr std::string_view kTemporarySuffix = ".tmp";
 
 ErrorCode code_of(int error) {
   switch (error) {
@@ -43,6 +50,18 @@ ErrorCode code_of(int error) {
 // The system would read such a path only as far as the NUL, and so open another file.
 void check_path(const std::string& path) {
   require(path.find('\0') == std::string::npos, "a path cannot hold a NUL character");
+}
+
+std::filesystem::path folder_of(const std::filesystem::path& path) {
+  return path.has_parent_path() ? path.parent_path() : ".";
+}
+
+// Processes in different containers may share a folder and an id, so the time is part of the name.
+std::string temporary_name_beside(const std::string& path) {
+  static std::atomic<unsigned> serial = 0;
+  const auto time = std::chrono::steady_clock::now().time_since_epoch().count();
+  return folder_of(path) / fmt::format("{}{}-{}-{:x}{}", kTemporaryPrefix, getpid(), serial++, time,
+                                       kTemporarySuffix);
 }
 
 }  // namespace
@@ -113,18 +132,59 @@ OutputFile::OutputFile(std::string path) : path_(std::move(path)) {
   std::filesystem::path target = std::filesystem::canonical(path_, error);
   if (error) target = path_;
   target_ = target;
-  static std::atomic<unsigned> serial = 0;
-  while (descriptor_ < 0) {
-    temporary_ = target.parent_path() / fmt::format(".headrace-{}-{}.tmp", getpid(), serial++);
-    descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (descriptor_ < 0 && errno != EEXIST) fail_to("write", path_, errno);
+  descriptor_ = open(folder_of(target_).c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
+  // A file without a name can be given one only by way of /proc.
+  if (descriptor_ >= 0 && access(present_path().c_str(), F_OK) == 0) {
+    flock(descriptor_, LOCK_EX);
+  } else {
+    open_named();
   }
   if (exists) fchmod(descriptor_, status.st_mode & 0777);
 }
 
+void OutputFile::open_named() {
+  const TerminationDelay delay;
+  while (true) {
+    if (descriptor_ >= 0) close(descriptor_);
+    std::string name = temporary_name_beside(target_);
+    descriptor_ = open(name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (descriptor_ < 0 && errno != EEXIST) fail_to("write", path_, errno);
+    if (descriptor_ < 0) continue;
+    flock(descriptor_, LOCK_EX);
+    // Before it had its lock, the file could be taken for an abandoned one.
+    if (access(name.c_str(), F_OK) != 0 && errno == ENOENT) continue;
+    temporary_ = std::make_unique<TemporaryPath>(std::move(name));
+    return;
+  }
+}
+
 OutputFile::~OutputFile() {
   if (descriptor_ >= 0) close(descriptor_);
-  if (!temporary_.empty()) unlink(temporary_.c_str());
+}
+
+// A writer keeps its file locked, and the system drops the lock when the writer dies.
+void OutputFile::remove_if_abandoned(const std::string& path) {
+  const std::string name = std::filesystem::path(path).filename();
+  if (!name.starts_with(kTemporaryPrefix) || !name.ends_with(kTemporarySuffix)) return;
+  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+  if (file < 0) return;
+  if (flock(file, LOCK_SH | LOCK_NB) == 0) unlink(path.c_str());
+  close(file);
+}
+
+std::string OutputFile::present_path() const {
+  return temporary_ ? temporary_->path() : fmt::format("/proc/self/fd/{}", descriptor_);
+}
+
+std::unique_ptr<TemporaryPath> OutputFile::link_beside(const std::string& path) const {
+  const std::string source = present_path();
+  while (true) {
+    std::string name = temporary_name_beside(path);
+    if (linkat(AT_FDCWD, source.c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) == 0) {
+      return std::make_unique<TemporaryPath>(std::move(name));
+    }
+    if (errno != EEXIST) return nullptr;
+  }
 }
 
 void OutputFile::write(std::string_view bytes) {
@@ -149,13 +209,40 @@ void OutputFile::write_through(std::string_view bytes) {
   }
 }
 
-void OutputFile::commit() {
+void OutputFile::flush() {
   write_through(buffer_);
   buffer_.clear();
-  if (close(std::exchange(descriptor_, -1)) != 0) fail_to("write", path_, errno);
-  if (temporary_.empty()) return;
-  if (std::rename(temporary_.c_str(), target_.c_str()) != 0) fail_to("write", path_, errno);
-  temporary_.clear();
+  // A network file system reports failed writes at a close. Closing a copy keeps the file open.
+  const int copy = fcntl(descriptor_, F_DUPFD_CLOEXEC, 0);
+  if (copy < 0 || close(copy) != 0) fail_to("write", path_, errno);
+}
+
+void OutputFile::duplicate_as(const std::string& path) {
+  flush();
+  const TerminationDelay delay;
+  if (std::unique_ptr<TemporaryPath> link = link_beside(path)) {
+    if (std::rename(link->path().c_str(), path.c_str()) != 0) fail_to("write", path, errno);
+    return;
+  }
+  // The file system has no hard links, or `path` lies on another.
+  const InputFile source(present_path());
+  OutputFile copy(path);
+  for (uint64_t offset = 0; offset < size_; offset += kCopySize) {
+    copy.write(source.read(offset, std::min<uint64_t>(kCopySize, size_ - offset)));
+  }
+  copy.commit();
+}
+
+void OutputFile::commit() {
+  flush();
+  if (target_.empty()) return;
+  const TerminationDelay delay;
+  if (!temporary_) temporary_ = link_beside(target_);
+  if (!temporary_ || std::rename(temporary_->path().c_str(), target_.c_str()) != 0) {
+    fail_to("write", path_, errno);
+  }
+  temporary_.reset();
+  close(std::exchange(descriptor_, -1));
 }
 
 std::string read_file(const std::string& path) {

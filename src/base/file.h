@@ -3,6 +3,7 @@
 // Files, with errors that name the path and the cause.
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 
@@ -35,8 +36,12 @@ class InputFile {
   uint64_t size_ = 0;
 };
 
-/// A file that appears whole or not at all: it has a temporary name until `commit`, and is removed
-/// if it is destroyed before that. A device or a pipe, such as /dev/stdout, is written directly.
+class TemporaryPath;
+
+/// A file that appears whole or not at all. It has no name until `commit`, so nothing is left of it
+/// however the process ends. On a file system that has no such files it has a temporary name, and
+/// is removed if it is destroyed first. A device or a pipe, such as /dev/stdout, is written
+/// directly.
 class OutputFile {
  public:
   explicit OutputFile(std::string path);
@@ -48,14 +53,27 @@ class OutputFile {
   void write(std::string_view bytes);
   /// The number of bytes written so far.
   uint64_t size() const { return size_; }
+  /// Passes the buffered bytes to the system, and throws if there is no room for them.
+  void flush();
+  /// Replaces another file by what has been written. Nothing more may be written afterwards, and
+  /// that file must stay until `commit`, since a file that has lost its last name can get no other.
+  void duplicate_as(const std::string& path);
   void commit();
 
+  /// Removes `path` if it is a temporary name whose writer was killed.
+  static void remove_if_abandoned(const std::string& path);
+
  private:
+  void open_named();
+  /// Gives the file one more name, a temporary one beside `path`. Null if the system refuses.
+  std::unique_ptr<TemporaryPath> link_beside(const std::string& path) const;
+  /// A path by which the file can be opened or linked before `commit`.
+  std::string present_path() const;
   void write_through(std::string_view bytes);
 
   std::string path_;
-  std::string target_;
-  std::string temporary_;
+  std::string target_;  ///< Empty for a device or a pipe.
+  std::unique_ptr<TemporaryPath> temporary_;
   std::string buffer_;
   int descriptor_ = -1;
   uint64_t size_ = 0;

@@ -6,6 +6,7 @@
 
 #include "base/dump.h"
 #include "base/error.h"
+#include "base/termination.h"
 #include "codegen/generate.h"
 #include "codegen/loader.h"
 #include "codegen/locks.h"
@@ -115,7 +116,7 @@ Code KernelCache::build(const Request& request) {
       cache_hit = object.has_value();
       if (!object) object = generate_object(*request.kernel, variant.fixed, options_.isa);
       variant.code = std::make_shared<LoadedCode>(*object, request.kernel->name);
-      if (!cache_hit) disk_.insert(identity, *object);
+      if (const TerminationDelay whole_file; !cache_hit) disk_.insert(identity, *object);
 
       const std::lock_guard accounts(locks().cache);
       variant.bytes = static_cast<int64_t>(variant.code->bytes() + identity.size());

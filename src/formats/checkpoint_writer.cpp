@@ -6,6 +6,7 @@
 #include "base/shape.h"
 #include "base/text.h"
 #include "formats/checkpoint.h"
+#include "formats/checkpoint_files.h"
 #include "formats/crc32c.h"
 #include "formats/messages.h"
 #include "formats/slice.h"
@@ -70,11 +71,11 @@ std::string entry_bytes(const CheckpointEntry& entry) {
   return out.str();
 }
 
-std::string header_bytes() {
+std::string header_bytes(int shards) {
   Writer version;
   version.add_integer(1, 1);
   Writer header;
-  header.add_integer(1, 1);  // The number of shards.
+  header.add_integer(1, shards);
   header.add_message(3, std::move(version));
   return header.str();
 }
@@ -120,12 +121,12 @@ void write_checkpoint(const std::string& prefix, const std::vector<CheckpointIte
       fail(error.code(), "cannot save {}: {}", in_quotes(item.key), error.what());
     }
   }
-  Table table = {{"", header_bytes()}};
+  Table table;
   for (const auto& [key, entry] : entries) table[key] = entry_bytes(entry);
-  OutputFile index(prefix + ".index");
-  index.write(serialize_table(table));
-  data.commit();
-  index.commit();
+  replace_checkpoint(prefix, data, [&](int shards) {
+    table[""] = header_bytes(shards);
+    return serialize_table(table);
+  });
 }
 
 }  // namespace headrace::formats
