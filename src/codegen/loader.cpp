@@ -140,7 +140,9 @@ LoadedCode::LoadedCode(std::string_view object, std::string_view name) {
 
   char* image = static_cast<char*>(pages);
   linker.link(image);
-  if (mprotect(pages, bytes_, PROT_READ | PROT_EXEC) != 0) fail_to_map(ErrorCode::PermissionDenied);
+  if (mprotect(pages, bytes_, PROT_READ | PROT_EXEC) != 0) {
+    fail_to_map(errno == ENOMEM ? ErrorCode::ResourceExhausted : ErrorCode::PermissionDenied);
+  }
   __builtin___clear_cache(image, image + linker.bytes());
 
   char* code = image + linker.text().sh_addr;

@@ -5,16 +5,20 @@
 #include <llvm/IR/Verifier.h>
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Support/CommandLine.h>
+#include <llvm/Support/ErrorHandling.h>
 #include <llvm/Support/raw_ostream.h>
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/TargetParser/Host.h>
 
 #include <array>
 #include <cctype>
+#include <memory>
 #include <mutex>
+#include <new>
 
 #include "base/error.h"
 #include "codegen/llvm/emitter.h"
+#include "codegen/llvm/headroom.h"
 #include "codegen/llvm/loops.h"
 #include "codegen/locks.h"
 
@@ -24,6 +28,8 @@ namespace {
 void initialize() {
   static std::once_flag once;
   std::call_once(once, [] {
+    // LLVM would abort. This reaches only our own copy of it, as the options below do.
+    llvm::install_bad_alloc_error_handler([](void*, const char*, bool) { throw std::bad_alloc(); });
     LLVMInitializeAArch64TargetInfo();
     LLVMInitializeAArch64TargetMC();
     LLVMInitializeAArch64Target();
@@ -33,7 +39,6 @@ void initialize() {
     LLVMInitializeX86Target();
     LLVMInitializeX86AsmPrinter();
     register_scheduler();
-    // These reach only our own copy of LLVM.
     constexpr std::array kOptions = {
         "headrace", "-misched=headrace", "-disable-lsr",
         "-disable-post-ra",  // A second scheduling gains nothing on cores that reorder.
@@ -87,7 +92,10 @@ class Lease {
   Lease& operator=(const Lease&) = delete;
   ~Lease() {
     const std::lock_guard lock(locks().leaf);
-    idle().push_back(std::move(machine_));
+    try {
+      idle().push_back(std::move(machine_));
+    } catch (const std::bad_alloc&) {  // The next compilation makes another.
+    }
   }
   llvm::TargetMachine* operator->() const { return machine_.get(); }
 
@@ -133,8 +141,9 @@ void remove_dead_code(llvm::Function& function) {
 /// One kernel on its way through LLVM.
 class Compilation {
  public:
-  Compilation(const tile::Kernel& kernel, const Fixed& fixed, Isa isa, const std::string& name)
-      : machine_(isa), module_("headrace", context_) {
+  explicit Compilation(Isa isa) : machine_(isa), module_("headrace", context_) {}
+
+  void translate(const tile::Kernel& kernel, const Fixed& fixed, Isa isa, const std::string& name) {
     module_.setTargetTriple(machine_->getTargetTriple().str());
     module_.setDataLayout(machine_->createDataLayout());
     llvm::Function* function = Emitter(module_, kernel, fixed, isa).emit(name);
@@ -161,25 +170,47 @@ class Compilation {
 
   /// Consumes the module.
   std::string emit(llvm::CodeGenFileType type) {
-    llvm::SmallString<0> bytes;
-    llvm::raw_svector_ostream out(bytes);
-    llvm::legacy::PassManager passes;
-    const bool unsupported = machine_->addPassesToEmitFile(passes, out, nullptr, type);
+    const bool unsupported = machine_->addPassesToEmitFile(passes_, out_, nullptr, type);
     HR_ASSERT(!unsupported);
-    passes.run(module_);
-    return std::string(bytes);
+    passes_.run(module_);
+    return std::string(bytes_);
   }
 
  private:
   Lease machine_;
   llvm::LLVMContext context_;
   llvm::Module module_;
+  llvm::SmallString<0> bytes_;
+  llvm::raw_svector_ostream out_{bytes_};
+  llvm::legacy::PassManager passes_;
 };
+
+/// Translates a kernel, and gives what `finish` makes of the compilation.
+template <class Finish>
+std::string compiled(const tile::Kernel& kernel, const Fixed& fixed, Isa isa,
+                     const std::string& name, const Finish& finish) {
+  const Headroom headroom(kernel.insts.size());
+  std::unique_ptr<Compilation> compilation;
+  try {
+    compilation = std::make_unique<Compilation>(isa);
+    compilation->translate(kernel, fixed, isa, name);
+    return finish(*compilation);
+  } catch (const std::bad_alloc&) {
+    // Something else took the headroom. LLVM is built without exceptions, so this one has left its
+    // objects half changed, and they are not safe to use again or even to destroy.
+    [[maybe_unused]] const Compilation* const leaked = compilation.release();
+    fail(ErrorCode::ResourceExhausted, "memory ran out while a kernel was being compiled");
+  }
+}
+
+std::string object_of(Compilation& compilation) {
+  return compilation.emit(llvm::CodeGenFileType::ObjectFile);
+}
 
 }  // namespace
 
 std::string generate_object(const tile::Kernel& kernel, const Fixed& fixed, Isa isa) {
-  return Compilation(kernel, fixed, isa, "kernel").emit(llvm::CodeGenFileType::ObjectFile);
+  return compiled(kernel, fixed, isa, "kernel", object_of);
 }
 
 Listing generate_listing(const tile::Kernel& kernel, const Fixed& fixed, Isa isa) {
@@ -188,10 +219,11 @@ Listing generate_listing(const tile::Kernel& kernel, const Fixed& fixed, Isa isa
     if (std::isalnum(static_cast<unsigned char>(c)) == 0) c = '_';
   }
   Listing listing;
-  Compilation readable(kernel, fixed, isa, name);
-  listing.llvm_ir = readable.verified_ir();
-  listing.assembly = readable.emit(llvm::CodeGenFileType::AssemblyFile);
-  listing.object = Compilation(kernel, fixed, isa, name).emit(llvm::CodeGenFileType::ObjectFile);
+  listing.assembly = compiled(kernel, fixed, isa, name, [&](Compilation& readable) {
+    listing.llvm_ir = readable.verified_ir();
+    return readable.emit(llvm::CodeGenFileType::AssemblyFile);
+  });
+  listing.object = compiled(kernel, fixed, isa, name, object_of);
   return listing;
 }
 
