@@ -2,6 +2,9 @@
 
 #include <atomic>
 
+#include "base/fork.h"
+#include "base/memory.h"
+
 namespace headrace {
 namespace {
 
@@ -18,9 +21,12 @@ Constant::Constant(Tensor tensor)
       id_(next_constant_id()),
       held_(tensor.owner() ? std::move(tensor) : tensor.clone()),
       last_owner_(held_.owner()),
-      last_data_(held_.raw()) {}
+      last_data_(held_.raw()) {
+  return_pages_when_freed(held_.owner());
+}
 
 Tensor Constant::tensor() const {
+  const ForkDelay no_fork;
   const std::lock_guard lock(mutex_);
   if (held_.defined()) return held_;
   if (auto owner = last_owner_.lock()) return Tensor::borrow(dtype_, shape_, last_data_, owner);
@@ -31,10 +37,13 @@ Tensor Constant::tensor() const {
 }
 
 void Constant::release(std::function<Tensor()> rebuild) const {
+  // The elements are freed after the lock, since their owner may run the caller's code.
+  Tensor released;
+  const ForkDelay no_fork;
   const std::lock_guard lock(mutex_);
   if (!held_.defined()) return;
   rebuild_ = std::move(rebuild);
-  held_ = {};
+  std::swap(held_, released);
 }
 
 ConstantPtr make_constant(Tensor tensor) { return std::make_shared<Constant>(std::move(tensor)); }

@@ -50,6 +50,23 @@ std::atomic<size_t>& memory_cap() {
   return cap;
 }
 
+/// Frees a block of the C library's heap.
+struct HeapDeleter {
+  void* block;
+  size_t bytes;
+  bool returns_pages = false;
+
+  void operator()(void* start) const {
+    if (returns_pages) {
+      const auto address = reinterpret_cast<uintptr_t>(start);
+      const size_t first = aligned(address, page_size());
+      const size_t end = (address + bytes) / page_size() * page_size();
+      if (first < end) madvise(reinterpret_cast<void*>(first), end - first, MADV_DONTNEED);
+    }
+    std::free(block);
+  }
+};
+
 /// A few freed mappings, each with its length in its first word. There is no lock, so a fork can
 /// come at any time.
 class Spares {
@@ -73,6 +90,10 @@ class Spares {
       if (slot.compare_exchange_strong(vacant, block)) return;
     }
     unmap(slots_[turn_++ % slots_.size()].exchange(block));
+  }
+
+  void clear() {
+    for (std::atomic<size_t*>& slot : slots_) unmap(slot.exchange(nullptr));
   }
 
  private:
@@ -112,12 +133,19 @@ std::shared_ptr<void> allocate(size_t bytes) {
     if (block == nullptr) out_of_memory(bytes);
     void* start = block;
     size_t room = bytes + kAlignment;
-    return {std::align(kAlignment, bytes, start, room), [block](void*) { std::free(block); }};
+    return {std::align(kAlignment, bytes, start, room), HeapDeleter{block, bytes}};
   }
   if (bytes > memory_limit()) out_of_memory(bytes);
   const size_t length = aligned(bytes, page_size());
 
   return {map_huge(length), [length](void* start) { munmap(start, length); }};
+}
+
+void return_pages_when_freed(const std::shared_ptr<void>& owner) {
+  // Several threads may say so of one block at once.
+  if (auto* deleter = std::get_deleter<HeapDeleter>(owner)) {
+    std::atomic_ref(deleter->returns_pages).store(true, std::memory_order_relaxed);
+  }
 }
 
 std::shared_ptr<void> allocate_recycled(size_t bytes) {
@@ -127,6 +155,8 @@ std::shared_ptr<void> allocate_recycled(size_t bytes) {
   return {spare != nullptr ? spare : map_huge(length),
           [length](void* start) { spares.give(start, length); }};
 }
+
+void release_recycled() { spares.clear(); }
 
 Guard guard_mode() { return guard_setting().load(std::memory_order_relaxed); }
 void set_guard_mode(Guard guard) { guard_setting() = guard; }

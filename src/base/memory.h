@@ -16,9 +16,16 @@ void cap_memory_limit(size_t bytes);
 /// returns to the system when freed. Throws ResourceExhausted.
 std::shared_ptr<void> allocate(size_t bytes);
 
-/// The same for a call's results, whose pages would otherwise fault in anew at each call. The
+/// Has a small block from `allocate` give its pages to the system when it is freed, as a large one
+/// does. It is for weights: the C library may keep tens of megabytes for each thread that read
+/// some, and no trimming reaches those. Any other owner is left as it is.
+void return_pages_when_freed(const std::shared_ptr<void>& owner);
+
+/// As `allocate`, for a call's results, whose pages would otherwise fault in anew at each call. The
 /// process keeps up to four freed blocks of 2 to 16 MB.
 std::shared_ptr<void> allocate_recycled(size_t bytes);
+/// Returns those blocks to the system.
+void release_recycled();
 
 /// Which side of a buffer touches an inaccessible page.
 enum class Guard { None, Before, After };

@@ -7,6 +7,7 @@
 #include <set>
 #include <string>
 
+#include "base/heap.h"
 #include "engine/blueprint.h"
 #include "engine/runner.h"
 
@@ -72,6 +73,7 @@ class Instance {
   void read_assets();
   void freeze_unwritten();
 
+  MemoryReturner memory_returner_;  ///< Stays first, so that it is destroyed last.
   Blueprint blueprint_;
   std::shared_ptr<void> folder_owner_;
   std::optional<Fallback> fallback_;
@@ -83,7 +85,7 @@ class Instance {
   std::set<std::string> written_;
   lower::Resources resources_;
   Store store_;
-  std::mutex saving_;
+  AbandonableMutex saving_;
   std::unique_ptr<Runner> runner_;
 };
 
