@@ -5,6 +5,23 @@ from __future__ import annotations
 import ctypes
 
 
+class Budget(int):
+    """A number of threads that remembers which limit of threadpoolctl's was in force, or 0.
+
+    On leaving a block, threadpoolctl sets every library to the number that it read on entering,
+    even those that it did not limit. Taken as a request, that number would overrule every later
+    setting. This class lets the controller tell the two apart, and put back only the limit.
+    """
+
+    limit: int = 0
+
+    def __reduce__(self) -> tuple[type[int], tuple[int]]:
+        return int, (int(self),)
+
+    def __deepcopy__(self, memo: object) -> Budget:
+        return self
+
+
 def register() -> None:
     """Does nothing unless threadpoolctl 3.2 or later is installed."""
     try:
@@ -19,10 +36,13 @@ def register() -> None:
         check_symbols = ("headrace_get_num_threads",)
 
         def get_num_threads(self) -> int:
-            return int(self.dynlib.headrace_get_num_threads())
+            budget = Budget(self.dynlib.headrace_get_num_threads())
+            budget.limit = self.dynlib.headrace_get_thread_limit()
+            return budget
 
         def set_num_threads(self, num_threads: int) -> None:
-            self.dynlib.headrace_set_num_threads(num_threads)
+            limit = num_threads.limit if isinstance(num_threads, Budget) else num_threads
+            self.dynlib.headrace_set_thread_limit(limit)
 
         def get_version(self) -> str:
             version = self.dynlib.headrace_version

@@ -18,6 +18,10 @@ class Planned final : public Executable {
            Workers& workers) const override {
     runtime::execute(*plan_, arguments, results, workers, *arenas_);
   }
+  void run_on_variables(std::span<const Tensor> arguments, std::span<Tensor> results,
+                        Workers& workers, std::optional<ForkDelay>& overwriting) const override {
+    runtime::execute(*plan_, arguments, results, workers, *arenas_, &overwriting);
+  }
 
  private:
   runtime::PlanPtr plan_;

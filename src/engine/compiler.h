@@ -1,8 +1,10 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 
+#include "base/fork.h"
 #include "ir/graph.h"
 
 namespace headrace::tile {
@@ -23,6 +25,12 @@ class Executable {
   /// argument, which nothing else may share. Those writes follow the last step that can fail.
   virtual void run(std::span<const Tensor> arguments, std::span<Tensor> results,
                    Workers& workers) const = 0;
+  /// The same where the arguments that it overwrites are variables which others can see. It engages
+  /// `overwriting` before the first write, and the caller ends that delay after its commit.
+  virtual void run_on_variables(std::span<const Tensor> arguments, std::span<Tensor> results,
+                                Workers& workers, std::optional<ForkDelay>& /*overwriting*/) const {
+    run(arguments, results, workers);
+  }
 };
 
 /// Compiles the stages of one model, which share its packed and folded weights. Thread-safe.

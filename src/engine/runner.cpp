@@ -5,6 +5,7 @@
 #include "engine/served.h"
 #include "observe/events.h"
 #include "reference/interpreter.h"
+#include "runtime/pool.h"
 
 namespace headrace::engine {
 namespace {
@@ -41,24 +42,34 @@ bool is_prefix(std::span<const Source> sources, Source::Kind kind) {
 class Runner::Call {
  public:
   Call(Runner& runner, Workers& workers)
-      : runner_(&runner), workers_(&workers), variables_(*runner.store_) {}
+      : runner_(&runner),
+        workers_(&workers),
+        parallelism_{workers.threads(), std::min(workers.threads(), runtime::max_branches())},
+        variables_(*runner.store_) {}
 
   void run(std::span<const Tensor> arguments, std::span<Tensor> results) {
     const int count = static_cast<int>(arguments.size());
-    const StageInput input{&runner_->start_, arguments, {&count, 1}};
+    const StageInput input{&runner_->start_, arguments, {&count, 1}, parallelism_};
     CompiledStagePtr first = stage_for(input);
     if (first->takes_given && first->gives_outputs) {
       first->executable->run(arguments.first(first->stage.arguments.size()), results, *workers_);
       return;
     }
     std::ranges::move(run_stages(std::move(first), arguments, /*is_main=*/true), results.begin());
-    variables_.commit();
   }
 
  private:
   CompiledStagePtr stage_for(const StageInput& input) {
-    if (CompiledStagePtr stage = runner_->cache_.find(input, variables_)) return stage;
-    return runner_->build(input, variables_, *workers_);
+    StageCache& cache = runner_->cache_;
+    while (true) {
+      if (CompiledStagePtr stage = cache.find(input, variables_)) return stage;
+      // A builder may need the states that this call holds, and could then never finish.
+      const StageCache::Turn turn(cache, input, /*may_wait=*/!variables_.holds_own_states());
+      if (turn.awaited_another(*workers_)) continue;
+      // Another thread may have finished the stage just before this turn began.
+      if (CompiledStagePtr stage = cache.find(input, variables_)) return stage;
+      return runner_->build(input, variables_, *workers_);
+    }
   }
 
   Tensor fetch(const Source& source, std::span<const Tensor> given, const Tensors& results) {
@@ -85,7 +96,12 @@ class Runner::Call {
     for (const Stage::Write& write : stage.writes) {
       if (write.in_place) variables_.prepare_overwrite(*write.variable, is_final);
     }
-    compiled.executable->run(fetch(stage.arguments, given, results), results, *workers_);
+    const Tensors arguments = fetch(stage.arguments, given, results);
+    if (is_final && std::ranges::any_of(stage.writes, &Stage::Write::in_place)) {
+      compiled.executable->run_on_variables(arguments, results, *workers_, overwriting_);
+    } else {
+      compiled.executable->run(arguments, results, *workers_);
+    }
     return results;
   }
 
@@ -108,7 +124,7 @@ class Runner::Call {
     }
   }
 
-  // Runs a block from its first stage on, and gives its results.
+  // Runs a block from its first stage on, and gives its results. The main block commits.
   Tensors run_stages(CompiledStagePtr compiled, std::span<const Tensor> given, bool is_main) {
     Tensors held;
     std::vector<int> group_sizes;
@@ -126,6 +142,10 @@ class Runner::Call {
       for (size_t i = 0; is_final && i < outputs.size(); ++i) {
         if (stage.outputs[i].kind != Source::Kind::Result) outputs[i] = outputs[i].clone();
       }
+      if (is_final) {
+        variables_.commit();
+        overwriting_.reset();
+      }
       if (!stage.next) return outputs;
 
       results.clear();
@@ -137,13 +157,14 @@ class Runner::Call {
         std::ranges::move(group, std::back_inserter(held));
       }
       given = held;
-      compiled = stage_for({&stage.next, given, group_sizes});
+      compiled = stage_for({&stage.next, given, group_sizes, parallelism_});
     }
   }
 
   Tensors run_block(const ProgressPtr& start, std::span<const Tensor> given) {
     const int count = static_cast<int>(start->open_slots.size());
-    return run_stages(stage_for({&start, given, {&count, 1}}), given, /*is_main=*/false);
+    return run_stages(stage_for({&start, given, {&count, 1}, parallelism_}), given,
+                      /*is_main=*/false);
   }
 
   Tensors serve(const Request& request, Tensors inputs) {
@@ -174,7 +195,11 @@ class Runner::Call {
 
   Runner* runner_;
   Workers* workers_;
+  Parallelism parallelism_;
   Transaction variables_;
+  /// Lasts from the first write in place to the commit, so that the child of a fork sees all of a
+  /// call's writes or none. It ends before `variables_` frees the old values.
+  std::optional<ForkDelay> overwriting_;
 };
 
 Runner::Runner(std::unique_ptr<lower::Program> program, std::span<const ConstantPtr> feeds,
@@ -214,7 +239,7 @@ CompiledStagePtr Runner::build(const StageInput& input, Transaction& variables, 
     compiled->executable =
         mode_ == Mode::Interpreted
             ? std::make_shared<Interpreted>(std::move(graph))
-            : compiler_.compile(std::move(graph), cache_.has_seen(**input.progress), workers);
+            : compiler_.compile(std::move(graph), cache_.has_seen(input), workers);
   }
   cache_.add(input, compiled);
   return compiled;

@@ -43,7 +43,8 @@ bool StageCache::Entry::matches(const StageInput& input) const {
   const auto is_given = [&](const Tensor& value, int index) {
     return identical(value, input.given[index]);
   };
-  return progress == *input.progress && std::ranges::equal(open_tensors(input), types, has_type) &&
+  return progress == *input.progress && parallelism == input.parallelism &&
+         std::ranges::equal(open_tensors(input), types, has_type) &&
          std::ranges::equal(group_sizes, input.group_sizes) &&
          std::ranges::equal(demanded, progress->demanded, is_given);
 }
@@ -70,6 +71,7 @@ CompiledStagePtr StageCache::find(const StageInput& input, Transaction& variable
 void StageCache::add(const StageInput& input, CompiledStagePtr stage) {
   Entry entry{.progress = *input.progress,
               .group_sizes = {input.group_sizes.begin(), input.group_sizes.end()},
+              .parallelism = input.parallelism,
               .stage = std::move(stage)};
   for (int index : entry.progress->demanded) entry.demanded.push_back(input.given[index].clone());
   for (const Tensor& tensor : open_tensors(input)) {
@@ -94,12 +96,38 @@ lower::ProgressPtr StageCache::interned(const lower::ProgressPtr& progress) {
   return progress;
 }
 
-bool StageCache::has_seen(const lower::Progress& progress) {
-  const uint64_t hash = hash_mix(std::bit_cast<uintptr_t>(progress.block),
-                                 std::hash<std::vector<bool>>()(progress.done));
+bool StageCache::has_seen(const StageInput& input) {
+  const lower::Progress& progress = **input.progress;
   const std::lock_guard lock(mutex_);
   if (seen_.size() >= kMaxSeen) seen_.clear();
-  return !seen_.insert(hash).second;
+  return !seen_.emplace(progress.block, progress.done, input.parallelism).second;
+}
+
+StageCache::Turn::Turn(StageCache& cache, const StageInput& input, bool may_wait) {
+  const lower::Progress* progress = input.progress->get();
+  const uint64_t hash = hash_of(input);
+  const std::lock_guard lock(cache.mutex_);
+  std::erase_if(cache.pending_, [](const Pending& pending) { return pending.build.expired(); });
+  // The first build folds and packs the weights, which the builds for other shapes then share.
+  const bool is_first = std::ranges::none_of(
+      cache.entries_, [&](const auto& entry) { return entry.second.progress.get() == progress; });
+  for (const Pending& pending : cache.pending_) {
+    if (!may_wait || pending.progress != progress || !(is_first || pending.hash == hash)) continue;
+    build_ = pending.build.lock();
+    if (build_ && build_->is_worth_awaiting()) return;
+  }
+  build_ = std::make_shared<PendingBuild>();
+  cache.pending_.push_back({progress, hash, build_});
+  is_own_ = true;
+}
+
+StageCache::Turn::~Turn() {
+  if (is_own_) build_->finish();
+}
+
+bool StageCache::Turn::awaited_another(Workers& workers) const {
+  if (!is_own_) build_->await(workers);
+  return !is_own_;
 }
 
 }  // namespace headrace::engine

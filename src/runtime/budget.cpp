@@ -170,6 +170,7 @@ void choose_threads(const Machine& machine, const Requests& requests,
   choice.offer_count(requests.forced, "force_threads");
   choice.offer_count("HEADRACE_FORCE_THREADS", kCount);
   budget.forced = choice.chosen();
+  choice.offer_count(requests.limit, "threadpoolctl");
   choice.offer_count(requests.threads, requests.threads_source);
   choice.offer_count("HEADRACE_THREADS", kCount);
   choice.offer_count(requests.intra_op, "tf.config.threading");

@@ -22,6 +22,7 @@ struct Requests {
   int inter_op = 0;
   int forced = 0;
   bool confined = false;  ///< Whether `set_cpus` made the affinity mask.
+  int limit = 0;          ///< What threadpoolctl has asked for since `threads` was set.
 };
 
 struct Machine {

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <exception>
 #include <utility>
 
 #include "runtime/float_mode.h"
@@ -98,6 +99,12 @@ class Crew::LoadMeter {
 ThreadState& this_thread() {
   thread_local constinit ThreadState state;
   return state;
+}
+
+void prepare_to_throw() {
+  // The function is pure, so a result that nothing used would let the compiler drop the call.
+  [[maybe_unused]] const volatile int in_flight = std::uncaught_exceptions();
+  this_thread().can_throw = true;
 }
 
 Crew& Crew::instance() {
@@ -195,6 +202,7 @@ void Crew::work(Worker& worker) {
   bind_thread(0, worker.cpus);
   set_float_mode(kComputeFloatMode);
   this_thread() = {.teams = 1, .jobs = 1};
+  prepare_to_throw();
   Headers seen{};
   LoadMeter meter(crowded_until_);
   int64_t idle_since = precise_time();

@@ -9,6 +9,7 @@
 #include <mutex>
 #include <vector>
 
+#include "base/fork.h"
 #include "runtime/budget.h"
 #include "runtime/job.h"
 
@@ -21,8 +22,13 @@ struct ThreadState {
   /// Work that it has lately done alone, rather than wake the workers.
   double unshared_cycles = 0;
   int64_t unshared_time = 0;
+  bool can_throw = false;  ///< Whether `prepare_to_throw` has run.
 };
 ThreadState& this_thread();
+
+/// The C++ library allocates a record for a thread at its first exception, and aborts if it cannot.
+/// This has it do so now, since the first exception may be the one that says memory has run out.
+void prepare_to_throw();
 
 /// The process's worker threads, and the jobs that they watch.
 class Crew {
@@ -30,7 +36,7 @@ class Crew {
   static Crew& instance();
 
   /// Guards `configure`, `worker_count` and the requests that the budget comes from.
-  std::mutex& mutex() { return mutex_; }
+  ForkSafe<>& mutex() { return mutex_; }
   /// Adopts a budget. Workers that no longer fit it end, and new ones start on demand.
   void configure(const Budget& budget, const CpuList& cpus);
   int worker_count() const { return static_cast<int>(workers_.size()); }
@@ -84,7 +90,7 @@ class Crew {
   std::atomic<int> queued_{0};
   std::mutex queue_;
 
-  std::mutex mutex_;
+  ForkSafe<> mutex_;
   std::vector<std::shared_ptr<Worker>> workers_;
   CpuList places_;  ///< A CPU for each thread when pinned, the caller's first.
 

@@ -29,6 +29,7 @@ struct Context {
 
   Observer* observer;
   int depth = 0;
+  std::optional<ForkDelay>* overwriting = nullptr;
 };
 
 /// A plan's table of addresses, laid over `memory`. The caller fills in arguments and results.
@@ -233,6 +234,7 @@ void run_stage(const Plan& plan, void* const* table, Context context) {
   const std::span<const Step> steps = plan.steps;
   run_steps(steps.first(std::min(plan.commit_step, steps.size())), table, context);
   if (plan.commit_step >= steps.size()) return;
+  if (context.overwriting != nullptr) context.overwriting->emplace(ForkDelay::Kind::Cooperative);
   Team uninterruptible(context.workers->threads());
   context.workers = &uninterruptible;
   run_steps(steps.subspan(plan.commit_step), table, context);
@@ -284,7 +286,7 @@ void execute_guarded(const Plan& plan, std::span<const Tensor> arguments, std::s
 }  // namespace
 
 void execute(const Plan& plan, std::span<const Tensor> arguments, std::span<Tensor> results,
-             Workers& workers, ArenaCache& arenas) {
+             Workers& workers, ArenaCache& arenas, std::optional<ForkDelay>* overwriting) {
   const ArenaCache::Lease memory(arenas, plan.frame_bytes);
   const Frame frame(plan, memory.data());
   void** const table = frame.table();
@@ -295,8 +297,8 @@ void execute(const Plan& plan, std::span<const Tensor> arguments, std::span<Tens
     table[plan.arguments + r] = results[r].raw();
   }
   const Context context{.workers = &workers,
-
-                        .observer = observer().load(std::memory_order_acquire)};
+                        .observer = observer().load(std::memory_order_acquire),
+                        .overwriting = overwriting};
   if (guard_mode() == Guard::None) {
     run_stage(plan, table, context);
   } else {

@@ -8,11 +8,13 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <fstream>
 #include <iterator>
 #include <map>
 #include <memory>
 
+#include "runtime/openmp.h"
 #include "runtime/text.h"
 
 namespace headrace::runtime {
@@ -20,6 +22,8 @@ namespace {
 
 constexpr int kMaxCpus = 8 * CPU_SETSIZE;  // The most that Linux can be built for.
 using CpuMask = std::array<cpu_set_t, kMaxCpus / CPU_SETSIZE>;
+
+constinit std::atomic<bool> is_bound_on_purpose = false;
 
 /// Empty if the file cannot be read.
 std::string contents(const std::string& path) {
@@ -108,7 +112,7 @@ CpuList allowed_cpus() {
   for (int cpu = 0; cpu < kMaxCpus; ++cpu) {
     if (cpu < online || CPU_ISSET_S(cpu, sizeof mask, mask.data())) cpus.push_back(cpu);
   }
-  return cpus;
+  return is_bound_on_purpose ? cpus : without_openmp_binding(cpus);
 }
 
 bool bind_thread(int thread_id, std::span<const int> cpus) {
@@ -118,6 +122,7 @@ bool bind_thread(int thread_id, std::span<const int> cpus) {
 }
 
 void bind_process(const CpuList& cpus) {
+  is_bound_on_purpose = true;
   bind_thread(0, cpus);
   bind_thread(getpid(), cpus);
   const std::unique_ptr<DIR, int (*)(DIR*)> tasks(opendir("/proc/self/task"), closedir);

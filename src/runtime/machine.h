@@ -15,7 +15,7 @@ using CpuList = std::vector<int>;  ///< The kernel's CPU numbers.
 std::optional<CpuList> parse_cpus(std::string_view text);
 std::string format_cpus(const CpuList& sorted);
 
-/// The affinity mask of the process, sorted.
+/// The affinity mask of the process, sorted, as it was before OpenMP bound the main thread.
 CpuList allowed_cpus();
 /// Sets the affinity of one thread (zero is the calling one). False if the kernel refuses.
 bool bind_thread(int thread_id, std::span<const int> cpus);

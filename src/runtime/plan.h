@@ -4,10 +4,12 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <variant>
 #include <vector>
 
+#include "base/fork.h"
 #include "base/workers.h"
 #include "headrace/tensor.h"
 #include "runtime/arena.h"
@@ -125,8 +127,9 @@ struct Plan {
 };
 
 /// Runs a plan, and sets `results` to new tensors or to the arguments that they overwrite.
+/// `overwriting`, if given, is engaged before the first argument is overwritten.
 void execute(const Plan& plan, std::span<const Tensor> arguments, std::span<Tensor> results,
-             Workers& workers, ArenaCache& arenas);
+             Workers& workers, ArenaCache& arenas, std::optional<ForkDelay>* overwriting = nullptr);
 
 std::string to_text(const Plan& plan);
 

@@ -22,6 +22,7 @@ Team::Team(int max_threads, const Interrupt* interrupt)
       caller_(&this_thread()),
       saved_float_mode_(float_mode()) {
   if (max_threads > 0) threads_ = std::min(threads_, max_threads);
+  if (!this_thread().can_throw) prepare_to_throw();
   if (this_thread().teams++ == 0) Crew::instance().enter();
   set_float_mode(kComputeFloatMode);
 }
@@ -29,6 +30,14 @@ Team::Team(int max_threads, const Interrupt* interrupt)
 Team::~Team() {
   set_float_mode(saved_float_mode_);
   if (--this_thread().teams == 0) Crew::instance().leave();
+}
+
+Resting::Resting() : has_place_(this_thread().teams > 0 && this_thread().jobs == 0) {
+  if (has_place_) Crew::instance().leave();
+}
+
+Resting::~Resting() {
+  if (has_place_) Crew::instance().enter();
 }
 
 void Team::parallel_for(int64_t count, double cycles, RangeFn body) {

@@ -43,6 +43,18 @@ class Team final : public Workers {
   int64_t next_ask_ = 0;  ///< Zero until the first poll.
 };
 
+/// While it lives, a calling thread that only waits lends its place in the budget to a worker.
+class Resting {
+ public:
+  Resting();
+  Resting(const Resting&) = delete;
+  Resting& operator=(const Resting&) = delete;
+  ~Resting();
+
+ private:
+  bool has_place_;
+};
+
 /// How many independent ops may run side by side: the budget, or TensorFlow's inter-op setting.
 int max_branches();
 

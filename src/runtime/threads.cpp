@@ -33,11 +33,7 @@ Configuration& configuration() {
 
 // A child of `fork` has no workers, and may be given other CPUs: it chooses its budget afresh.
 [[gnu::constructor]] void watch_forks() {
-  pthread_atfork([] { Crew::instance().mutex().lock(); }, [] { Crew::instance().mutex().unlock(); },
-                 [] {
-                   Crew::instance().forget_threads();
-                   Crew::instance().mutex().unlock();
-                 });
+  pthread_atfork(nullptr, nullptr, [] { Crew::instance().forget_threads(); });
 }
 
 void choose_again() {
@@ -78,6 +74,7 @@ void set_threads(int count, std::string_view source) {
   request([&](runtime::Requests& requests) {
     requests.threads = count;
     requests.threads_source = source;
+    requests.limit = 0;
   });
 }
 
@@ -132,5 +129,16 @@ const char* headrace_version() noexcept { return HEADRACE_VERSION; }
 int headrace_get_num_threads() noexcept { return headrace::threads(); }
 void headrace_set_num_threads(int count) noexcept {
   headrace::set_threads(std::max(count, 0), "threadpoolctl");
+}
+
+// A limit lies over the other settings and leaves them as they are. Zero lifts it.
+int headrace_get_thread_limit() noexcept {
+  const std::lock_guard lock(headrace::Crew::instance().mutex());
+  return headrace::configuration().requests.limit;
+}
+void headrace_set_thread_limit(int count) noexcept {
+  const int limit = std::max(count, 0);
+  if (limit == headrace_get_thread_limit()) return;
+  headrace::request([&](headrace::runtime::Requests& requests) { requests.limit = limit; });
 }
 }

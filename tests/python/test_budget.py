@@ -120,6 +120,48 @@ def test_threadpoolctl_sees_and_limits_the_pool(model):
 
 
 @several_cpus
+def test_threadpoolctl_leaves_no_request_behind():
+    script = """
+    import os, headrace as hr
+    from threadpoolctl import threadpool_limits
+    with threadpool_limits(1):
+        with threadpool_limits(2):
+            assert hr.threads() == 2
+        assert hr.threads() == 1
+    with threadpool_limits(1, user_api="blas"):
+        assert hr.threads() == 2
+    hr._core.set_tensorflow_threads(1, 0)
+    assert hr.threads() == 1
+    with threadpool_limits(1, user_api="blas"):
+        hr.set_threads(2)
+    assert hr.threads() == 2
+    with threadpool_limits(1):
+        assert hr.threads() == 1
+    assert hr.threads() == 2
+    """
+    python(script, OMP_NUM_THREADS="2")
+
+
+@several_cpus
+@pytest.mark.parametrize("binding", [{"OMP_PROC_BIND": "true"}, {"OMP_PLACES": "threads"}])
+def test_openmp_binding_the_main_thread_does_not_cut_the_budget(binding):
+    script = """
+    import ctypes, os, sys
+    os.sched_setaffinity(0, map(int, sys.argv[1:]))
+    ctypes.CDLL("libgomp.so.1")
+    assert len(os.sched_getaffinity(0)) == 1
+    import headrace as hr
+    print(hr.threads())
+    hr._core.set_cpus(sys.argv[1])
+    assert hr.threads() == 1
+    """
+    for count in 1, 2:
+        assert (
+            int(python(script, *map(str, CPUS[:count]), HEADRACE_THREADS="2", **binding)) == count
+        )
+
+
+@several_cpus
 def test_pinning_binds_workers_and_leaves_the_caller(model):
     script = """
     import time
