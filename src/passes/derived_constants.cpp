@@ -1,5 +1,6 @@
 #include <utility>
 
+#include "base/fork.h"
 #include "base/memory.h"
 #include "passes/passes.h"
 
@@ -18,10 +19,12 @@ ConstantPtr DerivedConstants::find_or_make(const ir::Graph& graph, ir::Id id, De
   if (!key) return make();
   const std::string& recipe = key->add(static_cast<int64_t>(derivation)).add(parameter).bytes();
   {
+    const ForkDelay no_fork;
     const std::lock_guard lock(mutex_);
     if (ConstantPtr found = made_[recipe].lock()) return found;
   }
   ConstantPtr made = make();
+  const ForkDelay no_fork;
   const std::lock_guard lock(mutex_);
   if (ConstantPtr raced = made_[recipe].lock()) return raced;
   made_[recipe] = made;
@@ -37,6 +40,7 @@ Tensor DerivedConstants::room_for(DType dtype, Shape shape) {
       round_up(element_count(shape) * static_cast<int64_t>(size_of(dtype)), kAlignment));
   if (bytes < kSmallestShared || bytes > kSharedBlock / 4)
     return Tensor::empty(dtype, std::move(shape));
+  const ForkDelay no_fork;
   const std::lock_guard lock(mutex_);
   std::shared_ptr<void> block = block_.lock();
   if (!block || block_used_ + bytes > kSharedBlock) {
