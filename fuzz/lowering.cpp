@@ -65,9 +65,8 @@ struct engine::Compiler::Caches {};
 engine::Compiler::Compiler(const tile::Target* /*target*/) {}
 engine::Compiler::~Compiler() = default;
 
-std::shared_ptr<const engine::Executable> engine::Compiler::compile(ir::GraphPtr graph,
-                                                                    bool /*shapes_vary*/,
-                                                                    Workers& /*workers*/) {
+std::shared_ptr<const engine::Executable> engine::Compiler::compile(
+    ir::GraphPtr graph, const CompileOptions& /*options*/, Workers& /*workers*/) {
   // Generated code trusts whatever the verifier accepts.
   must_accept([&] { ir::verify(*graph); });
   refuse_large(*graph);

@@ -69,7 +69,8 @@ Compiler::Compiler(const tile::Target* target) : caches_(std::make_unique<Caches
 }
 Compiler::~Compiler() = default;
 
-std::shared_ptr<const Executable> Compiler::compile(ir::GraphPtr graph, bool shapes_vary,
+std::shared_ptr<const Executable> Compiler::compile(ir::GraphPtr graph,
+                                                    const CompileOptions& options,
                                                     Workers& workers) {
   const int64_t start = runtime::now();
   Watcher watcher;
@@ -79,11 +80,12 @@ std::shared_ptr<const Executable> Compiler::compile(ir::GraphPtr graph, bool sha
     watcher.graph(pass, result);
   };
   KernelSet kernels(
-      {.target = caches_->target, .threads = workers.threads(), .general = shapes_vary});
+      {.target = caches_->target, .threads = workers.threads(), .general = options.shapes_vary});
   Planning planning{passes, kernels, std::min(workers.threads(), runtime::max_branches())};
   const std::vector<ir::Alias> aliases = graph->aliases();
   const std::shared_ptr<runtime::Plan> plan =
-      make_plan(std::move(graph), aliases, planning, {.top = true});
+      make_plan(std::move(graph), aliases, planning,
+                {.top = true, .gives_final_results = options.gives_final_results});
   watcher.plan(*plan);
   for (auto& code : kernels.compile(workers)) plan->keep_alive.push_back(std::move(code));
   if (runtime::Observer* observer = runtime::observer()) observer->planned(start, runtime::now());

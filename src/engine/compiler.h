@@ -33,6 +33,13 @@ class Executable {
   }
 };
 
+struct CompileOptions {
+  /// Whether this stage has been compiled before, for other shapes.
+  bool shapes_vary = false;
+  /// False if a later stage, or the next trip of a loop, computes with the results.
+  bool gives_final_results = true;
+};
+
 /// Compiles the stages of one model, which share its packed and folded weights. Thread-safe.
 class Compiler {
  public:
@@ -42,8 +49,8 @@ class Compiler {
   Compiler& operator=(const Compiler&) = delete;
   ~Compiler();
 
-  /// `shapes_vary` says that this stage has been compiled before, for other shapes.
-  std::shared_ptr<const Executable> compile(ir::GraphPtr graph, bool shapes_vary, Workers& workers);
+  std::shared_ptr<const Executable> compile(ir::GraphPtr graph, const CompileOptions& options,
+                                            Workers& workers);
 
  private:
   struct Caches;

@@ -236,10 +236,12 @@ CompiledStagePtr Runner::build(const StageInput& input, Transaction& variables, 
     compiled->takes_given = is_prefix(stage.arguments, Source::Kind::Given);
     compiled->gives_outputs =
         !stage.next && stage.writes.empty() && is_prefix(stage.outputs, Source::Kind::Result);
-    compiled->executable =
-        mode_ == Mode::Interpreted
-            ? std::make_shared<Interpreted>(std::move(graph))
-            : compiler_.compile(std::move(graph), cache_.has_seen(input), workers);
+    const CompileOptions options{
+        .shapes_vary = cache_.has_seen(input),
+        .gives_final_results = !stage.next && !(*input.progress)->is_nested};
+    compiled->executable = mode_ == Mode::Interpreted
+                               ? std::make_shared<Interpreted>(std::move(graph))
+                               : compiler_.compile(std::move(graph), options, workers);
   }
   cache_.add(input, compiled);
   return compiled;

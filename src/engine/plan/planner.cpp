@@ -469,8 +469,9 @@ class Planner {
 
 std::shared_ptr<runtime::Plan> make_plan(ir::GraphPtr graph, const std::vector<ir::Alias>& aliases,
                                          Planning& planning, Nesting nesting) {
-  graph = passes::optimize(std::move(graph), planning.passes,
-                           {.in_tile = nesting.in_tile, .gives_final_results = nesting.top});
+  graph = passes::optimize(
+      std::move(graph), planning.passes,
+      {.in_tile = nesting.in_tile, .gives_final_results = nesting.gives_final_results});
   return Planner(*graph, aliases, planning, nesting).run();
 }
 

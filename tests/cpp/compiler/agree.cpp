@@ -62,7 +62,7 @@ Tensor random_tensor(Random& random, const ir::Type& type) {
   const tile::Target target = codegen::target_of(kIsas[seed % kIsas.size()]);
   engine::Compiler compiler(&target);
   for (bool general : {false, true}) {
-    const auto executable = compiler.compile(graph, general, team);
+    const auto executable = compiler.compile(graph, {.shapes_vary = general}, team);
     for (Guard guard : {Guard::After, Guard::Before, Guard::None}) {
       set_guard_mode(guard);
       std::vector<Tensor> copies;
@@ -92,7 +92,7 @@ Tensor random_tensor(Random& random, const ir::Type& type) {
     const ForcedThreads forced(threads);
     runtime::Team team;
     std::vector<Tensor> got(graph->results().size());
-    engine::Compiler().compile(graph, false, team)->run(arguments, got, team);
+    engine::Compiler().compile(graph, {}, team)->run(arguments, got, team);
     if (threads == 1) alone = got;
     for (size_t r = 0; r < got.size(); ++r) {
       if (to_doubles(got[r]) != to_doubles(alone[r]))

@@ -185,7 +185,7 @@ TEST(Variables, StayAsTheyWereAfterAFailedCheck) {
   graph->add_alias({0, 0});
   ir::check(ir::reduce_all(Fn::Add, next) < 150, "too large");
   runtime::Team team;
-  const auto executable = engine::Compiler().compile(graph, false, team);
+  const auto executable = engine::Compiler().compile(graph, {}, team);
   const std::vector<Tensor> arguments = {Tensor::zeros(DType::F32, {100})};
   std::vector<Tensor> results(1);
   executable->run(arguments, results, team);
