@@ -12,6 +12,8 @@ from tensorflow.core.function import trace_type
 from headrace._tensorflow.bridge import EagerTensor
 
 _LITERALS = frozenset({int, float, bool, str, bytes})
+# NumPy's number for all structured dtypes, each of the quantised ones among them.
+_STRUCTURED = np.dtype("V").num
 
 
 class CallKeys:
@@ -37,7 +39,7 @@ class CallKeys:
                 self._walk([kwargs[name] for name in names], key, leaves)
             frozen = tuple(key)
             hash(frozen)
-        except (TypeError, ValueError):
+        except Exception:  # TensorFlow's own dispatch says what is wrong, if anything is.
             return None, leaves
         return frozen, leaves
 
@@ -48,7 +50,8 @@ class CallKeys:
                 key.append((value._datatype_enum(), value._shape_tuple()))
                 leaves.append(value)
             elif kind is np.ndarray or isinstance(value, np.number):
-                key.append((kind, value.dtype.num, value.shape))
+                number = value.dtype.num
+                key.append((kind, value.dtype if number == _STRUCTURED else number, value.shape))
                 leaves.append(value)
             elif kind in _LITERALS and self._literals_are_tensors:
                 key.append(kind)
@@ -74,6 +77,34 @@ class CallKeys:
             if tensor.dtype == tf.resource:
                 key.append(any(tensor is leaf for leaf in leaves))
             leaves.append(tensor)
+
+
+def conversions(leaves: list[Any], inputs: list[Any]) -> list[tuple[int, int]]:
+    """The positions of the leaves that need `convert`, and TensorFlow's numbers for their dtypes.
+
+    The engine is given a leaf as it stands only if it already has the numbers that the trace takes.
+    """
+    return [
+        (i, tensor.dtype.as_datatype_enum)
+        for i, (leaf, tensor) in enumerate(zip(leaves, inputs))
+        if leaf is not tensor and not _holds_numbers_of(leaf, tensor.dtype)
+    ]
+
+
+def _holds_numbers_of(leaf: Any, dtype: Any) -> bool:
+    if not isinstance(leaf, np.ndarray | np.number) or leaf.dtype.kind not in "biufc":
+        return False
+    return bool(leaf.dtype == dtype.as_numpy_dtype)
+
+
+def convert(leaves: list[Any], wanted: list[tuple[int, int]]) -> bool:
+    """Replaces some leaves by tensors, by TensorFlow's rules. False if those refuse a value."""
+    try:
+        for i, datatype in wanted:
+            leaves[i] = EagerTensor(leaves[i], "", datatype)
+    except Exception:
+        return False
+    return True
 
 
 def same_inputs(leaves: list[Any], inputs: list[Any]) -> bool:

@@ -17,11 +17,12 @@ from tensorflow.python.util import tf_decorator
 from headrace import _core
 from headrace._notices import Owner, ledger, report_fallback
 from headrace._tensorflow import bridge
-from headrace._tensorflow.call_key import CallKeys, same_inputs
+from headrace._tensorflow.call_key import CallKeys, conversions, convert, same_inputs
 from headrace._tensorflow.program import Program
 from headrace._tensorflow.trace import standalone_model
 
 _MOST_CALL_KEYS = 1024
+_UNSEEN: tuple[None, list[tuple[int, int]]] = None, []
 
 _within_our_trace = contextvars.ContextVar("within_our_trace", default=False)
 
@@ -59,14 +60,16 @@ class Function(bridge.PlainFunction):  # type: ignore[misc,valid-type]
             [p.name for p in parameters if p.kind is not p.KEYWORD_ONLY],
             literals_are_tensors=self.input_signature is not None,
         )
-        self._by_key: dict[Hashable, Program] = {}
+        # For each kind of call, its program and the conversions that its leaves need.
+        self._by_key: dict[Hashable, tuple[Program, list[tuple[int, int]]]] = {}
         self._by_trace: dict[int, Program] = {}
         self._has_deferred = False
+        self._under_xla: Any = None
         self._owner = Owner("function", f"{self._name}()", id(self))
 
     def __getstate__(self) -> dict[str, Any]:
         state: dict[str, Any] = super().__getstate__()
-        return {**state, "_by_key": {}, "_by_trace": {}}
+        return {**state, "_by_key": {}, "_by_trace": {}, "_under_xla": None}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._run_functions_eagerly:
@@ -89,6 +92,26 @@ class Function(bridge.PlainFunction):  # type: ignore[misc,valid-type]
                 self._created_variables = self._variable_creation_config = None
             raise
 
+    def experimental_get_compiler_ir(self, /, *args: Any, **kwargs: Any) -> Any:
+        """As in tf.function: what XLA would make of the function, though headrace runs it."""
+        if not self._may_use_xla:
+            return super().experimental_get_compiler_ir(*args, **kwargs)
+        # Any variables must be made by this function's trace, which then keeps track of them.
+        self.get_concrete_function(*args, **kwargs)
+        if self._under_xla is None:
+            self._under_xla = self._clone(None)
+            self._under_xla._jit_compile = True
+        with _tracing():
+            return self._under_xla.experimental_get_compiler_ir(*args, **kwargs)
+
+    @property
+    def function_spec(self) -> Any:
+        """As in tf.function. It keeps the author's `jit_compile`, also for a SavedModel."""
+        jit_compile = self._may_use_xla or self._jit_compile
+        return function_type_utils.FunctionSpec(
+            self._function_type, self._default_values, False, self._name, jit_compile
+        )
+
     def to_model(self, /, *args: Any, **kwargs: Any) -> _core.Model:
         """The trace for these arguments, or `tf.TensorSpec`s, as a Model that needs no TensorFlow.
 
@@ -106,13 +129,14 @@ class Function(bridge.PlainFunction):  # type: ignore[misc,valid-type]
     ) -> tuple[Program | None, list[Any]]:
         """The program and the flat inputs of a call, if one like it has been seen."""
         key, leaves = self._call_keys.split(args, kwargs)
-        return self._by_key.get(key), leaves
+        program, wanted = self._by_key.get(key, _UNSEEN)
+        return None if wanted and not convert(leaves, wanted) else program, leaves
 
     def _resolve(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Program, list[Any]]:
         """The program and the flat inputs of a call. It traces if need be."""
         key, leaves = self._call_keys.split(args, kwargs)
-        program = self._by_key.get(key)
-        if program is not None:
+        program, wanted = self._by_key.get(key, _UNSEEN)
+        if program is not None and (not wanted or convert(leaves, wanted)):
             return program, leaves
 
         bound = self._bind(args, kwargs)
@@ -126,7 +150,7 @@ class Function(bridge.PlainFunction):  # type: ignore[misc,valid-type]
         if key is not None and not captures_by_reference and same_inputs(leaves, inputs):
             if len(self._by_key) >= _MOST_CALL_KEYS:
                 self._by_key.clear()
-            self._by_key[key] = program
+            self._by_key[key] = program, conversions(leaves, inputs)
         return program, inputs
 
     def _first_trace(self, bound: Any) -> tuple[Program, list[Any]]:
@@ -183,7 +207,8 @@ def decorator(
 ) -> Callable[[Callable[..., Any]], Function]:
     """Takes the arguments of tf.function that follow the function itself."""
     del experimental_follow_type_hints  # TensorFlow ignores it too.
-    kind = _XlaFunction if jit_compile or experimental_compile else Function
+    asks_for_xla = experimental_compile if jit_compile is None else jit_compile
+    kind = _XlaFunction if asks_for_xla else Function
 
     def decorate(python_function: Callable[..., Any]) -> Function:
         function = kind(
@@ -191,6 +216,7 @@ def decorator(
             getattr(python_function, "__name__", "function"),
             input_signature=input_signature,
             autograph=autograph,
+            jit_compile=None if asks_for_xla else asks_for_xla,
             reduce_retracing=bool(reduce_retracing or experimental_relax_shapes),
             experimental_implements=experimental_implements,
             experimental_autograph_options=experimental_autograph_options,
