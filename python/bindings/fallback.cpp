@@ -1,6 +1,7 @@
 #include "fallback.h"
 
 #include "tensorflow.h"
+#include "variables.h"
 
 namespace headrace::python {
 namespace {
@@ -19,9 +20,8 @@ Fallback::Description describe(nb::object& runner, const std::string& node) {
 }
 
 /// Copies both ways, because each side may keep what it is given and the engine may write to it.
-std::vector<Tensor> run(const nb::object& runner, const std::string& node,
-                        const std::string& library, std::span<const Tensor> inputs) {
-  const WithGil gil;
+std::vector<Tensor> run_op(const nb::object& runner, const std::string& node,
+                           const std::string& library, std::span<const Tensor> inputs) {
   nb::list arguments;
   for (const Tensor& input : inputs) arguments.append(to_tensorflow(input.clone()));
   const nb::object results = runner.attr("run")(
@@ -29,6 +29,24 @@ std::vector<Tensor> run(const nb::object& runner, const std::string& node,
   std::vector<Tensor> outputs;
   for (const nb::handle result : results) outputs.push_back(from_tensorflow(result).clone());
   return outputs;
+}
+
+/// The op may use the call's variables, as an input pipeline that reads a step counter does.
+std::vector<Tensor> run(const nb::object& runner, const std::string& node,
+                        const std::string& library, std::span<const Tensor> inputs) {
+  const WithGil gil;
+  Visit* visit = Visit::current();
+  const bool paused = visit != nullptr && visit->pause();
+  try {
+    std::vector<Tensor> outputs = run_op(runner, node, library, inputs);
+    if (paused) visit->resume();
+    return outputs;
+  } catch (const nb::python_error& error) {
+    // The engine keeps the writes that came before the end of an iterator.
+    const nb::object code = nb::getattr(error.value(), "error_code", nb::none());
+    if (visit == nullptr || !code.equal(nb::int_(static_cast<int>(ErrorCode::OutOfRange)))) throw;
+    throw Error(ErrorCode::OutOfRange, nb::str(error.value().attr("message")).c_str());
+  }
 }
 
 }  // namespace

@@ -38,7 +38,8 @@ WithoutGil::~WithoutGil() { restore_thread(state_); }
 
 WithGil::WithGil() : state_(take_gil()) {}
 
-Signals::Signals() : options_{[this] { return handler_raised(); }} {}
+Signals::Signals(std::function<int()> check)
+    : check_(std::move(check)), options_{[this] { return handler_raised(); }} {}
 
 void Signals::run(const Model& model, std::span<const Tensor> inputs, std::span<Tensor> outputs) {
   try {
@@ -56,7 +57,7 @@ bool Signals::handler_raised() {
   if (now < *next_check_) return false;
   next_check_ = now + kSignalPeriod;
   const WithGil gil;
-  if (PyErr_CheckSignals() == 0) return false;
+  if (check_() == 0) return false;
   raised_ = std::make_exception_ptr(nb::python_error());
   return true;
 }
@@ -76,6 +77,12 @@ std::shared_ptr<nb::object> share(nb::object object) {
 nb::object checked(PyObject* result) {
   if (result == nullptr) throw nb::python_error();
   return nb::steal(result);
+}
+
+nb::list list_of(std::initializer_list<nb::handle> items) {
+  nb::list result;
+  for (const nb::handle item : items) result.append(item);
+  return result;
 }
 
 nb::str readable(std::string_view text) {

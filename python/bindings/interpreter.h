@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <exception>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string_view>
@@ -47,7 +48,8 @@ class WithGil {
 /// Runs Python's signal handlers during a long call, and ends the call if one of them raises.
 class Signals {
  public:
-  Signals();
+  /// `check` stands for `PyErr_CheckSignals`.
+  explicit Signals(std::function<int()> check = PyErr_CheckSignals);
   Signals(const Signals&) = delete;
   Signals& operator=(const Signals&) = delete;
   ~Signals() = default;
@@ -58,6 +60,7 @@ class Signals {
  private:
   bool handler_raised();
 
+  std::function<int()> check_;
   RunOptions options_;
   std::optional<std::chrono::steady_clock::time_point> next_check_;
   std::exception_ptr raised_;
@@ -71,6 +74,8 @@ nb::object checked(PyObject* result);
 
 /// Text from a model's file need not be UTF-8. Bad bytes become escapes.
 nb::str readable(std::string_view text);
+
+nb::list list_of(std::initializer_list<nb::handle> items);
 
 /// The contents of a `bytes` object.
 inline std::string_view view_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }

@@ -1,3 +1,4 @@
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -61,13 +62,12 @@ class Program {
  public:
   Program(const PythonModel& model, std::vector<VariableUse> uses, nb::object assign_all,
           bool exclusive)
-      : model_(model.model()),
-        variables_(std::move(uses), std::move(assign_all)),
-        exclusive_(exclusive) {}
+      : model_(model.model()), variables_(std::move(uses), std::move(assign_all), exclusive) {}
 
   nb::list call(const nb::list& inputs, const nb::list& handles) const {
     std::vector<Tensor> outputs(model_.outputs().size());
-    visit(handles, [&] { step(inputs, outputs); });
+    const Inputs converted = convert(inputs);
+    visit(handles, [&](Visit& visit) { step(visit, converted, outputs); });
     nb::list results;
     for (const Tensor& output : outputs) results.append(to_tensorflow(output));
     return results;
@@ -80,8 +80,8 @@ class Program {
     Progress progress(stint, model_.outputs().size());
     std::vector<Tensor> inputs(batches.arrays());
     std::vector<Tensor> outputs(model_.outputs().size());
-    Signals signals;
-    visit(handles, [&] {
+    visit(handles, [&](Visit& visit) {
+      Signals signals([&] { return visit.check_signals(); });
       const WithoutGil released;
       try {
         do {
@@ -98,16 +98,21 @@ class Program {
 
   /// Steps through `inputs`, and then what `next_inputs` returns until that is None. It is called
   /// only after a step has succeeded and if another is wanted.
-  nb::tuple run_stream(nb::object inputs, const nb::callable& next_inputs, const nb::list& handles,
-                       const Stint& stint) const {
+  nb::tuple run_stream(const nb::list& inputs, const nb::callable& next_inputs,
+                       const nb::list& handles, const Stint& stint) const {
     Progress progress(stint, model_.outputs().size());
     std::vector<Tensor> outputs(model_.outputs().size());
-    visit(handles, [&] {
+    Inputs converted = convert(inputs);
+    visit(handles, [&](Visit& visit) {
       try {
-        while (!inputs.is_none()) {
-          step(nb::cast<nb::list>(inputs), outputs);
+        while (true) {
+          step(visit, converted, outputs);
           progress.record(outputs);
-          inputs = progress.wants_more() ? next_inputs() : nb::none();
+          visit.finish();
+          const nb::object next = progress.wants_more() ? next_inputs() : nb::none();
+          if (next.is_none()) break;
+          converted = convert(nb::cast<nb::list>(next));
+          visit.restart();
         }
       } catch (const Error& error) {
         if (!may_wait(error, progress)) throw;
@@ -117,6 +122,12 @@ class Program {
   }
 
  private:
+  struct Inputs {
+    std::vector<Tensor> tensors;
+    /// The arrays whose memory they borrow.
+    std::vector<nb::object> keepers;
+  };
+
   /// A step that headrace cannot run is left to be the first of the next stint, so that the caller
   /// knows how far this one came and can hand the rest to TensorFlow.
   static bool may_wait(const Error& error, const Progress& progress) {
@@ -133,9 +144,9 @@ class Program {
   /// TensorFlow gets the completed steps' writes, however `work` ends.
   template <class Work>
   void visit(const nb::list& handles, const Work& work) const {
-    Visit visit(variables_, handles, exclusive_);
+    Visit visit(variables_, handles);
     try {
-      work();
+      work(visit);
     } catch (...) {
       visit.finish();
       throw;
@@ -143,7 +154,8 @@ class Program {
     visit.finish();
   }
 
-  void step(const nb::list& values, std::span<Tensor> outputs) const {
+  /// It may run Python code, so it must not be called while variables are locked.
+  Inputs convert(const nb::list& values) const {
     expect_inputs(values.size());
     std::vector<Tensor> inputs;
     std::vector<nb::object> keepers;
@@ -158,13 +170,16 @@ class Program {
       inputs.push_back(std::move(input.tensor));
       keepers.push_back(std::move(input.keeper));
     }
-    Signals signals;
-    without_gil([&] { signals.run(model_, inputs, outputs); });
+    return {std::move(inputs), std::move(keepers)};
+  }
+
+  void step(Visit& visit, const Inputs& inputs, std::span<Tensor> outputs) const {
+    Signals signals([&] { return visit.check_signals(); });
+    without_gil([&] { signals.run(model_, inputs.tensors, outputs); });
   }
 
   Model model_;
   VariableSet variables_;
-  bool exclusive_;
 };
 
 /// A variable is given as a Mirror if it is shared, and as its first value if not.
@@ -202,8 +217,14 @@ PythonModel from_graph_def(const nb::bytes& graph_def, Names inputs, Names outpu
 void bind_program(nb::module_& module) {
   using namespace nb::literals;
   nb::class_<Mirror>(module, "Mirror").def(nb::init<>());
+  nb::enum_<Update>(module, "Update")
+      .value("ADDS", Update::Adds)
+      .value("ASSIGNS", Update::Assigns)
+      .value("MAY_ASSIGN", Update::MayAssign)
+      .value("OTHER", Update::Other);
   nb::class_<VariableUse>(module, "VariableUse")
-      .def(nb::init<std::shared_ptr<Mirror>, int, bool>(), "mirror"_a, "datatype"_a, "written"_a);
+      .def(nb::init<std::shared_ptr<Mirror>, int, std::optional<Update>, std::shared_ptr<Mirror>>(),
+           "mirror"_a, "datatype"_a, "update"_a.none(), "readers"_a.none());
   nb::class_<Stint>(module, "Stint")
       .def(nb::init<int64_t, double, bool>(), "steps"_a, "seconds"_a, "keep_all"_a);
   nb::class_<Batches>(module, "Batches")
@@ -215,7 +236,10 @@ void bind_program(nb::module_& module) {
       .def("call", &Program::call)
       .def("run_batches", &Program::run_batches)
       .def("run_stream", &Program::run_stream);
-  module.def("visiting", &Visit::in_progress);
+  module.def("visiting", [] { return Visit::current() != nullptr; });
+  module.def("before_fork", &Visit::before_fork);
+  module.def("after_fork", &Visit::after_fork, "in_child"_a);
+  module.def("probe_variables", &RawVariable::probe, "library"_a, "handle"_a);
   module.def("from_graph_def", &from_graph_def, "graph_def"_a, "inputs"_a, "outputs"_a, "targets"_a,
              "input_keys"_a, "output_keys"_a, "initializers"_a, "constants"_a, "variables"_a,
              "runner"_a.none(), "forced_ops"_a);

@@ -2,6 +2,7 @@
 
 #include <nanobind/ndarray.h>
 
+#include <algorithm>
 #include <array>
 
 #include "arrays.h"
@@ -27,6 +28,9 @@ struct Connection {
   nb::handle from_strings;
   nb::handle execute;
   nb::handle context;
+  nb::handle thread_executor;
+  nb::handle wait_for_executor;
+  nb::handle delete_executor;
 };
 Connection connection;
 
@@ -62,13 +66,9 @@ constexpr std::array<PlainType, 15> kPlainTypes = {{
     {18, Code::Complex},
 }};
 
-DType plain_dtype(int datatype, nb::handle eager) {
-  for (size_t i = 0; i < kPlainTypes.size(); ++i) {
-    if (kPlainTypes[i].datatype == datatype) return static_cast<DType>(i);
-  }
-  throw Error(ErrorCode::Unimplemented, std::string("headrace has no tensors of ") +
-                                            nb::str(eager.attr("dtype").attr("name")).c_str());
-}
+/// TensorFlow's numbers for qint8, quint8, qint32, qint16 and quint16, and what each is stored as.
+constexpr std::array<std::pair<int, DType>, 5> kQuantizedTypes = {
+    {{11, DType::I8}, {12, DType::U8}, {13, DType::I32}, {15, DType::I16}, {16, DType::U16}}};
 
 Tensor import_plain(nb::handle eager, DType dtype) {
   const nb::object capsule = connection.to_dlpack(eager);
@@ -107,20 +107,41 @@ nb::object export_plain(const Tensor& tensor) {
   return connection.from_dlpack(capsule, connection.context);
 }
 
-void connect(nb::handle eager_type, nb::handle to_dlpack, nb::handle from_dlpack,
-             nb::handle from_strings, nb::handle execute, nb::handle context) {
+void connect(nb::handle eager_type, nb::handle runtime, nb::handle from_strings,
+             nb::handle context) {
+  const auto kept = [](nb::handle owner, const char* name) {
+    return nb::getattr(owner, name).release();
+  };
   connection = {.eager_type = eager_type.inc_ref(),
-                .datatype_enum = nb::object(eager_type.attr("_datatype_enum")).release(),
-                .to_dlpack = to_dlpack.inc_ref(),
-                .from_dlpack = from_dlpack.inc_ref(),
+                .datatype_enum = kept(eager_type, "_datatype_enum"),
+                .to_dlpack = kept(runtime, "TFE_ToDlpackCapsule"),
+                .from_dlpack = kept(runtime, "TFE_FromDlpackCapsule"),
                 .from_strings = from_strings.inc_ref(),
-                .execute = execute.inc_ref(),
-                .context = context.inc_ref()};
+                .execute = kept(runtime, "TFE_Py_Execute"),
+                .context = context.inc_ref(),
+                .thread_executor = kept(runtime, "TFE_ContextGetExecutorForThread"),
+                .wait_for_executor = kept(runtime, "TFE_ExecutorWaitForAllPendingNodes"),
+                .delete_executor = kept(runtime, "TFE_DeleteExecutor")};
 }
 
 }  // namespace
 
 bool is_eager_tensor(nb::handle value) { return value.type().is(connection.eager_type); }
+
+DType plain_dtype(int datatype) {
+  const auto* found = std::ranges::find(kPlainTypes, datatype, &PlainType::datatype);
+  if (found != kPlainTypes.end()) return static_cast<DType>(found - kPlainTypes.begin());
+  const nb::object dtype = nb::module_::import_("tensorflow").attr("as_dtype")(datatype);
+  throw Error(ErrorCode::Unimplemented,
+              std::string("headrace has no tensors of ") + nb::str(dtype.attr("name")).c_str());
+}
+
+int datatype_of(DType dtype) { return kPlainTypes.at(static_cast<size_t>(dtype)).datatype; }
+
+bool same_buffer(const Tensor& a, const Tensor& b) {
+  return a.defined() && b.defined() && a.raw() == b.raw() && a.dtype() == b.dtype() &&
+         a.shape() == b.shape();
+}
 
 Tensor from_tensorflow(nb::handle eager) {
   const int datatype = nb::cast<int>(connection.datatype_enum(eager));
@@ -129,7 +150,12 @@ Tensor from_tensorflow(nb::handle eager) {
     return Fallback::wrap(datatype == kResource ? DType::Resource : DType::Variant,
                           share(nb::borrow(eager)));
   }
-  return import_plain(eager, plain_dtype(datatype, eager));
+  for (const auto& [quantized, stored] : kQuantizedTypes) {
+    if (datatype != quantized) continue;
+    const nb::object attributes = nb::make_tuple("T", datatype, "type", datatype_of(stored));
+    return from_tensorflow(execute(nb::str("Bitcast"), list_of({eager}), attributes, 1)[0]);
+  }
+  return import_plain(eager, plain_dtype(datatype));
 }
 
 nb::object to_tensorflow(const Tensor& tensor) {
@@ -143,10 +169,21 @@ nb::object execute(nb::handle op, nb::handle inputs, nb::handle attributes, size
   return connection.execute(connection.context, "", op, inputs, attributes, results);
 }
 
+void wait_for_pending_ops() {
+  const nb::object executor = connection.thread_executor(connection.context);
+  try {
+    connection.wait_for_executor(executor);
+  } catch (...) {
+    connection.delete_executor(executor);
+    throw;
+  }
+  connection.delete_executor(executor);
+}
+
 void bind_tensorflow(nb::module_& module) {
   using namespace nb::literals;
-  module.def("connect_tensorflow", &connect, "eager_type"_a, "to_dlpack"_a, "from_dlpack"_a,
-             "from_strings"_a, "execute"_a, "context"_a);
+  module.def("connect_tensorflow", &connect, "eager_type"_a, "runtime"_a, "from_strings"_a,
+             "context"_a);
 }
 
 }  // namespace headrace::python

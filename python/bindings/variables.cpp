@@ -1,6 +1,5 @@
 #include "variables.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "tensorflow.h"
@@ -8,18 +7,26 @@
 namespace headrace::python {
 namespace {
 
+using Clock = std::chrono::steady_clock;
+using Lock = std::unique_lock<std::timed_mutex>;
+
 /// Below this size, copying a variable is cheaper than the ops that avoid the copy.
 constexpr size_t kLargeBytes = size_t{256} << 10U;
-constexpr int kInt32 = 3;
+/// A call that has had its variables for this long stops making TensorFlow's ops wait for them.
+constexpr std::chrono::seconds kLongestWait{1};
 
-/// Held while variables move between TensorFlow and the engine, and for all of a visit that writes.
+/// Held while variables move between TensorFlow and the engine, and while a visit has any locked.
 std::timed_mutex gate;
-/// Visits that run without the gate. The GIL guards it.
-int readers = 0;
-thread_local bool visiting = false;
+// The GIL guards these three.
+int visits = 0;
+int waiting_forks = 0;
+/// Grows in the child of each fork.
+int generation = 0;
+thread_local Visit* current_visit = nullptr;
 
-std::unique_lock<std::timed_mutex> pass_gate() {
-  std::unique_lock lock(gate, std::try_to_lock);
+/// Ctrl-C ends the wait.
+Lock wait_for(std::timed_mutex& mutex) {
+  Lock lock(mutex, std::try_to_lock);
   while (!lock.owns_lock()) {
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
     without_gil([&] { return lock.try_lock_for(std::chrono::milliseconds(100)); });
@@ -27,29 +34,21 @@ std::unique_lock<std::timed_mutex> pass_gate() {
   return lock;
 }
 
-bool same_buffer(const Tensor& a, const Tensor& b) {
-  return a.defined() && b.defined() && a.raw() == b.raw() && a.dtype() == b.dtype() &&
-         a.shape() == b.shape();
+/// For a call that is under way, whose writes must not be dropped.
+Lock insist_on(std::timed_mutex& mutex) {
+  Lock lock(mutex, std::try_to_lock);
+  if (!lock.owns_lock()) without_gil([&] { lock.lock(); });
+  return lock;
 }
 
 bool is_large(const Tensor& value) { return value.defined() && value.bytes() >= kLargeBytes; }
 
-/// A Variable waits for the calls that use it, and those may be waiting for the GIL.
-template <class Work>
-auto engine_access(const Work& work) {
-  return readers == 0 ? work() : without_gil(work);
-}
-
 void agree(Mirror& mirror, const Tensor& value) {
-  engine_access([&] { mirror.variable.assign(value); });
+  // A Variable waits for the calls that use it, and those may be waiting for the GIL.
+  const auto assign = [&] { mirror.variable.assign(value); };
+  visits == 1 ? assign() : without_gil(assign);
   mirror.agreed = value;
   mirror.agreed_version = mirror.variable.version();
-}
-
-nb::list list_of(std::initializer_list<nb::handle> items) {
-  nb::list result;
-  for (const nb::handle item : items) result.append(item);
-  return result;
 }
 
 /// After a sparse access TensorFlow copies a variable at every read, until it is told not to.
@@ -61,110 +60,170 @@ nb::object read_without_copy(nb::handle handle, int datatype) {
   return values[0];
 }
 
+nb::object attributes_to_read(const nb::list& datatypes) {
+  return nb::make_tuple("N", datatypes.size(), "dtypes", datatypes);
+}
+
 }  // namespace
 
-VariableSet::VariableSet(std::vector<VariableUse> uses, nb::object assign_all)
-    : uses_(std::move(uses)),
-      written_(std::ranges::count(uses_, true, &VariableUse::written)),
-      assign_all_(std::move(assign_all)) {
-  nb::list datatypes;
-  for (const VariableUse& use : uses_) datatypes.append(use.datatype);
-  read_attributes_ = nb::make_tuple("N", uses_.size(), "dtypes", datatypes);
-}
-
-bool Visit::in_progress() { return visiting; }
-
-Visit::Visit(const VariableSet& set, nb::list handles, bool exclusive)
-    : set_(set), handles_(std::move(handles)) {
-  if (set_.empty()) return;
-  lock_ = pass_gate();
-  refresh();
-  for (size_t i = 0; i < set_.uses_.size() && readers == 0; ++i) {
-    const VariableUse& use = set_.uses_[i];
-    if (use.written && is_large(use.mirror->agreed)) borrow_for_writing(i);
+VariableSet::VariableSet(std::vector<VariableUse> uses, nb::object assign_all, bool exclusive)
+    : uses_(std::move(uses)) {
+  nb::list read_types;
+  nb::list written_types;
+  for (size_t i = 0; i < uses_.size(); ++i) {
+    const VariableUse& use = uses_[i];
+    (use.update ? written_types : read_types).append(use.datatype);
+    if (use.update) {
+      written_.items.push_back({use.mirror->variable, *use.update, i});
+    } else {
+      read_.push_back(i);
+    }
   }
-  if (set_.written_ == 0 && !exclusive) {
-    is_reader_ = true;
-    ++readers;
-    lock_.unlock();
+  read_attributes_ = attributes_to_read(read_types);
+  written_.read_attributes = attributes_to_read(written_types);
+  written_.assign_all = std::move(assign_all);
+  takes_turns_ = exclusive || !written_.items.empty();
+}
+
+std::timed_mutex& VariableSet::turn() const {
+  if (std::exchange(turn_generation_, generation) != generation) {
+    // The old one may be locked, and so must not be destroyed.
+    [[maybe_unused]] const std::timed_mutex* abandoned = turn_.release();
+    turn_ = std::make_unique<std::timed_mutex>();
   }
-  visiting = true;
+  return *turn_;
 }
 
-Visit::~Visit() {
-  if (is_reader_) --readers;
-  if (!set_.empty()) visiting = false;
+Visit::Presence::Presence(Visit* visit) {
+  current_visit = visit;
+  ++visits;
 }
 
-void Visit::refresh() {
+Visit::Presence::~Presence() {
+  current_visit = nullptr;
+  --visits;
+}
+
+Visit* Visit::current() { return current_visit; }
+
+void Visit::before_fork() {
+  if (current_visit != nullptr) current_visit->detach();
+  ++waiting_forks;
+  insist_on(gate).release();
+  --waiting_forks;
+}
+
+void Visit::after_fork(bool in_child) {
+  if (in_child) {
+    ++generation;
+    visits = current_visit == nullptr ? 0 : 1;
+    waiting_forks = 0;
+  }
+  gate.unlock();
+}
+
+Visit::Visit(const VariableSet& set, const nb::list& handles) : set_(set) {
+  if (set_.uses_.empty()) return;
+  presence_.emplace(this);
+  if (set_.takes_turns_) turn_ = wait_for(set_.turn());
+  if (!set_.written_.items.empty()) {
+    wait_for_pending_ops();
+    loans_.emplace(set_.written_, handles);
+  }
+  gate_ = wait_for(gate);
+  refresh(handles);
+  if (loans_) {
+    lend();
+  } else {
+    gate_ = {};
+  }
+}
+
+void Visit::refresh(const nb::list& handles) const {
+  if (set_.read_.empty()) return;
+  nb::list inputs = handles;
+  if (set_.read_.size() < handles.size()) {
+    inputs = nb::list();
+    for (const size_t position : set_.read_) inputs.append(handles[position]);
+  }
   const nb::object values =
-      execute(nb::str("_ReadVariablesOp"), handles_, set_.read_attributes_, set_.uses_.size());
-  for (size_t i = 0; i < set_.uses_.size(); ++i) {
-    const VariableUse& use = set_.uses_[i];
+      execute(nb::str("_ReadVariablesOp"), inputs, set_.read_attributes_, inputs.size());
+  for (size_t i = 0; i < set_.read_.size(); ++i) {
+    const VariableUse& use = set_.uses_[set_.read_[i]];
     Mirror& mirror = *use.mirror;
     const Tensor value = from_tensorflow(values[i]);
     if (same_buffer(value, mirror.agreed) && mirror.variable.version() == mirror.agreed_version) {
       continue;
     }
     agree(mirror,
-          is_large(value) ? from_tensorflow(read_without_copy(handles_[i], use.datatype)) : value);
+          is_large(value) ? from_tensorflow(read_without_copy(inputs[i], use.datatype)) : value);
   }
 }
 
-// A scatter of no rows makes TensorFlow copy the variable if, and only if, something else holds its
-// buffer. Afterwards the buffer is the variable's alone, and the engine may update it in place.
-void Visit::borrow_for_writing(size_t index) {
-  const VariableUse& use = set_.uses_[index];
-  Mirror& mirror = *use.mirror;
-  const DType dtype = std::exchange(mirror.agreed, {}).dtype();
-  mirror.variable.assign(Tensor::empty(dtype, {0}));
-  const nb::object handle = handles_[index];
-  const nb::list inputs = list_of({handle, to_tensorflow(Tensor::empty(DType::I32, {0})),
-                                   to_tensorflow(Tensor::zeros(dtype, {}))});
-  execute(nb::str("ResourceScatterUpdate"), inputs,
-          nb::make_tuple("dtype", use.datatype, "Tindices", kInt32), 0);
-  const nb::object value = read_without_copy(handle, use.datatype);
-  mirror.variable.donate(from_tensorflow(value));
-  borrowed_[index] = value;
+void Visit::lend() {
+  // An idle mirror that held on to a buffer would cost the variable a copy.
+  for (const Written::Item& item : set_.written_.items) {
+    Mirror* readers = set_.uses_[item.position].readers.get();
+    if (visits == 1 && readers != nullptr && readers->agreed.defined()) agree(*readers, {});
+  }
+  loans_->lend();
+  lent_at_ = Clock::now();
 }
 
 void Visit::finish() {
-  if (set_.written_ == 0) return;
-  struct Write {
-    size_t index;
-    nb::object value;
-    bool in_place;
-  };
-  std::vector<Write> writes;
-  for (size_t i = 0; i < set_.uses_.size(); ++i) {
-    Mirror& mirror = *set_.uses_[i].mirror;
-    if (!set_.uses_[i].written || mirror.variable.version() == mirror.agreed_version) continue;
-    const Tensor value = engine_access([&] { return mirror.variable.read(); });
-    const auto loan = borrowed_.find(i);
-    const bool in_place =
-        loan != borrowed_.end() && same_buffer(value, from_tensorflow(loan->second));
-    writes.push_back({i, in_place ? loan->second : to_tensorflow(value), in_place});
-    if (in_place) {
-      agree(mirror, value);  // Takes back the right to write.
-    } else {
-      mirror.agreed = value;
-      mirror.agreed_version = mirror.variable.version();
-    }
-  }
+  if (!loans_) return;
+  const Lock held = gate_ ? std::move(gate_) : insist_on(gate);
+  loans_->give_back();
+}
 
-  if (writes.size() == set_.written_ && !set_.assign_all_.is_none()) {
-    nb::list inputs;
-    for (const Write& write : writes) inputs.append(handles_[write.index]);
-    for (const Write& write : writes) inputs.append(write.value);
-    execute(set_.assign_all_, inputs, nb::make_tuple("executor_type", "SINGLE_THREADED_EXECUTOR"),
-            0);
-    return;
+void Visit::restart() {
+  if (!loans_) return;
+  wait_for_pending_ops();
+  gate_ = wait_for(gate);
+  lend();
+}
+
+bool Visit::pause() {
+  if (!gate_) return false;
+  loans_->pause();
+  gate_ = {};
+  return true;
+}
+
+void Visit::resume() {
+  gate_ = insist_on(gate);
+  loans_->resume();
+}
+
+void Visit::detach() {
+  if (!gate_) return;
+  loans_->detach();
+  gate_ = {};
+}
+
+int Visit::check_signals() {
+  if (gate_ && Clock::now() - lent_at_ > kLongestWait) {
+    if (loans_->has_waiters()) loans_->detach();
+    if (waiting_forks > 0) detach();
   }
-  for (const Write& write : writes) {
-    if (write.in_place) continue;
-    execute(nb::str("AssignVariableOp"), list_of({handles_[write.index], write.value}),
-            nb::make_tuple("dtype", set_.uses_[write.index].datatype), 0);
-  }
+  // Python cannot be asked whether a handler is due, but it tells a profiler before it runs one.
+  if (gate_ && PyThreadState_Get()->c_profilefunc != nullptr) detach();
+  if (!gate_) return PyErr_CheckSignals();
+  const auto before_python_runs = [](PyObject*, PyFrameObject*, int, PyObject*) {
+    try {
+      current_visit->detach();
+      return 0;
+    } catch (const std::exception&) {
+      PyErr_NoMemory();
+      return -1;
+    }
+  };
+  PyEval_SetProfile(before_python_runs, nullptr);
+  const int status = PyErr_CheckSignals();
+  const nb::error_scope keeps_exception;
+  if (PyThreadState_Get()->c_profilefunc == +before_python_runs)
+    PyEval_SetProfile(nullptr, nullptr);
+  return status;
 }
 
 }  // namespace headrace::python

@@ -1,12 +1,14 @@
 #pragma once
 
-#include <map>
+#include <chrono>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "headrace/variable.h"
 #include "interpreter.h"
+#include "loans.h"
 
 namespace headrace::python {
 
@@ -21,55 +23,88 @@ struct Mirror {
 
 /// A variable as one trace uses it.
 struct VariableUse {
+  /// If the trace writes the variable, no other trace may have this mirror.
   std::shared_ptr<Mirror> mirror;
   int datatype = 0;  ///< TensorFlow's number for its dtype.
-  bool written = false;
+  /// No value if the trace only reads it.
+  std::optional<Update> update;
+  /// For a written variable, the mirror of the traces that only read it, if that is known.
+  std::shared_ptr<Mirror> readers;
 };
 
 /// The variables of one trace.
 class VariableSet {
  public:
   /// `assign_all` is None, or names a TensorFlow function that takes the handles of the written
-  /// variables and then their new values.
-  VariableSet(std::vector<VariableUse> uses, nb::object assign_all);
-
-  bool empty() const { return uses_.empty(); }
+  /// variables and then their new values. `exclusive` makes calls take turns even if they only
+  /// read.
+  VariableSet(std::vector<VariableUse> uses, nb::object assign_all, bool exclusive);
 
  private:
   friend class Visit;
+  /// What the calls take turns by. A child process gets a new one, as its holder may be gone.
+  std::timed_mutex& turn() const;
+
   std::vector<VariableUse> uses_;
-  size_t written_ = 0;
+  /// The positions of those that are only read, and the attributes of the op that reads them.
+  std::vector<size_t> read_;
   nb::object read_attributes_;
-  nb::object assign_all_;
+  Written written_;
+  bool takes_turns_;
+  mutable std::unique_ptr<std::timed_mutex> turn_;
+  mutable int turn_generation_ = -1;
 };
 
-/// The time during which the engine has a set's variables. Visits that only read may overlap; one
-/// that writes keeps every later visit waiting. All methods need the GIL.
+/// The time during which the engine has a set's variables. Visits that only read may overlap. One
+/// that writes keeps later visits waiting, except while it is paused. All methods need the GIL.
 class Visit {
  public:
-  /// Whether this thread is inside a visit, as a signal handler can be. It cannot start another.
-  static bool in_progress();
+  /// This thread's visit, or null. A signal handler can be inside one, and cannot start another.
+  static Visit* current();
+
+  /// Waits until no visit has variables locked, and keeps it so until `after_fork`.
+  static void before_fork();
+  static void after_fork(bool in_child);
 
   /// Brings the engine's variables up to date. `handles` has TensorFlow's, in the set's order.
-  /// `exclusive` keeps later visits waiting even if this one only reads.
-  Visit(const VariableSet& set, nb::list handles, bool exclusive);
+  Visit(const VariableSet& set, const nb::list& handles);
   Visit(const Visit&) = delete;
   Visit& operator=(const Visit&) = delete;
-  ~Visit();
+  ~Visit() = default;
 
-  /// Gives TensorFlow what the engine has written.
+  /// Gives TensorFlow what the engine has written, and unlocks the variables.
   void finish();
+  /// After `finish`, takes the written variables again for another step.
+  void restart();
+
+  /// Unlocks the variables between two stages, for code that may use them. Returns whether they
+  /// were locked, in which case the engine must not go on before `resume`.
+  bool pause();
+  void resume();
+
+  /// `PyErr_CheckSignals` for a running engine. It unlocks the variables for good if a handler in
+  /// Python is about to run, or if a long call keeps others waiting.
+  int check_signals();
 
  private:
-  void refresh();
-  void borrow_for_writing(size_t index);
+  /// Marks this thread as visiting for as long as it lives.
+  struct Presence {
+    explicit Presence(Visit* visit);
+    Presence(const Presence&) = delete;
+    Presence& operator=(const Presence&) = delete;
+    ~Presence();
+  };
+
+  void refresh(const nb::list& handles) const;
+  void lend();
+  void detach();
 
   const VariableSet& set_;
-  nb::list handles_;
-  std::unique_lock<std::timed_mutex> lock_;
-  bool is_reader_ = false;
-  /// The eager tensors whose buffers the engine may write, by position in the set.
-  std::map<size_t, nb::object> borrowed_;
+  std::optional<Presence> presence_;
+  std::unique_lock<std::timed_mutex> turn_;
+  std::unique_lock<std::timed_mutex> gate_;
+  std::optional<Loans> loans_;
+  std::chrono::steady_clock::time_point lent_at_;
 };
 
 }  // namespace headrace::python

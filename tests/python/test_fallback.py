@@ -88,6 +88,212 @@ def test_iterators_and_mutable_tables_stay_in_tensorflow():
         ours()
 
 
+quietly = pytest.mark.filterwarnings("ignore::headrace.FallbackWarning")
+
+
+@quietly
+@pytest.mark.parametrize("size", [5, 70_000])
+@pytest.mark.parametrize("form", ["loop", "unrolled", "nested"])
+def test_steps_before_the_end_of_an_iterator_stay_applied(form, size):
+    total, steps = tf.Variable(tf.zeros([size])), tf.Variable(0)
+    numbers = iter(tf.data.Dataset.range(1, 6, output_type=tf.float32))
+
+    def step(i):
+        total.assign_add(tf.fill([size], next(numbers)))
+        steps.assign(tf.cast(total[0] > 0, tf.int32) + steps)
+        return [i + 1]
+
+    @function
+    def three_steps():
+        if form == "unrolled":
+            step(0), step(1), step(2)
+        else:
+            body = step if form == "loop" else tf.function(step, autograph=False)
+            tf.while_loop(lambda i: i < 3, body, [0])
+
+    three_steps()
+    for _ in range(2):
+        with pytest.raises(tf.errors.OutOfRangeError, match="End of sequence"):
+            three_steps()
+        assert (set(total.numpy()), steps.numpy()) == ({15}, 5)
+
+
+def test_a_loop_over_an_iterator_skips_no_element():
+    total = tf.Variable(0, dtype=tf.int64)
+
+    @hr.function
+    def add_all(numbers):
+        for number in numbers:
+            total.assign_add(number)
+
+    with warns_once("IteratorGetNextAsOptional"):
+        add_all(iter(tf.data.Dataset.range(1, 5)))
+    assert total.numpy() == 10
+
+
+@quietly
+@pytest.mark.parametrize("convert", [lambda rows: rows, tf.RaggedTensor.to_sparse])
+def test_ragged_and_sparse_elements_are_not_skipped(convert):
+    rows = convert(tf.ragged.constant([[1, 2], [3], [4, 5]]))
+    batches = iter(tf.data.Dataset.from_tensor_slices(rows).batch(2))
+    total = function(lambda: tf.reduce_sum(next(batches).values))
+    assert [total(), total()] == [6, 9]
+
+
+def meddling_iterator(meddle):
+    """An iterator of ones that calls `meddle` for each, in the middle of the call that draws it."""
+
+    def ones():
+        while True:
+            meddle()
+            yield 1.0
+
+    dataset = tf.data.Dataset.from_generator(ones, output_signature=tf.TensorSpec([]))
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return iter(dataset.with_options(options))
+
+
+@quietly
+@pytest.mark.parametrize("size", [5, 70_000])
+def test_an_input_pipeline_may_read_the_variables(size):
+    v, seen = tf.Variable(tf.zeros([size])), []
+    first = function(lambda: v[0])
+    first()
+    ones = meddling_iterator(lambda: seen.append((v.read_value(), first())))
+    step = function(lambda: v.assign_add(tf.fill([size], next(ones)))[0])
+    assert [step() for _ in range(3)] == [1, 2, 3]
+    assert [(set(a.numpy()), b) for a, b in seen] == [({0}, 0), ({1}, 1), ({2}, 2)]
+
+
+@quietly
+def test_an_iterator_costs_no_copy_of_a_variable():
+    v = tf.Variable(tf.zeros([70_000]))
+    ones = iter(tf.data.Dataset.from_tensors(1.0).repeat())
+    step = function(lambda: v.assign_add(tf.fill(v.shape, next(ones)))[0])
+    places = set()
+    for count in range(1, 5):
+        assert step() == count
+        places.add(np.frombuffer(memoryview(v.value()), np.uint8).ctypes.data)
+    assert len(places) == 1
+
+
+@quietly
+@pytest.mark.parametrize(
+    "update",
+    [
+        lambda v, x: v.assign_add([x, x]),
+        lambda v, x: tf.while_loop(
+            lambda i: i < 2, lambda i: [i + v.assign_sub([x, x])[0] ** 0], [x]
+        ),
+        lambda v, x: v.assign([x, 2 * x]),
+        lambda v, x: tf.cond(x > 5, lambda: v.assign([x, x]), lambda: tf.zeros([2])),
+        lambda v, x: v.scatter_update(tf.IndexedSlices([x], [1])),
+    ],
+    ids=["adds", "subtracts in a loop", "assigns", "does not assign", "writes another element"],
+)
+def test_a_write_while_tensorflow_runs_an_op_is_kept(update):
+    def outcome(wrap):
+        v = tf.Variable([5.0, 7.0])
+        ones = meddling_iterator(lambda: v.assign_add([100.0, 0.0]))
+        step = wrap(lambda: update(v, next(ones)), autograph=False)
+        step(), step()
+        return v.numpy().tolist()
+
+    assert outcome(hr.function) == outcome(tf.function)
+
+
+@quietly
+def test_writes_that_cannot_be_merged_are_an_error():
+    v = tf.Variable([5.0])
+    ones = meddling_iterator(lambda: v.assign_add([100.0]))
+    step = function(lambda: v.scatter_mul(tf.IndexedSlices([2 * next(ones)], [0])))
+    with pytest.raises(tf.errors.FailedPreconditionError, match="cannot be merged"):
+        step()
+    assert v[0] == 105
+
+
+def test_no_batch_is_skipped_when_the_whole_function_falls_back():
+    v = tf.Variable(0, dtype=tf.int64)
+    numbers = iter(tf.data.Dataset.range(1, 9))
+    add = lambda _, x: v.assign_add(x)
+    step = function(lambda: tf.data.Dataset.from_tensors(next(numbers)).reduce(np.int64(0), add))
+    with warns_once("lambda"):
+        assert [step(), step()] == [1, 3]
+
+
+def test_quantised_tensors_reach_tensorflows_ops():
+    def relu(x):
+        values, low, high = tf.quantization.quantize(x, -3.0, 3.0, tf.quint8)
+        return tf.raw_ops.QuantizedRelu(features=values, min_features=low, max_features=high)[0]
+
+    with warns_once("QuantizedRelu"):
+        got = function(relu)(X)
+    assert (got.dtype, got.numpy().tolist()) == (tf.quint8, relu(X).numpy().tolist())
+
+
+@pytest.mark.parametrize("scheme", ["file://", "ram://"])
+@pytest.mark.parametrize("plain_first", [True, False])
+@pytest.mark.parametrize("in_loop", [True, False])
+def test_file_names_with_schemes(tmp_path, scheme, plain_first, in_loop):
+    files = [(f"{tmp_path}/plain", b"plain"), (f"{scheme}{tmp_path}/other", b"other")]
+    for name, text in files:
+        tf.io.write_file(name, text)
+    read = function(
+        lambda name: tf.map_fn(tf.io.read_file, name[None])[0] if in_loop else tf.io.read_file(name)
+    )
+    with warns_once("ReadFile"):
+        for name, text in 2 * (files if plain_first else files[::-1]):
+            assert read(tf.constant(name)) == text
+    with pytest.raises(tf.errors.NotFoundError):
+        read(tf.constant(f"{scheme}{tmp_path}/missing"))
+
+
+def test_checkpoints_with_schemes(tmp_path):
+    keys = dict(tensor_names=["x", "n"], shape_and_slices=["", ""])
+    prefixes = [f"{tmp_path}/plain", f"file://{tmp_path}/other"]
+    for i, prefix in enumerate(prefixes):
+        tf.raw_ops.SaveV2(prefix=prefix, tensors=[X * i, i], **keys)
+    restore = function(lambda p: tf.raw_ops.RestoreV2(prefix=p, dtypes=[X.dtype, tf.int32], **keys))
+    with warns_once("RestoreV2"):
+        for i, prefix in enumerate(prefixes):
+            x, n = restore(tf.constant(prefix))
+            assert (x.numpy().tolist(), n) == ((X * i).numpy().tolist(), i)
+
+
+@quietly
+def test_an_input_pipeline_reads_its_own_files(tmp_path):
+    (tmp_path / "text").write_text("text")
+    texts = lambda name: tf.data.Dataset.from_tensors(name).map(tf.io.read_file)
+    read = function(lambda name: texts(name).get_single_element())
+    for scheme in "", "file://":
+        assert read(tf.constant(f"{scheme}{tmp_path}/text")) == b"text"
+
+
+def test_a_table_that_is_filled_from_a_name_with_a_scheme(tmp_path):
+    (tmp_path / "words").write_text("a\nb\n")
+
+    @function
+    def look_up(name):
+        table = tf.raw_ops.AnonymousHashTable(key_dtype=tf.string, value_dtype=tf.int64)
+        fill = tf.raw_ops.InitializeTableFromTextFileV2
+        fill(table_handle=table, filename=name, key_index=-2, value_index=-1)
+        return tf.raw_ops.LookupTableFindV2(
+            table_handle=table, keys="b", default_value=np.int64(-1)
+        )
+
+    with warns_once("look_up"):
+        assert look_up(tf.constant(f"file://{tmp_path}/words")) == 1
+
+
+def test_printing_to_a_file(tmp_path):
+    numbers = iter(tf.data.Dataset.range(3))
+    log = function(lambda: tf.print(next(numbers), output_stream=f"file://{tmp_path}/log") and None)
+    with pytest.warns(hr.FallbackWarning):
+        log(), log()
+    assert (tmp_path / "log").read_text() == "0\n1\n"
+
+
 def test_an_op_that_calls_a_function():
     total = lambda n: tf.data.Dataset.range(n).reduce(np.int64(0), lambda a, b: a + b * b) + 1
     with warns_once("ReduceDataset"):

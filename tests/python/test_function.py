@@ -1,6 +1,7 @@
 """`hr.function` stands wherever `tf.function` does."""
 
 import collections
+import copy
 import dataclasses
 import os
 import pickle
@@ -117,6 +118,106 @@ def test_input_signature_converts():
         function(body, input_signature=signature)(tf.ones([2, 2]), 1)
 
 
+def outcome(traced, value):
+    try:
+        result = traced(value)
+    except Exception as error:
+        return type(error)
+    return result.dtype, repr(result.numpy())
+
+
+SCALARS = [1, -1, 300, 2**40, 2**63, 2**70, 1.0, 1.5, 1e300, float("nan"), True, "é", b"a\0"]
+ARRAYS = [
+    *(np.array([value]) for value in SCALARS),
+    *(np.array([value], object) for value in SCALARS),
+    *(np.array([2], dtype) for dtype in ("u1", "i4", "f2", "f4", ">f4", "c8", "g")),
+    *(np.zeros(1, dtype.as_numpy_dtype) for dtype in (tf.bfloat16, tf.qint8, tf.quint8)),
+    *(np.float64(2.5), np.int64(2**40), np.bool_(True), np.str_("a"), np.zeros(0), [1], [1.5]),
+]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "dtype", [None, "bool", "uint8", "int32", "uint64", "half", "float32", "complex64", "string"]
+)
+def test_every_call_converts_as_tensorflow_does(dtype):
+    options = {"input_signature": dtype and [tf.TensorSpec(None, dtype)], "autograph": False}
+    ours, theirs = (
+        wrap(lambda x: tf.identity(x), **options) for wrap in (hr.function, tf.function)
+    )
+    for value in 2 * (ARRAYS + SCALARS if dtype else ARRAYS):
+        assert outcome(ours, value) == outcome(theirs, value), repr(value)
+
+
+@pytest.mark.parametrize("dtype", [tf.qint8, tf.quint8, tf.qint16, tf.quint16, tf.qint32])
+def test_quantised_dtypes(dtype):
+    quantise = lambda x: tf.quantization.quantize(x, -3.0, 3.0, dtype, mode="SCALED")[0]
+    x = tf.constant([0.0, 0.75, 1.5])
+    values = quantise(x)
+    assert_calls_agree(quantise, call(x))
+    restore = lambda q: (q, values, tf.quantization.dequantize(q, -3.0, 3.0, mode="SCALED"))
+    assert_calls_agree(restore, call(values))
+
+
+def test_plain_paths_need_no_fallback(tmp_path):
+    (tmp_path / "a:b").write_text("text")
+    read = function(lambda name: tf.io.read_file(name))
+    assert read(tf.constant(f"{tmp_path}/a:b")) == b"text"
+    with pytest.raises(tf.errors.NotFoundError):
+        read(tf.constant(f"{tmp_path}/missing"))
+    with pytest.raises(hr.Error, match="scheme"):
+        read(tf.constant(f"file://{tmp_path}/a:b"))
+
+
+@pytest.mark.parametrize("jit_compile", [None, False, True])
+def test_it_has_the_attributes_of_a_tf_function(jit_compile):
+    def scale(x, factor=2.0):
+        """Scales."""
+        return x * factor
+
+    def attributes(wrap):
+        f = wrap(scale, [tf.TensorSpec([2])], autograph=False, jit_compile=jit_compile)
+        f(tf.ones([2]))
+        return [
+            (f.name, f.__name__, f.__doc__, f.python_function, f.input_signature, f.function_type),
+            (f.function_spec.jit_compile, f.function_spec.fullargspec),
+            (f.pretty_printed_concrete_signatures(), f.experimental_get_tracing_count()),
+            outcome(lambda x: tf.size(f.experimental_get_compiler_ir(x)("hlo")), tf.ones([2])),
+            copy.copy(f)(tf.ones([2])).numpy().tolist(),
+        ]
+
+    assert attributes(hr.function) == attributes(tf.function)
+
+
+def test_compiler_ir_of_a_method_that_makes_a_variable():
+    class Layer:
+        weight = None
+
+        @function(jit_compile=True)
+        def apply(self, x):
+            if self.weight is None:
+                self.weight = tf.Variable(3.0)
+            return x * self.weight
+
+    layer = Layer()
+    for argument in tf.ones([2]), tf.TensorSpec([2]):
+        assert "f32[2]{0} multiply(" in layer.apply.experimental_get_compiler_ir(argument)("hlo")
+    assert layer.apply(tf.ones([2]))[0] == 3
+
+
+def test_get_initialization_function():
+    made = []
+
+    @function
+    def scale(x):
+        if not made:
+            made.append(tf.Variable(3.0))
+        return x * made[0]
+
+    scale.get_initialization_function(tf.ones([]))()
+    assert scale(tf.constant(2.0)) == 6
+
+
 def test_reduce_retracing():
     calls = [call(tf.ones([n])) for n in range(1, 5)]
     assert_calls_agree(tf.reduce_sum, *calls, reduce_retracing=True)
@@ -173,8 +274,8 @@ def test_to_model_is_a_snapshot():
     model = scaler.__call__.to_model(tf.TensorSpec([None, 2]))
     scaler.factor.assign(9.0)
     assert model.inputs == {"x": (np.float32, (None, 2))}
-    for copy in model, pickle.loads(pickle.dumps(model)):
-        assert copy(x=[[1, 1], [0, 0]])["scaled"].tolist() == [[3, 4], [1, 2]]
+    for twin in model, pickle.loads(pickle.dumps(model)):
+        assert twin(x=[[1, 1], [0, 0]])["scaled"].tolist() == [[3, 4], [1, 2]]
 
 
 def test_to_model_has_variables_of_its_own():

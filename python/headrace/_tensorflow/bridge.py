@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import functools
 import itertools
+import os
+import threading
 from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.core.framework import function_pb2
-from tensorflow.python import pywrap_tfe
+from tensorflow.python import _pywrap_tfe, pywrap_tfe
 from tensorflow.python.eager import context
 from tensorflow.python.eager.polymorphic_function import polymorphic_function
 from tensorflow.python.framework import errors_impl, ops
@@ -21,24 +23,66 @@ EagerTensor = ops.EagerTensor
 PlainFunction = polymorphic_function.Function
 
 _serial_numbers = itertools.count()
+_connecting = threading.RLock()
+os.register_at_fork(
+    before=_connecting.acquire,
+    after_in_parent=_connecting.release,
+    after_in_child=_connecting.release,
+)
+
+
+def connect() -> None:
+    """Starts TensorFlow's runtime, after which a program can no longer configure it."""
+    with _connecting:
+        _connect_once()
 
 
 @functools.cache
-def connect() -> None:
-    """Starts TensorFlow's runtime, after which a program can no longer configure it."""
+def _connect_once() -> None:
     context.ensure_initialized()
     _core.connect_tensorflow(
         eager_type=EagerTensor,
-        to_dlpack=pywrap_tfe.TFE_ToDlpackCapsule,
-        from_dlpack=pywrap_tfe.TFE_FromDlpackCapsule,
+        runtime=pywrap_tfe,
         from_strings=_strings_to_tensor,
-        execute=pywrap_tfe.TFE_Py_Execute,
         context=context.context()._handle,
     )
+    _probe_variables()
+    # A child process must not inherit variables that another thread has locked or half written.
+    os.register_at_fork(
+        before=_core.before_fork,
+        after_in_parent=functools.partial(_core.after_fork, in_child=False),
+        after_in_child=functools.partial(_core.after_fork, in_child=True),
+    )
+
+
+def _probe_variables() -> None:
+    """Lets the extension find out whether it can lock this TensorFlow's variables."""
+    with context.eager_mode(), tf.device("CPU:0"):
+        handle = tf.raw_ops.VarHandleOp(
+            dtype=tf.float32, shape=[3], shared_name=context.anonymous_name()
+        )
+        tf.raw_ops.AssignVariableOp(resource=handle, value=tf.constant([1.0, 2.0, 3.0]))
+        _core.probe_variables(_pywrap_tfe.__file__, handle)
 
 
 def _strings_to_tensor(array: Any) -> Any:
     return EagerTensor(array, "", tf.string.as_datatype_enum)
+
+
+def with_dtype(tensor: Any, dtype: Any) -> Any:
+    """Gives a quantised tensor its dtype back. The engine knows only the integers behind it."""
+    return tf.bitcast(tensor, dtype) if dtype.is_quantized else tensor
+
+
+def types_of(arg: Any, node: Any) -> list[int]:
+    """The dtype of each tensor in one of an op's inputs or outputs."""
+    if arg.type_list_attr:
+        return list(node.attr[arg.type_list_attr].list.type)
+    datatype = node.attr[arg.type_attr].type if arg.type_attr else arg.type
+    count = node.attr[arg.number_attr].i if arg.number_attr else 1
+    if not 0 <= count <= 2**16:
+        raise Error(f'node "{node.name}" claims {count} outputs')
+    return [datatype] * count
 
 
 def unique_name(stem: str) -> str:

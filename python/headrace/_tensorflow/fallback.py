@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import re
 import weakref
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 from tensorflow.core.framework import graph_pb2, node_def_pb2
 from tensorflow.python.eager import context
 from tensorflow.python.framework import op_def_registry
 
+from headrace._notices import report_fallback
 from headrace._tensorflow import bridge
+from headrace._tensorflow.file_schemes import IN_TENSORFLOW
 from headrace._tensorflow.graphs import all_nodes, function_references
 from headrace._types import Error, ErrorCode
 
@@ -21,6 +23,18 @@ _REACHES_OUTSIDE = re.compile(
     "|Debug(?!Gradient)|Print|Abort|PyFunc|Rpc|Send|Recv|Remote|Collective|Nccl|TPU|Xla|TRT"
     "|ImmutableConst|Remap|RecordInput|ImportEvent|^IO>|^TFText>.*Load"
 )
+# Ops that take something out of a resource, which a second try would not find there.
+_CONSUMES = re.compile("IteratorGetNext|Dequeue|ReaderRead|Unstage")
+
+
+class _Wrapped(NamedTuple):
+    """A node as a function of TensorFlow's runtime."""
+
+    name: bytes
+    input_dtypes: list[Any]
+    output_count: int
+    is_stateful: bool
+    consumes: bool
 
 
 class OpRunner:
@@ -28,21 +42,27 @@ class OpRunner:
 
     A `confined` runner serves a file that may be hostile: it refuses ops that reach outside the
     graph, and turns TensorFlow's errors into `headrace.Error`.
+
+    Attributes:
+        has_effects: Whether an op with state has run.
+        consumed: How many times an op has drawn from an iterator, a queue or the like.
     """
 
-    def __init__(self, confined: bool) -> None:
+    def __init__(self, confined: bool, title: str = "a model") -> None:
         bridge.connect()
         self.has_effects = False
+        self.consumed = 0
+        self._title = title
+        self._reported: set[str] = set()
         self._confined = confined
-        self._functions: dict[bytes, tuple[str, int]] = {}
+        self._functions: dict[bytes, _Wrapped] = {}
         self._registered: list[str] = []
         weakref.finalize(self, _unregister, self._registered).atexit = False
 
     def describe(self, serialized: bytes) -> tuple[list[tuple[str, int]], bool]:
         """The names and lengths of a node's outputs, and whether it has state."""
         node, definition = self._parse(serialized)
-        self.has_effects |= definition.is_stateful
-        outputs = [(arg.name, len(_types_of(arg, node))) for arg in definition.output_arg]
+        outputs = [(arg.name, len(bridge.types_of(arg, node))) for arg in definition.output_arg]
         return outputs, definition.is_stateful
 
     def run(self, node: bytes, library: bytes, inputs: list[Any]) -> list[Any]:
@@ -51,9 +71,13 @@ class OpRunner:
             # A Model may be called while TensorFlow traces or records something else.
             with context.eager_mode():
                 if node not in self._functions:
-                    self._functions[node] = self._wrap(node, library, inputs)
-                name, count = self._functions[node]
-                return list(context.context().call_function(name.encode(), inputs, count) or ())
+                    self._functions[node] = self._wrap(node, library)
+                wrapped = self._functions[node]
+                self.has_effects |= wrapped.is_stateful
+                self.consumed += wrapped.consumes
+                inputs = list(map(bridge.with_dtype, inputs, wrapped.input_dtypes))
+                call = context.context().call_function
+                return list(call(wrapped.name, inputs, wrapped.output_count) or ())
         except tf.errors.OpError as error:
             if not self._confined:
                 raise
@@ -61,6 +85,7 @@ class OpRunner:
 
     def _parse(self, serialized: bytes) -> tuple[Any, Any]:
         node = node_def_pb2.NodeDef.FromString(serialized)
+        node.op = node.op.removeprefix(IN_TENSORFLOW)
         self._admit(node)
         definition = op_def_registry.get(node.op)
         if definition is None:
@@ -96,26 +121,42 @@ class OpRunner:
                     ErrorCode.PERMISSION_DENIED,
                 )
 
-    def _wrap(self, serialized: bytes, library: bytes, inputs: list[Any]) -> tuple[str, int]:
+    def _wrap(self, serialized: bytes, library: bytes) -> _Wrapped:
+        self._report_scheme(node_def_pb2.NodeDef.FromString(serialized).op)
         node, definition = self._parse(serialized)
         self._add_library(graph_pb2.GraphDef.FromString(library), node)
-        function = bridge.new_function(node.op, [x.dtype.as_datatype_enum for x in inputs])
+        datatypes = [t for arg in definition.input_arg for t in bridge.types_of(arg, node)]
+        function = bridge.new_function(node.op, datatypes)
         body = function.node_def.add(name="node", op=node.op, attr=node.attr)
         body.input.extend(arg.name for arg in function.signature.input_arg)
         for arg in definition.output_arg:
-            for i, datatype in enumerate(_types_of(arg, node)):
+            for i, datatype in enumerate(bridge.types_of(arg, node)):
                 name = f"output_{len(function.ret)}"
                 function.signature.output_arg.add(name=name, type=datatype)
                 function.ret[name] = f"node:{arg.name}:{i}"
         bridge.run_always(function, "node")
         self._register(function)
-        return function.signature.name, len(function.ret)
+        return _Wrapped(
+            function.signature.name.encode(),
+            [tf.as_dtype(datatype) for datatype in datatypes],
+            len(function.ret),
+            definition.is_stateful,
+            consumes=bool(_CONSUMES.search(node.op)),
+        )
+
+    def _report_scheme(self, op: str) -> None:
+        """Other ops are reported for the whole trace, but these may never have to run."""
+        if op.startswith(IN_TENSORFLOW) and op not in self._reported:
+            what = f"{op.removeprefix(IN_TENSORFLOW)} in {self._title}"
+            report_fallback(what, "the name of its file has a scheme, such as file:// or gs://")
+            self._reported.add(op)
 
     def _add_library(self, graph_def: Any, caller: Any) -> None:
         """Registers functions under new names, since another model may use the same ones."""
         functions = graph_def.library.function
         names = {f.signature.name: bridge.unique_name(f.signature.name) for f in functions}
         for node in (caller, *all_nodes(graph_def)):
+            node.op = node.op.removeprefix(IN_TENSORFLOW)
             self._admit(node)
             node.op = names.get(node.op, node.op)
             node.device = ""
@@ -133,14 +174,3 @@ class OpRunner:
 def _unregister(names: list[str]) -> None:
     for name in names:
         context.context().remove_function(name)
-
-
-def _types_of(arg: Any, node: Any) -> list[int]:
-    """The dtype of each tensor in one of an op's outputs."""
-    if arg.type_list_attr:
-        return list(node.attr[arg.type_list_attr].list.type)
-    datatype = node.attr[arg.type_attr].type if arg.type_attr else arg.type
-    count = node.attr[arg.number_attr].i if arg.number_attr else 1
-    if not 0 <= count <= 2**16:
-        raise Error(f'node "{node.name}" claims {count} outputs')
-    return [datatype] * count

@@ -5,7 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+import tensorflow as tf
+
 PYTHON_OPS = frozenset({"EagerPyFunc", "PyFunc", "PyFuncStateless"})
+# The ops that put optional, ragged and sparse values into variants, and those that take them out.
+VARIANT_MAKERS = frozenset(
+    "OptionalFromValue OptionalNone RaggedTensorToVariant SerializeSparse"
+    " SerializeManySparse".split()
+)
+VARIANT_READERS = frozenset(
+    "OptionalHasValue OptionalGetValue RaggedTensorFromVariant DeserializeSparse".split()
+)
 
 
 def all_nodes(graph_def: Any) -> Iterator[Any]:
@@ -18,6 +28,14 @@ def all_nodes(graph_def: Any) -> Iterator[Any]:
 def is_table_op(op: str) -> bool:
     """Whether an op makes, fills or reads a lookup table."""
     return op.startswith(("LookupTable", "InitializeTable")) or "HashTable" in op
+
+
+def draws_variants(node: Any) -> bool:
+    """Whether a node takes an optional, or a ragged or sparse element, from an iterator."""
+    if "IteratorGetNext" not in node.op:
+        return False
+    datatypes = node.attr["output_types"].list.type
+    return node.op.endswith("AsOptional") or tf.variant.as_datatype_enum in datatypes
 
 
 def embed_table(graph_def: Any, name: str, key_type: int, value_type: int) -> str:

@@ -15,6 +15,7 @@ from headrace._api import adopt_tensorflow_threads
 from headrace._notices import Owner, ledger, report_fallback, report_missing_ops, strict
 from headrace._tensorflow import bridge
 from headrace._tensorflow.fallback import OpRunner
+from headrace._tensorflow.file_schemes import IN_TENSORFLOW, met_a_scheme
 from headrace._tensorflow.trace import Trace, read_variable, variable_dtype
 from headrace._types import Error, ErrorCode
 
@@ -25,7 +26,7 @@ _FEWEST_ASSIGNED_AT_ONCE = 4
 
 
 def _mirror_of(handle: Any) -> _core.Mirror:
-    """The mirror that all traces share. It lives as long as the handle."""
+    """The mirror that traces share to read a variable. It lives as long as the handle."""
     mirror: _core.Mirror = handle.__dict__.setdefault("_headrace_mirror", _core.Mirror())
     return mirror
 
@@ -33,6 +34,19 @@ def _mirror_of(handle: Any) -> _core.Mirror:
 def is_mirrored(handle: Any) -> bool:
     """Whether any trace on headrace has used the variable behind a handle."""
     return "_headrace_mirror" in handle.__dict__
+
+
+def _use_of(trace: Trace, position: int) -> tuple[_core.Mirror, _core.VariableUse]:
+    """The mirror that a trace has for one of its variables, and how it uses that."""
+    handle = trace.values[position]
+    datatype = variable_dtype(handle).as_datatype_enum
+    # Another variable may be passed at each call, so such a position shares no mirror.
+    shared = None if trace.varies(position) else _mirror_of(handle)
+    if position in trace.written:
+        own, update = _core.Mirror(), trace.uses[position].update
+        return own, _core.VariableUse(own, datatype, update, shared)
+    mirror = shared or _core.Mirror()
+    return mirror, _core.VariableUse(mirror, datatype, None, None)
 
 
 def _seed_epoch() -> object:
@@ -54,6 +68,9 @@ class Program:
         # Whether a call has ended as it would have in TensorFlow.
         self._proven = False
         self._returns_tensor = isinstance(concrete.function_type.output, tf.TensorSpec)
+        dtypes = [output.dtype for output in concrete.graph.outputs]
+        self._quantized_outputs = dtypes if any(dtype.is_quantized for dtype in dtypes) else None
+        self._runner = OpRunner(confined=False, title=owner.title)
 
     def leave_to_tensorflow(self, reason: str | None) -> None:
         """Makes TensorFlow run all later calls, and says why unless `reason` is None."""
@@ -79,6 +96,7 @@ class Program:
         )
 
     def __call__(self, inputs: list[Any]) -> Any:
+        consumed = self._runner.consumed
         try:
             if self._native is None and not self._left_to_tensorflow:
                 self._load(inputs)
@@ -98,7 +116,7 @@ class Program:
             failure = error
         else:
             return self._run_in_tensorflow(inputs)
-        return self._recover(failure, inputs)
+        return self._recover(failure, inputs, self._runner.consumed > consumed)
 
     def run_batches(
         self, batches: _core.Batches, first: int, stint: _core.Stint
@@ -130,29 +148,29 @@ class Program:
     def _load(self, inputs: list[Any]) -> None:
         adopt_tensorflow_threads()
         trace = Trace(self.concrete, [x if tf.is_tensor(x) else None for x in inputs])
-        handles = [trace.values[i] for i in trace.variables]
-        # Another variable may be passed at each call, so such a position has a mirror of its own.
-        mirrors = [
-            _core.Mirror() if trace.varies(i) else _mirror_of(handle)
-            for i, handle in zip(trace.variables, handles)
-        ]
-        self._runner = OpRunner(confined=False)
-        self._model = trace.load(mirrors, self._runner)
-        self._missing_ops = _core.fallback_ops(self._model)
+        uses = [_use_of(trace, i) for i in trace.variables]
+        self._model = trace.load([mirror for mirror, _ in uses], self._runner)
+        in_tensorflow = _core.fallback_ops(self._model)
+        self._missing_ops = [op for op in in_tensorflow if not op.startswith(IN_TENSORFLOW)]
         if strict():
             report_missing_ops(self._missing_ops, self._owner.title)
+        # The engine would find this out only when earlier ops have had their effects.
+        for op in self._missing_ops:
+            if any(op in use.ops for use in trace.uses.values()):
+                raise Error(f"headrace lacks {op}, which uses a variable", ErrorCode.UNIMPLEMENTED)
 
-        datatypes = [variable_dtype(handle).as_datatype_enum for handle in handles]
-        writes = [i in trace.written for i in trace.variables]
-        written = tuple(datatype for datatype, write in zip(datatypes, writes) if write)
+        written = tuple(
+            variable_dtype(trace.values[i]).as_datatype_enum for i in sorted(trace.written)
+        )
         at_once = len(written) >= _FEWEST_ASSIGNED_AT_ONCE
+        self._has_foreign_resources = trace.has_foreign_resources
         self._fed, self._variables, self._written = trace.fed, trace.variables, trace.written
         self._handles = [None if trace.varies(i) else trace.values[i] for i in trace.variables]
         self._plain = trace.fed == list(range(len(inputs))) and not trace.captures_vary
         self._seed_epoch = _seed_epoch()
         self._native = _core.Program(
             self._model,
-            [_core.VariableUse(*use) for use in zip(mirrors, datatypes, writes)],
+            [use for _, use in uses],
             bridge.assigning_function(written) if at_once else None,
             exclusive=any(map(trace.varies, trace.variables)),
         )
@@ -180,40 +198,72 @@ class Program:
         report_missing_ops(self._missing_ops, self._owner.title)
 
     def _pack(self, outputs: list[Any]) -> Any:
+        if self._quantized_outputs:
+            outputs = list(map(bridge.with_dtype, outputs, self._quantized_outputs))
         if self._returns_tensor:
             return outputs[0]
         return self.concrete.function_type.pack_output(outputs)
 
-    def _recover(self, error: Error, inputs: list[Any]) -> Any:
+    def _recover(self, error: Error, inputs: list[Any], has_consumed: bool) -> Any:
         """Raises what TensorFlow would raise, or returns what it would return."""
         loaded = self._native is not None
-        if not strict() and (error.code in _OUR_FAULT or not loaded):
+        if not strict() and (error.code in _OUR_FAULT or met_a_scheme(error) or not loaded):
             self.leave_to_tensorflow(str(error))
+            if loaded and has_consumed and self._has_foreign_resources:
+                message = (
+                    f"{error}; TensorFlow will run later calls, but to repeat this one would skip"
+                    " the elements that it has already taken from an iterator or a queue"
+                )
+                raise bridge.tensorflow_error(message, error.code) from None
             return self._run_in_tensorflow(inputs)
         if strict() or self._proven or self._runner.has_effects:
             raise bridge.tensorflow_error(str(error), error.code) from None
 
         # No call has worked yet, so the mistake could be headrace's. TensorFlow decides.
-        values = inputs + self.concrete.captured_inputs
-        before = [(values[i], read_variable(values[i])) for i in self._written]
         try:
+            if self._written:
+                self._rehearse(inputs)
             outputs = self._run_in_tensorflow(inputs)
         except tf.errors.OpError as theirs:
-            for handle, value in before:
-                tf.raw_ops.AssignVariableOp(resource=handle, value=value)
             raise bridge.tensorflow_error(str(error), theirs.error_code) from None
         self.leave_to_tensorflow(str(error))
         return outputs
 
-    def _run_in_tensorflow(self, inputs: list[Any]) -> Any:
+    def _rehearse(self, inputs: list[Any]) -> None:
+        """Runs a call in TensorFlow on copies of the variables, so a failure changes none."""
+        values = self._as_tensors(inputs) + self.concrete.captured_inputs
+        copies = {
+            i: tf.Variable(read_variable(values[i]), shape=tf.TensorShape(None))
+            for i in self._written
+        }
+        values = [copies[i].handle if i in copies else value for i, value in enumerate(values)]
+        count = len(inputs)
+
+        # A function of its own has random streams of its own.
+        def call() -> Any:
+            return self.concrete._call_flat(values[:count], values[count:])
+
+        try:
+            bridge.PlainFunction(call, "rehearsal", autograph=False)()
+        except tf.errors.OpError as error:
+            if not self._needs_xla(error):
+                raise
+
+    def _needs_xla(self, error: Any) -> bool:
+        return self._may_use_xla and bool(_ONLY_XLA_HAS_IT.search(error.message))
+
+    def _as_tensors(self, inputs: list[Any]) -> list[Any]:
         placeholders = self.concrete.graph.inputs
-        tensors = [tf.convert_to_tensor(x, p.dtype) for x, p in zip(inputs, placeholders)]
+        return [tf.convert_to_tensor(x, p.dtype) for x, p in zip(inputs, placeholders)]
+
+    def _run_in_tensorflow(self, inputs: list[Any]) -> Any:
+        tensors = self._as_tensors(inputs)
         concrete = self.concrete
         if self._under_xla is None:
             try:
                 return concrete._call_flat(tensors, concrete.captured_inputs)
             except tf.errors.OpError as error:
-                if not (self._may_use_xla and _ONLY_XLA_HAS_IT.search(error.message)):
+                if not self._needs_xla(error):
                     raise
             self._under_xla = bridge.PlainFunction(
                 lambda *flat: concrete._call_flat(list(flat), concrete.captured_inputs),

@@ -10,7 +10,17 @@ from tensorflow.python.ops import resource_variable_ops
 
 from headrace import _core
 from headrace._tensorflow import bridge
-from headrace._tensorflow.graphs import PYTHON_OPS, all_nodes, embed_table, is_table_op
+from headrace._tensorflow.file_schemes import route_file_schemes
+from headrace._tensorflow.graphs import (
+    PYTHON_OPS,
+    VARIANT_MAKERS,
+    VARIANT_READERS,
+    all_nodes,
+    draws_variants,
+    embed_table,
+    is_table_op,
+)
+from headrace._tensorflow.variable_ops import VariableOps
 from headrace._types import Error, ErrorCode
 
 
@@ -53,6 +63,7 @@ class Trace:
         tables: The positions of captured tables that the engine has a copy of.
         variables: The positions of variables, captured or passed.
         written: Those of `variables` that the function may write.
+        uses: For each of `variables`, what is done with it.
     """
 
     def __init__(self, concrete: Any, arguments: list[Any]) -> None:
@@ -64,6 +75,7 @@ class Trace:
         self.captures_vary = any(callable(capture) for capture in concrete._captured_inputs)
         self._graph_def = self._graph.as_graph_def()
         self.ops = {node.op for node in all_nodes(self._graph_def)}
+        self._draws_variants = any(map(draws_variants, all_nodes(self._graph_def)))
 
         self.fed: list[int] = []
         self.constants: list[int] = []
@@ -84,11 +96,18 @@ class Trace:
         self.fed = [i for i in self.fed if i not in self.tables]
         read_only = auto_control_deps_utils.get_read_only_resource_input_indices_graph(self._graph)
         self.written = set(self.variables) - set(read_only)
+        ops = VariableOps(self._graph_def)
+        self.uses = {i: ops.of(self._graph.inputs[i].op.name) for i in self.variables}
         self._check()
 
     def varies(self, position: int) -> bool:
         """Whether each call may bring another value for a position."""
         return position < self.argument_count or self.captures_vary
+
+    @property
+    def has_foreign_resources(self) -> bool:
+        """Whether it is given an iterator, a mutable table or the like of TensorFlow's."""
+        return any(self._graph.inputs[i].dtype == tf.resource for i in self.fed)
 
     def load(
         self,
@@ -99,7 +118,8 @@ class Trace:
     ) -> _core.Model:
         """The engine's model, given a mirror or else a first value for each variable."""
         placeholders = self._graph.inputs
-        has_foreign = any(placeholders[i].dtype == tf.resource for i in self.fed)
+        if runner is not None:
+            route_file_schemes(self._graph_def)
         constants = {placeholders[i].op.name: self.values[i] for i in self.constants}
         initializers = []
         for i in self.tables:
@@ -119,10 +139,17 @@ class Trace:
             constants=constants,
             variables={placeholders[i].op.name: v for i, v in zip(self.variables, variables)},
             runner=runner,
-            forced_ops=sorted(filter(is_table_op, self.ops)) if has_foreign else [],
+            forced_ops=self._forced_ops(),
         )
 
+    def _forced_ops(self) -> list[str]:
+        """The ops that the engine has, but must leave to TensorFlow because of what they get."""
+        forced = set(filter(is_table_op, self.ops)) if self.has_foreign_resources else set()
+        return sorted(forced | (self.ops & VARIANT_READERS if self._draws_variants else set()))
+
     def _check(self) -> None:
+        if self._draws_variants and self.ops & VARIANT_MAKERS:
+            raise _unimplemented("it makes variants of its own besides those of an iterator")
         if any(placeholder.dtype == tf.variant for placeholder in self._graph.inputs):
             raise _unimplemented("it takes or captures a dataset, a list or another variant")
         if any(output.dtype in (tf.variant, tf.resource) for output in self._graph.outputs):
@@ -131,6 +158,8 @@ class Trace:
             dtype = variable_dtype(self.values[i])
             if not (dtype.is_numeric or dtype.is_bool) or dtype.is_quantized:
                 raise _unimplemented(f"it uses a variable of dtype {dtype.name}")
+            if "CPU" not in self.values[i].device:
+                raise _unimplemented("it uses a variable on a device other than the CPU")
         if self.variables and (calls := sorted(self.ops & PYTHON_OPS)):
             raise _unimplemented(f"{calls[0]} runs Python code, which could use its variables")
         if "VarHandleOp" in self.ops:
@@ -141,7 +170,7 @@ def standalone_model(concrete: Any, arguments: list[Any]) -> _core.Model:
     """A Model of a trace, with variables of its own that start from the current values."""
     trace = Trace(concrete, arguments)
     placeholders = concrete.graph.inputs
-    if any(placeholders[i].dtype == tf.resource for i in trace.fed):
+    if trace.has_foreign_resources:
         raise _unimplemented("a Model cannot hold one of TensorFlow's iterators or mutable tables")
     trace.constants += [i for i in trace.fed if i >= trace.argument_count]
     trace.fed = [i for i in trace.fed if i < trace.argument_count]
