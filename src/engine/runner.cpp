@@ -189,6 +189,8 @@ class Runner::Call {
       require(std::ranges::all_of(results, &Tensor::defined), "the op left a result out");
       return results;
     } catch (const Error& error) {
+      // The end of an iterator is no failure, so the steps that came before it stay applied.
+      if (error.code() == ErrorCode::OutOfRange) variables_.commit();
       throw ir::located(error, request.origin.get());
     }
   }
