@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cstdlib>
 #include <memory>
+#include <optional>
+#include <utility>
 
 #include "kernels/bytes.h"
 #include "kernels/image_files.h"
@@ -24,50 +26,108 @@ int read_gif_bytes(GifFileType* gif, GifByteType* target, int count) {
   fail("bad GIF: {}", text != nullptr ? text : "unknown error");
 }
 
+struct Frame {
+  Tensor indices;  ///< Into the palette, as [height, width].
+  int transparent_index;
+};
+
+// Each of these readers gives false where the file is damaged or cut short.
+
+bool read_pixels(GifFileType* gif, const Tensor& indices, Workers& workers) {
+  const auto read_rows = [&](int64_t first, int64_t step) {
+    for (int64_t y = first; y < indices.dim(0); y += step) {
+      workers.poll();
+      uint8_t* row = indices.data<uint8_t>() + y * indices.dim(1);
+      if (DGifGetLine(gif, row, gif->Image.Width) != GIF_OK) return false;
+    }
+    return true;
+  };
+  if (!gif->Image.Interlace) return read_rows(0, 1);
+  return read_rows(0, 8) && read_rows(4, 8) && read_rows(2, 4) && read_rows(1, 2);
+}
+
+// Only the first control block before a frame counts.
+bool read_extension(GifFileType* gif, std::optional<int>& transparent_index) {
+  int kind = 0;
+  GifByteType* block = nullptr;  // Its length, and then its bytes.
+  if (DGifGetExtension(gif, &kind, &block) != GIF_OK) return false;
+  if (kind == GRAPHICS_EXT_FUNC_CODE && block != nullptr && !transparent_index) {
+    GraphicsControlBlock control{.TransparentColor = NO_TRANSPARENT_COLOR};
+    DGifExtensionToGCB(block[0], block + 1, &control);
+    transparent_index = control.TransparentColor;
+  }
+  while (block != nullptr) {
+    if (DGifGetExtensionNext(gif, &block) != GIF_OK) return false;
+  }
+  return true;
+}
+
+// As in TensorFlow, damage ends the file, and the whole frames before it are kept.
+std::vector<Frame> read_frames(GifFileType* gif, Workers& workers) {
+  std::vector<Frame> frames;
+  std::optional<int> transparent_index;
+  GifRecordType record = UNDEFINED_RECORD_TYPE;
+  while (DGifGetRecordType(gif, &record) == GIF_OK && record != TERMINATE_RECORD_TYPE) {
+    if (record == EXTENSION_RECORD_TYPE) {
+      if (!read_extension(gif, transparent_index)) break;
+      continue;
+    }
+    if (DGifGetImageDesc(gif) != GIF_OK) break;
+    const Shape shape = {gif->Image.Height, gif->Image.Width};
+    if (element_count(shape) == 0 || !std::in_range<int32_t>(element_count(shape))) break;
+    const Tensor indices = Tensor::empty(DType::U8, shape);
+    if (!read_pixels(gif, indices, workers)) break;
+    frames.push_back({indices, transparent_index.value_or(NO_TRANSPARENT_COLOR)});
+    transparent_index.reset();
+  }
+  if (frames.empty() && gif->Error != 0) throw_gif_error(gif->Error);
+  require(!frames.empty(), "the GIF has no frames");
+  return frames;
+}
+
 // Paints a frame over what `canvas` holds, clipped to it.
-void paint_frame(GifFileType* gif, int frame, uint8_t* canvas, int64_t height, int64_t width) {
-  const SavedImage& image = gif->SavedImages[frame];
-  const GifImageDesc& place = image.ImageDesc;
-  const ColorMapObject* palette = place.ColorMap != nullptr ? place.ColorMap : gif->SColorMap;
-  require(palette != nullptr && image.RasterBits != nullptr, "frame {} of the GIF has no colours",
-          frame);
-  GraphicsControlBlock control{};
-  DGifSavedExtensionToGCB(gif, frame, &control);
+void paint_frame(const Frame& frame, const GifImageDesc& place, const ColorMapObject& palette,
+                 uint8_t* canvas, int64_t height, int64_t width, Workers& workers) {
   for (int64_t y = 0; y < std::min<int64_t>(place.Height, height - place.Top); ++y) {
+    workers.poll();
+    const uint8_t* row = frame.indices.data<uint8_t>() + y * place.Width;
     for (int64_t x = 0; x < std::min<int64_t>(place.Width, width - place.Left); ++x) {
-      const int index = image.RasterBits[y * place.Width + x];
-      if (index == control.TransparentColor) continue;
-      if (index >= palette->ColorCount) fail("the GIF has no colour {}", index);
+      const int index = row[x];
+      if (index == frame.transparent_index) continue;
+      if (index >= palette.ColorCount) fail("the GIF has no colour {}", index);
       uint8_t* pixel = canvas + ((place.Top + y) * width + place.Left + x) * 3;
-      pixel[0] = palette->Colors[index].Red;
-      pixel[1] = palette->Colors[index].Green;
-      pixel[2] = palette->Colors[index].Blue;
+      pixel[0] = palette.Colors[index].Red;
+      pixel[1] = palette.Colors[index].Green;
+      pixel[2] = palette.Colors[index].Blue;
     }
   }
 }
 
 }  // namespace
 
-Tensor decode_gif(std::string_view bytes, bool first_frame_only) {
+Tensor decode_gif(std::string_view bytes, bool first_frame_only, Workers& workers) {
   int code = 0;
   const auto close = [](GifFileType* file) { DGifCloseFile(file, nullptr); };
   const std::unique_ptr<GifFileType, decltype(close)> gif(DGifOpen(&bytes, read_gif_bytes, &code));
   if (!gif) throw_gif_error(code);
-  if (DGifSlurp(gif.get()) != GIF_OK) throw_gif_error(gif->Error);
-  require(gif->ImageCount > 0, "the GIF has no frames");
+  const std::vector<Frame> frames = read_frames(gif.get(), workers);
   // As in TensorFlow, the largest frame sets the size, whatever the screen's.
   int64_t height = 0;
   int64_t width = 0;
-  for (const SavedImage& image : std::span(gif->SavedImages, gif->ImageCount)) {
-    height = std::max<int64_t>(height, image.ImageDesc.Height);
-    width = std::max<int64_t>(width, image.ImageDesc.Width);
+  for (const Frame& frame : frames) {
+    height = std::max(height, frame.indices.dim(0));
+    width = std::max(width, frame.indices.dim(1));
   }
-  const int frames = first_frame_only ? 1 : gif->ImageCount;
+  const int64_t count = first_frame_only ? 1 : std::ssize(frames);
   const int64_t size = height * width * 3;
-  Tensor result = Tensor::zeros(DType::U8, {frames, height, width, 3});
-  for (int frame = 0; frame < frames; ++frame) {
-    if (frame > 0) copy_elements(result, frame * size, result, (frame - 1) * size, size);
-    paint_frame(gif.get(), frame, result.data<uint8_t>() + frame * size, height, width);
+  Tensor result = Tensor::zeros(DType::U8, {count, height, width, 3});
+  for (int64_t number = 0; number < count; ++number) {
+    if (number > 0) copy_elements(result, number * size, result, (number - 1) * size, size);
+    const GifImageDesc& place = gif->SavedImages[number].ImageDesc;
+    const ColorMapObject* palette = place.ColorMap != nullptr ? place.ColorMap : gif->SColorMap;
+    require(palette != nullptr, "frame {} of the GIF has no colours", number);
+    paint_frame(frames[number], place, *palette, result.data<uint8_t>() + number * size, height,
+                width, workers);
   }
   return result;
 }

@@ -6,6 +6,8 @@
 #include <queue>
 #include <tuple>
 
+#include "kernels/interrupts.h"
+
 namespace headrace::kernels {
 namespace {
 
@@ -41,7 +43,9 @@ std::vector<Selected> suppress(std::span<const float> scores, const Suppression&
                                Workers& workers) {
   require(scores.size() <= std::numeric_limits<int32_t>::max(), "there are too many boxes");
   std::vector<Candidate> candidates;
+  Pacer pacer(workers);
   for (int32_t box = 0; box < std::ssize(scores); ++box) {
+    pacer.advance();
     if (scores[box] > settings.score_threshold) candidates.push_back({scores[box], box, 0});
   }
   std::priority_queue queue(std::less<>(), std::move(candidates));
@@ -82,6 +86,7 @@ void suppress_by_class(const Tensor& boxes, const Tensor& scores, const Suppress
   const auto select = [&](int64_t begin, int64_t end) {
     std::vector<float> own(count);
     for (int64_t task = begin; task < end; ++task) {
+      workers.poll();
       const int64_t image = task / classes;
       const int64_t label = task % classes;
       const float* first = scores.data<float>() + image * count * classes + label;

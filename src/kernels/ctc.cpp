@@ -8,6 +8,8 @@
 #include <numeric>
 #include <queue>
 
+#include "kernels/interrupts.h"
+
 namespace headrace::kernels {
 namespace {
 
@@ -46,7 +48,7 @@ class BeamSearch {
     beam_.push(&root);
   }
 
-  void step(std::span<const double> frame) {
+  void step(std::span<const double> frame, Pacer& pacer) {
     const std::vector<Prefix*> branches = take_best_first();
     for (Prefix* prefix : branches) prefix->before = prefix->now;
     for (Prefix* prefix : branches) {
@@ -62,6 +64,7 @@ class BeamSearch {
       beam_.push(prefix);
     }
     for (Prefix* prefix : branches) {
+      pacer.advance(std::ssize(frame));
       if (!would_enter(prefix->before.total)) continue;
       for (int64_t label = 0; label + 1 < std::ssize(frame); ++label) {
         extend(*prefix, label, frame[label] + prefix->ready_for(label));
@@ -114,13 +117,14 @@ class BeamSearch {
 // For each frame and state, the log probability of the frames before it on the way there. States
 // are the labels with blanks around them; `backwards` walks both from their ends.
 std::vector<double> arrivals(const Frames& frames, Shape states, bool merge_repeated,
-                             bool backwards) {
+                             bool backwards, Pacer& pacer) {
   if (backwards) std::reverse(states.begin(), states.end());
   const int64_t size = std::ssize(states);
   std::vector<double> odds(frames.count * size, kImpossible);
   std::fill_n(odds.begin(), std::min<int64_t>(size, 2), 0);
   for (int64_t t = 0; t + 1 < frames.count; ++t) {
     const auto frame = frames[backwards ? frames.count - 1 - t : t];
+    pacer.advance(size);
     double* next = &odds[(t + 1) * size];
     for (int64_t s = 0; s < size; ++s) {
       const double leaving = odds[t * size + s] + frame[states[s]];
@@ -200,9 +204,10 @@ Decoded greedy_decode(const Frames& logits, int64_t blank, bool merge_repeated) 
 std::vector<Decoded> beam_decode(const Frames& log_probabilities, int64_t width, int64_t paths,
                                  bool merge_repeated, Workers& workers) {
   BeamSearch search(width);
+  Pacer pacer(workers);
   for (int64_t t = 0; t < log_probabilities.count; ++t) {
     workers.poll();
-    search.step(log_probabilities[t]);
+    search.step(log_probabilities[t], pacer);
   }
   const std::vector<Prefix*> best = search.take_best_first();
   require(paths <= std::ssize(best), "{} paths were asked for, but the beam holds {}", paths,
@@ -220,20 +225,22 @@ std::vector<Decoded> beam_decode(const Frames& log_probabilities, int64_t width,
 }
 
 double ctc_loss(const Frames& log_probabilities, const Shape& labels, bool merge_repeated,
-                double* gradient) {
+                double* gradient, Workers& workers) {
   const Frames& frames = log_probabilities;
   Shape states = {frames.classes - 1};
   for (int64_t label : labels) states.insert(states.end(), {label, frames.classes - 1});
   const int64_t size = std::ssize(states);
   require_room(frames.count, 4 * size * sizeof(double));
-  const std::vector<double> before = arrivals(frames, states, merge_repeated, false);
-  const std::vector<double> after = arrivals(frames, states, merge_repeated, true);
+  Pacer pacer(workers);
+  const std::vector<double> before = arrivals(frames, states, merge_repeated, false, pacer);
+  const std::vector<double> after = arrivals(frames, states, merge_repeated, true, pacer);
   const auto through = [&](int64_t t, int64_t s) {
     return before[t * size + s] + frames[t][states[s]] + after[t * size + s];
   };
   double total = kImpossible;
   for (int64_t s = 0; s < size; ++s) total = log_sum(total, through(0, s));
   for (int64_t t = 0; t < frames.count; ++t) {
+    pacer.advance(size + frames.classes);
     double* row = gradient + t * frames.stride;
     for (int64_t k = 0; k < frames.classes; ++k) row[k] = std::exp(frames[t][k]);
     for (int64_t s = 0; s < size && total != kImpossible; ++s) {

@@ -33,7 +33,7 @@ std::vector<Decoded> beam_decode(const Frames& log_probabilities, int64_t width,
 /// Minus the log probability of `labels`, whose gradient by the logits goes to `gradient`, laid out
 /// as the frames are. The last class is the blank.
 double ctc_loss(const Frames& log_probabilities, const Shape& labels, bool merge_repeated,
-                double* gradient);
+                double* gradient, Workers& workers);
 
 /// The Levenshtein distances between sequences along the last axes.
 Tensor edit_distances(const Sparse& hypothesis, const Sparse& truth, bool normalize,

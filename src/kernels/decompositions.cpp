@@ -19,6 +19,7 @@ void require_converged(Eigen::ComputationInfo info) {
 // Solves `triangle` * x = `right` in place, for an upper triangle.
 void back_substitute(const Matrix<Complex>& triangle, Matrix<Complex>& right) {
   for (Eigen::Index column = 0; column < right.cols(); ++column) {
+    end_if_abandoned();
     for (Eigen::Index i = right.rows(); i-- > 0;) {
       const Complex solved = right(i, column) /= triangle(i, i);
       for (Eigen::Index k = 0; k < i; ++k) right(k, column) -= triangle(k, i) * solved;
@@ -29,6 +30,7 @@ void back_substitute(const Matrix<Complex>& triangle, Matrix<Complex>& right) {
 Matrix<Complex> triangle_root(const Matrix<Complex>& triangle) {
   Matrix<Complex> root = Matrix<Complex>::Zero(triangle.rows(), triangle.cols());
   for (Eigen::Index j = 0; j < root.cols(); ++j) {
+    end_if_abandoned();
     root(j, j) = std::sqrt(triangle(j, j));
     for (Eigen::Index i = j; i-- > 0;) {
       Complex rest = triangle(i, j);

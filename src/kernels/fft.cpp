@@ -10,6 +10,7 @@
 #include <numbers>
 
 #include "base/dispatch.h"
+#include "kernels/interrupts.h"
 
 namespace headrace::kernels {
 namespace {
@@ -107,13 +108,14 @@ std::shared_ptr<Plan> plan_for(int64_t length) {
 // The inverse is the conjugate of the forward transform of the conjugate.
 template <class T>
 void complex_rows(const std::complex<T>* in, std::complex<T>* out, int64_t rows, int64_t length,
-                  bool inverse) {
+                  bool inverse, Pacer& pacer) {
   const auto plan = plan_for(length);
   const double sign = inverse ? -1 : 1;
   const double scale = inverse ? 1 / static_cast<double>(length) : 1;
   Row signal(length);
   Row spectrum(length);
   for (int64_t row = 0; row < rows; ++row, in += length) {
+    pacer.advance(length);
     for (int64_t k = 0; k < length; ++k) signal[k] = {in[k].real(), sign * in[k].imag()};
     plan->run(signal.data(), spectrum.data());
     for (Complex z : spectrum) *out++ = std::complex<T>(Complex(z.real(), sign * z.imag()) * scale);
@@ -121,12 +123,13 @@ void complex_rows(const std::complex<T>* in, std::complex<T>* out, int64_t rows,
 }
 
 template <class T>
-void rows_from_real(const T* in, std::complex<T>* out, int64_t rows, int64_t length) {
+void rows_from_real(const T* in, std::complex<T>* out, int64_t rows, int64_t length, Pacer& pacer) {
   const bool even = length % 2 == 0;
   const auto plan = plan_for(even ? length / 2 : length);
   Row signal(length);
   Row spectrum(length);
   for (int64_t row = 0; row < rows; ++row, in += length) {
+    pacer.advance(length);
     if (even) {
       for (int64_t k = 0; k < length / 2; ++k) signal[k] = {in[2 * k], in[2 * k + 1]};
       plan->run_real(signal.data(), spectrum.data());
@@ -139,12 +142,13 @@ void rows_from_real(const T* in, std::complex<T>* out, int64_t rows, int64_t len
 }
 
 template <class T>
-void rows_to_real(const std::complex<T>* in, T* out, int64_t rows, int64_t length) {
+void rows_to_real(const std::complex<T>* in, T* out, int64_t rows, int64_t length, Pacer& pacer) {
   const auto plan = plan_for(length);
   const double scale = 1 / static_cast<double>(length);
   Row spectrum(length);
   Row signal(length);
   for (int64_t row = 0; row < rows; ++row, in += length / 2 + 1) {
+    pacer.advance(length);
     for (int64_t k = 0; k < length; ++k) {
       spectrum[k] = k <= length / 2 ? std::conj(in[k]) : in[length - k];
     }
@@ -153,28 +157,65 @@ void rows_to_real(const std::complex<T>* in, T* out, int64_t rows, int64_t lengt
   }
 }
 
-}  // namespace
+int64_t signal_length(const Tensor& in, const Tensor& out) {
+  return is_complex(out.dtype()) ? in.dim(-1) : out.dim(-1);
+}
 
-void transform_rows(const Tensor& in, const Tensor& out, bool inverse, Workers& workers) {
-  if (out.size() == 0) return;
-  const int64_t length = is_complex(out.dtype()) ? in.dim(-1) : out.dim(-1);
-  HR_ASSERT(length > 0);
-  require_room(length, 20 * sizeof(Complex));
+double cycles_per_row(int64_t length) {
+  return 5 * static_cast<double>(length) * std::log2(length + 1);
+}
+
+// Polls between rows.
+void transform_in_parallel(const Tensor& in, const Tensor& out, bool inverse, Workers& workers) {
+  const int64_t length = signal_length(in, out);
   const bool is_single = in.dtype() == DType::F32 || in.dtype() == DType::C64;
-  const double cycles = 5 * static_cast<double>(length) * std::log2(length + 1);
-  workers.parallel_for(out.size() / out.dim(-1), cycles, [&](int64_t begin, int64_t end) {
+  const auto transform = [&](int64_t begin, int64_t end) {
+    Pacer pacer(workers);
     visit_float(is_single ? DType::F32 : DType::F64, [&]<class T>(std::type_identity<T>) {
       using Pair = std::complex<T>;
       const int64_t from = begin * in.dim(-1);
       const int64_t to = begin * out.dim(-1);
+      const int64_t rows = end - begin;
       if (!is_complex(in.dtype())) {
-        rows_from_real(in.data<T>() + from, out.data<Pair>() + to, end - begin, length);
+        rows_from_real(in.data<T>() + from, out.data<Pair>() + to, rows, length, pacer);
       } else if (!is_complex(out.dtype())) {
-        rows_to_real(in.data<Pair>() + from, out.data<T>() + to, end - begin, length);
+        rows_to_real(in.data<Pair>() + from, out.data<T>() + to, rows, length, pacer);
       } else {
-        complex_rows(in.data<Pair>() + from, out.data<Pair>() + to, end - begin, length, inverse);
+        complex_rows(in.data<Pair>() + from, out.data<Pair>() + to, rows, length, inverse, pacer);
       }
     });
+  };
+  workers.parallel_for(out.size() / out.dim(-1), cycles_per_row(length), transform);
+}
+
+}  // namespace
+
+void transform_rows(const Tensor& in, const Tensor& out, bool inverse, Workers& workers) {
+  if (out.size() == 0) return;
+  const int64_t length = signal_length(in, out);
+  HR_ASSERT(length > 0);
+  require_room(length, 20 * sizeof(Complex));
+  // KISS FFT cannot poll inside a row. Bluestein's method takes three transforms, up to four times
+  // as long.
+  const double cycles = cycles_per_row(length) * (has_large_factor(length) ? 12 : 1);
+  if (cycles < kCyclesWorthAbandoning) {
+    transform_in_parallel(in, out, inverse, workers);
+    return;
+  }
+  // Each part is a run of rows, which share a plan.
+  const int64_t rows = out.size() / out.dim(-1);
+  const int64_t parts = std::min<int64_t>(rows, workers.threads());
+  const auto routine = [inverse](Inputs from, Outputs to, Workers& own) {
+    transform_in_parallel(from[0], to[0], inverse, own);
+  };
+  workers.parallel_for(parts, cycles, [&](int64_t begin, int64_t end) {
+    const auto part_of = [&, first = begin * rows / parts](const Tensor& x) {
+      const int64_t count = end * rows / parts - first;
+      const int64_t width = x.dim(-1);
+      return Tensors{elements_at(x, first * width, count * width).reshaped({count, width})};
+    };
+    Tensors results = part_of(out);
+    run_abandonably(routine, part_of(in), results, workers);
   });
 }
 

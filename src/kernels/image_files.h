@@ -26,16 +26,16 @@ struct JpegEncoding {
 };
 
 Shape jpeg_shape(std::string_view bytes);
-Tensor decode_jpeg(std::string_view bytes, const JpegDecoding& options);
-std::string encode_jpeg(const Tensor& image, const JpegEncoding& options);
+Tensor decode_jpeg(std::string_view bytes, const JpegDecoding& options, Workers& workers);
+std::string encode_jpeg(const Tensor& image, const JpegEncoding& options, Workers& workers);
 
 /// `dtype` is uint8 or uint16.
-Tensor decode_png(std::string_view bytes, int channels, DType dtype);
+Tensor decode_png(std::string_view bytes, int channels, DType dtype, Workers& workers);
 /// `compression` is zlib's level, or -1 for its default.
-std::string encode_png(const Tensor& image, int compression);
+std::string encode_png(const Tensor& image, int compression, Workers& workers);
 
 /// Gives [frames, height, width, 3].
-Tensor decode_gif(std::string_view bytes, bool first_frame_only);
+Tensor decode_gif(std::string_view bytes, bool first_frame_only, Workers& workers);
 Tensor decode_bmp(std::string_view bytes, int channels);
 
 }  // namespace headrace::kernels

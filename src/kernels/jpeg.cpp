@@ -19,6 +19,9 @@ namespace {
   fail("bad JPEG: {}", text.data());
 }
 
+// libjpeg reports its progress for each row, or row of blocks.
+void poll_workers(j_common_ptr codec) { static_cast<Workers*>(codec->client_data)->poll(); }
+
 template <class State>
 struct Codec {
   jpeg_error_mgr errors{};
@@ -35,7 +38,7 @@ struct Codec {
 };
 
 struct Decoder : Codec<jpeg_decompress_struct> {
-  Decoder(std::string_view bytes, bool accept_truncated) {
+  Decoder(std::string_view bytes, bool accept_truncated, Workers& workers) {
     if (!accept_truncated) {
       errors.emit_message = [](j_common_ptr codec, int) {
         if (codec->err->msg_code == JWRN_JPEG_EOF) throw_jpeg_error(codec);
@@ -46,11 +49,13 @@ struct Decoder : Codec<jpeg_decompress_struct> {
     jpeg_read_header(&state, TRUE);
     // Each scan of a progressive file revisits every block, so a small file could take hours.
     progress.progress_monitor = [](j_common_ptr codec) {
+      poll_workers(codec);
       constexpr int kMostScans = 500;
       require(reinterpret_cast<j_decompress_ptr>(codec)->input_scan_number <= kMostScans,
               "the JPEG has more than {} scans", kMostScans);
     };
     state.progress = &progress;
+    state.client_data = &workers;
   }
 
   jpeg_progress_mgr progress{};
@@ -89,12 +94,13 @@ struct Destination : jpeg_destination_mgr {
 }  // namespace
 
 Shape jpeg_shape(std::string_view bytes) {
-  const Decoder decoder(bytes, false);
+  Workers caller;
+  const Decoder decoder(bytes, false, caller);
   return {decoder.state.image_height, decoder.state.image_width, decoder.state.num_components};
 }
 
-Tensor decode_jpeg(std::string_view bytes, const JpegDecoding& options) {
-  Decoder decoder(bytes, options.accept_truncated);
+Tensor decode_jpeg(std::string_view bytes, const JpegDecoding& options, Workers& workers) {
+  Decoder decoder(bytes, options.accept_truncated, workers);
   jpeg_decompress_struct& state = decoder.state;
   const int channels = options.channels != 0 ? options.channels : std::min(state.num_components, 3);
   require(channels == 1 || channels == 3, "a JPEG gives 1 or 3 channels, not {}", channels);
@@ -119,7 +125,7 @@ Tensor decode_jpeg(std::string_view bytes, const JpegDecoding& options) {
   return image;
 }
 
-std::string encode_jpeg(const Tensor& image, const JpegEncoding& options) {
+std::string encode_jpeg(const Tensor& image, const JpegEncoding& options, Workers& workers) {
   const int64_t channels = of_rank(image, 3, "the image").dim(2);
   require((channels == 1 || channels == 3) && image.dim(0) <= JPEG_MAX_DIMENSION &&
               image.dim(1) <= JPEG_MAX_DIMENSION,
@@ -131,6 +137,9 @@ std::string encode_jpeg(const Tensor& image, const JpegEncoding& options) {
   jpeg_compress_struct& state = encoder.state;
   jpeg_create_compress(&state);
   state.dest = &destination;
+  jpeg_progress_mgr progress{.progress_monitor = poll_workers};
+  state.progress = &progress;
+  state.client_data = &workers;
   state.image_height = image.dim(0);
   state.image_width = image.dim(1);
   state.input_components = static_cast<int>(channels);

@@ -3,17 +3,28 @@ find_package(ICU REQUIRED COMPONENTS uc)
 find_package(JPEG REQUIRED)
 find_package(PNG REQUIRED)
 find_package(ZLIB REQUIRED)
-pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET GLOBAL libpcre2-8)
+pkg_check_modules(RE2 REQUIRED re2)
 find_path(KISSFFT_INCLUDE_DIR kissfft/kissfft.hh REQUIRED)
 
-# TensorFlow exports its own giflib and FarmHash, which would stand in for shared ones. (The same
-# goes for RE2, whose static library cannot be linked into a shared one: hence PCRE2.)
+# TensorFlow exports its own giflib and FarmHash, which would stand in for shared ones.
 find_library(GIF_STATIC_LIBRARY NAMES libgif.a gif REQUIRED)
 find_library(FARMHASH_STATIC_LIBRARY NAMES libfarmhash.a farmhash REQUIRED)
 
 target_include_directories(hr_kernels SYSTEM PRIVATE ${KISSFFT_INCLUDE_DIR})
 target_link_libraries(hr_kernels PRIVATE Eigen3::Eigen ICU::uc JPEG::JPEG PNG::PNG ZLIB::ZLIB
-                      PkgConfig::PCRE2 ${GIF_STATIC_LIBRARY} ${FARMHASH_STATIC_LIBRARY})
+                      ${GIF_STATIC_LIBRARY} ${FARMHASH_STATIC_LIBRARY} ${CMAKE_DL_LIBS})
+
+# It exports its own RE2 too. Ours is reached through a module, as regex.cpp explains.
+get_target_property(kernel_sources hr_kernels SOURCES)
+list(REMOVE_ITEM kernel_sources ${CMAKE_CURRENT_LIST_DIR}/regex_module.cpp)
+set_target_properties(hr_kernels PROPERTIES SOURCES "${kernel_sources}")
+add_library(headrace_re2 MODULE ${CMAKE_CURRENT_LIST_DIR}/regex_module.cpp)
+set_target_properties(headrace_re2 PROPERTIES PREFIX "" CXX_VISIBILITY_PRESET hidden
+                      VISIBILITY_INLINES_HIDDEN ON)
+target_include_directories(headrace_re2 PRIVATE ${PROJECT_SOURCE_DIR}/src)
+# RE2's own flags name an older C++, so only its folders and libraries are taken.
+target_include_directories(headrace_re2 SYSTEM PRIVATE ${RE2_INCLUDE_DIRS})
+target_link_libraries(headrace_re2 PRIVATE ${RE2_LINK_LIBRARIES})
 
 # A butterfly's complex products need no recovery of infinities, which would triple their cost.
 include(CheckCXXCompilerFlag)

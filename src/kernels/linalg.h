@@ -2,6 +2,8 @@
 
 // Linear algebra on batches of matrices, which are the last two axes of each tensor. Floats are
 // float64 or complex128 unless stated, and the caller has checked the shapes.
+//
+// Those that take Inputs poll only between matrices. Call them through `run_batch_abandonably`.
 
 #include "kernels/support.h"
 

@@ -3,7 +3,10 @@
 // Eigen's view of batches of matrices. Each decomposition that is instantiated costs seconds to
 // compile, so all work on column-major matrices of doubles or complex doubles.
 
+#include "kernels/interrupts.h"
+
 #define EIGEN_DONT_PARALLELIZE
+#define EIGEN_MAPBASE_PLUGIN "kernels/eigen_block_plugin.h"
 #include <Eigen/Core>
 #include <complex>
 

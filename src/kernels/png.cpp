@@ -17,14 +17,20 @@ namespace {
 
 void ignore_warning(png_structp /*png*/, png_const_charp /*message*/) {}
 
+void poll_workers(png_structp png, png_uint_32 /*row*/, int /*pass*/) {
+  static_cast<Workers*>(png_get_error_ptr(png))->poll();
+}
+
 class Codec {
  public:
-  explicit Codec(bool writes)
+  /// `workers` is polled after each row.
+  Codec(bool writes, Workers& workers)
       : png((writes ? png_create_write_struct : png_create_read_struct)(
-            PNG_LIBPNG_VER_STRING, nullptr, throw_png_error, ignore_warning)),
+            PNG_LIBPNG_VER_STRING, &workers, throw_png_error, ignore_warning)),
         info(png_create_info_struct(png)),
         writes_(writes) {
     if (info == nullptr) fail(ErrorCode::ResourceExhausted, "libpng could not start");
+    (writes ? png_set_write_status_fn : png_set_read_status_fn)(png, poll_workers);
   }
   Codec(const Codec&) = delete;
   Codec& operator=(const Codec&) = delete;
@@ -95,8 +101,8 @@ int convert_to(const Codec& codec, int channels, bool wide) {
 
 }  // namespace
 
-Tensor decode_png(std::string_view bytes, int channels, DType dtype) {
-  const Codec codec(false);
+Tensor decode_png(std::string_view bytes, int channels, DType dtype, Workers& workers) {
+  const Codec codec(false, workers);
   png_set_read_fn(codec.png, &bytes, read_bytes);
   png_read_info(codec.png, codec.info);
   const bool wide = dtype == DType::U16 && png_get_bit_depth(codec.png, codec.info) == 16;
@@ -116,7 +122,7 @@ Tensor decode_png(std::string_view bytes, int channels, DType dtype) {
   return widened;
 }
 
-std::string encode_png(const Tensor& image, int compression) {
+std::string encode_png(const Tensor& image, int compression, Workers& workers) {
   constexpr std::array kTypes = {PNG_COLOR_TYPE_GRAY, PNG_COLOR_TYPE_GRAY_ALPHA, PNG_COLOR_TYPE_RGB,
                                  PNG_COLOR_TYPE_RGB_ALPHA};
   require(image.size() > 0 && image.dim(2) <= 4 && image.dim(0) <= PNG_UINT_31_MAX &&
@@ -126,7 +132,7 @@ std::string encode_png(const Tensor& image, int compression) {
           image.dtype());
   const bool wide = image.dtype() == DType::U16;
   std::string bytes;
-  const Codec codec(true);
+  const Codec codec(true, workers);
   png_set_write_fn(codec.png, &bytes, write_bytes, [](png_structp) {});
   png_set_compression_level(codec.png, compression);
   png_set_compression_mem_level(codec.png, 9);

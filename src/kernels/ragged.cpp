@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "kernels/hashing.h"
+#include "kernels/interrupts.h"
 
 namespace headrace::kernels {
 namespace {
@@ -236,7 +237,7 @@ Ragged ragged_from_variant(const Tensor& variants, int64_t levels, DType dtype) 
   return result;
 }
 
-Ragged cross(const std::vector<Ragged>& columns, const Crossing& crossing) {
+Ragged cross(const std::vector<Ragged>& columns, const Crossing& crossing, Workers& workers) {
   require(!columns.empty(), "there is nothing to cross");
   const int64_t rows = columns[0].rows();
   Tensors members;
@@ -256,8 +257,10 @@ Ragged cross(const std::vector<Ragged>& columns, const Crossing& crossing) {
   const Tensor results =
       Tensor::empty(crossing.hashed ? DType::I64 : DType::String, {splits.back()});
   Shape chosen(columns.size());
+  Pacer pacer(workers);
   for (int64_t row = 0; row < rows; ++row) {
     for (int64_t position = splits[row]; position < splits[row + 1]; ++position) {
+      pacer.advance();
       int64_t rest = position - splits[row];
       for (size_t k = columns.size(); k-- > 0;) {
         const Shape& bounds = columns[k].splits[0];

@@ -45,6 +45,6 @@ struct Crossing {
   std::optional<uint64_t> seed;
 };
 /// The cartesian product of each row of `columns`, which have one level and integers or strings.
-Ragged cross(const std::vector<Ragged>& columns, const Crossing& crossing);
+Ragged cross(const std::vector<Ragged>& columns, const Crossing& crossing, Workers& workers);
 
 }  // namespace headrace::kernels

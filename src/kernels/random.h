@@ -32,7 +32,7 @@ void sample_bounded_normal(Philox stream, std::span<const Tensor> parameters, in
                            const Tensor& out, Workers& workers);
 
 /// A random order of 0, 1, 2, ..., as int64.
-void sample_permutation(Philox stream, const Tensor& out);
+void sample_permutation(Philox stream, const Tensor& out, Workers& workers);
 /// The class on which each of `uniforms` [rows, samples] falls, given `logits` [rows, classes].
 /// Both are float64, and `out` is int64. A logit that is not finite is never chosen.
 void choose_classes(const Tensor& logits, const Tensor& uniforms, const Tensor& out,

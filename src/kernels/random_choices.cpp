@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "kernels/interrupts.h"
 #include "kernels/random.h"
 
 namespace headrace::kernels {
@@ -28,11 +29,13 @@ float probability(const CandidateSampler& sampler, int64_t value) {
 
 }  // namespace
 
-void sample_permutation(Philox stream, const Tensor& out) {
+void sample_permutation(Philox stream, const Tensor& out, Workers& workers) {
   const std::span<int64_t> order = out.values<int64_t>();
   std::iota(order.begin(), order.end(), 0);
   Draws<uint32_t> word(stream, &Philox::words);
+  Pacer pacer(workers);
   for (size_t i = 0; i + 1 < order.size(); ++i) {
+    pacer.advance();
     std::swap(order[i], order[i + word() % (order.size() - i)]);
   }
 }
@@ -44,7 +47,9 @@ void choose_classes(const Tensor& logits, const Tensor& uniforms, const Tensor& 
   const auto cycles = static_cast<double>(30 * classes + 60 * samples);
   workers.parallel_for(out.dim(0), cycles, [&](int64_t begin, int64_t end) {
     std::vector<double> totals(classes);
+    Pacer pacer(workers);
     for (int64_t row = begin; row < end; ++row) {
+      pacer.advance(classes);
       const std::span<const double> scores =
           logits.values<double>().subspan(row * classes, classes);
       double highest = std::numeric_limits<double>::lowest();
@@ -58,6 +63,7 @@ void choose_classes(const Tensor& logits, const Tensor& uniforms, const Tensor& 
       const double* uniform = uniforms.data<double>() + row * samples;
       int64_t* chosen = out.data<int64_t>() + row * samples;
       for (int64_t i = 0; i < samples; ++i) {
+        pacer.advance();
         chosen[i] =
             std::upper_bound(totals.begin(), totals.end(), uniform[i] * total) - totals.begin();
       }

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "base/error.h"
+#include "kernels/interrupts.h"
 #include "kernels/random.h"
 
 namespace headrace::kernels {
@@ -30,7 +31,9 @@ void fill(const Tensor& out, int64_t parameters, Workers& workers, const Draw& d
   const int64_t samples = out.size() / parameters;
   double* values = out.data<double>();
   workers.parallel_for(out.size(), kCyclesPerValue, [&](int64_t begin, int64_t end) {
+    Pacer pacer(workers);
     for (int64_t i = begin; i < end; ++i) {
+      pacer.advance();
       const int64_t parameter = i % parameters;
       values[i] = draw(parameter, static_cast<uint64_t>(parameter * samples + i / parameters));
     }

@@ -2,6 +2,7 @@
 
 #include "base/dispatch.h"
 #include "base/shape.h"
+#include "kernels/interrupts.h"
 #include "kernels/random.h"
 
 namespace headrace::kernels {
@@ -16,7 +17,9 @@ void truncated_normal(Philox stream, std::span<T> out, Workers& workers) {
   constexpr auto kGroup = static_cast<int64_t>(Batch<T>().size());
   const int64_t size = std::ssize(out);
   workers.parallel_for(ceil_div(size, kGroup), 300, [&](int64_t begin, int64_t end) {
+    Pacer pacer(workers);
     for (int64_t group = begin; group < end; ++group) {
+      pacer.advance();
       Philox own = stream.after(group * kGroup * kBlocksPerValue / 4);
       Draws<T> normal(own, &Philox::normals<T>);
       for (int64_t i = group * kGroup; i < std::min(size, (group + 1) * kGroup);) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/dispatch.h"
+#include "kernels/interrupts.h"
 #include "kernels/random.h"
 
 namespace headrace::kernels {
@@ -51,7 +52,9 @@ void sample_sobol(int64_t skip, const Tensor& out, Workers& workers) {
       // A point combines the direction numbers that the Gray code of its number picks.
       std::vector<int32_t> point(dimensions);
       uint32_t previous = 0;
+      Pacer pacer(workers);
       for (int64_t i = begin; i < end; ++i) {
+        pacer.advance(dimensions);
         const auto number = static_cast<uint32_t>(skip + i + 1);
         const uint32_t gray = number ^ (number >> 1);
         for (uint32_t changed = gray ^ previous; changed != 0; changed &= changed - 1) {

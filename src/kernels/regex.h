@@ -6,20 +6,26 @@
 
 namespace headrace::kernels {
 
-/// A regular expression over UTF-8 in RE2's syntax, as TensorFlow's ops take it. Any number of
-/// threads may use one. A search that backtracks past a limit throws ResourceExhausted.
+/// A regular expression, run by RE2 as TensorFlow's are. Any number of threads may use one.
 class Regex {
  public:
-  /// With `whole`, a match must span all of the text.
-  Regex(std::string_view pattern, bool whole);
+  Regex() = default;
+  Regex(const Regex&) = delete;
+  Regex& operator=(const Regex&) = delete;
+  virtual ~Regex() = default;
 
-  bool matches(std::string_view text) const;
+  /// Why the pattern is invalid; empty if it is valid.
+  virtual std::string_view error() const = 0;
+  /// Whether the pattern matches all of `text`.
+  virtual bool matches(std::string_view text) const = 0;
   /// Replaces the first match or all of them. In `rewrite`, \0 to \9 stand for groups.
-  std::string replace(std::string_view text, std::string_view rewrite, bool all) const;
-
- private:
-  class Search;
-  std::shared_ptr<void> code_;
+  virtual std::string replace(std::string_view text, std::string_view rewrite, bool all) const = 0;
 };
+
+/// Throws if the pattern is invalid.
+std::shared_ptr<const Regex> compile_regex(std::string_view pattern);
+
+/// The one function that the module headrace_re2.so exports. The caller owns the result.
+extern "C" Regex* headrace_new_regex(std::string_view pattern);
 
 }  // namespace headrace::kernels

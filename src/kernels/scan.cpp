@@ -8,6 +8,7 @@
 
 #include "base/dispatch.h"
 #include "base/shape.h"
+#include "kernels/interrupts.h"
 
 namespace headrace::kernels {
 namespace {
@@ -15,10 +16,12 @@ namespace {
 /// How many neighbouring columns advance together.
 constexpr int64_t kColumns = 64;
 
+// As in TensorFlow, NaN in `next` counts as `total` once more, and two infinities give NaN.
 template <class T>
-T log_add_exp(T a, T b) {
-  if (a == b && std::isinf(a)) return a;
-  return std::max(a, b) + std::log1p(std::exp(-std::abs(a - b)));
+T log_add_exp(T total, T next) {
+  const T greater = std::max(total, next);
+  if (greater == -std::numeric_limits<T>::infinity()) return greater;
+  return greater + std::log1p(std::exp(std::min(total, next) - greater));
 }
 
 template <class T, class Combine>
@@ -32,11 +35,13 @@ void scan_with(const Tensor& x, const Tensor& out, ScanSpec spec, T identity, Co
   const auto cycles = static_cast<double>(4 * length * std::min(inner, kColumns));
   workers.parallel_for(x.dim(0) * strips, cycles, [&](int64_t begin, int64_t end) {
     std::array<T, kColumns> totals{};
+    Pacer pacer(workers);
     for (int64_t item = begin; item < end; ++item) {
       const int64_t column = item % strips * kColumns;
       const int64_t width = std::min(kColumns, inner - column);
       std::fill_n(totals.begin(), width, identity);
       for (int64_t i = 0; i < length; ++i) {
+        pacer.advance(width);
         const int64_t row = item / strips * length + (spec.reverse ? length - 1 - i : i);
         for (int64_t j = 0, at = row * inner + column; j < width; ++j, ++at) {
           const T next = combine(totals[j], source[at]);

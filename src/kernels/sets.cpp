@@ -3,6 +3,7 @@
 #include <map>
 #include <numeric>
 
+#include "kernels/interrupts.h"
 #include "kernels/sparse.h"
 
 namespace headrace::kernels {
@@ -21,8 +22,9 @@ class Members {
     };
   }
 
-  void make_set(Shape& positions) const {
-    std::sort(positions.begin(), positions.end(), less());
+  void make_set(Shape& positions, Pacer& pacer) const {
+    pacer.advance();
+    std::sort(positions.begin(), positions.end(), pacer.paced(less()));
     const auto equal = [&](int64_t a, int64_t b) { return !less()(a, b); };
     positions.erase(std::unique(positions.begin(), positions.end(), equal), positions.end());
   }
@@ -56,22 +58,27 @@ Sparse all_entries(const Tensor& dense) {
   return {indices, dense.reshaped({dense.size()}), Tensor::of(dense.shape())};
 }
 
-Tensors set_operation(const Sparse& a, const Sparse& b, SetOperation operation) {
+Tensors set_operation(const Sparse& a, const Sparse& b, SetOperation operation, Workers& workers) {
   Shape shape = leading_shape(a);
   require(shape == leading_shape(b), "sets of shapes {} and {} do not pair up", a.shape, b.shape);
   const Tensor values = join_rows(Tensors{a.values, b.values});
   const Members members(values);
   std::map<Shape, std::pair<Shape, Shape>> pairs;
-  for (int64_t i = 0; i < a.values.size(); ++i) pairs[set_of(a, i)].first.push_back(i);
+  Pacer pacer(workers);
+  for (int64_t i = 0; i < a.values.size(); ++i) {
+    pacer.advance();
+    pairs[set_of(a, i)].first.push_back(i);
+  }
   for (int64_t i = 0; i < b.values.size(); ++i) {
+    pacer.advance();
     pairs[set_of(b, i)].second.push_back(a.values.size() + i);
   }
   Entries entries;
   shape.push_back(0);
   for (auto& [place, pair] : pairs) {
     auto& [x, y] = pair;
-    members.make_set(x);
-    members.make_set(y);
+    members.make_set(x, pacer);
+    members.make_set(y, pacer);
     if (operation == SetOperation::SecondOnly) x.swap(y);
     Shape result;
     const auto into = std::back_inserter(result);
@@ -89,18 +96,20 @@ Tensors set_operation(const Sparse& a, const Sparse& b, SetOperation operation) 
   return entries.to_sparse(values, shape);
 }
 
-Tensor set_sizes(const Sparse& sets) {
+Tensor set_sizes(const Sparse& sets, Workers& workers) {
   Tensor sizes = Tensor::zeros(DType::I32, leading_shape(sets));
   const Shape strides = strides_of(sizes.shape());
   const Members members(sets.values);
   std::map<int64_t, Shape> by_offset;
+  Pacer pacer(workers);
   for (int64_t i = 0; i < sets.values.size(); ++i) {
+    pacer.advance();
     by_offset[std::inner_product(strides.begin(), strides.end(), sets.indices[i].begin(),
                                  int64_t{0})]
         .push_back(i);
   }
   for (auto& [offset, positions] : by_offset) {
-    members.make_set(positions);
+    members.make_set(positions, pacer);
     sizes.data<int32_t>()[offset] = static_cast<int32_t>(positions.size());
   }
   return sizes;

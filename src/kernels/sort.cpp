@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <functional>
 #include <numeric>
 #include <string_view>
 
 #include "base/dispatch.h"
 #include "base/hash.h"
 #include "base/shape.h"
+#include "kernels/interrupts.h"
 
 namespace headrace::kernels {
 namespace {
@@ -43,7 +45,7 @@ struct Entry {
 };
 using Entries = std::vector<Entry>;
 
-/// Calls `f(row, entries)` for each row of `keys`.
+/// Calls `f(row, entries, less)` for each row of `keys`. In long rows, `less` polls as it compares.
 template <class F>
 void for_each_row(const Tensor& keys, Workers& workers, const F& f) {
   const int64_t width = keys.dim(1);
@@ -55,7 +57,13 @@ void for_each_row(const Tensor& keys, Workers& workers, const F& f) {
         const T* first = keys.data<T>() + row * width;
         for (int64_t i = 0; i < width; ++i) entries[i] = {rank_of(first[i]), i};
       });
-      f(row, entries);
+      constexpr int64_t kLongRow = 1 << 20;
+      if (width < kLongRow) {
+        f(row, entries, std::less<>());
+      } else {
+        Pacer pacer(workers);
+        f(row, entries, pacer.paced(std::less<>()));
+      }
     }
   };
   workers.parallel_for(keys.dim(0), 20.0 * static_cast<double>(width), process);
@@ -63,16 +71,17 @@ void for_each_row(const Tensor& keys, Workers& workers, const F& f) {
 
 // Leaves the best `count` entries at the front, as a heap. The order of the steps is TensorFlow's,
 // because it shows in TopK's unsorted results.
-void select_best(Entries& entries, int64_t count) {
+template <class Less>
+void select_best(Entries& entries, int64_t count, Less less) {
   const auto begin = entries.begin();
   const auto end = begin + count;
-  std::make_heap(begin, end + 1);
-  std::pop_heap(begin, end + 1);
+  std::make_heap(begin, end + 1, less);
+  std::pop_heap(begin, end + 1, less);
   for (auto next = end + 1; next != entries.end(); ++next) {
-    if (!(*next < *begin)) continue;
-    std::pop_heap(begin, end);
+    if (!less(*next, *begin)) continue;
+    std::pop_heap(begin, end, less);
     *(end - 1) = *next;
-    std::push_heap(begin, end);
+    std::push_heap(begin, end, less);
   }
 }
 
@@ -113,18 +122,18 @@ void top_positions(const Tensor& keys, const Tensor& positions, bool sorted, Wor
   if (positions.size() == 0) return;
   const int64_t count = positions.dim(1);
   const bool takes_all = count == keys.dim(1);
-  for_each_row(keys, workers, [&](int64_t row, Entries& entries) {
-    if (!takes_all) select_best(entries, count);
-    if (sorted || takes_all) std::sort(entries.begin(), entries.begin() + count);
+  for_each_row(keys, workers, [&](int64_t row, Entries& entries, auto less) {
+    if (!takes_all) select_best(entries, count, less);
+    if (sorted || takes_all) std::sort(entries.begin(), entries.begin() + count, less);
     int64_t* out = positions.data<int64_t>() + row * count;
     for (int64_t i = 0; i < count; ++i) out[i] = entries[i].position;
   });
 }
 
 void nth_positions(const Tensor& keys, const Tensor& positions, int64_t n, Workers& workers) {
-  for_each_row(keys, workers, [&](int64_t row, Entries& entries) {
+  for_each_row(keys, workers, [&](int64_t row, Entries& entries, auto less) {
     const auto nth = entries.end() - 1 - n;
-    std::nth_element(entries.begin(), nth, entries.end());
+    std::nth_element(entries.begin(), nth, entries.end(), less);
     positions.data<int64_t>()[row] = nth->position;
   });
 }
@@ -138,7 +147,9 @@ void search_sorted(const Tensor& sorted, const Tensor& keys, const Tensor& posit
     const T* table = sorted.data<T>();
     const T* sought = keys.data<T>();
     workers.parallel_for(keys.size(), 60, [&](int64_t begin, int64_t end) {
+      Pacer pacer(workers);
       for (int64_t i = begin; i < end; ++i) {
+        pacer.advance();
         const T* row = table + i / width * length;
         const auto precedes = [&](T bound) {
           return upper ? !(sought[i] < bound) : bound < sought[i];
@@ -149,7 +160,8 @@ void search_sorted(const Tensor& sorted, const Tensor& keys, const Tensor& posit
   });
 }
 
-void find_repeats(const Tensor& rows, const Tensor& first, const Tensor& earlier) {
+void find_repeats(const Tensor& rows, const Tensor& first, const Tensor& earlier,
+                  Workers& workers) {
   const Rows keys(rows);
   const int64_t count = rows.dim(0);
   auto* firsts = first.data<int64_t>();
@@ -159,7 +171,10 @@ void find_repeats(const Tensor& rows, const Tensor& first, const Tensor& earlier
   const Tensor table = Tensor::empty(DType::I64, {capacity});
   const std::span<int64_t> slots = table.values<int64_t>();
   std::fill(slots.begin(), slots.end(), -1);
+  const int64_t steps_per_row = rows.dim(1) + 1;
+  Pacer pacer(workers);
   for (int64_t row = 0; row < count; ++row) {
+    pacer.advance(steps_per_row);
     uint64_t slot = keys.hash(row) & (capacity - 1);
     while (slots[slot] >= 0 && !keys.equal(slots[slot], row)) slot = (slot + 1) & (capacity - 1);
     const int64_t previous = slots[slot];
@@ -169,14 +184,16 @@ void find_repeats(const Tensor& rows, const Tensor& first, const Tensor& earlier
   }
 }
 
-Tensor true_coordinates(const Tensor& mask) {
+Tensor true_coordinates(const Tensor& mask, Workers& workers) {
   const std::span<const bool> flags = mask.values<bool>();
   Tensor result =
       Tensor::empty(DType::I64, {std::count(flags.begin(), flags.end(), true), mask.rank()});
   auto* out = result.data<int64_t>();
   const Shape& shape = mask.shape();
   Shape at(shape.size(), 0);
+  Pacer pacer(workers);
   for (bool flag : flags) {
+    pacer.advance();
     if (flag) out = std::copy(at.begin(), at.end(), out);
     for (size_t axis = shape.size(); axis-- > 0;) {
       if (++at[axis] < shape[axis]) break;

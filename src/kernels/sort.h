@@ -24,10 +24,10 @@ void search_sorted(const Tensor& sorted, const Tensor& keys, const Tensor& posit
 
 /// For each row of a matrix of any plain dtype or of strings: the first row with the same bytes,
 /// and how many such rows precede it.
-void find_repeats(const Tensor& rows, const Tensor& first, const Tensor& earlier);
+void find_repeats(const Tensor& rows, const Tensor& first, const Tensor& earlier, Workers& workers);
 
 /// The coordinates of the true elements of `mask`, one a row.
-Tensor true_coordinates(const Tensor& mask);
+Tensor true_coordinates(const Tensor& mask, Workers& workers);
 
 /// For each id in [0, count), the positions of the int64 vector `ids` that hold it. Throws on any
 /// other id.

@@ -5,6 +5,8 @@
 #include <numeric>
 #include <utility>
 
+#include "kernels/interrupts.h"
+
 namespace headrace::kernels {
 namespace {
 
@@ -31,11 +33,13 @@ void sum_segments(const Tensor& data, const Shape& indices, const Shape& segment
   const int64_t width = result.size() / count;
   const int64_t cycles = (1 + std::ssize(indices) / count) * (20 + width / 2);
   workers.parallel_for(count, static_cast<double>(cycles), [&](int64_t begin, int64_t end) {
+    Pacer pacer(workers);
     size_t next = std::lower_bound(segments.begin(), segments.end(), begin) - segments.begin();
     for (int64_t segment = begin; segment < end; ++segment) {
       T* __restrict sum = result.data<T>() + segment * width;
       const size_t first = next;
       for (; next < segments.size() && segments[next] == segment; ++next) {
+        pacer.advance(width);
         const T* __restrict row = data.data<T>() + indices[next] * width;
         for (int64_t k = 0; k < width; ++k) sum[k] += row[k];
       }
@@ -59,11 +63,13 @@ bool same(Index a, Index b) { return std::equal(a.begin(), a.end(), b.begin(), b
 Indices::Indices(const Tensor& matrix)
     : matrix_(of_rank(matrix, 2, "indices")), data_(matrix.data<int64_t>()), rank_(matrix.dim(1)) {}
 
-Shape Indices::order() const {
+Shape Indices::order(Workers& workers) const {
   require_room(size(), sizeof(int64_t));
   Shape order(size());
   std::iota(order.begin(), order.end(), 0);
+  Pacer pacer(workers);
   const auto less = [&](int64_t a, int64_t b) {
+    pacer.advance();
     return precedes((*this)[a], (*this)[b]) || (a < b && same((*this)[a], (*this)[b]));
   };
   if (!std::is_sorted(order.begin(), order.end(), less))
@@ -170,7 +176,7 @@ Tensors sparse_slice(const Sparse& sparse, const Shape& start, const Shape& size
   return entries.to_sparse(sparse.values, shape);
 }
 
-Tensors sparse_concat(const std::vector<Sparse>& parts, int64_t axis) {
+Tensors sparse_concat(const std::vector<Sparse>& parts, int64_t axis, Workers& workers) {
   Shape shape = parts.at(0).shape;
   axis = normalize_axis(axis, static_cast<int>(shape.size()));
   shape[axis] = 0;
@@ -189,12 +195,12 @@ Tensors sparse_concat(const std::vector<Sparse>& parts, int64_t axis) {
     all_values.push_back(part.values);
   }
   const Indices indices(join_rows(all_indices));
-  const Shape order = indices.order();
+  const Shape order = indices.order(workers);
   return {take_rows(indices.matrix(), order), take_rows(join_rows(all_values), order),
           Tensor::of(shape)};
 }
 
-Tensors sparse_split(const Sparse& sparse, int64_t axis, int64_t count) {
+Tensors sparse_split(const Sparse& sparse, int64_t axis, int64_t count, Workers& workers) {
   axis = normalize_axis(axis, static_cast<int>(sparse.shape.size()));
   const int64_t extent = sparse.shape[axis];
   require(count >= 1 && count <= extent, "cannot split an axis of {} in {}", extent, count);
@@ -203,6 +209,7 @@ Tensors sparse_split(const Sparse& sparse, int64_t axis, int64_t count) {
   Shape start(sparse.shape.size());
   Shape size = sparse.shape;
   for (int64_t part = 0; part < count; ++part, start[axis] += size[axis]) {
+    workers.poll();
     size[axis] = extent / count + (part < extent % count ? 1 : 0);
     const Tensors slice = sparse_slice(sparse, start, size);
     for (int64_t k = 0; k < 3; ++k) results[k * count + part] = slice[k];
@@ -261,9 +268,12 @@ Tensors sparse_union(const Sparse& a, const Sparse& b) {
           take_rows(b.values, from_b, Tensor::zeros(b.values.dtype(), {})), Tensor::of(shared)};
 }
 
-void locate(const Indices& wanted, const Indices& among, const Tensor& positions) {
-  const Shape order = among.order();
+void locate(const Indices& wanted, const Indices& among, const Tensor& positions,
+            Workers& workers) {
+  const Shape order = among.order(workers);
+  Pacer pacer(workers);
   for (int64_t i = 0; i < wanted.size(); ++i) {
+    pacer.advance();
     const auto found = std::partition_point(
         order.begin(), order.end(), [&](int64_t row) { return precedes(among[row], wanted[i]); });
     const bool present = found != order.end() && same(among[*found], wanted[i]);
@@ -271,7 +281,7 @@ void locate(const Indices& wanted, const Indices& among, const Tensor& positions
   }
 }
 
-Tensors sparse_groups(const Sparse& sparse, const Shape& axes, bool keep_dims) {
+Tensors sparse_groups(const Sparse& sparse, const Shape& axes, bool keep_dims, Workers& workers) {
   const int rank = static_cast<int>(sparse.shape.size());
   std::vector<bool> reduced(rank);
   for (int64_t axis : axes) reduced[normalize_axis(axis, rank)] = true;
@@ -288,7 +298,7 @@ Tensors sparse_groups(const Sparse& sparse, const Shape& axes, bool keep_dims) {
   const Indices projected(Tensor::of(flat, {sparse.indices.size(), std::ssize(shape)}));
   Entries groups;
   Shape group_of(projected.size());
-  for (int64_t i : projected.order()) {
+  for (int64_t i : projected.order(workers)) {
     if (groups.sources.empty() || !same(projected[groups.sources.back()], projected[i])) {
       groups.add(projected[i], i);
     }

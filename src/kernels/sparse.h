@@ -22,7 +22,7 @@ class Indices {
   const Tensor& matrix() const { return matrix_; }
   Index operator[](int64_t i) const { return {data_ + i * rank_, static_cast<size_t>(rank_)}; }
   /// The rows' numbers in lexicographic order. Equal rows keep theirs.
-  Shape order() const;
+  Shape order(Workers& workers) const;
   /// Throws unless each row is inside `shape`.
   void check_inside(const Shape& shape) const;
   /// Throws unless each row comes after the one before it.
@@ -60,9 +60,9 @@ Tensor sparse_to_dense(const Indices& indices, const Shape& shape, const Tensor&
 /// Fills the indices and the shape. One extent of `wanted` may be -1.
 void sparse_reshape(const Indices& indices, const Shape& shape, Shape wanted, Outputs out);
 Tensors sparse_slice(const Sparse& sparse, const Shape& start, const Shape& size);
-Tensors sparse_concat(const std::vector<Sparse>& parts, int64_t axis);
+Tensors sparse_concat(const std::vector<Sparse>& parts, int64_t axis, Workers& workers);
 /// Gives all the indices, then all the values, then all the shapes.
-Tensors sparse_split(const Sparse& sparse, int64_t axis, int64_t count);
+Tensors sparse_split(const Sparse& sparse, int64_t axis, int64_t count, Workers& workers);
 /// Gives indices, values, which rows were empty, and where each entry went.
 Tensors fill_empty_rows(const Indices& indices, const Tensor& values, int64_t rows,
                         const Tensor& otherwise);
@@ -71,10 +71,10 @@ Tensors fill_empty_rows(const Indices& indices, const Tensor& values, int64_t ro
 /// those it lacks, and whether both have the entry.
 Tensors sparse_union(const Sparse& a, const Sparse& b);
 /// For each row of `wanted`, its position in `among`, or the size of `among`.
-void locate(const Indices& wanted, const Indices& among, const Tensor& positions);
+void locate(const Indices& wanted, const Indices& among, const Tensor& positions, Workers& workers);
 /// Groups entries that differ only along `axes`. Gives the groups' indices, each entry's group, and
 /// the reduced shape.
-Tensors sparse_groups(const Sparse& sparse, const Shape& axes, bool keep_dims);
+Tensors sparse_groups(const Sparse& sparse, const Shape& axes, bool keep_dims, Workers& workers);
 
 enum class SegmentScale : uint8_t { Sum, Mean, SqrtN };
 /// Sums the rows indices[i] of `data` (float32, float64 or int64) by their sorted segments[i]. A
@@ -86,7 +86,7 @@ enum class SetOperation : uint8_t { FirstOnly, SecondOnly, Intersection, Union }
 /// A dense tensor's elements, all of them, as entries.
 Sparse all_entries(const Tensor& dense);
 /// The sets are along the last axis.
-Tensors set_operation(const Sparse& a, const Sparse& b, SetOperation operation);
-Tensor set_sizes(const Sparse& sets);
+Tensors set_operation(const Sparse& a, const Sparse& b, SetOperation operation, Workers& workers);
+Tensor set_sizes(const Sparse& sets, Workers& workers);
 
 }  // namespace headrace::kernels

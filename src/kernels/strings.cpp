@@ -9,6 +9,7 @@
 #include <memory>
 
 #include "base/base64.h"
+#include "kernels/interrupts.h"
 
 namespace headrace::kernels {
 namespace {
@@ -28,7 +29,7 @@ std::string_view skip_characters(std::string_view text, int64_t count) {
 }
 
 void add_ngrams(std::span<const std::string> row, int64_t width, int64_t padding,
-                const Ngrams& options, Strings& result) {
+                const Ngrams& options, Strings& result, Pacer& pacer) {
   const int64_t end = std::ssize(row) + padding;
   if (end + padding >= width) {
     require_room(
@@ -37,6 +38,7 @@ void add_ngrams(std::span<const std::string> row, int64_t width, int64_t padding
                                        options.right_pad.size()));
   }
   for (int64_t first = -padding; first + width <= end; ++first) {
+    pacer.advance(width);
     std::string& ngram = result.emplace_back();
     for (int64_t i = first; i < first + width; ++i) {
       if (i > first) ngram += options.separator;
@@ -113,13 +115,17 @@ Tokens split_at(std::string_view text, std::string_view separator, int64_t most)
   return tokens;
 }
 
-Tensors tokenize(const Tensor& texts, const std::function<Tokens(std::string_view)>& split) {
+Tensors tokenize(const Tensor& texts, const std::function<Tokens(std::string_view)>& split,
+                 Workers& workers) {
   Shape indices;
   Strings values;
   int64_t longest = 0;
+  Pacer pacer(workers);
   for (int64_t row = 0; row < of_rank(texts, 1, "the input").size(); ++row) {
+    pacer.advance(1 + std::ssize(texts.data<std::string>()[row]));
     int64_t column = 0;
     for (std::string_view token : split(texts.data<std::string>()[row])) {
+      pacer.advance();
       indices.insert(indices.end(), {row, column++});
       values.emplace_back(token);
     }
@@ -130,23 +136,26 @@ Tensors tokenize(const Tensor& texts, const std::function<Tokens(std::string_vie
           Tensor::of(Shape{texts.size(), longest})};
 }
 
-Tensors ngrams(const Tensor& tokens, const Tensor& splits, const Ngrams& options) {
+Tensors ngrams(const Tensor& tokens, const Tensor& splits, const Ngrams& options,
+               Workers& workers) {
   if (of_rank(tokens, 1, "data").size() == 0 || splits.size() == 0) {
     return {Tensor::empty(DType::String, {0}), Tensor::zeros(splits.dtype(), splits.shape())};
   }
   const Shape bounds = read_splits(splits, tokens.size());
   Strings result;
   Shape ends = {0};
+  Pacer pacer(workers);
   for (size_t i = 0; i + 1 < bounds.size(); ++i) {
     const auto row = tokens.values<std::string>().subspan(bounds[i], bounds[i + 1] - bounds[i]);
     for (int64_t width : options.widths) {
       const int64_t padding =
           options.pad_width < 0 ? width - 1 : std::min(options.pad_width, width - 1);
-      add_ngrams(row, width, padding, options, result);
+      add_ngrams(row, width, padding, options, result, pacer);
     }
     if (options.preserve_short && !row.empty() && std::ssize(result) == ends.back()) {
       require(options.pad_width >= 0, "preserve_short_sequences needs a pad_width or a width");
-      add_ngrams(row, std::ssize(row) + 2 * options.pad_width, options.pad_width, options, result);
+      add_ngrams(row, std::ssize(row) + 2 * options.pad_width, options.pad_width, options, result,
+                 pacer);
     }
     ends.push_back(std::ssize(result));
   }

@@ -21,7 +21,8 @@ Tokens split_at_any(std::string_view text, std::string_view delimiters, bool ski
 /// `most` puts no limit on the number of cuts.
 Tokens split_at(std::string_view text, std::string_view separator, int64_t most);
 /// The tokens of each string of a vector, as a sparse matrix: indices, values and shape.
-Tensors tokenize(const Tensor& texts, const std::function<Tokens(std::string_view)>& split);
+Tensors tokenize(const Tensor& texts, const std::function<Tokens(std::string_view)>& split,
+                 Workers& workers);
 
 struct Ngrams {
   std::string separator;
@@ -32,7 +33,7 @@ struct Ngrams {
   bool preserve_short = false;
 };
 /// The n-grams of each row of a ragged tensor: values and splits.
-Tensors ngrams(const Tensor& tokens, const Tensor& splits, const Ngrams& options);
+Tensors ngrams(const Tensor& tokens, const Tensor& splits, const Ngrams& options, Workers& workers);
 
 /// In the alphabet that is safe for URLs.
 std::string encode_base64(std::string_view bytes, bool pad);

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "base/dispatch.h"
+#include "kernels/interrupts.h"
 #include "kernels/linalg.h"
 
 namespace headrace::kernels {
@@ -22,7 +23,8 @@ void divide(T* row, T divisor, int64_t count) {
 
 // Gaussian elimination on one system, whose right-hand side `x` becomes the solution.
 template <class T>
-bool eliminate(const T* diagonals, T* x, int64_t size, int64_t columns, Pivoting pivoting) {
+bool eliminate(const T* diagonals, T* x, int64_t size, int64_t columns, Pivoting pivoting,
+               Pacer& pacer) {
   using Real = decltype(std::abs(T{}));
   std::vector<T> above(diagonals, diagonals + size);
   std::vector<T> middle(diagonals + size, diagonals + 2 * size);
@@ -30,6 +32,7 @@ bool eliminate(const T* diagonals, T* x, int64_t size, int64_t columns, Pivoting
   const T* below = diagonals + 2 * size;
   above.back() = 0;
   for (int64_t i = 0; i + 1 < size; ++i) {
+    pacer.advance(columns);
     T next = below[i + 1];
     if (pivoting != Pivoting::None && std::abs(next) > std::abs(middle[i])) {
       std::swap(middle[i], next);
@@ -52,6 +55,7 @@ bool eliminate(const T* diagonals, T* x, int64_t size, int64_t columns, Pivoting
     least_pivot = (least_pivot == 0 ? 1 : least_pivot) * std::numeric_limits<Real>::epsilon();
   }
   for (int64_t i = size; i-- > 0;) {
+    pacer.advance(columns);
     T pivot = middle[i];
     if (std::abs(pivot) < least_pivot) pivot += std::real(pivot) < 0 ? -least_pivot : least_pivot;
     if (pivot == T(0)) return false;
@@ -79,12 +83,14 @@ void triangular_solve(const Tensor& rows, const Tensor& right, const Tensor& res
   const auto cycles = static_cast<double>(size * (width + 8) * row_cycles);
   visit_field(result.dtype(), [&]<class T>(std::type_identity<T>) {
     workers.parallel_for(tasks, cycles, [&](int64_t begin, int64_t end) {
+      Pacer pacer(workers);
       for (int64_t task = begin; task < end; ++task) {
         const int64_t first_column = task % panels * kPanel;
         const int64_t count = std::min(kPanel, columns - first_column);
         const T* matrix = rows.data<T>() + task / panels * size * width;
         T* x = result.data<T>() + task / panels * size * columns + first_column;
         for (int64_t step = 0; step < size; ++step) {
+          pacer.advance(width);
           const int64_t i = lower ? step : size - 1 - step;
           const T* diagonal = matrix + i * width + (!banded ? i : lower ? width - 1 : 0);
           for (int64_t distance = std::min(step, width - 1); distance > 0; --distance) {
@@ -107,9 +113,11 @@ void tridiagonal_solve(const Tensor& diagonals, const Tensor& right, const Tenso
   const auto cycles = static_cast<double>(50 * size + 5 * cells);
   visit_field(result.dtype(), [&]<class T>(std::type_identity<T>) {
     workers.parallel_for(result.size() / cells, cycles, [&](int64_t begin, int64_t end) {
+      Pacer pacer(workers);
       for (int64_t system = begin; system < end; ++system) {
         T* x = result.data<T>() + system * cells;
-        if (!eliminate(diagonals.data<T>() + system * 3 * size, x, size, cells / size, pivoting)) {
+        if (!eliminate(diagonals.data<T>() + system * 3 * size, x, size, cells / size, pivoting,
+                       pacer)) {
           std::fill_n(x, cells, T(std::numeric_limits<float>::quiet_NaN()));
         }
       }

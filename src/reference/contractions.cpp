@@ -60,6 +60,16 @@ Tensor scatter(const Tensor& x, const Tensor& indices, const Tensor& updates, Fn
     for_each_row([&](int64_t to, int64_t from) { copy_elements(result, to, updates, from, run); });
     return result;
   }
+  if (x.dtype() == DType::String) {
+    HR_ASSERT(fn == Fn::Add);
+    Tensor result = x.clone();
+    auto* out = result.data<std::string>();
+    const auto* in = updates.data<std::string>();
+    for_each_row([&](int64_t to, int64_t from) {
+      for (int64_t j = 0; j < run; ++j) out[to + j] += in[from + j];
+    });
+    return result;
+  }
   return visit_working(x.dtype(), [&]<class T>(std::type_identity<T>) {
     const Tensor result = convert(x, dtype_of<T>).clone();
     const Tensor wide_updates = convert(updates, dtype_of<T>);

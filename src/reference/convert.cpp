@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <limits>
 
 #include "base/dispatch.h"
@@ -35,11 +36,13 @@ Int truncated_or_lowest(double x) {
 
 template <class To>
 To integer_of(double x) {
-  if (std::is_same_v<To, uint64_t> && x >= 0x1p63 && x < 0x1p64) return static_cast<To>(x);
-  if (sizeof(To) == 8 || std::is_same_v<To, uint32_t>) {
-    return static_cast<To>(truncated_or_lowest<int64_t>(x));
+  if constexpr (sizeof(To) <= 2) {
+    using Limits = std::numeric_limits<To>;
+    return static_cast<To>(std::isnan(x) ? 0 : std::clamp<double>(x, Limits::min(), Limits::max()));
   }
-  return static_cast<To>(truncated_or_lowest<int32_t>(x));
+  if (std::is_same_v<To, uint64_t> && x >= 0x1p63 && x < 0x1p64) return static_cast<To>(x);
+  if (std::is_same_v<To, int32_t>) return static_cast<To>(truncated_or_lowest<int32_t>(x));
+  return static_cast<To>(truncated_or_lowest<int64_t>(x));
 }
 
 template <class To, class From>

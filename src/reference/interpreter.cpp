@@ -4,6 +4,8 @@
 #include <numeric>
 #include <unordered_map>
 
+#include "base/elements.h"
+#include "kernels/interrupts.h"
 #include "reference/primitives.h"
 
 namespace headrace::reference {
@@ -21,13 +23,32 @@ Tensor iota(const ir::Type& type) {
   return convert(positions, type.dtype);
 }
 
+/// Arithmetic on many numbers goes a part at a time, and polls in between.
+Tensor map_in_parts(const Node& node, std::span<const Tensor> operands, Workers& workers) {
+  constexpr int64_t kPart = 1 << 16;
+  const int64_t size = operands[0].size();
+  const bool only_moves = node.fn == ir::Fn::Select || node.fn == ir::Fn::Bitcast;
+  if (size < 16 * kPart || only_moves || !is_plain(node.type.dtype)) {
+    return map(node.fn, operands, node.type.dtype);
+  }
+  Tensor result = Tensor::empty(node.type.dtype, node.type.shape);
+  for (int64_t first = 0; first < size; first += kPart) {
+    workers.poll();
+    const int64_t count = std::min(kPart, size - first);
+    Tensors parts;
+    for (const Tensor& x : operands) parts.push_back(kernels::elements_at(x, first, count));
+    copy_elements(result, first, map(node.fn, parts, node.type.dtype), 0, count);
+  }
+  return result;
+}
+
 Tensor evaluate_single(const Node& node, std::span<const Tensor> in, Workers& workers) {
   const Shape& shape = node.type.shape;
   const int first = node.ints.empty() ? 0 : static_cast<int>(node.ints[0]);
   switch (node.prim) {
     case Prim::Constant: return node.constant()->tensor().reshaped(shape);
     case Prim::Iota: return iota(node.type);
-    case Prim::Map: return map(node.fn, in, node.type.dtype);
+    case Prim::Map: return map_in_parts(node, in, workers);
     case Prim::Reshape: return in[0].reshaped(shape);
     case Prim::View: return view(in[0], shape, node.view());
     case Prim::Concat: return concat(in, first);
@@ -121,6 +142,7 @@ class Evaluation {
   void run(std::span<const Tensor> arguments, Workers& workers) {
     std::sort(order_.begin(), order_.end());
     for (Id id : order_) {
+      workers.poll();
       const Node& node = (*graph_)[id];
       slots_[id].values = compute(node, arguments, workers);
       for (Id input : node.inputs) {

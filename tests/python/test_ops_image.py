@@ -354,6 +354,23 @@ def test_gif_and_bmp():
     check(everything, fed(ANIMATION), *map(fed, bitmaps))
 
 
+@pytest.mark.parametrize("ending", [b"", b"?", b"!", b"!\xf9\x04\x01", b",\0\0"])
+def test_a_gif_keeps_the_frames_before_its_damage(ending):
+    check(tf.io.decode_gif, fed(ANIMATION[:-1] + ending))
+
+
+def test_a_gif_that_ends_inside_a_frame():
+    check(tf.io.decode_gif, fed(ANIMATION[:-10]))
+    check_op_error("DecodeGif", contents=fed(gif_file([(0, 0, integers(5, 6))])[:-10]), match="GIF")
+
+
+def test_an_interlaced_gif():
+    file = bytearray(gif_file([(0, 0, integers(19, 3, high=128))]))
+    flags_of_frame = 13 + 384 + 8 + 9
+    file[flags_of_frame] = 0x40
+    check(tf.io.decode_gif, fed(bytes(file)))
+
+
 def test_damaged_images():
     x = picture(40, 40, 3)
     files = [

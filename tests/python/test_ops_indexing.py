@@ -247,3 +247,20 @@ def test_unique_slices_and_where():
         ],
         x,
     )
+
+
+def test_scatters_join_strings():
+    def everything(x, indices):
+        return [
+            tf.scatter_nd(indices, x, [5, 2]),
+            tf.tensor_scatter_nd_update(x, indices[:2], x[2:]),
+        ]
+
+    check(everything, strings(4, 2), np.int32([[0], [2], [0], [3]]))
+
+
+def test_scatters_subtract_bools():
+    def subtract(x, indices):
+        return updated(lambda v: raw.ResourceScatterNdSub(ref=v, indices=indices, updates=x), x)
+
+    check(subtract, integers(4, 9, high=2, dtype=bool), np.int32([[0], [2], [0], [3]]))

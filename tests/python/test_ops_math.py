@@ -155,6 +155,43 @@ def test_cast(source):
     check(lambda x: [raw.Cast(x=x, DstT=t) for t in targets], uniform(67, high=99, dtype=source))
 
 
+NARROW = [tf.int8, tf.uint8, tf.int16, tf.uint16]
+
+
+@pytest.mark.parametrize("source", [np.float16, bfloat16, np.float32, np.float64, np.complex64])
+def test_casts_to_narrow_integers_saturate_as_in_vector_code(source):
+    # TensorFlow wraps in the elements that do not fill a vector, so there are none.
+    x = np.tile([-32000, -300, -128.5, -1, -0.5, 127.5, 255.5, 300], 8).astype(source)
+
+    def casts(x):
+        return [raw.Cast(x=x, DstT=t) for t in NARROW]
+
+    check(lambda fed: casts(fed) + casts(tf.constant(x)), x)
+
+
+def test_casts_to_narrow_integers_saturate_as_in_xla():
+    x = np.float32([300, -1, 32768, 7e4, -7e4, 3e9, -3e9, np.inf, -np.inf, np.nan, 5.9])
+
+    def casts(x):
+        return [tf.cast(x, t) for t in NARROW]
+
+    compiled = tf.function(casts, jit_compile=True, autograph=False)
+    check(lambda fed: casts(fed) + casts(tf.constant(x)), x, like=lambda fed: 2 * compiled(fed))
+
+
+def test_clip_of_complex_numbers():
+    t, low, high = (normal(9, dtype=np.complex64, seed=seed) for seed in range(3))
+    check_op("ClipByValue", t=t, clip_value_min=low, clip_value_max=high)
+    check_op("ClipByValue", t=t, clip_value_min=low[0], clip_value_max=high[0])
+
+
+def test_approximate_equality_includes_its_tolerance():
+    def near(x):
+        return [raw.ApproximateEqual(x=x, y=tf.ones_like(x), tolerance=t) for t in (0.0, 0.5)]
+
+    check(near, np.float32([0.25, 0.5, 1, 1.5, 1.75, np.nan, np.inf]))
+
+
 def test_cast_that_truncates():
     def casts(x):
         return [raw.Cast(x=x, DstT=t, Truncate=True) for t in (tf.float32, tf.half, tf.bfloat16)]

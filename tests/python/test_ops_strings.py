@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-import headrace as hr
-from oracle import TF_VERSION, Program, check, check_error, check_op_error, integers, normal
+from oracle import TF_VERSION, check, check_error, check_op_error, integers, normal
 
 raw = tf.raw_ops
 s = tf.strings
@@ -137,10 +136,19 @@ def test_regular_expressions():
     check_error(lambda x: s.regex_replace(x, "(", ""), TEXTS, match="invalid pattern")
 
 
-def test_a_pattern_that_backtracks_for_ever_is_refused():
-    program = Program(lambda x: s.regex_full_match(x, "(a|aa)+(b|c)"), texts("a" * 200))
-    with pytest.raises(hr.Error, match="too costly"):
-        program.model().run(program.feeds)
+def test_regular_expressions_beyond_ascii():
+    patterns = [r"\W", r"\D", r"\S", r"\B", r"\C", "[^a]", ".", "", r"(?i)k", r"[[:^alpha:]]"]
+
+    def everything(x):
+        return [(s.regex_replace(x, p, "_"), s.regex_full_match(x, f"({p})*")) for p in patterns]
+
+    check(everything, np.concatenate([texts("it\u2019s 5\u20ac", "\u212a"), INVALID]))
+
+
+def test_regular_expressions_never_backtrack():
+    check(lambda x: s.regex_full_match(x, "(a|aa)+(b|c)"), texts("a" * 200))
+    for pattern in (r"(a)\1", "a(?=b)", "a++"):
+        check_error(lambda x, p=pattern: s.regex_replace(x, p, ""), TEXTS, match="invalid pattern")
 
 
 def test_hashes():

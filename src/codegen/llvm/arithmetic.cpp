@@ -223,13 +223,22 @@ llvm::Value* Emitter::emit_cast(Value* x, DType from, DType to) {
   }
   if (to == DType::Bool) return ir_.CreateFCmpUNE(x, ConstantFP::get(x->getType(), 0));
   if (is_float(to)) return ir_.CreateFPCast(x, type);
+  if (size_of(to) <= 2) {
+    const double count = std::ldexp(1.0, 8 * static_cast<int>(size_of(to)));
+    const double lowest = is_signed(to) ? -count / 2 : 0;
+    const auto bound = [&](double value) { return ConstantFP::get(x->getType(), value); };
+    // NaN becomes 0. The first pick turns it into the lowest value, which does for unsigned dtypes.
+    if (is_signed(to)) x = ir_.CreateSelect(ir_.CreateFCmpORD(x, x), x, bound(0));
+    x = emit_pick(false, emit_pick(true, x, bound(lowest), from), bound(lowest + count - 1), from);
+    return ir_.CreateTrunc(ir_.CreateFPToSI(x, like(x, ir_.getInt32Ty())), type);
+  }
   if (to == DType::U64) {
     Value* half_range = ConstantFP::get(x->getType(), 0x1p63);
     Value* is_high = ir_.CreateFCmpOGE(x, half_range);
     Value* low = truncate_float(ir_.CreateSelect(is_high, ir_.CreateFSub(x, half_range), x), 64);
     return ir_.CreateSelect(is_high, ir_.CreateOr(low, uint64_t{1} << 63), low);
   }
-  return ir_.CreateTrunc(truncate_float(x, to == DType::I64 || to == DType::U32 ? 64 : 32), type);
+  return ir_.CreateTrunc(truncate_float(x, to == DType::I32 ? 32 : 64), type);
 }
 
 llvm::Value* Emitter::truncate_float(Value* x, int bits) {

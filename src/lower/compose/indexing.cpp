@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/sort.h"
+#include "lower/compose/extremes.h"
 #include "lower/compose/numeric.h"
 
 namespace headrace::lower {
@@ -31,8 +32,13 @@ Value scatter_rows(Value x, Value indices, Value updates, Fn combine) {
   of_rank_at_least(x, 1, "the tensor to update");
   of_shape(updates, joined(indices.shape(), subshape(x.shape(), 1, x.rank())), "the updates");
   if (x.dtype() == DType::Bool && combine == Fn::Add) combine = Fn::Or;
-  require(combine == Fn::None || is_plain(x.dtype()), "updates of {} cannot be combined",
-          x.dtype());
+  if (x.dtype() == DType::Bool && combine == Fn::Sub) {
+    // Each true update flips its element.
+    const Value flips =
+        scatter_rows(cast(x, DType::I32), indices, cast(updates, DType::I32), Fn::Add);
+    return (flips & 1) != 0;
+  }
+  if (combine == Fn::Max || combine == Fn::Min) updates = without_nan(combine, updates);
   return scatter(x, reshape(indices, {indices.size()}), merge_leading(updates, indices.rank()),
                  combine);
 }
@@ -79,8 +85,8 @@ Value cumulative(Value x, int axis, kernels::ScanSpec spec) {
 Repeats find_repeats(Value x) {
   require(accepts(Fn::Eq, x.dtype()), "cannot compare {}", x.dtype());
   const Value rows = reshape(x, {x.dim(0), extent_of(x, 1, x.rank())});
-  const auto run = [](std::span<const Tensor> in, std::span<Tensor> out, Workers& /*workers*/) {
-    kernels::find_repeats(in[0], out[0], out[1]);
+  const auto run = [](std::span<const Tensor> in, std::span<Tensor> out, Workers& workers) {
+    kernels::find_repeats(in[0], out[0], out[1], workers);
   };
   const Type column{DType::I64, {x.dim(0)}};
   // The kernel compares bytes, but the two zeros are equal, and NaN equals nothing.
@@ -94,8 +100,8 @@ Repeats find_repeats(Value x) {
 }
 
 Value true_coordinates(const Op& op, Value mask) {
-  return op.dynamic({mask}, [](std::span<const Tensor> in, Workers& /*workers*/) {
-    return std::vector<Tensor>{kernels::true_coordinates(in[0])};
+  return op.dynamic({mask}, [](std::span<const Tensor> in, Workers& workers) {
+    return std::vector<Tensor>{kernels::true_coordinates(in[0], workers)};
   })[0];
 }
 

@@ -12,7 +12,7 @@ Value merge_leading(Value x, int axes);
 /// Gathers along `axis`, pairing the first `batch_dims` axes of `x` and `indices`. Unchecked.
 Value gather_batched(Value x, Value indices, int axis, int batch_dims);
 /// Combines `updates`, whose leading axes are those of `indices`, into the rows of `x`. Indices out
-/// of range are dropped.
+/// of range are dropped. Add joins strings. Max and Min skip an update of NaN, and keep NaN in `x`.
 Value scatter_rows(Value x, Value indices, Value updates, Fn combine);
 /// Pads by reflection. `paddings` holds a pair for each axis; `mode` is REFLECT or SYMMETRIC.
 Value mirror_pad(Value x, const Shape& paddings, const std::string& mode);

@@ -33,6 +33,10 @@ Value truncate_mantissa(Value x, DType dtype) {
 
 Value cast_op(const Op& op) {
   const DType dtype = op.attr_dtype("DstT");
+  // TensorFlow has no vector code for these casts, so they wrap where a float's would saturate.
+  if (is_complex(op[0].dtype()) && is_integer(dtype) && size_of(dtype) <= 2) {
+    return cast(cast(op[0], DType::I32), dtype);
+  }
   const auto is_inexact = [](DType t) { return is_float(t) || is_complex(t); };
   const bool truncate =
       op.attr_bool("Truncate", false) && is_inexact(op[0].dtype()) && is_inexact(dtype);

@@ -55,16 +55,16 @@ kernels::Crossing crossing_of(const Op& op) {
 }
 
 Values sparse_cross(const Op& op) {
-  return op.dynamic(
-      op.inputs(), [sparse = sparse_count(op, 0), crossing = crossing_of(op)](Inputs in, Workers&) {
-        return ragged_to_sparse(cross(columns_of(in, sparse), crossing));
-      });
+  return op.dynamic(op.inputs(), [sparse = sparse_count(op, 0), crossing = crossing_of(op)](
+                                     Inputs in, Workers& workers) {
+    return ragged_to_sparse(cross(columns_of(in, sparse), crossing, workers));
+  });
 }
 
 Values sparse_cross_v2(const Op& op) {
-  return op.dynamic(op.inputs(), [sparse = sparse_count(op, 1)](Inputs in, Workers&) {
+  return op.dynamic(op.inputs(), [sparse = sparse_count(op, 1)](Inputs in, Workers& workers) {
     const kernels::Crossing crossing = {false, kernels::single_string(in.back(), "sep")};
-    return ragged_to_sparse(cross(columns_of(in.first(in.size() - 1), sparse), crossing));
+    return ragged_to_sparse(cross(columns_of(in.first(in.size() - 1), sparse), crossing, workers));
   });
 }
 
@@ -81,7 +81,7 @@ Tensor hash_each(const Tensor& values, const std::function<uint64_t(std::string_
 }
 
 Values sparse_cross_hashed(const Op& op) {
-  return op.dynamic(op.inputs(), [sparse = sparse_count(op, 3)](Inputs in, Workers&) {
+  return op.dynamic(op.inputs(), [sparse = sparse_count(op, 3)](Inputs in, Workers& workers) {
     const Inputs settings = in.last(3);
     const bool strong = kernels::single_integer(settings[1], "strong_hash") != 0;
     const Shape salt = to_ints(settings[2]);
@@ -97,7 +97,7 @@ Values sparse_cross_hashed(const Op& op) {
       });
     }
     const int64_t buckets = kernels::single_integer(settings[0], "num_buckets");
-    return ragged_to_sparse(cross(columns, {true, "", buckets}));
+    return ragged_to_sparse(cross(columns, {true, "", buckets}, workers));
   });
 }
 
@@ -112,7 +112,7 @@ Values ragged_cross(const Op& op) {
               order.size() + ragged + 2 * sparse == op.num_inputs(),
           "input_order does not fit the inputs");
   const DType split_type = op.attr_dtype("out_row_splits_type");
-  return op.dynamic(op.inputs(), [=, crossing = crossing_of(op)](Inputs in, Workers&) {
+  return op.dynamic(op.inputs(), [=, crossing = crossing_of(op)](Inputs in, Workers& workers) {
     const std::vector<Ragged> others = columns_of(in.subspan(2 * ragged), sparse);
     std::map<char, size_t> next = {{'R', 0}, {'S', 0}, {'D', sparse}};
     std::vector<Ragged> columns;
@@ -122,7 +122,7 @@ Values ragged_cross(const Op& op) {
           kind == 'R' ? Ragged::read(Tensors{in[ragged + i], kernels::of_rank(in[i], 1, "values")})
                       : others[i]);
     }
-    const Tensors parts = cross(columns, crossing).parts(split_type);
+    const Tensors parts = cross(columns, crossing, workers).parts(split_type);
     return Tensors{parts[1], parts[0]};
   });
 }

@@ -30,7 +30,10 @@ Values decode(const Op& op, Value scores, int64_t paths, const Decoder& decoder)
     std::vector<std::vector<Decoded>> decoded(batch);
     const auto cycles = static_cast<double>(in[0].dim(0) * in[0].dim(2) * 10);
     workers.parallel_for(batch, cycles, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) decoded[i] = decoder(sequences[i], workers);
+      for (int64_t i = begin; i < end; ++i) {
+        workers.poll();
+        decoded[i] = decoder(sequences[i], workers);
+      }
     });
     Tensors out(3 * paths + 1);
     out.back() = Tensor::empty(DType::F64, {batch, paths});
@@ -105,12 +108,13 @@ Values ctc_loss(const Op& op) {
     const auto cycles = static_cast<double>(in[0].dim(0) * classes * 100);
     workers.parallel_for(std::ssize(sequences), cycles, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
+        workers.poll();
         const bool too_long = std::ssize(labels[i]) > sequences[i].count;
         if (sequences[i].count == 0 || (too_long && skip_long)) continue;
         require(!too_long, "sequence {} has {} labels, but only {} frames", i, labels[i].size(),
                 sequences[i].count);
-        out[0].data<double>()[i] =
-            kernels::ctc_loss(sequences[i], labels[i], merge, out[1].data<double>() + i * classes);
+        out[0].data<double>()[i] = kernels::ctc_loss(sequences[i], labels[i], merge,
+                                                     out[1].data<double>() + i * classes, workers);
       }
     });
   };

@@ -5,12 +5,25 @@
 
 #include "base/file.h"
 #include "formats/example.h"
+#include "kernels/interrupts.h"
 #include "kernels/number_text.h"
 #include "kernels/strings.h"
 #include "lower/library.h"
 
 namespace headrace::lower {
 namespace {
+
+// Polls between the parts.
+void format_in_parts(const Tensor& numbers, const kernels::NumberFormat& format,
+                     const Tensor& texts, Workers& workers) {
+  constexpr int64_t kPart = 1 << 14;
+  for (int64_t first = 0; first < numbers.size(); first += kPart) {
+    workers.poll();
+    const int64_t count = std::min(kPart, numbers.size() - first);
+    format_elements(kernels::elements_at(numbers, first, count), format,
+                    kernels::elements_at(texts, first, count));
+  }
+}
 
 Value as_string(const Op& op) {
   const std::string flag = op.attr_string("fill", "");
@@ -32,9 +45,10 @@ Value as_string(const Op& op) {
                                         scientific ? 'e'
                                         : shortest ? 'g'
                                                    : 'f'};
-  return call_for(
-      op, {op[0]}, {DType::String, op[0].shape()},
-      [format](Inputs in, Outputs out, Workers&) { format_elements(in[0], format, out[0]); });
+  return call_for(op, {op[0]}, {DType::String, op[0].shape()},
+                  [format](Inputs in, Outputs out, Workers& workers) {
+                    format_in_parts(in[0], format, out[0], workers);
+                  });
 }
 
 Value string_format(const Op& op) {
@@ -139,8 +153,10 @@ Values decode_csv(const Op& op) {
   require(columns.empty() || (columns.size() == types.size() && columns[0] >= 0 &&
                               std::is_sorted(columns.begin(), columns.end())),
           "select_cols must list {} columns in order, but is {}", types.size(), columns);
-  return call_library(op, op.inputs(), types, [layout](Inputs in, Outputs out, Workers&) {
+  return call_library(op, op.inputs(), types, [layout](Inputs in, Outputs out, Workers& workers) {
+    kernels::Pacer pacer(workers);
     for (int64_t record = 0; record < in[0].size(); ++record) {
+      pacer.advance(std::ssize(out));
       try {
         read_csv_record(layout, in, record, out);
       } catch (const Error& error) {

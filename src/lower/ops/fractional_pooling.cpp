@@ -5,6 +5,7 @@
 #include <numeric>
 #include <random>
 
+#include "lower/compose/extremes.h"
 #include "lower/compose/indexing.h"
 #include "lower/compose/numeric.h"
 
@@ -112,6 +113,10 @@ class Cells {
     const Value rows = reshape(x, {image_[0], image_[1] * image_[2], image_[3]});
     return select(real(), gather(rows, pixels_, 1), fill);
   }
+  /// The pixels as a max pool sees them, which skips NaN.
+  Value candidates(Value x) const {
+    return of(within_finite_start(Fn::Max, x), finite_identity(Fn::Max, x));
+  }
   /// `x`, which has an element for each cell, divided by the cell's number of pixels.
   Value per_pixel(Value x) const { return x / sum(cast(real(), x.dtype()), {2}); }
   Value checked_gradient(Value dy) const {
@@ -136,13 +141,13 @@ Values pool(const Op& op, Fn fn) {
   const Value x = of_rank(op[0], 4, "the input");
   const Edges edges = draw_edges(op, x);
   const Cells cells(op, x.shape(), edges);
-  const Value y = reduce(fn, cells.of(x, fn == Fn::Max ? finite_identity(fn, x) : zero_of(x)), {3});
+  const Value y = reduce(fn, fn == Fn::Max ? cells.candidates(x) : cells.of(x, zero_of(x)), {3});
   return {fn == Fn::Max ? y : cells.per_pixel(y), edges[0], edges[1]};
 }
 
 Value max_pool_grad(const Op& op) {
   const Cells cells(op, op[0].shape(), {op[3], op[4]});
-  const Value pixels = cells.of(op[0], finite_identity(Fn::Max, op[0]));
+  const Value pixels = cells.candidates(op[0]);
   const Value winners = first_true(pixels == reduce(Fn::Max, pixels, {3}, true), 3);
   const Value won = expand_dims(winners, 3) == positions(op.graph(), pixels.dim(3), 3, 5);
   return cells.total(select(won, expand_dims(cells.checked_gradient(op[2]), 3), 0));

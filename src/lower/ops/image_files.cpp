@@ -24,11 +24,11 @@ struct Decoding {
 };
 
 // As in TensorFlow, the bytes decide the format, whatever the op is called.
-Tensor decode(std::string_view bytes, const Decoding& options) {
+Tensor decode(std::string_view bytes, const Decoding& options, Workers& workers) {
   const int channels = options.jpeg.channels;
   if (bytes.starts_with("GIF8")) {
     require(channels == 0 || channels == 3, "a GIF gives 3 channels, not {}", channels);
-    Tensor frames = kernels::decode_gif(bytes, options.frames == Frames::FirstOnly);
+    Tensor frames = kernels::decode_gif(bytes, options.frames == Frames::FirstOnly, workers);
     if (options.frames == Frames::Always || options.frames == Frames::OfGif) return frames;
     require(frames.dim(0) == 1, "the GIF has {} frames; use DecodeGif or DecodeImage",
             frames.dim(0));
@@ -36,9 +36,9 @@ Tensor decode(std::string_view bytes, const Decoding& options) {
   }
   Tensor image;
   if (bytes.starts_with("\xFF\xD8\xFF")) {
-    image = decode_jpeg(bytes, options.jpeg);
+    image = decode_jpeg(bytes, options.jpeg, workers);
   } else if (bytes.starts_with("\x89PNG\r\n\x1A\n")) {
-    image = kernels::decode_png(bytes, channels, options.dtype);
+    image = kernels::decode_png(bytes, channels, options.dtype, workers);
   } else if (bytes.starts_with("BM")) {
     image = kernels::decode_bmp(bytes, channels);
   } else {
@@ -60,9 +60,10 @@ Value decode_image(const Op& op, Frames frames) {
   require(jpeg.channels != 2, "channels must be 0, 1, 3 or 4");
   require(8 % jpeg.ratio == 0, "ratio must be 1, 2, 4 or 8, but is {}", jpeg.ratio);
   const Decoding options = {jpeg, dtype == DType::U8 ? dtype : DType::U16, frames};
-  const Value image = op.dynamic({as_scalar(op[0], "contents")}, [options](Inputs in, Workers&) {
-    return Tensors{decode(*in[0].data<std::string>(), options)};
-  })[0];
+  const Value image =
+      op.dynamic({as_scalar(op[0], "contents")}, [options](Inputs in, Workers& workers) {
+        return Tensors{decode(*in[0].data<std::string>(), options, workers)};
+      })[0];
   if (image.dtype() == dtype) return image;
   if (dtype == DType::U16) return cast(image, dtype) * 256;
   return cast(image, dtype) * (image.dtype() == DType::U8 ? 1.0 / 255 : 1.0 / 65535);
@@ -98,11 +99,13 @@ Value encode_jpeg(const Op& op) {
                                          attr_in(op, "x_density", 300, 0, 65535),
                                          attr_in(op, "y_density", 300, 0, 65535),
                                          op.attr_string("xmp_metadata", "")};
-  return call_for(op, op.inputs(), {DType::String, {}}, [=](Inputs in, Outputs out, Workers&) {
-    kernels::JpegEncoding chosen = options;
-    if (variable) chosen.quality = *kernels::single(in[1], "quality").data<int32_t>();
-    *out[0].data<std::string>() = kernels::encode_jpeg(in[0], chosen);
-  });
+  return call_for(op, op.inputs(), {DType::String, {}},
+                  [=](Inputs in, Outputs out, Workers& workers) {
+                    kernels::JpegEncoding chosen = options;
+                    if (variable)
+                      chosen.quality = *kernels::single(in[1], "quality").data<int32_t>();
+                    *out[0].data<std::string>() = kernels::encode_jpeg(in[0], chosen, workers);
+                  });
 }
 
 // Leading axes are a batch.
@@ -113,14 +116,14 @@ Value encode_png(const Op& op) {
   const int compression = attr_in(op, "compression", -1, -1, 9);
   const auto run = [=](Inputs in, Outputs out, Workers& workers) {
     const int64_t bytes = element_count(shape) * static_cast<int64_t>(size_of(in[0].dtype()));
-    workers.parallel_for(
-        out[0].size(), 50.0 * static_cast<double>(bytes), [&](int64_t begin, int64_t end) {
-          for (int64_t i = begin; i < end; ++i) {
-            char* first = static_cast<char*>(in[0].raw()) + i * bytes;
-            out[0].data<std::string>()[i] =
-                kernels::encode_png(Tensor::borrow(in[0].dtype(), shape, first), compression);
-          }
-        });
+    workers.parallel_for(out[0].size(), 50.0 * static_cast<double>(bytes),
+                         [&](int64_t begin, int64_t end) {
+                           for (int64_t i = begin; i < end; ++i) {
+                             char* first = static_cast<char*>(in[0].raw()) + i * bytes;
+                             out[0].data<std::string>()[i] = kernels::encode_png(
+                                 Tensor::borrow(in[0].dtype(), shape, first), compression, workers);
+                           }
+                         });
   };
   return call_for(op, {op[0]}, {DType::String, subshape(op[0].shape(), 0, rank - 3)}, run);
 }

@@ -4,6 +4,7 @@
 
 #include <limits>
 
+#include "kernels/interrupts.h"
 #include "lower/library.h"
 
 namespace headrace::lower {
@@ -65,9 +66,31 @@ Values padded_to(Values values, size_t count) {
   return values;
 }
 
+// Bounds on the cycles that Eigen takes, for each multiplication in a product of such matrices.
+constexpr double kDirectCost = 2;
+constexpr double kIterativeCost = 200;
+
+// A kernel that is one of Eigen's decompositions, made open to Ctrl-C.
+ir::ExternFn interruptible(const ir::ExternFn& kernel, double cost) {
+  return [=](Inputs in, Outputs out, Workers& workers) {
+    const int batch_rank = in[0].rank() - 2;
+    int64_t largest = 0;
+    for (const Inputs tensors : {in, Inputs(out)}) {
+      for (const Tensor& x : tensors) {
+        largest = std::max(largest, element_count(std::span(x.shape()).subspan(batch_rank)));
+      }
+    }
+    const auto side = static_cast<double>(std::min(in[0].dim(-2), in[0].dim(-1)));
+    const double cycles = cost * side * static_cast<double>(largest);
+    kernels::run_batch_abandonably(kernel, in, out, batch_rank, cycles, workers);
+  };
+}
+ir::ExternFn direct(const ir::ExternFn& kernel) { return interruptible(kernel, kDirectCost); }
+ir::ExternFn iterative(const ir::ExternFn& kernel) { return interruptible(kernel, kIterativeCost); }
+
 Value cholesky_of(const Op& op, Value x) {
   const Value wide = widened(x);
-  return cast(call_for(op, {wide}, wide.type(), kernels::cholesky), x.dtype());
+  return cast(call_for(op, {wide}, wide.type(), direct(kernels::cholesky)), x.dtype());
 }
 
 // The batch axes broadcast.
@@ -134,8 +157,8 @@ Value cholesky_gradient(const Op& op) {
 
 Values lu(const Op& op) {
   const Value x = widened(squares(op[0]));
-  const Values results =
-      call_library(op, {x}, {x.type(), {DType::I64, in_batch_of(x, {x.dim(-1)})}}, kernels::lu);
+  const Values results = call_library(
+      op, {x}, {x.type(), {DType::I64, in_batch_of(x, {x.dim(-1)})}}, direct(kernels::lu));
   return {cast(results[0], op[0].dtype()),
           cast(results[1], op.attr_dtype("output_idx_type", DType::I32))};
 }
@@ -144,7 +167,7 @@ Values wide_log_determinant(const Op& op) {
   const Value x = widened(squares(op[0]));
   const Type type = {x.dtype(), batch_of(x)};
   if (x.size() == 0) return {ir::zeros(op.graph(), type) + 1, ir::zeros(op.graph(), type)};
-  return call_library(op, {x}, {type, type}, kernels::log_determinant);
+  return call_library(op, {x}, {type, type}, direct(kernels::log_determinant));
 }
 
 Value determinant(const Op& op) {
@@ -156,7 +179,8 @@ Value solve_for(const Op& op, Value right) {
   const Value matrix = adjoint_if_asked(op, squares(op[0]));
   check_right_side(matrix, right, matrix.dim(-1));
   const Value wide = widened(right);
-  return cast(call_for(op, {widened(matrix), wide}, wide.type(), kernels::solve), right.dtype());
+  return cast(call_for(op, {widened(matrix), wide}, wide.type(), direct(kernels::solve)),
+              right.dtype());
 }
 
 // Singular values in float64, then U and V if asked for. `x` is wide.
@@ -170,11 +194,16 @@ Values svd_of(const Op& op, Value x, bool vectors, bool full) {
       types.push_back({x.dtype(), in_batch_of(x, {side, full ? side : rank})});
     }
   }
-  Values results = call_library(op, {x}, types, kernels::svd);
+  Values results = call_library(op, {x}, types, iterative(kernels::svd));
   for (size_t i = 1; i < results.size() && rank == 0; ++i) {
     results[i] = identities(x, results[i].dim(-2), results[i].dim(-1));
   }
   return results;
+}
+
+// For each matrix, shaped to broadcast over it.
+Value all_finite(Value x) {
+  return reduce(Fn::And, is_finite(x), {x.rank() - 2, x.rank() - 1}, true);
 }
 
 Value least_squares(const Op& op) {
@@ -192,14 +221,17 @@ Value least_squares(const Op& op) {
     const Value values = expand_dims(parts[0], a.rank() - 1);
     const Value least = reduce(Fn::Max, values, {a.rank() - 2}, true) * epsilon * rank;
     const Value inverses = cast(select(values > least, 1 / values, 0), a.dtype());
-    return cast(product(parts[2], inverses * product(adjoint(parts[1]), b)), dtype);
+    const Value solution = product(parts[2], inverses * product(adjoint(parts[1]), b));
+    // TensorFlow finds rank 0 in a matrix that is not finite.
+    return cast(select(all_finite(a), solution, 0), dtype);
   }
   const bool tall = a.dim(-2) >= a.dim(-1);
   const Value ridge =
       cast(as_scalar(op[2], "l2_regularizer"), a.dtype()) * identities(a, rank, rank);
-  const Value factor =
-      cholesky_of(op, (tall ? product(adjoint(a), a) : product(a, adjoint(a))) + ridge);
-  ir::check(factor == factor,  // NOLINT(misc-redundant-expression): false for NaN.
+  const Value gram = (tall ? product(adjoint(a), a) : product(a, adjoint(a))) + ridge;
+  const Value factor = cholesky_of(op, gram);
+  // NaN and infinities in the input pass into the result instead.
+  ir::check(!is_nan(factor) || !all_finite(gram),
             "the matrix is rank deficient; set fast=False or a larger l2_regularizer");
   const Value half = substitute(op, factor, tall ? product(adjoint(a), b) : b, true, false);
   const Value solution = substitute(op, adjoint(factor), half, false, false);
@@ -213,7 +245,7 @@ Values qr(const Op& op) {
   Values factors = call_library(
       op, {x},
       {{x.dtype(), in_batch_of(x, {rows, inner})}, {x.dtype(), in_batch_of(x, {inner, x.dim(-1)})}},
-      kernels::qr);
+      direct(kernels::qr));
   if (x.size() == 0) factors[0] = identities(x, rows, inner);
   return all_as(factors, op[0].dtype());
 }
@@ -229,7 +261,7 @@ Values eigen(const Op& op, Value x, DType values, const ir::ExternFn& kernel) {
   if (op.attr_bool("compute_v", true)) {
     types.push_back({is_complex(values) ? values : x.dtype(), x.shape()});
   }
-  return call_library(op, {x}, types, kernel);
+  return call_library(op, {x}, types, iterative(kernel));
 }
 
 Values hermitian_eigen(const Op& op) {
@@ -251,7 +283,7 @@ Values general_eigen(const Op& op) {
 
 Value complex_function(const Op& op, const ir::ExternFn& kernel) {
   const Value x = cast(squares(op[0]), DType::C128);
-  return call_for(op, {x}, x.type(), kernel);
+  return call_for(op, {x}, x.type(), iterative(kernel));
 }
 
 Value square_root(const Op& op) {

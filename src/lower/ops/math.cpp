@@ -103,7 +103,7 @@ Value equality(const Op& op, Fn fn) {
 
 Value approximate_equal(const Op& op) {
   const Value gap = abs(op[0] - of_shape(op[1], op[0].shape(), "y"));
-  return gap < op.attr_float("tolerance", 1e-5F);
+  return gap <= op.attr_float("tolerance", 1e-5F);
 }
 
 // Select's vector condition picks rows, where SelectV2's broadcasts from the last axis.
@@ -118,11 +118,21 @@ Value select_rows(const Op& op) {
   return select(condition, x, of_shape(op[2], x.shape(), "the second choice"));
 }
 
+// A bound of NaN is ignored, unlike in Maximum and Minimum. Complex numbers are clipped by part.
+Value clipped(Value x, Value low, Value high) {
+  if (is_complex(x.dtype())) {
+    const auto part = [&](Fn fn) { return clipped(map(fn, {x}), map(fn, {low}), map(fn, {high})); };
+    return map(Fn::Complex, {part(Fn::Real), part(Fn::Imag)});
+  }
+  const Value capped = select(high < x, high, x);
+  return select(capped < low, low, capped);
+}
+
 Value clip_by_value(const Op& op) {
   for (Value bound : {op[1], op[2]}) {
     if (bound.rank() > 0) of_shape(bound, op[0].shape(), "a bound that is not a scalar");
   }
-  return maximum(minimum(op[0], op[2]), op[1]);
+  return clipped(op[0], op[1], op[2]);
 }
 
 Value add_n(const Op& op) {

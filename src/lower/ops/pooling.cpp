@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "lower/compose/extremes.h"
 #include "lower/compose/indexing.h"
 #include "lower/compose/numeric.h"
 #include "lower/compose/windows.h"
@@ -46,12 +47,17 @@ Value per_tap(Value x, const Sliding& sliding) {
   return reshape(x, joined(x.shape(), Shape(sliding.spatial(), 1)));
 }
 
+/// The number of the first tap of each window at which `mask` holds; past the last if there is
+/// none.
+Value first_tap_where(Value mask, const Sliding& sliding) {
+  const Value taps = tap_numbers(mask.graph(), sliding);
+  return reduce(Fn::Min, select(mask, taps, taps.size()), sliding.window_axes());
+}
+
 /// The number of the first tap of each window that holds its maximum.
 Value first_maximum(Value windows, const Sliding& sliding) {
   const Value best = reduce(Fn::Max, windows, sliding.window_axes());
-  const Value taps = tap_numbers(windows.graph(), sliding);
-  return reduce(Fn::Min, select(windows == per_tap(best, sliding), taps, taps.size()),
-                sliding.window_axes());
+  return first_tap_where(windows == per_tap(best, sliding), sliding);
 }
 
 /// The element of each window at the tap that `winners` names.
@@ -150,25 +156,85 @@ struct MaxPool {
         x(layout.to_channels_last(op[0], "the input")),
         sliding(pool_geometry(op, layout, x.shape())) {}
 
-  /// NaN is skipped, and the padding loses to every pixel.
-  Value windows() const {
-    const Value lowest = finite_identity(Fn::Max, x);
-    const Value fill = constant(x.graph(), identity_of(Fn::Max, x.dtype()));
-    return sliding.windows_of(select(x > lowest, x, lowest), fill);
+  /// What MaxPool gives. NaN is skipped, and nothing is below the lowest finite value.
+  Value finite_maxima() const {
+    return greatest(sliding.windows_of(within_finite_start(Fn::Max, x), losing_value(Fn::Max, x)));
   }
-  Value maxima() const { return reduce(Fn::Max, windows(), sliding.window_axes()); }
-  Value winners() const { return first_maximum(windows(), sliding); }
+
+  /// What MaxPool3D gives. The padding is the lowest finite value. NaN is skipped if the channels
+  /// fill TensorFlow's vectors. Otherwise the maximum starts again after each NaN, so one is the
+  /// result only if it comes last.
+  Value volume_maxima() const {
+    const Value lowest = finite_identity(Fn::Max, x);
+    const auto lanes = static_cast<int64_t>(kTensorFlowVectorBytes / sizeof(float));
+    if (!is_float(x.dtype()) || x.dim(-1) % lanes == 0) {
+      return greatest(sliding.windows_of(without_nan(Fn::Max, x), lowest));
+    }
+    const Value pixels = sliding.windows_of(x, lowest);
+    const Value taps = tap_numbers(x.graph(), sliding);
+    const Value last_nan = per_tap(greatest(select(is_nan(pixels), taps, -1)), sliding);
+    const Value counts = taps > last_nan || taps == taps.size() - 1;
+    return greatest(select(counts, pixels, losing_value(Fn::Max, x)));
+  }
+
+  /// The tap whose pixel MaxPoolWithArgmax and MaxPoolGrad pick in each window. The first real
+  /// pixel stays unless a later one is greater, so NaN wins there and is skipped elsewhere.
+  Value winners() const {
+    Value first_tap = integer(x.graph(), DType::I64, 0);
+    for (int a = 0; a < sliding.spatial(); ++a) {
+      first_tap = first_tap * sliding.window[a];
+      if (sliding.low[a] > 0) first_tap = first_tap + maximum(-starts(a), 0);
+    }
+    const Value best_tap = first_maximum(numbers(), sliding);
+    const Value is_beaten =
+        !is_nan(first_pixels()) && greatest(numbers()) > losing_value(Fn::Max, x);
+    return select(is_beaten, best_tap, cast(first_tap, best_tap.dtype()));
+  }
+
+  /// The pixels at those taps.
+  Value winning_pixels() const {
+    return select(is_nan(first_pixels()), first_pixels(), greatest(numbers()));
+  }
+
   Shape result_shape() const { return sliding.result_shape(x.dim(-1)); }
 
   Layout layout;
   Value x;
   Sliding sliding;
+
+ private:
+  Value greatest(Value windows) const { return reduce(Fn::Max, windows, sliding.window_axes()); }
+
+  /// The windows, in which NaN and the padding lose to everything else.
+  Value numbers() const {
+    return sliding.windows_of(without_nan(Fn::Max, x), losing_value(Fn::Max, x));
+  }
+
+  /// Where each window starts along spatial axis `a`; negative in the padding.
+  Value starts(int a) const {
+    const Value position = positions(x.graph(), sliding.positions[a], a + 1, x.rank());
+    return cast(position, DType::I64) * sliding.strides[a] - sliding.low[a];
+  }
+
+  /// The first real pixel of each window.
+  Value first_pixels() const {
+    Value pixels = x;
+    for (int a = 0; a < sliding.spatial(); ++a) {
+      const int64_t count = sliding.positions[a];
+      pixels = sliding.low[a] == 0 ? slice_axis(pixels, a + 1, 0, count, sliding.strides[a])
+                                   : gather(pixels, reshape(starts(a), {count}), a + 1);
+    }
+    return pixels;
+  }
 };
 
 Value max_pool(const Op& op, int spatial) {
   const Layout layout(op, spatial);
   const Shape window = layout.reordered(list_of(op, "ksize", 1), "ksize");
-  if (window.back() == 1) return layout.from_channels_last(MaxPool(op, spatial).maxima());
+  if (window.back() == 1) {
+    const MaxPool pool(op, spatial);
+    return layout.from_channels_last(spatial == 2 ? pool.finite_maxima() : pool.volume_maxima());
+  }
 
   const Value x = layout.to_channels_last(op[0], "the input");
   const int64_t depth = window.back();
@@ -177,7 +243,10 @@ Value max_pool(const Op& op, int spatial) {
           "a window {} across channels must be its own stride, divide them, and span no other axis",
           window);
   const Shape groups = joined(subshape(x.shape(), 0, spatial + 1), Shape{x.dim(-1) / depth, depth});
-  return layout.from_channels_last(reduce(Fn::Max, reshape(x, groups), {-1}));
+  // NaN wins in a group's first channel, and is skipped in the others.
+  const Value first = squeeze(slice_axis(reshape(x, groups), -1, 0, 1), -1);
+  const Value best = reduce(Fn::Max, without_nan(Fn::Max, reshape(x, groups)), {-1});
+  return layout.from_channels_last(select(is_nan(first), first, best));
 }
 
 Value max_pool_grad(const Op& op, int spatial) {
@@ -202,8 +271,14 @@ Value max_pool_grad_grad(const Op& op, int spatial) {
   const MaxPool pool(op, spatial);
   const Value ddx =
       pool.layout.to_channels_last(of_shape(op[2], op[0].shape(), "the gradient"), "");
+  const Sliding& sliding = pool.sliding;
+  const Value y = of_shape(pool.layout.to_channels_last(op[1], "the output"), pool.result_shape(),
+                           "the output");
+  // The first pixel that equals the pool's result wins. If that is NaN, none does.
+  const Value real = sliding.windows_of(!zeros(op.graph(), {DType::Bool, pool.x.shape()}), 0);
+  const Value equal = real && sliding.windows_of(pool.x, 0) == per_tap(y, sliding);
   return pool.layout.from_channels_last(
-      at_winners(pool.sliding.windows_of(ddx, 0), pool.winners(), pool.sliding));
+      at_winners(sliding.windows_of(ddx, 0), first_tap_where(equal, sliding), sliding));
 }
 
 /// What argmax counts from for each image of the batch, less what it would with the batch included.
@@ -222,7 +297,7 @@ Values max_pool_with_argmax(const Op& op) {
   const Value numbers = pool.sliding.windows_of(element_numbers(pool.x), 0);
   const Value argmax =
       at_winners(numbers, pool.winners(), pool.sliding) - batch_offsets(op, pool.x);
-  return {pool.maxima(), cast(argmax, op.attr_dtype("Targmax", DType::I64))};
+  return {pool.winning_pixels(), cast(argmax, op.attr_dtype("Targmax", DType::I64))};
 }
 
 /// The argmax at input 2, as positions in the flattened input.

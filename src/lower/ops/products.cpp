@@ -246,7 +246,7 @@ void add_products(OpTable& table) {
   table.add("BatchMatMul", batch_mat_mul);
   table.add("BatchMatMulV2", batch_mat_mul);
   table.add("BatchMatMulV3", batch_mat_mul);
-  table.add("Einsum", einsum);
+  for (const char* name : {"Einsum", "XlaEinsum"}) table.add(name, einsum);
   table.add("MatMul", [](const Op& op) { return mat_mul(op, op[0].dtype()); });
   table.add("SparseMatMul", [](const Op& op) { return mat_mul(op, DType::F32); });
 }

@@ -84,8 +84,8 @@ auto shuffling(StreamSource source) {
     const int64_t rows = x.size() > 1 ? x.dim(0) : 1;
     const Stream stream = source(op, ceil_div(rows - 1, 4));
     if (rows == 1) return x;
-    const auto sampler = [](kernels::Philox philox, auto, std::span<Tensor> out, Workers&) {
-      kernels::sample_permutation(philox, out[0]);
+    const auto sampler = [](kernels::Philox philox, auto, std::span<Tensor> out, Workers& workers) {
+      kernels::sample_permutation(philox, out[0], workers);
     };
     return ir::gather(x, sample(stream, "permutation", {}, {{DType::I64, {rows}}}, sampler)[0], 0);
   };

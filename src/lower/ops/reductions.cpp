@@ -1,5 +1,6 @@
 // Reductions, arg reductions and running totals.
 
+#include "lower/compose/extremes.h"
 #include "lower/compose/indexing.h"
 #include "lower/compose/numeric.h"
 
@@ -26,11 +27,9 @@ void add_reduction(OpTable& table, std::string_view name, Reducer reducer) {
 
 // NaN is skipped, and the first of equals wins.
 Value arg_extreme(const Op& op, Fn fn) {
-  Value x = widen(op[0]);
+  const Value x = widen(within_finite_start(fn, op[0]));
   const int axis = normalize_axis(op.integer(1), x.rank());
   require(x.dim(axis) > 0, "axis {} of shape {} is empty", axis, x.shape());
-  if (is_float(x.dtype()))
-    x = select(is_nan(x), constant(op.graph(), identity_of(fn, x.dtype())), x);
   const Value position = first_true(x == reduce(fn, x, {axis}, true), axis);
   return cast(position, op.attr_dtype("output_type", DType::I64));
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/sort.h"
+#include "lower/compose/extremes.h"
 #include "lower/compose/indexing.h"
 #include "lower/compose/numeric.h"
 
@@ -27,11 +28,12 @@ int64_t count_from(const Op& op, Value ids) {
 
 /// Combines the rows of `data` by id. Ids out of range are dropped.
 Value combine_by_id(Value data, Value ids, int64_t count, Fn fn) {
+  if (fn == Fn::Min || fn == Fn::Max) {
+    return extremes_by_id(fn, data, ids, count, finite_identity(fn, data));
+  }
   require(ids.rank() <= data.rank() && ids.shape() == subshape(data.shape(), 0, ids.rank()),
           "ids of shape {} do not fit data of shape {}", ids.shape(), data.shape());
-  const Value start = fn == Fn::Min || fn == Fn::Max
-                          ? finite_identity(fn, data)
-                          : scalar(data.graph(), data.dtype(), fn == Fn::Mul ? 1 : 0);
+  const Value start = scalar(data.graph(), data.dtype(), fn == Fn::Mul ? 1 : 0);
   const Shape shape = joined({count}, subshape(data.shape(), ids.rank(), data.rank()));
   return cast(scatter_rows(broadcast_to(widen(start), shape), ids, widen(data), fn), data.dtype());
 }
@@ -62,15 +64,29 @@ Value unsorted_segments(const Op& op, Fn fn) {
   return combine_by_id(op[0], op[1], count, fn);
 }
 
+// An empty segment gives 0.
+Value sorted_extremes(Value data, Value ids, int64_t count, Fn fn) {
+  const int64_t width = extent_of(of_rank_at_least(data, 1, "the data"), 1, data.rank());
+  const Value start = losing_value(fn, data);
+  const auto lanes = static_cast<int64_t>(kTensorFlowVectorBytes / size_of(widen(data).dtype()));
+  const int64_t in_vectors = is_float(data.dtype()) ? width / lanes * lanes : 0;
+  Value extremes = extremes_by_id(fn, data, ids, count, start, in_vectors);
+  const Value sizes = sizes_by_id(ids, count, data.rank());
+  if (in_vectors > 0) {
+    // TensorFlow copies a segment of one row, so its NaN is not skipped.
+    const Value numbers = iota(ids.graph(), DType::I64, ids.shape());
+    const Value rows = scatter(zeros(ids.graph(), {DType::I64, {count}}), ids, numbers, Fn::None);
+    extremes = select(sizes == 1, gather(data, rows, 0), extremes);
+  }
+  return select(sizes > 0, extremes, 0);
+}
+
 Value sorted_segments(const Op& op, Fn fn, Scaling scaling) {
   const Value ids = op[1];
   const int64_t count = count_from(op, ids);
   check_sorted(ids, count);
-  Value result = scaled(combine_by_id(widen(op[0]), ids, count, fn), ids, scaling);
-  if (fn == Fn::Min || fn == Fn::Max) {
-    result = select(sizes_by_id(ids, count, result.rank()) > 0, result, 0);
-  }
-  return cast(result, op[0].dtype());
+  if (fn == Fn::Min || fn == Fn::Max) return sorted_extremes(op[0], ids, count, fn);
+  return cast(scaled(combine_by_id(widen(op[0]), ids, count, fn), ids, scaling), op[0].dtype());
 }
 
 /// The gradient of a sparse segment op's data, added up in the rows that `targets` name.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/sort.h"
+#include "lower/compose/extremes.h"
 #include "lower/compose/indexing.h"
 #include "lower/compose/numeric.h"
 
@@ -28,7 +29,8 @@ Value take(Value x, Value positions) {
 Values top_k(const Op& op, Value x, int64_t k) {
   of_rank_at_least(x, 1, "the input");
   require(k >= 0 && k <= x.dim(-1), "cannot take the top {} of {} elements", k, x.dim(-1));
-  const Value keys = as_keys(x);
+  // TensorFlow finds a single best element by a maximum that skips NaN.
+  const Value keys = as_keys(k == 1 ? without_nan(Fn::Max, x) : x);
   const auto run = [sorted = op.attr_bool("sorted", true)](Inputs in, Outputs out,
                                                            Workers& workers) {
     kernels::top_positions(in[0], out[0], sorted, workers);

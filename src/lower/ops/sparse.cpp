@@ -3,6 +3,7 @@
 
 #include "kernels/sparse.h"
 
+#include "lower/compose/extremes.h"
 #include "lower/library.h"
 
 namespace headrace::lower {
@@ -61,30 +62,33 @@ Values sparse_reshape(const Op& op) {
 
 Values sparse_reorder(const Op& op) {
   check_parts(op);
-  const Value order =
-      call_for(op, {op[0]}, {DType::I64, op[1].shape()}, [](Inputs in, Outputs out, Workers&) {
-        const Shape sorted = Indices(in[0]).order();
-        std::copy(sorted.begin(), sorted.end(), out[0].data<int64_t>());
-      });
+  const Value order = call_for(op, {op[0]}, {DType::I64, op[1].shape()},
+                               [](Inputs in, Outputs out, Workers& workers) {
+                                 const Shape sorted = Indices(in[0]).order(workers);
+                                 std::copy(sorted.begin(), sorted.end(), out[0].data<int64_t>());
+                               });
   return {gather(op[0], order, 0), gather(op[1], order, 0)};
 }
 
 Values sparse_concat(const Op& op) {
   const size_t count = op.num_inputs() / 3;
   require(count > 0, "there is nothing to join");
-  return op.dynamic(op.inputs(), [count, axis = op.attr_int("concat_dim")](Inputs in, Workers&) {
-    std::vector<Sparse> parts;
-    parts.reserve(count);
-    for (size_t i = 0; i < count; ++i) parts.emplace_back(in[i], in[count + i], in[2 * count + i]);
-    return kernels::sparse_concat(parts, axis);
-  });
+  return op.dynamic(op.inputs(),
+                    [count, axis = op.attr_int("concat_dim")](Inputs in, Workers& workers) {
+                      std::vector<Sparse> parts;
+                      parts.reserve(count);
+                      for (size_t i = 0; i < count; ++i)
+                        parts.emplace_back(in[i], in[count + i], in[2 * count + i]);
+                      return kernels::sparse_concat(parts, axis, workers);
+                    });
 }
 
 Values sparse_split(const Op& op) {
-  return op.dynamic(op.inputs(0, 4), [count = op.attr_int("num_split")](Inputs in, Workers&) {
-    return kernels::sparse_split(sparse_at(in, 1), kernels::single_integer(in[0], "split_dim"),
-                                 count);
-  });
+  return op.dynamic(
+      op.inputs(0, 4), [count = op.attr_int("num_split")](Inputs in, Workers& workers) {
+        return kernels::sparse_split(sparse_at(in, 1), kernels::single_integer(in[0], "split_dim"),
+                                     count, workers);
+      });
 }
 
 Tensors sparse_slice(Inputs in) {
@@ -114,9 +118,11 @@ Values fill_empty_rows_gradient(const Op& op) {
 // The values that `among` has at `wanted`, and zero where it has none.
 Value values_at(const Op& op, Value wanted, Value among, Value values) {
   of_shape(values, {of_rank(among, 2, "indices").dim(0)}, "the gradient");
-  const Value positions = call_for(
-      op, {wanted, among}, {DType::I64, {of_rank(wanted, 2, "indices").dim(0)}},
-      [](Inputs in, Outputs out, Workers&) { locate(Indices(in[0]), Indices(in[1]), out[0]); });
+  const Value positions =
+      call_for(op, {wanted, among}, {DType::I64, {of_rank(wanted, 2, "indices").dim(0)}},
+               [](Inputs in, Outputs out, Workers& workers) {
+                 locate(Indices(in[0]), Indices(in[1]), out[0], workers);
+               });
   return gather(pad(values, {0}, {1}, 0), positions, 0);
 }
 
@@ -184,8 +190,8 @@ Value times_dense(const Op& op) {
 
 // The groups' indices, each entry's group, and the reduced shape.
 Values groups_of(const Op& op, Value axes, bool keep_dims) {
-  return op.dynamic({op[0], op[1], op[2], axes}, [keep_dims](Inputs in, Workers&) {
-    return sparse_groups(sparse_at(in, 0), to_ints(in[3]), keep_dims);
+  return op.dynamic({op[0], op[1], op[2], axes}, [keep_dims](Inputs in, Workers& workers) {
+    return sparse_groups(sparse_at(in, 0), to_ints(in[3]), keep_dims, workers);
   });
 }
 
@@ -196,7 +202,10 @@ Value by_group(Fn fn, Value values, const Values& groups) {
 
 Values sparse_reduce(const Op& op, Fn fn) {
   const Values groups = groups_of(op, op[3], op.attr_bool("keep_dims", false));
-  return {groups[0], by_group(fn, op[1], groups), groups[2]};
+  const Value reduced = fn == Fn::Max ? extremes_by_id(fn, op[1], groups[1], groups[0].dim(0),
+                                                       losing_value(fn, op[1]))
+                                      : by_group(fn, op[1], groups);
+  return {groups[0], reduced, groups[2]};
 }
 
 Value sparse_softmax(const Op& op) {
@@ -225,15 +234,16 @@ auto set_rule(bool first_dense, bool second_dense) {
         attr_choice(op, "set_operation", {"a-b", "b-a", "intersection", "union"}));
     const bool validate = op.attr_bool("validate_indices", true);
     const int second = first_dense ? 1 : 3;
-    return op.dynamic(op.inputs(0, second + (second_dense ? 1 : 3)), [=](Inputs in, Workers&) {
-      const Sparse a = first_dense ? kernels::all_entries(in[0]) : sparse_at(in, 0);
-      const Sparse b = second_dense ? kernels::all_entries(in[second]) : sparse_at(in, second);
-      if (validate) {
-        a.indices.check_ordered();
-        b.indices.check_ordered();
-      }
-      return set_operation(a, b, operation);
-    });
+    return op.dynamic(
+        op.inputs(0, second + (second_dense ? 1 : 3)), [=](Inputs in, Workers& workers) {
+          const Sparse a = first_dense ? kernels::all_entries(in[0]) : sparse_at(in, 0);
+          const Sparse b = second_dense ? kernels::all_entries(in[second]) : sparse_at(in, second);
+          if (validate) {
+            a.indices.check_ordered();
+            b.indices.check_ordered();
+          }
+          return set_operation(a, b, operation, workers);
+        });
   };
 }
 
@@ -267,8 +277,11 @@ void add_structure(OpTable& table) {
   table.add("DenseToDenseSetOperation", set_rule(true, true)).outputs(sparse_outputs("result"));
   table.add("DenseToSparseSetOperation", set_rule(true, false)).outputs(sparse_outputs("result"));
   table.add("SparseToSparseSetOperation", set_rule(false, false)).outputs(sparse_outputs("result"));
-  table.add("SetSize",
-            dynamic_rule(3, [](Inputs in) { return Tensors{set_sizes(sparse_at(in, 0))}; }));
+  table.add("SetSize", [](const Op& op) {
+    return op.dynamic(op.inputs(0, 3), [](Inputs in, Workers& workers) {
+      return Tensors{set_sizes(sparse_at(in, 0), workers)};
+    });
+  });
 }
 
 void add_arithmetic(OpTable& table) {

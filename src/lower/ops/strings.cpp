@@ -6,6 +6,7 @@
 
 #include "kernels/bytes.h"
 #include "kernels/hashing.h"
+#include "kernels/interrupts.h"
 #include "kernels/regex.h"
 #include "kernels/unicode.h"
 #include "lower/library.h"
@@ -17,10 +18,12 @@ namespace {
 Value join_last(const Op& op, Value parts) {
   const std::string separator = op.attr_string("separator", "");
   const Type type = {DType::String, subshape(parts.shape(), 0, parts.rank() - 1)};
-  return call_for(op, {parts}, type, [separator](Inputs in, Outputs out, Workers&) {
+  return call_for(op, {parts}, type, [separator](Inputs in, Outputs out, Workers& workers) {
     const std::string* next = in[0].data<std::string>();
     const int64_t count = in[0].dim(-1);
+    kernels::Pacer pacer(workers);
     for (std::string& text : out[0].values<std::string>()) {
+      pacer.advance(count);
       text.clear();
       for (int64_t i = 0; i < count; ++i) text.append(i > 0 ? separator : "").append(*next++);
     }
@@ -71,11 +74,13 @@ Value segment_join(const Op& op) {
   const int64_t segments = op.integer(2);
   const Shape rest = subshape(op[0].shape(), rank, op[0].rank());
   const std::string separator = op.attr_string("separator", "");
-  const auto run = [=, width = element_count(rest)](Inputs in, Outputs out, Workers&) {
+  const auto run = [=, width = element_count(rest)](Inputs in, Outputs out, Workers& workers) {
     for (std::string& text : out[0].values<std::string>()) text.clear();
 
     const std::string* next = in[0].data<std::string>();
+    kernels::Pacer pacer(workers);
     for (int64_t id : to_ints(in[1])) {
+      pacer.advance(width);
       require(id >= 0 && id < segments, "segment id {} is not in [0, {})", id, segments);
 
       for (std::string& text : out[0].values<std::string>().subspan(id * width, width)) {
@@ -91,12 +96,15 @@ Values string_split(const Op& op) {
   const bool at_any = op.node().op == "StringSplit";
   const bool skip_empty = op.attr_bool("skip_empty", true);
   const int64_t most = op.attr_int("maxsplit", -1);
-  return op.dynamic({op[0], op[1]}, [=](Inputs in, Workers&) {
+  return op.dynamic({op[0], op[1]}, [=](Inputs in, Workers& workers) {
     const std::string& separator = kernels::single_string(in[1], "the separator");
-    return kernels::tokenize(in[0], [&](std::string_view text) {
-      return at_any ? kernels::split_at_any(text, separator, skip_empty)
-                    : kernels::split_at(text, separator, most);
-    });
+    return kernels::tokenize(
+        in[0],
+        [&](std::string_view text) {
+          return at_any ? kernels::split_at_any(text, separator, skip_empty)
+                        : kernels::split_at(text, separator, most);
+        },
+        workers);
   });
 }
 
@@ -111,8 +119,9 @@ Values string_ngrams(const Op& op) {
             kWidest, width);
   }
   require(options.pad_width <= kWidest, "pad_width must be at most {}", kWidest);
-  return op.dynamic({op[0], op[1]},
-                    [options](Inputs in, Workers&) { return ngrams(in[0], in[1], options); });
+  return op.dynamic({op[0], op[1]}, [options](Inputs in, Workers& workers) {
+    return ngrams(in[0], in[1], options, workers);
+  });
 }
 
 bool counts_characters(const Op& op) {
@@ -124,8 +133,10 @@ Value substr(const Op& op) {
       broadcast_shapes(op[0].shape(), of_shape(op[1], op[2].shape(), "pos").shape());
   Values inputs = {op[0], cast(op[1], DType::I64), cast(op[2], DType::I64)};
   for (Value& input : inputs) input = broadcast_to(input, shape);
-  const auto run = [characters = counts_characters(op)](Inputs in, Outputs out, Workers&) {
+  const auto run = [characters = counts_characters(op)](Inputs in, Outputs out, Workers& workers) {
+    kernels::Pacer pacer(workers);
     for (int64_t i = 0; i < out[0].size(); ++i) {
+      pacer.advance();
       out[0].data<std::string>()[i] =
           kernels::substring(in[0].data<std::string>()[i], in[1].data<int64_t>()[i],
                              in[2].data<int64_t>()[i], characters);
@@ -152,17 +163,44 @@ std::string regex_argument(const Op& op, int input, const char* name) {
   return kernels::single_string(op.constant(op[input]), name);
 }
 
+// `map_strings` for a function that runs RE2, which cannot poll, and may take long over one string.
+template <class F>
+Value match_strings(const Op& op, const F& function) {
+  using Result = decltype(function(std::string()));
+  const auto match_one = [function](Inputs in, Outputs out, Workers& /*workers*/) {
+    *out[0].data<Result>() = function(*in[0].data<std::string>());
+  };
+  const auto run = [=](Inputs in, Outputs out, Workers& workers) {
+    constexpr size_t kLongText = 1 << 18;
+    const auto* texts = in[0].data<std::string>();
+    auto* results = out[0].data<Result>();
+    workers.parallel_for(in[0].size(), 300, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        workers.poll();
+        if (texts[i].size() < kLongText) {
+          results[i] = function(texts[i]);
+          continue;
+        }
+        Tensors result = {kernels::elements_at(out[0], i, 1)};
+        kernels::run_abandonably(match_one, Tensors{kernels::elements_at(in[0], i, 1)}, result,
+                                 workers);
+      }
+    });
+  };
+  return call_for(op, {op[0]}, {dtype_of<Result>, op[0].shape()}, run);
+}
+
 Value regex_full_match(const Op& op) {
-  const kernels::Regex regex(regex_argument(op, 1, "pattern"), true);
-  return map_strings(op, op[0], [regex](const std::string& text) { return regex.matches(text); });
+  const auto regex = kernels::compile_regex(regex_argument(op, 1, "pattern"));
+  return match_strings(op, [regex](const std::string& text) { return regex->matches(text); });
 }
 
 Value regex_replace(const Op& op) {
   const std::string rewrite = regex_argument(op, 2, "rewrite");
-  const kernels::Regex regex(regex_argument(op, 1, "pattern"), false);
+  const auto regex = kernels::compile_regex(regex_argument(op, 1, "pattern"));
   const bool all = op.attr_bool("replace_global", true);
-  return map_strings(op, op[0],
-                     [=](const std::string& text) { return regex.replace(text, rewrite, all); });
+  return match_strings(op,
+                       [=](const std::string& text) { return regex->replace(text, rewrite, all); });
 }
 
 Value hash_buckets(const Op& op, const std::function<uint64_t(std::string_view)>& hash) {
@@ -181,14 +219,16 @@ Value strong_hash_buckets(const Op& op) {
 }
 
 // Eight bytes for each row. A row of several strings is the fingerprint of their fingerprints.
-void fingerprint_rows(Inputs in, Outputs out, Workers& /*workers*/) {
+void fingerprint_rows(Inputs in, Outputs out, Workers& workers) {
   require(kernels::single_string(in[1], "method") == "farmhash64", "method must be \"farmhash64\"");
   const int64_t rows = in[0].dim(0);
   if (rows == 0) return;
   const bool strings = in[0].dtype() == DType::String;
   std::string parts;
   if (strings) {
+    kernels::Pacer pacer(workers);
     for (const std::string& text : in[0].values<std::string>()) {
+      pacer.advance();
       kernels::append_little_endian(parts, kernels::fingerprint(text), 8);
     }
   }

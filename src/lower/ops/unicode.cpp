@@ -2,6 +2,7 @@
 
 #include "kernels/unicode.h"
 
+#include "kernels/interrupts.h"
 #include "lower/library.h"
 
 namespace headrace::lower {
@@ -28,12 +29,14 @@ Values unicode_decode(const Op& op) {
   const Replacement replacement = replacement_of(op);
   const DType split_type = op.attr_dtype("Tsplits", DType::I64);
   const bool with_offsets = op.node().op == "UnicodeDecodeWithOffsets";
-  return op.dynamic({op[0]}, [=](Inputs in, Workers&) {
+  return op.dynamic({op[0]}, [=](Inputs in, Workers& workers) {
     kernels::TextDecoder decoder(encoding, replacement);
     Shape splits = {0};
     std::vector<int32_t> characters;
     Shape offsets;
+    kernels::Pacer pacer(workers);
     for (const std::string& text : in[0].values<std::string>()) {
+      pacer.advance(1 + std::ssize(text));
       decoder.decode(text, [&](int32_t character, int64_t offset) {
         characters.push_back(character);
         offsets.push_back(offset);
@@ -50,9 +53,12 @@ Value unicode_encode(const Op& op) {
   const Type type = {DType::String, {of_rank(op[1], 1, "input_splits").size() - 1}};
   constexpr int kTensorFlow220 = 2288;
   const auto run = [replacement = replacement_of(op), encoding = output_encoding(op),
-                    is_old = op.producer() < kTensorFlow220](Inputs in, Outputs out, Workers&) {
+                    is_old = op.producer() < kTensorFlow220](Inputs in, Outputs out,
+                                                             Workers& workers) {
     const Shape splits = kernels::read_splits(in[1], in[0].size());
+    kernels::Pacer pacer(workers);
     for (int64_t row = 0; row < out[0].size(); ++row) {
+      pacer.advance(1 + splits[row + 1] - splits[row]);
       std::string text;
       for (int64_t i = splits[row]; i < splits[row + 1]; ++i) {
         append_character(text, checked_character(in[0].data<int32_t>()[i], replacement, is_old),
@@ -66,9 +72,11 @@ Value unicode_encode(const Op& op) {
 
 Value unicode_transcode(const Op& op) {
   const auto run = [from = op.attr_string("input_encoding"), to = output_encoding(op),
-                    replacement = replacement_of(op)](Inputs in, Outputs out, Workers&) {
+                    replacement = replacement_of(op)](Inputs in, Outputs out, Workers& workers) {
     kernels::TextDecoder decoder(from, replacement);
+    kernels::Pacer pacer(workers);
     for (int64_t i = 0; i < out[0].size(); ++i) {
+      pacer.advance(1 + std::ssize(in[0].data<std::string>()[i]));
       std::string text;
       decoder.decode(in[0].data<std::string>()[i],
                      [&](int32_t character, int64_t) { append_character(text, character, to); });

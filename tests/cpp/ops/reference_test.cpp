@@ -55,9 +55,10 @@ TEST_F(Reference, IntegerArithmeticIsTotal) {
   EXPECT_EQ(ints(!of<bool>({true, false})), (Shape{0, 1}));
 }
 
-TEST_F(Reference, CastsDoNotSaturate) {
+TEST_F(Reference, OnlyCastsToNarrowIntegersSaturate) {
   const Value x = of<float>({300, -1.9F, NAN, 3e9F});
-  EXPECT_EQ(ints(cast(x, DType::U8)), (Shape{44, 255, 0, 0}));
+  EXPECT_EQ(ints(cast(x, DType::U8)), (Shape{255, 0, 0, 255}));
+  EXPECT_EQ(ints(cast(x, DType::I16)), (Shape{300, -1, 0, 32767}));
   EXPECT_EQ(ints(cast(x, DType::I32)), (Shape{300, -1, kLowest32, kLowest32}));
   EXPECT_EQ(ints(cast(x, DType::Bool)), (Shape{1, 1, 1, 1}));
   EXPECT_EQ(doubles(cast(of<float>({2049, 2051}), DType::F16)), (Doubles{2048, 2052}));

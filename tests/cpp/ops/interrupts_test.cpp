@@ -1,0 +1,99 @@
+// Library code notices an interrupt while it works on one large item, with no pool to poll for it.
+
+#include "kernels/interrupts.h"
+
+#include <gtest/gtest.h>
+
+#include <atomic>
+#include <memory>
+#include <thread>
+
+#include "kernels/ctc.h"
+#include "kernels/fft.h"
+#include "kernels/linalg.h"
+#include "kernels/scan.h"
+#include "kernels/sort.h"
+#include "kernels/strings.h"
+
+namespace headrace::kernels {
+namespace {
+
+/// Lets the first poll pass, which many routines make before they start.
+class InterruptedSoon final : public Workers {
+ public:
+  void poll() override {
+    if (++polls_ > 1) fail(ErrorCode::Cancelled, "interrupted");
+  }
+
+ private:
+  int polls_ = 0;
+};
+
+template <class Work>
+bool is_interrupted(const Work& work) {
+  InterruptedSoon workers;
+  try {
+    work(workers);
+  } catch (const Error& error) {
+    return error.code() == ErrorCode::Cancelled;
+  }
+  return false;
+}
+
+Tensor floats(Shape shape) { return Tensor::zeros(DType::F32, std::move(shape)); }
+Tensor positions(Shape shape) { return Tensor::zeros(DType::I64, std::move(shape)); }
+
+constexpr int64_t kMany = 1 << 20;
+
+TEST(Interrupts, SortingOneRow) {
+  EXPECT_TRUE(is_interrupted(
+      [](Workers& w) { top_positions(floats({1, kMany}), positions({1, kMany}), true, w); }));
+  EXPECT_TRUE(is_interrupted([](Workers& w) {
+    find_repeats(floats({kMany, 1}), positions({kMany}), positions({kMany}), w);
+  }));
+  EXPECT_TRUE(is_interrupted([](Workers& w) { Indices(positions({kMany, 1})).order(w); }));
+}
+
+TEST(Interrupts, Arithmetic) {
+  EXPECT_TRUE(is_interrupted(
+      [](Workers& w) { scan(floats({1, kMany, 1}), floats({1, kMany, 1}), {}, w); }));
+  EXPECT_TRUE(is_interrupted([](Workers& w) {
+    triangular_solve(floats({1024, 1024}), floats({1024, 1}), floats({1024, 1}), true, false, w);
+  }));
+  EXPECT_TRUE(is_interrupted([](Workers& w) {
+    transform_rows(floats({1024, 1024}), Tensor::empty(DType::C64, {1024, 513}), false, w);
+  }));
+}
+
+TEST(Interrupts, Sequences) {
+  EXPECT_TRUE(is_interrupted([](Workers& w) {
+    const std::vector<double> scores(2048);
+    std::vector<double> gradient(scores.size());
+    ctc_loss({scores.data(), 2, 1024, 2}, Shape(256), true, gradient.data(), w);
+  }));
+  EXPECT_TRUE(is_interrupted([](Workers& w) {
+    const Tensor text = Tensor::of(Strings{std::string(kMany, 'a')});
+    tokenize(text, [](std::string_view all) { return split_at_any(all, "", false); }, w);
+  }));
+}
+
+TEST(Interrupts, AnAbandonedRoutineKeepsItsDataAndThenEnds) {
+  const auto may_read = std::make_shared<std::atomic<bool>>(false);
+  const auto seen = std::make_shared<std::atomic<int64_t>>(0);
+  const auto endless = [=](Inputs in, Outputs /*out*/, Workers& /*workers*/) {
+    while (!*may_read) std::this_thread::yield();
+    *seen = *in[0].data<int64_t>();
+    while (true) end_if_abandoned();
+  };
+  const Tensors inputs = {Tensor::scalar(int64_t{7})};
+  ASSERT_TRUE(is_interrupted([&](Workers& w) { run_abandonably(endless, inputs, {}, w); }));
+  EXPECT_EQ(abandoned_threads, 1);
+  EXPECT_NO_THROW(end_if_abandoned());
+  *inputs[0].data<int64_t>() = 8;
+  *may_read = true;
+  while (abandoned_threads > 0) std::this_thread::yield();
+  EXPECT_EQ(*seen, 7);
+}
+
+}  // namespace
+}  // namespace headrace::kernels
