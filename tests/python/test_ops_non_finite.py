@@ -150,3 +150,10 @@ def test_least_squares(fast):
     matrices = np.float32([[[2, nan], [0, 1], [1, 1]], [[2, 1], [0, 1], [1, 1]]])
     right = np.ones((2, 3, 1), np.float32)
     check_op("MatrixSolveLs", matrix=matrices, rhs=right, l2_regularizer=0.0, fast=fast)
+
+
+def test_ranges_that_other_ops_measure():
+    def everything(x):
+        return tf.image.rgb_to_hsv(x), tf.quantization.quantize_and_dequantize_v2(x, 0, 0)
+
+    check(everything, np.float32([[nan, 1, 0.5], [4, nan, 0.5], [1, 3, nan], [0.5, 0.25, 2]]))

@@ -26,10 +26,14 @@ struct Cone {
   Value saturation() const { return select(value > 0, chroma / value, 0); }
 };
 
-Cone cone_of(const Channels& rgb) {
+Value propagating_nan(Fn fn, Value a, Value b) { return binary(fn, a, b); }
+Value later_if_nan(Fn fn, Value a, Value b) { return select(fn == Fn::Max ? a > b : a < b, a, b); }
+
+// `extreme` gives the maximum or the minimum of two channels.
+Cone cone_of(const Channels& rgb, Value (*extreme)(Fn, Value, Value) = propagating_nan) {
   const auto& [red, green, blue] = rgb;
-  const Value value = maximum(maximum(red, green), blue);
-  const Value chroma = value - minimum(minimum(red, green), blue);
+  const Value value = extreme(Fn::Max, extreme(Fn::Max, red, green), blue);
+  const Value chroma = value - extreme(Fn::Min, extreme(Fn::Min, red, green), blue);
   const Value hue =
       select(red == value, (green - blue) / chroma,
              select(green == value, (blue - red) / chroma + 2, (red - green) / chroma + 4));
@@ -92,7 +96,7 @@ Value with_contrast(const Op& op, Value x) {
 void add_color(OpTable& table) {
   table.add("RGBToHSV", [](const Op& op) {
     return map_channels(op, [](const Channels& rgb) -> Channels {
-      const Cone cone = cone_of(rgb);
+      const Cone cone = cone_of(rgb, later_if_nan);
       return {cone.hue / 6, cone.saturation(), cone.value};
     });
   });

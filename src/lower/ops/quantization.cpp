@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "lower/compose/extremes.h"
 #include "lower/library.h"
 
 namespace headrace::lower {
@@ -97,8 +98,8 @@ Value quantize_and_dequantize(const Op& op, Value low, Value high, int64_t bits,
     high = along(high, x, axis);
     ir::check(!(low > high), "input_min must not be above input_max");
   } else {
-    low = reduce(Fn::Min, x, axes_except(x, axis), true);
-    high = reduce(Fn::Max, x, axes_except(x, axis), true);
+    low = reduce(Fn::Min, without_nan(Fn::Min, x), axes_except(x, axis), true);
+    high = reduce(Fn::Max, without_nan(Fn::Max, x), axes_except(x, axis), true);
   }
   const int64_t half = int64_t{1} << (bits - 1);
   const int64_t first = is_signed ? -half + (op.attr_bool("narrow_range", false) ? 1 : 0) : 0;
