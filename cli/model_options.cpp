@@ -24,10 +24,12 @@ ModelOptions::ModelOptions(Command& command) {
   command.argument("MODEL", "A SavedModel's folder, or a GraphDef's file", path_, false);
   command.option("--dir", "MODEL", "Another way to give MODEL", dir_);
   command.option("--signature,--signature_def", "NAME",
-                 "A SavedModel's signature (serving_default)", signature_);
+                 "A SavedModel's signature, function or trace (serving_default)", signature_);
   command.option("--tags,--tag_set", "TAG,...", "A SavedModel's tag set (serve)", tags_);
   command.option("--feed", "NAME,...", "The tensors to take as inputs", feeds_);
   command.option("--fetch", "NAME,...", "The tensors to give as outputs", fetches_);
+  command.flag("--follow-links", "Let the model read assets that are links to anywhere",
+               follow_links_);
 }
 
 const std::string& ModelOptions::path() const {
@@ -39,7 +41,7 @@ const std::string& ModelOptions::path() const {
 }
 
 LoadOptions ModelOptions::load_options() const {
-  LoadOptions options;
+  LoadOptions options{.follow_links = follow_links_};
   if (signature_) options.signature = *signature_;
   if (tags_) options.tags = listed({*tags_});
   if (!feeds_.empty()) options.inputs = listed(feeds_);

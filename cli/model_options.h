@@ -9,7 +9,8 @@
 
 namespace headrace::cli {
 
-/// MODEL, --signature, --tags, --feed and --fetch, and saved_model_cli's names for them.
+/// MODEL, --signature, --tags, --feed, --fetch and --follow-links, and saved_model_cli's names for
+/// them.
 class ModelOptions {
  public:
   explicit ModelOptions(Command& command);
@@ -31,6 +32,7 @@ class ModelOptions {
   std::optional<std::string> tags_;
   std::vector<std::string> feeds_;
   std::vector<std::string> fetches_;
+  bool follow_links_ = false;
 };
 
 }  // namespace headrace::cli

@@ -23,10 +23,11 @@ std::string specs_text(std::span<const TensorSpec> inputs, std::span<const Tenso
   std::string text;
   for (const auto& [role, specs] : {std::pair{"input", inputs}, {"output", outputs}}) {
     for (const TensorSpec& spec : specs) {
-      text += fmt::format("  {:<6}  {:<{}}  {:<8}  {}{}\n", role, printable(spec.name), width,
+      text += fmt::format("  {:<6}  {:<{}}  {:<8}  {}{}{}\n", role, printable(spec.name), width,
                           spec.dtype ? name_of(*spec.dtype) : "?",
                           spec.shape ? shape_text(*spec.shape) : "unknown rank",
-                          spec.required ? "" : "  (optional)");
+                          spec.required ? "" : "  (optional)",
+                          spec.alias.empty() ? "" : "  (also " + printable(spec.alias) + ")");
     }
   }
   return text;
@@ -43,6 +44,7 @@ observe::Json specs_json(std::span<const TensorSpec> specs) {
                        {"shape", shape},
                        {"tensor", spec.tensor},
                        {"required", spec.required}};
+    if (!spec.alias.empty()) json[spec.name]["alias"] = spec.alias;
   }
   return json;
 }

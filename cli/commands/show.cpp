@@ -42,7 +42,9 @@ void keep_signature(ModelInfo& info, const std::string& name) {
 }
 
 std::string signature_text(const SignatureInfo& signature) {
-  std::string text = specs_text(signature.inputs, signature.outputs);
+  std::string text;
+  if (!signature.arguments.empty()) text = "  traced with " + printable(signature.arguments) + "\n";
+  text += specs_text(signature.inputs, signature.outputs);
   if (!signature.unsupported_ops.empty()) {
     text += "  " + red("cannot run these ops:") + " " +
             printable(observe::joined_text(signature.unsupported_ops, ", ")) + "\n";
@@ -80,6 +82,7 @@ Json model_json(const ModelInfo& info, const std::string& file) {
            {"outputs", specs_json(signature.outputs)},
            {"unsupported_ops", signature.unsupported_ops},
            {"problem", signature.problem.empty() ? Json() : Json(signature.problem)}});
+      if (!signature.arguments.empty()) signatures.back()["arguments"] = signature.arguments;
     }
     graphs.push_back({{"tags", graph.tags}, {"signatures", signatures}});
   }

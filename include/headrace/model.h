@@ -32,6 +32,9 @@ struct TensorSpec {
   std::string tensor;
   /// False for an input that may be left out.
   bool required = true;
+  /// Another key that an input answers to, or empty. The parts of sparse and ragged inputs have
+  /// one.
+  std::string alias;
 };
 
 /// Runs the ops that headrace lacks. Both functions may be called on any thread that calls the
@@ -63,7 +66,8 @@ struct Fallback {
 };
 
 struct LoadOptions {
-  /// For a SavedModel. The default also picks the only signature of a model that has just one.
+  /// For a SavedModel: a signature, a saved function ("encoder.call") or one trace of a function
+  /// ("encoder.call#0"). The default also picks the only signature of a model that has just one.
   std::string signature = "serving_default";
   /// For a SavedModel. By default its only tag set, or else {"serve"}.
   std::optional<std::vector<std::string>> tags;
@@ -75,6 +79,9 @@ struct LoadOptions {
   int threads = 0;
   /// Without it, a model that needs an op which headrace lacks is refused with Unimplemented.
   std::optional<Fallback> fallback;
+  /// Whether the graph may read through the links in its folder, wherever they lead. Without it, a
+  /// link must lead into the model's folder, or into the one that the model's own file leads to.
+  bool follow_links = false;
 };
 
 /// What to run of a GraphDef that is held in memory, such as the trace of a tf.function.
@@ -158,6 +165,8 @@ struct SignatureInfo {
   std::vector<std::string> unsupported_ops;
   /// Any other reason why it cannot be loaded, or empty.
   std::string problem;
+  /// For a saved function: what it was traced with, such as "x=float32[?, 3], training=False".
+  std::string arguments;
 };
 
 struct GraphInfo {
@@ -171,8 +180,9 @@ struct ModelInfo {
   std::vector<GraphInfo> graphs;
 };
 
-/// Describes a model without reading its checkpoint. Of `options`, only a GraphDef's `inputs` and
-/// `outputs` count.
+/// Describes a model without reading its checkpoint. A SavedModel's functions are listed if it has
+/// no signatures, and so is one that `options.signature` names. Of the other options, only a
+/// GraphDef's `inputs` and `outputs` count.
 ModelInfo inspect(const std::filesystem::path& path, const LoadOptions& options = {});
 
 }  // namespace headrace

@@ -17,14 +17,15 @@ namespace {
 using Names = std::optional<std::vector<std::string>>;
 
 PythonModel load(const std::filesystem::path& path, std::string signature, Names tags, Names inputs,
-                 Names outputs, int threads, bool fallback) {
+                 Names outputs, int threads, bool fallback, bool follow_links) {
   const LoadOptions options = {
       .signature = std::move(signature),
       .tags = std::move(tags),
       .inputs = std::move(inputs),
       .outputs = std::move(outputs),
       .threads = threads,
-      .fallback = fallback ? std::optional(fallback_for_files()) : std::nullopt};
+      .fallback = fallback ? std::optional(fallback_for_files()) : std::nullopt,
+      .follow_links = follow_links};
   return PythonModel(without_gil([&] { return Model(path, options); }));
 }
 
@@ -146,7 +147,7 @@ void bind_model(nb::module_& module) {
       .def("__setstate__", &unpickle)
       .attr("__module__") = "headrace";
   module.def("load", &load, "path"_a, "signature"_a, "tags"_a.none(), "inputs"_a.none(),
-             "outputs"_a.none(), "threads"_a, "fallback"_a);
+             "outputs"_a.none(), "threads"_a, "fallback"_a, "follow_links"_a);
   module.def("fallback_ops", [](const PythonModel& model) { return model.model().fallback_ops(); });
   module.def("reset_random",
              [](const PythonModel& model) { without_gil([&] { model.model().reset_random(); }); });

@@ -29,17 +29,21 @@ def load(
     outputs: str | Iterable[str] | None = None,
     threads: int | None = None,
     fallback: bool = False,
+    *,
+    follow_links: bool = False,
 ) -> _core.Model:
     """Loads a SavedModel folder, or a GraphDef in binary or text form.
 
     Args:
         path: The folder or the file.
-        signature: Which of a SavedModel's signatures to run.
+        signature: Which of a SavedModel's signatures to run. It may also name a saved function,
+            such as "encoder.call", or one of its traces, such as "encoder.call#0".
         tags: Which of a SavedModel's graphs to load, if it has several.
         inputs: The tensors to feed. By default the signature's, or a GraphDef's placeholders.
         outputs: The tensors to return. By default the signature's, or a GraphDef's ends.
         threads: The most threads that one call may use. By default the whole budget.
         fallback: Whether TensorFlow may run the ops that headrace lacks.
+        follow_links: Whether the model may read assets that are links to anywhere.
     """
     if not isinstance(signature, str):
         raise Error(f"signature must be a str, not {signature!r}")
@@ -55,6 +59,7 @@ def load(
         _names("outputs", outputs),
         _thread_count(threads),
         bool(fallback),
+        bool(follow_links),
     )
     report_missing_ops(_core.fallback_ops(model), os.fsdecode(path))
     return model

@@ -1,5 +1,5 @@
 // An archive is a GraphDef whose nodes are records: one for the model, and one for each input,
-// output, tensor and asset.
+// output, tensor and asset. A record of a trace claims the inputs, outputs and defaults after it.
 
 #include "engine/archive.h"
 
@@ -47,6 +47,13 @@ class Writer {
     NodeDef& record = add(std::move(kind), spec.name);
     record.attrs = {{"tensor", text_attr(spec.tensor)}, {"shape", shape_attr(spec.shape)}};
     if (spec.dtype) record.attrs["dtype"] = type_attr(*spec.dtype);
+    if (!spec.alias.empty()) record.attrs["alias"] = text_attr(spec.alias);
+  }
+
+  void add_keys(const Blueprint& blueprint) {
+    for (const TensorSpec& spec : blueprint.inputs) add_spec("input", spec);
+    for (const TensorSpec& spec : blueprint.outputs) add_spec("output", spec);
+    for (const auto& [key, value] : blueprint.defaults) add_tensor("default", key, value);
   }
 
   /// Tensors that share their elements are stored once.
@@ -97,17 +104,22 @@ class Reader {
  public:
   void read(const NodeDef& record) {
     const std::string& kind = record.op;
+    Blueprint& keyed = blueprint_.traces.empty() ? blueprint_ : blueprint_.traces.back();
     if (kind == "model") {
       read_model(record);
+    } else if (kind == "trace") {
+      blueprint_.traces.push_back(
+          {.title = record.name, .targets = field(record, "targets").strings});
     } else if (kind == "input" || kind == "output") {
       TensorSpec spec{record.name, std::nullopt, field(record, "shape").shapes.at(0),
                       text(record, "tensor")};
       if (record.attrs.contains("dtype")) spec.dtype = field(record, "dtype").types.at(0).dtype();
-      (kind == "input" ? blueprint_.inputs : blueprint_.outputs).push_back(std::move(spec));
+      spec.alias = text(record, "alias");
+      (kind == "input" ? keyed.inputs : keyed.outputs).push_back(std::move(spec));
     } else if (kind == "tensor") {
       tensors_.push_back(field(record, "value").tensors.at(0).expanded());
     } else if (kind == "default") {
-      blueprint_.defaults[record.name] = tensor(record);
+      keyed.defaults[record.name] = tensor(record);
     } else if (kind == "constant") {
       blueprint_.constants[record.name] = tensor(record);
     } else if (kind == "variable" || kind == "random") {
@@ -194,9 +206,11 @@ std::string archive(Instance& instance) {
       {"initializers", texts_attr(blueprint.initializers)},
       {"saver", texts_attr(saver)},
       {"threads", {.ints = {instance.threads()}}}};
-  for (const TensorSpec& spec : blueprint.inputs) writer.add_spec("input", spec);
-  for (const TensorSpec& spec : blueprint.outputs) writer.add_spec("output", spec);
-  for (const auto& [key, value] : blueprint.defaults) writer.add_tensor("default", key, value);
+  writer.add_keys(blueprint);
+  for (const Blueprint& trace : blueprint.traces) {
+    writer.add("trace", trace.title).attrs["targets"] = texts_attr(trace.targets);
+    writer.add_keys(trace);
+  }
   for (const auto& [placeholder, constant] : instance.fixed_feeds()) {
     const auto is_it = [&](const formats::AssetFile& asset) {
       return full_tensor_name(asset.tensor) == placeholder;
@@ -218,6 +232,7 @@ std::string archive(Instance& instance) {
   // The contents of a table can be had only through the graph's save ops.
   if (blueprint.saver && instance.has_tables()) {
     for (const formats::CheckpointItem& item : instance.checkpoint()) {
+      if (!item.tensor.defined()) continue;
       writer.add_tensor("entry", item.key, item.tensor).attrs["slice"] = text_attr(item.slice_spec);
     }
   }

@@ -13,6 +13,7 @@ namespace {
 
 using formats::NodeDef;
 using Names = std::vector<std::string>;
+using NamedSignature = std::pair<const std::string, formats::SignatureDef>;
 
 // Until this version an empty shape on a placeholder meant any shape.
 constexpr int kLastVersionWithoutScalarPlaceholders = 21;
@@ -134,24 +135,65 @@ class TensorFinder {
   lower::SourceGraph source_;
 };
 
+constexpr auto kSparseParts = std::to_array({"indices", "values", "dense_shape"});
+
+std::string part_key(const std::string& key, size_t part, bool is_sparse) {
+  return key + "/" +
+         (is_sparse && part < kSparseParts.size() ? kSparseParts.at(part) : std::to_string(part));
+}
+
+// What TensorFlow 2 calls the parts of a signature's argument: "s", "s_1", "s_2".
+std::string flat_key(const std::string& key, size_t part) {
+  return part == 0 ? key : fmt::format("{}_{}", key, part);
+}
+
 // A sparse or ragged tensor has a key for each of its components.
 std::vector<TensorSpec> specs_of(const std::map<std::string, formats::TensorInfo>& infos,
-                                 const TensorFinder& tensors) {
+                                 const TensorFinder& tensors, bool are_inputs) {
   std::vector<TensorSpec> specs;
   for (const auto& [key, info] : infos) {
     if (info.encoding == formats::TensorInfo::Encoding::Dense) {
       specs.push_back({key, info.type.dtype(), info.shape, full_tensor_name(info.name)});
       continue;
     }
-    static constexpr auto kSparse = std::to_array({"indices", "values", "dense_shape"});
     const bool is_sparse = info.encoding == formats::TensorInfo::Encoding::Sparse ||
                            info.composite_type == "SparseTensorSpec";
     for (size_t i = 0; i < info.components.size(); ++i) {
-      TensorSpec& spec = specs.emplace_back(tensors.spec(info.components[i].name, true));
-      spec.name = key + "/" + (is_sparse && i < kSparse.size() ? kSparse.at(i) : std::to_string(i));
+      const formats::TensorInfo& part = info.components[i];
+      TensorSpec& spec = specs.emplace_back(tensors.spec(part.name, true));
+      spec.name = part_key(key, i, is_sparse);
+      if (!spec.dtype) spec.dtype = part.type.dtype();
+      if (are_inputs && (i == 0 || !infos.contains(flat_key(key, i))))
+        spec.alias = flat_key(key, i);
     }
   }
   return specs;
+}
+
+// TensorFlow 2 stores a signature's sparse or ragged argument as plain inputs, and does not say
+// what they were. Inputs whose names, dtypes and ranks fit such an argument answer to its keys too.
+void add_part_keys(std::vector<TensorSpec>& inputs) {
+  std::map<std::string, TensorSpec*> by_key;
+  for (TensorSpec& input : inputs) by_key[input.name] = &input;
+  const auto is_index = [](const TensorSpec* spec, size_t rank) {
+    return (spec->dtype == DType::I64 || spec->dtype == DType::I32) && spec->shape &&
+           spec->shape->size() == rank;
+  };
+  for (const TensorSpec& first : inputs) {
+    std::vector<TensorSpec*> parts;
+    while (by_key.contains(flat_key(first.name, parts.size()))) {
+      parts.push_back(by_key.at(flat_key(first.name, parts.size())));
+    }
+    if (parts.size() < 2) continue;
+    // A sparse tensor's dense shape has a fixed length, which is the width of its indices.
+    const bool is_sparse = parts.size() == kSparseParts.size() && is_index(parts[0], 2) &&
+                           is_index(parts[2], 1) &&
+                           parts[0]->shape->back() == parts[2]->shape->back() && parts[1]->shape &&
+                           parts[1]->shape->size() == 1;
+    const auto is_splits = [&](const TensorSpec* part) { return is_index(part, 1); };
+    if (!is_sparse && !std::all_of(parts.begin() + 1, parts.end(), is_splits)) continue;
+    for (size_t i = 0; i < parts.size(); ++i) parts[i]->alias = part_key(first.name, i, is_sparse);
+  }
 }
 
 // Each name is one of the signature's keys, or else any tensor.
@@ -159,7 +201,9 @@ std::vector<TensorSpec> chosen(const Names& names, const std::vector<TensorSpec>
                                const TensorFinder& tensors, bool are_inputs) {
   std::vector<TensorSpec> specs;
   for (const std::string& name : names) {
-    const auto found = std::ranges::find(keyed, name, &TensorSpec::name);
+    auto found = std::ranges::find(keyed, name, &TensorSpec::name);
+    if (found == keyed.end() && !name.empty())
+      found = std::ranges::find(keyed, name, &TensorSpec::alias);
     try {
       specs.push_back(found != keyed.end() ? *found : tensors.spec(name, are_inputs));
     } catch (const Error&) {
@@ -173,8 +217,8 @@ std::vector<TensorSpec> chosen(const Names& names, const std::vector<TensorSpec>
   return specs;
 }
 
-const std::pair<const std::string, formats::SignatureDef>* find_signature(
-    const formats::MetaGraph& meta, const LoadOptions& options, bool is_saved_model) {
+const NamedSignature* find_signature(const formats::MetaGraph& meta, const LoadOptions& options,
+                                     bool is_saved_model) {
   if (const auto found = meta.signatures.find(options.signature); found != meta.signatures.end()) {
     return &*found;
   }
@@ -207,15 +251,10 @@ void find_defaults(Blueprint& blueprint, const TensorFinder& tensors) {
   }
 }
 
-}  // namespace
-
-std::string full_tensor_name(std::string_view name) {
-  return std::string(name) + (name.find(':') == std::string_view::npos ? ":0" : "");
-}
-
-Blueprint make_blueprint(const formats::ModelFile& file, const formats::MetaGraph& meta,
-                         std::shared_ptr<const formats::GraphDef> graph,
-                         const LoadOptions& options) {
+// Without a `signature`, it is for the graph's placeholders and ends.
+Blueprint signature_blueprint(const formats::ModelFile& file, const formats::MetaGraph& meta,
+                              std::shared_ptr<const formats::GraphDef> graph,
+                              const LoadOptions& options, const NamedSignature* signature) {
   const TensorFinder tensors(*graph);
   Blueprint blueprint{.graph = std::move(graph), .saver = meta.saver, .assets = meta.assets};
   if (!meta.init_op.empty()) blueprint.initializers = {meta.init_op};
@@ -224,11 +263,11 @@ Blueprint make_blueprint(const formats::ModelFile& file, const formats::MetaGrap
       std::ranges::count(blueprint.graph->nodes, "init_all_tables", &NodeDef::name) > 0) {
     blueprint.initializers = {"init_all_tables"};
   }
-  const bool is_saved_model = file.kind == formats::ModelKind::SavedModel;
-  if (const auto* signature = find_signature(meta, options, is_saved_model)) {
+  if (signature != nullptr) {
     blueprint.title = "signature " + in_quotes(signature->first);
-    blueprint.inputs = specs_of(signature->second.inputs, tensors);
-    blueprint.outputs = specs_of(signature->second.outputs, tensors);
+    blueprint.inputs = specs_of(signature->second.inputs, tensors, true);
+    if (!meta.object_graph.objects.empty()) add_part_keys(blueprint.inputs);
+    blueprint.outputs = specs_of(signature->second.outputs, tensors, false);
     for (const auto& [key, value] : signature->second.defaults) {
       if (value.stored) blueprint.defaults[key] = value.expanded();
     }
@@ -257,6 +296,69 @@ Blueprint make_blueprint(const formats::ModelFile& file, const formats::MetaGrap
     return is_target;
   });
   find_defaults(blueprint, tensors);
+  return blueprint;
+}
+
+// Keeps of each spec what also holds for the other.
+void generalise(std::vector<TensorSpec>& specs, const std::vector<TensorSpec>& others) {
+  require(specs.size() == others.size(), "the function's traces differ in their number of tensors");
+  for (size_t i = 0; i < specs.size(); ++i) {
+    TensorSpec& spec = specs[i];
+    const TensorSpec& other = others[i];
+    spec.required = spec.required || other.required;
+    if (spec.dtype != other.dtype) spec.dtype.reset();
+    if (!spec.shape || !other.shape || spec.shape->size() != other.shape->size()) {
+      spec.shape.reset();
+      continue;
+    }
+    for (size_t axis = 0; axis < spec.shape->size(); ++axis) {
+      if ((*spec.shape)[axis] != (*other.shape)[axis]) (*spec.shape)[axis] = -1;
+    }
+  }
+}
+
+}  // namespace
+
+std::string full_tensor_name(std::string_view name) {
+  return std::string(name) + (name.find(':') == std::string_view::npos ? ":0" : "");
+}
+
+std::span<Blueprint> traces_of(Blueprint& blueprint) {
+  return blueprint.traces.empty() ? std::span(&blueprint, 1) : std::span(blueprint.traces);
+}
+
+void mark_required(Blueprint& blueprint, const lower::Program& program) {
+  for (size_t i = 0; i < blueprint.inputs.size(); ++i) {
+    TensorSpec& input = blueprint.inputs[i];
+    input.required = program.feed_is_used[i] && !blueprint.defaults.contains(input.name);
+  }
+}
+
+void summarise_traces(Blueprint& blueprint) {
+  if (blueprint.traces.empty()) return;
+  blueprint.inputs = blueprint.traces[0].inputs;
+  blueprint.outputs = blueprint.traces[0].outputs;
+  for (const Blueprint& trace : blueprint.traces) {
+    generalise(blueprint.inputs, trace.inputs);
+    generalise(blueprint.outputs, trace.outputs);
+  }
+}
+
+Blueprint make_blueprint(const formats::ModelFile& file, const formats::MetaGraph& meta,
+                         std::shared_ptr<const formats::GraphDef> graph, const LoadOptions& options,
+                         std::span<const formats::SignatureDef> traces) {
+  if (traces.empty()) {
+    const bool is_saved_model = file.kind == formats::ModelKind::SavedModel;
+    return signature_blueprint(file, meta, std::move(graph), options,
+                               find_signature(meta, options, is_saved_model));
+  }
+  std::vector<Blueprint> blueprints;
+  for (const formats::SignatureDef& trace : traces) {
+    const NamedSignature signature{options.signature, trace};
+    blueprints.push_back(signature_blueprint(file, meta, graph, options, &signature));
+  }
+  Blueprint blueprint = blueprints[0];
+  if (blueprints.size() > 1) blueprint.traces = std::move(blueprints);
   return blueprint;
 }
 

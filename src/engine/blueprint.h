@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -30,13 +31,25 @@ struct Blueprint {
   /// The nodes to run once, after restoring.
   std::vector<std::string> initializers;
   std::vector<formats::AssetFile> assets;
+
+  /// For a saved function whose inputs' dtypes and shapes decide which trace runs: a blueprint of
+  /// each, with the same keys. This one's inputs and outputs then say what holds for them all.
+  std::vector<Blueprint> traces;
 };
 
+/// The blueprints that may run: its traces, or else itself.
+std::span<Blueprint> traces_of(Blueprint& blueprint);
+/// Marks the inputs that `program`, which was made from the blueprint, cannot do without.
+void mark_required(Blueprint& blueprint, const lower::Program& program);
+/// Sets the inputs and outputs of a blueprint that has traces from theirs.
+void summarise_traces(Blueprint& blueprint);
+
 /// For a signature of a SavedModel, or else for the tensors that `options` names or implies.
-/// `meta` is left without its graph, which `graph` must hold.
+/// `meta` is left without its graph, which `graph` must hold. If there are `traces`, they stand for
+/// the signature.
 Blueprint make_blueprint(const formats::ModelFile& file, const formats::MetaGraph& meta,
-                         std::shared_ptr<const formats::GraphDef> graph,
-                         const LoadOptions& options);
+                         std::shared_ptr<const formats::GraphDef> graph, const LoadOptions& options,
+                         std::span<const formats::SignatureDef> traces = {});
 Blueprint make_blueprint(std::shared_ptr<const formats::GraphDef> graph,
                          const GraphOptions& options);
 

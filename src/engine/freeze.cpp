@@ -162,6 +162,11 @@ class Cutter {
 }  // namespace
 
 formats::GraphDef frozen_graph(Instance& instance) {
+  if (!instance.blueprint().traces.empty()) {
+    fail(ErrorCode::FailedPrecondition,
+         "{} has several traces, and a frozen graph holds one; `headrace show` lists their names",
+         instance.blueprint().title);
+  }
   if (const std::set<std::string>& written = instance.written_variables(); !written.empty()) {
     fail(ErrorCode::FailedPrecondition, "{} cannot be frozen, because it writes the variables {}",
          instance.blueprint().title, quoted_list(std::vector(written.begin(), written.end())));

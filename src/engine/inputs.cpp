@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/elements.h"
+#include "base/shape.h"
 #include "base/text.h"
 #include "reference/interpreter.h"
 
@@ -58,11 +59,65 @@ Tensor converted(const Blueprint& blueprint, const TensorSpec& spec, const Tenso
   return result;
 }
 
+std::string type_text(std::optional<DType> dtype, const std::optional<Shape>& shape) {
+  return std::string(dtype ? name_of(*dtype) : "?") + (shape ? shape_text(*shape) : "[...]");
+}
+
+[[noreturn]] void refuse_traces(const Blueprint& blueprint, std::span<const Tensor> inputs) {
+  std::string given;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!inputs[i].defined()) continue;
+    given += fmt::format("{}{}={}", given.empty() ? "" : ", ", printable(blueprint.inputs[i].name),
+                         type_text(inputs[i].dtype(), inputs[i].shape()));
+  }
+  std::string taken;
+  for (const Blueprint& trace : blueprint.traces) {
+    const char* separator = taken.empty() ? "" : "; or ";
+    for (const TensorSpec& spec : trace.inputs) {
+      taken += separator + printable(spec.name) + "=" + type_text(spec.dtype, spec.shape);
+      separator = ", ";
+    }
+  }
+  fail("{} was given {}, but was traced for {}", blueprint.title, given, taken);
+}
+
 }  // namespace
+
+size_t choose_trace(const Blueprint& blueprint, std::span<const Tensor> inputs) {
+  require(inputs.size() == blueprint.inputs.size(), "{} takes {} inputs, but was given {}",
+          blueprint.title, blueprint.inputs.size(), inputs.size());
+  const auto is_exact = [](const Tensor& tensor, const TensorSpec& spec) {
+    return !tensor.defined() || (tensor.dtype() == spec.dtype && has_shape(tensor, spec));
+  };
+  const auto may_convert = [](const Tensor& tensor, const TensorSpec& spec) {
+    if (!tensor.defined()) return true;
+    const DType wanted = spec.dtype.value_or(tensor.dtype());
+    return has_shape(tensor, spec) && is_plain(tensor.dtype()) == is_plain(wanted) &&
+           (!is_float(tensor.dtype()) || is_float(wanted) || is_complex(wanted));
+  };
+  const std::vector<Blueprint>& traces = blueprint.traces;
+  for (size_t t = 0; t < traces.size(); ++t) {
+    if (std::ranges::equal(inputs, traces[t].inputs, is_exact)) return t;
+  }
+  // Traces for different dtypes may compute different things, so a conversion must not decide.
+  std::optional<size_t> first;
+  for (size_t t = 0; t < traces.size(); ++t) {
+    if (!std::ranges::equal(inputs, traces[t].inputs, may_convert)) continue;
+    if (!first) first = t;
+    if (!std::ranges::equal(traces[*first].inputs, traces[t].inputs, {}, &TensorSpec::dtype,
+                            &TensorSpec::dtype)) {
+      refuse_traces(blueprint, inputs);
+    }
+  }
+  if (!first) refuse_traces(blueprint, inputs);
+  return *first;
+}
 
 int find_input(const Blueprint& blueprint, std::string_view key) {
   const std::vector<TensorSpec>& inputs = blueprint.inputs;
   auto found = std::ranges::find(inputs, key, &TensorSpec::name);
+  if (found == inputs.end() && !key.empty())
+    found = std::ranges::find(inputs, key, &TensorSpec::alias);
   if (found == inputs.end()) {
     const std::string tensor = full_tensor_name(key);
     found = std::ranges::find_if(inputs, [&](const TensorSpec& input) {

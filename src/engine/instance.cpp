@@ -33,6 +33,8 @@ Instance::Instance(Blueprint blueprint, Materials materials)
   require(threads_ >= 0, "the number of threads cannot be {}", threads_);
   observe::start_verbose_log(codegen::host_isa());
   resources_.folder = materials.folder;
+  resources_.linked_folder = materials.linked_folder;
+  resources_.follows_links = materials.follows_links;
   resources_.may_read_anywhere = materials.is_trusted;
   for (const auto& [name, value] : std::exchange(blueprint_.constants, {})) {
     fixed_feeds_[full_tensor_name(name)] = make_constant(value);
@@ -46,16 +48,23 @@ Instance::Instance(Blueprint blueprint, Materials materials)
     fixed_feeds_[placeholder] = resources_.state(State::Role::Variable, name).constant;
   }
 
-  // The program comes first, so that a model which cannot run is refused before it is read.
-  lower::Selection selection = selection_of(blueprint_);
-  const std::vector<ConstantPtr> feeds = add_fixed_feeds(selection);
-  std::unique_ptr<lower::Program> program = lower::flatten(blueprint_.graph, selection);
-  lower::require_runnable(*program);
-  fallback_ops_.assign(program->fallback_ops.begin(), program->fallback_ops.end());
-  for (size_t i = 0; i < blueprint_.inputs.size(); ++i) {
-    TensorSpec& input = blueprint_.inputs[i];
-    input.required = program->feed_is_used[i] && !blueprint_.defaults.contains(input.name);
+  // The programs come first, so that a model which cannot run is refused before it is read.
+  if (!materials.is_trusted && materials.handles.empty() && materials.variables.empty())
+    unused_.emplace();
+  std::vector<std::pair<std::unique_ptr<lower::Program>, std::vector<ConstantPtr>>> programs;
+  std::set<std::string> fallback_ops;
+  for (Blueprint& trace : traces_of(blueprint_)) {
+    lower::Selection selection = selection_of(trace);
+    std::vector<ConstantPtr> feeds = add_fixed_feeds(selection);
+    std::unique_ptr<lower::Program> program = lower::flatten(blueprint_.graph, selection);
+    lower::require_runnable(*program);
+    fallback_ops.insert(program->fallback_ops.begin(), program->fallback_ops.end());
+    mark_required(trace, *program);
+    if (unused_) unused_->note_uses(*program);
+    programs.emplace_back(std::move(program), std::move(feeds));
   }
+  summarise_traces(blueprint_);
+  fallback_ops_.assign(fallback_ops.begin(), fallback_ops.end());
 
   runtime::Team team(threads_);
   if (blueprint_.saver && materials.checkpoint) {
@@ -65,7 +74,8 @@ Instance::Instance(Blueprint blueprint, Materials materials)
   }
   const auto set_states = [&] {
     for (const auto& [key, value] : materials.states) {
-      resources_.state(key.first, key.second).state->buffer = {value};
+      lower::Buffer& buffer = resources_.state(key.first, key.second).state->buffer;
+      if (!is_old_asset_path(value, buffer.tensor)) buffer = {value};
     }
   };
   set_states();
@@ -73,14 +83,16 @@ Instance::Instance(Blueprint blueprint, Materials materials)
   if (!blueprint_.initializers.empty()) run_once({.targets = blueprint_.initializers}, team);
   set_states();
 
-  find_written(*program, feeds);
-  runner_ = std::make_unique<Runner>(std::move(program), feeds, resources_, store_,
-                                     Runner::Mode::Compiled);
+  for (auto& [program, feeds] : programs) {
+    find_written(*program, feeds);
+    runners_.push_back(std::make_unique<Runner>(std::move(program), feeds, resources_, store_,
+                                                Runner::Mode::Compiled));
+  }
   freeze_unwritten();
 }
 
 void Instance::find_written(const lower::Program& program, std::span<const ConstantPtr> feeds) {
-  written_ = program.written_variables;
+  written_.insert(program.written_variables.begin(), program.written_variables.end());
   for (size_t i = 0; i < feeds.size(); ++i) {
     if (!program.feed_is_written[i] || !feeds[i] || feeds[i]->dtype() != DType::Resource) continue;
     const Tensor handles = feeds[i]->tensor();
@@ -128,7 +140,9 @@ void Instance::run_once(lower::Selection selection, Workers& workers) {
   if (!feeds.empty() && !feeds[0])
     feeds[0] = make_constant(Tensor::scalar<std::string>("variables"));
   std::unique_ptr<lower::Program> program = lower::flatten(blueprint_.graph, selection);
+  const std::optional<std::string> problem = unused_ ? unused_->leave_out(*program) : std::nullopt;
   lower::require_runnable(*program);
+  if (problem) fail(ErrorCode::Unimplemented, "{}", *problem);
   Runner(std::move(program), feeds, resources_, store_, Runner::Mode::Interpreted)
       .run({}, {}, workers);
 }
@@ -137,10 +151,13 @@ void Instance::run_once(lower::Selection selection, Workers& workers) {
 void Instance::read_assets() {
   constexpr uintmax_t kMaxKeptBytes = 64 << 20;
   for (const formats::AssetFile& asset : blueprint_.assets) {
-    const std::string path = asset_path(resources_.folder, asset.filename);
+    std::string path;
+    try {
+      path = resources_.readable_path(asset_path(resources_.folder, asset.filename));
+    } catch (const Error&) {
+      continue;  // The op that reads it will say why it may not, if there is one.
+    }
     std::error_code error;
-    const std::string root = std::filesystem::weakly_canonical(resources_.folder, error).string();
-    if (!std::filesystem::weakly_canonical(path, error).string().starts_with(root + "/")) continue;
     const uintmax_t size = std::filesystem::file_size(path, error);
     if (error) continue;
     if (size <= kMaxKeptBytes) {
@@ -151,10 +168,23 @@ void Instance::read_assets() {
   }
 }
 
+// TensorFlow 2 keeps each asset's path in a variable, which the initialiser sets. The value that a
+// serialised model has for it names the folder that the model was first loaded from.
+bool Instance::is_old_asset_path(const Tensor& stored, const Tensor& initialised) const {
+  const auto is_text = [](const Tensor& tensor) {
+    return tensor.defined() && tensor.dtype() == DType::String && tensor.rank() == 0;
+  };
+  if (!is_text(stored) || !is_text(initialised)) return false;
+  return std::ranges::any_of(blueprint_.assets, [&](const formats::AssetFile& asset) {
+    return *initialised.data<std::string>() == asset_path(resources_.folder, asset.filename) &&
+           stored.data<std::string>()->ends_with(asset_path("/", asset.filename));
+  });
+}
+
 std::optional<std::string> Instance::asset(const std::string& name) const {
   if (const auto kept = assets_.find(name); kept != assets_.end()) return kept->second;
   if (!large_assets_.contains(name)) return std::nullopt;
-  return read_file(asset_path(resources_.folder, name));
+  return read_file(resources_.readable_path(asset_path(resources_.folder, name)));
 }
 
 void Instance::freeze_unwritten() {
@@ -180,10 +210,12 @@ void Instance::run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
   }
   const observe::PhaseScope call(observe::Phase::Call);
   runtime::Team team(threads_, &options.interrupted);
-  if (are_exact(blueprint_, inputs)) {
-    runner_->run(inputs, outputs, team);
+  const size_t t = blueprint_.traces.empty() ? 0 : choose_trace(blueprint_, inputs);
+  const Blueprint& trace = blueprint_.traces.empty() ? blueprint_ : blueprint_.traces[t];
+  if (are_exact(trace, inputs)) {
+    runners_[t]->run(inputs, outputs, team);
   } else {
-    runner_->run(conformed(blueprint_, inputs), outputs, team);
+    runners_[t]->run(conformed(trace, inputs), outputs, team);
   }
 }
 

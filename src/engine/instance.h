@@ -9,6 +9,7 @@
 
 #include "engine/blueprint.h"
 #include "engine/runner.h"
+#include "engine/unused_state.h"
 
 namespace headrace::engine {
 
@@ -18,6 +19,9 @@ struct Materials {
   lower::TensorSource checkpoint;
   /// The folder that holds `assets`, and the only one that the graph may read.
   std::string folder;
+  /// Where the links in that folder may lead: see lower::Resources.
+  std::string linked_folder;
+  bool follows_links = false;
   /// Kept for as long as the model, if the folder is a temporary one.
   std::shared_ptr<void> folder_owner;
   /// For a graph that the caller made: it may read and write what TensorFlow would.
@@ -54,7 +58,7 @@ class Instance {
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options);
   void reset_random();
 
-  /// What TensorFlow would save, under its keys.
+  /// What TensorFlow would save, under its keys. State that was left out at load has no tensor.
   std::vector<formats::CheckpointItem> checkpoint();
   struct StateValue {
     const lower::State* state;
@@ -70,6 +74,7 @@ class Instance {
   void share_variables(const std::map<std::string, Variable>& variables);
   void find_written(const lower::Program& program, std::span<const ConstantPtr> feeds);
   void read_assets();
+  bool is_old_asset_path(const Tensor& stored, const Tensor& initialised) const;
   void freeze_unwritten();
 
   Blueprint blueprint_;
@@ -81,10 +86,13 @@ class Instance {
   std::set<std::string> large_assets_;
   std::vector<std::string> fallback_ops_;
   std::set<std::string> written_;
+  /// No value if the model has variables that are fed to it, whose uses the graph does not show.
+  std::optional<UnusedState> unused_;
   lower::Resources resources_;
   Store store_;
   std::mutex saving_;
-  std::unique_ptr<Runner> runner_;
+  /// One for each of the blueprint's traces.
+  std::vector<std::unique_ptr<Runner>> runners_;
 };
 
 }  // namespace headrace::engine

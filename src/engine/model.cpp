@@ -9,6 +9,7 @@
 #include "engine/freeze.h"
 #include "engine/inputs.h"
 #include "engine/instance.h"
+#include "engine/object_saver.h"
 #include "engine/saved_functions.h"
 #include "observe/events.h"
 
@@ -30,23 +31,44 @@ auto within_memory(const F& step) {
   }
 }
 
-std::shared_ptr<const formats::GraphDef> take_graph(formats::MetaGraph& meta) {
-  return std::make_shared<const formats::GraphDef>(std::move(meta.graph));
+// The traces of the saved function that `options` asks for, or none if it asks for something else.
+// The default name is replaced by the function's.
+std::vector<formats::SignatureDef> add_chosen_function(engine::ObjectNodes& nodes,
+                                                       LoadOptions& options) {
+  const auto& signatures = nodes.meta().signatures;
+  const bool is_default = options.signature == LoadOptions().signature;
+  if (signatures.contains(options.signature) ||
+      (is_default && (!signatures.empty() || options.outputs)))
+    return {};
+  std::vector<std::string> names = engine::function_names(nodes);
+  if (is_default && std::ranges::count(names, options.signature) == 0) {
+    if (names.size() == 1) options.signature = names[0];
+    if (std::ranges::count(names, "__call__") > 0) options.signature = "__call__";
+  }
+  if (auto function = engine::add_function(nodes, options.signature))
+    return std::move(function->traces);
+  if (names.empty()) return {};
+  for (const auto& [name, signature] : signatures) names.push_back(name);
+  std::ranges::sort(names);
+  fail(ErrorCode::NotFound, "the model has no signature {}; its signatures are {}",
+       in_quotes(options.signature), quoted_list(names));
 }
 
-std::shared_ptr<Instance> load(const std::filesystem::path& path, const LoadOptions& options) {
+std::shared_ptr<Instance> load(const std::filesystem::path& path, LoadOptions options) {
   const observe::PhaseScope loading(observe::Phase::Load);
   const formats::ModelFile file = formats::identify_model(path.string());
   formats::SavedModel model = formats::read_model(file);
   formats::MetaGraph& meta = model.meta_graphs[formats::select_meta_graph(model, options.tags)];
-  const bool is_default = options.signature == LoadOptions().signature;
-  if (is_default ? meta.signatures.empty() && !options.outputs
-                 : !meta.signatures.contains(options.signature)) {
-    engine::add_function_signatures(file, meta);
-  }
-  Blueprint blueprint = engine::make_blueprint(file, meta, take_graph(meta), options);
-  engine::Materials materials{
-      .folder = file.folder, .fallback = options.fallback, .threads = options.threads};
+  engine::ObjectNodes nodes(meta);
+  engine::complete_saver(nodes);
+  const std::vector<formats::SignatureDef> traces = add_chosen_function(nodes, options);
+  auto graph = std::make_shared<const formats::GraphDef>(std::move(meta.graph));
+  Blueprint blueprint = engine::make_blueprint(file, meta, std::move(graph), options, traces);
+  engine::Materials materials{.folder = file.folder,
+                              .linked_folder = file.linked_folder,
+                              .follows_links = options.follow_links,
+                              .fallback = options.fallback,
+                              .threads = options.threads};
   if (!file.checkpoint.empty() && meta.saver) {
     materials.checkpoint = lower::checkpoint_source(file.checkpoint);
   } else if (file.kind == formats::ModelKind::SavedModel &&
@@ -57,30 +79,6 @@ std::shared_ptr<Instance> load(const std::filesystem::path& path, const LoadOpti
          in_quotes(file.folder + "/variables/variables.index"));
   }
   return std::make_shared<Instance>(std::move(blueprint), std::move(materials));
-}
-
-SignatureInfo describe(const formats::ModelFile& file, const formats::MetaGraph& meta,
-                       const std::shared_ptr<const formats::GraphDef>& graph,
-                       const LoadOptions& options) {
-  const Blueprint blueprint = engine::make_blueprint(file, meta, graph, options);
-  SignatureInfo info{.inputs = blueprint.inputs, .outputs = blueprint.outputs};
-  try {
-    const std::unique_ptr<lower::Program> program =
-        lower::flatten(graph, engine::selection_of(blueprint));
-    for (size_t i = 0; i < info.inputs.size(); ++i) {
-      TensorSpec& input = info.inputs[i];
-      input.required = program->feed_is_used[i] && !blueprint.defaults.contains(input.name);
-    }
-    lower::Selection loading{.targets = blueprint.initializers};
-    if (meta.saver && !file.checkpoint.empty()) loading.targets.push_back(meta.saver->restore_op);
-    std::set<std::string> unsupported = lower::flatten(graph, loading)->unsupported_ops;
-    unsupported.insert(program->unsupported_ops.begin(), program->unsupported_ops.end());
-    info.unsupported_ops.assign(unsupported.begin(), unsupported.end());
-    if (unsupported.empty() && meta.assets.empty()) lower::require_runnable(*program);
-  } catch (const Error& error) {
-    info.problem = error.what();
-  }
-  return info;
 }
 
 }  // namespace
@@ -140,7 +138,15 @@ void Model::run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
 void Model::reset_random() const { instance_->reset_random(); }
 
 void Model::save_checkpoint(const std::filesystem::path& prefix) const {
-  formats::write_checkpoint(prefix.string(), instance_->checkpoint());
+  const std::vector<formats::CheckpointItem> items = instance_->checkpoint();
+  for (const formats::CheckpointItem& item : items) {
+    if (item.tensor.defined()) continue;
+    fail(ErrorCode::Unimplemented,
+         "the checkpoint would lack {}, which was not loaded because headrace does not support its "
+         "type or its ops",
+         in_quotes(item.key));
+  }
+  formats::write_checkpoint(prefix.string(), items);
 }
 
 void Model::freeze(const std::filesystem::path& path) const {
@@ -151,31 +157,6 @@ std::string Model::serialize() const { return engine::archive(*instance_); }
 
 Model Model::deserialize(std::string_view bytes, std::optional<Fallback> fallback) {
   return Model(engine::unarchive(bytes, std::move(fallback)));
-}
-
-ModelInfo inspect(const std::filesystem::path& path, const LoadOptions& options) {
-  const formats::ModelFile file = formats::identify_model(path.string());
-  ModelInfo info{.is_saved_model = file.kind == formats::ModelKind::SavedModel};
-  for (formats::MetaGraph& meta : formats::read_model(file).meta_graphs) {
-    GraphInfo& graph_info = info.graphs.emplace_back(GraphInfo{.tags = meta.tags});
-    if (meta.signatures.empty()) engine::add_function_signatures(file, meta);
-    const std::shared_ptr<const formats::GraphDef> graph = take_graph(meta);
-    if (!info.is_saved_model && meta.signatures.empty()) {
-      graph_info.signatures.push_back(
-          describe(file, meta, graph, {.inputs = options.inputs, .outputs = options.outputs}));
-    }
-    for (const auto& [name, definition] : meta.signatures) {
-      SignatureInfo& signature = graph_info.signatures.emplace_back();
-      try {
-        signature = describe(file, meta, graph, {.signature = name});
-      } catch (const Error& error) {
-        signature.problem = error.what();
-      }
-      signature.name = name;
-      signature.method = definition.method;
-    }
-  }
-  return info;
 }
 
 }  // namespace headrace

@@ -5,163 +5,184 @@
 #include <deque>
 #include <set>
 
+#include "base/error.h"
+#include "base/text.h"
 #include "engine/attrs.h"
-#include "formats/checkpoint.h"
-#include "lower/program.h"
+#include "engine/trace_choice.h"
+#include "formats/numbers.h"
 
 namespace headrace::engine {
 namespace {
 
-using formats::NodeDef;
 using formats::SavedObject;
+using formats::StructureLeaf;
+using formats::TensorInfo;
+using Names = std::vector<std::string>;
+using Infos = std::map<std::string, TensorInfo>;
 
-constexpr size_t kMaxFunctions = 64;
+constexpr size_t kMaxListedFunctions = 64;
+constexpr size_t kMaxListedTraces = 64;
 
-// The node of the main graph that each checkpoint key is restored into.
-std::map<std::string, std::string> handles_by_key(const formats::MetaGraph& meta) {
-  std::map<std::string, std::string> handles;
-  if (!meta.saver) return handles;
-  const std::shared_ptr<const formats::GraphDef> graph(std::shared_ptr<void>(), &meta.graph);
-  const auto program = lower::flatten(graph, {.targets = {meta.saver->restore_op}});
-  struct Origin {
-    const lower::Node* node = nullptr;
-    int64_t output = 0;
+// The function at the end of a path of attributes. An object stands for its `__call__`.
+const SavedObject* find_function(const ObjectNodes& nodes, std::string_view path) {
+  if (nodes.meta().object_graph.objects.empty() || path.empty()) return nullptr;
+  const SavedObject* object = &nodes.object(0);
+  // A dict's key may itself hold a dot, so the longest name that fits is taken.
+  const auto descend = [&](std::string_view& rest) {
+    const std::pair<std::string, int>* best = nullptr;
+    for (const auto& child : object->children) {
+      const std::string& name = child.first;
+      const bool fits = rest == name || (rest.starts_with(name) && rest[name.size()] == '.');
+      if (fits && (best == nullptr || name.size() > best->first.size())) best = &child;
+    }
+    if (best == nullptr) return false;
+    rest.remove_prefix(std::min(rest.size(), best->first.size() + 1));
+    object = &nodes.object(best->second);
+    return true;
   };
-  std::vector<Origin> origins(program->main.num_slots);
-  for (const lower::Node& node : program->main.nodes) {
-    const bool passes_on = node.def->op == "Identity" && node.inputs.size() == 1;
-    for (int64_t k = 0; k < std::ssize(node.outputs); ++k) {
-      if (node.outputs[k] == lower::kNoSlot) continue;
-      origins[node.outputs[k]] = passes_on ? origins[node.inputs[0]] : Origin{&node, k};
-    }
-    if (node.def->op != "AssignVariableOp" || node.inputs.size() != 2) continue;
-    const lower::Node* handle = origins[node.inputs[0]].node;
-    const Origin value = origins[node.inputs[1]];
-    if (handle == nullptr || value.node == nullptr || value.node->def->op != "RestoreV2" ||
-        value.node->inputs.size() < 2) {
-      continue;
-    }
-    const lower::Node* names = origins[value.node->inputs[1]].node;
-    if (names == nullptr || !names->def->attrs.contains("value")) continue;
-    for (const formats::TensorLiteral& literal : names->def->attrs.at("value").tensors) {
-      const Tensor keys = literal.expanded();
-      if (value.output < keys.size())
-        handles[keys.data<std::string>()[value.output]] = handle->def->name;
-    }
+  while (!path.empty()) {
+    if (!descend(path)) return nullptr;
   }
-  return handles;
+  if (std::string_view call = "__call__"; object->kind != SavedObject::Kind::Function)
+    descend(call);
+  return object->kind == SavedObject::Kind::Function ? object : nullptr;
 }
 
-class SignatureMaker {
- public:
-  SignatureMaker(const formats::ModelFile& file, formats::MetaGraph& meta) : meta_(&meta) {
-    if (file.checkpoint.empty()) return;
-    const formats::CheckpointReader reader(file.checkpoint);
-    if (!reader.entries().contains(formats::kObjectGraphKey)) return;
-    const Tensor description = reader.read(formats::kObjectGraphKey);
-    if (description.size() != 1) return;
-    const std::map<std::string, std::string> handles = handles_by_key(meta);
-    for (const auto& [id, key] : formats::parse_checkpoint_keys(*description.data<std::string>())) {
-      if (const auto found = handles.find(key); found != handles.end())
-        variables_[id] = found->second;
+std::vector<Trace> traces_of(const ObjectNodes& nodes, const SavedObject& function) {
+  std::vector<Trace> traces;
+  for (const std::string& name : function.traces) {
+    const formats::ConcreteFunction& described = nodes.trace(name);
+    traces.push_back({name, &described, formats::read_arguments(function, described)});
+  }
+  return traces;
+}
+
+// A concrete function is called with its tensors alone, whatever else it was traced with.
+std::vector<size_t> defaults_of(const SavedObject& function, std::span<const Trace> traces) {
+  return function.is_concrete && traces.size() == 1 ? std::vector<size_t>{0}
+                                                    : default_traces(traces);
+}
+
+// A key for each tensor. The parts of a sparse or ragged one share theirs.
+template <class Name>
+Names keys_of(const std::vector<StructureLeaf>& leaves, const Name& name_of) {
+  Names keys;
+  std::set<std::string> taken;
+  for (size_t i = 0; i < leaves.size(); ++i) {
+    if (leaves[i].component > 0) {
+      keys.push_back(keys.back());
+      continue;
+    }
+    std::string key = name_of(i, taken);
+    while (!taken.insert(key).second) key += '_';
+    keys.push_back(std::move(key));
+  }
+  return keys;
+}
+
+Names input_keys(const Trace& trace, const formats::FunctionDef& function) {
+  const std::vector<StructureLeaf>& leaves = trace.described->inputs;
+  return keys_of(leaves, [&](size_t i, const std::set<std::string>& taken) {
+    const formats::Argument* argument = argument_of(trace, leaves[i]);
+    std::string name = leaves[i].name;
+    if (name.empty() && argument != nullptr && !argument->name.empty() &&
+        leaves[i].component == 0) {
+      name = argument->name;
+      for (size_t k = argument->path.size(); k < leaves[i].path.size(); ++k)
+        name += "_" + leaves[i].path[k];
+    }
+    return name.empty() || taken.contains(name) ? function.inputs[i].name : name;
+  });
+}
+
+Names output_keys(const std::vector<StructureLeaf>& leaves) {
+  return keys_of(leaves, [&](size_t i, const std::set<std::string>& taken) {
+    const Names& path = leaves[i].path;
+    const bool has_key = path.size() == 1 && !path[0].empty() &&
+                         std::isdigit(static_cast<unsigned char>(path[0][0])) == 0;
+    return has_key ? path[0] : fmt::format("output_{}", taken.size());
+  });
+}
+
+void add_tensor(Infos& infos, const std::string& key, const StructureLeaf& leaf,
+                TensorInfo tensor) {
+  TensorInfo& info = infos[key];
+  if (leaf.component < 0) {
+    info = std::move(tensor);
+    return;
+  }
+  info.encoding = TensorInfo::Encoding::Composite;
+  info.composite_type = leaf.composite_type;
+  info.components.push_back(std::move(tensor));
+}
+
+// The objects do not give the shapes of a composite tensor's parts, but the function does.
+formats::PartialShape input_shape(const formats::FunctionDef& function, const StructureLeaf& leaf,
+                                  size_t i) {
+  const auto shapes = function.attrs.find("_input_shapes");
+  const bool is_listed = shapes != function.attrs.end() && i < shapes->second.shapes.size();
+  return leaf.component >= 0 && is_listed ? shapes->second.shapes[i] : leaf.shape;
+}
+
+// The inputs take their keys from `named`, whose tensors are in the same places.
+formats::SignatureDef add_trace(ObjectNodes& nodes, const Trace& trace, const Trace& named) {
+  for (const Trace* each : {&trace, &named}) {
+    if (each->described->inputs.size() > nodes.function(each->name).inputs.size()) {
+      fail(ErrorCode::DataLoss, "the function {} takes fewer tensors than the model describes",
+           in_quotes(each->name));
     }
   }
-
-  /// Does nothing if the trace needs something that the file does not lead to.
-  void add(const std::string& name, const std::string& trace) {
-    const auto function = meta_->graph.functions.find(trace);
-    const auto described = meta_->object_graph.functions.find(trace);
-    if (function == meta_->graph.functions.end() ||
-        described == meta_->object_graph.functions.end())
-      return;
-    const formats::ConcreteFunction& concrete = described->second;
-    const std::vector<formats::ArgDef>& arguments = function->second.inputs;
-    const std::vector<formats::ArgDef>& results = function->second.outputs;
-    if (concrete.inputs.size() + concrete.bound_inputs.size() != arguments.size()) return;
-
-    formats::SignatureDef signature;
-    std::vector<std::string> inputs;
-    for (size_t i = 0; i < concrete.inputs.size(); ++i) {
-      const formats::StructureLeaf& leaf = concrete.inputs[i];
-      const bool is_named = !leaf.name.empty() && !signature.inputs.contains(leaf.name);
-      inputs.push_back(add_node(
-          {.op = "Placeholder",
-           .attrs = {{"dtype", type_attr(arguments[i].type)}, {"shape", shape_attr(leaf.shape)}}}));
-      signature.inputs[is_named ? leaf.name : arguments[i].name] = {
-          .name = inputs.back(), .type = arguments[i].type, .shape = leaf.shape};
+  const formats::FunctionDef& function = nodes.function(trace.name);
+  formats::SignatureDef signature;
+  Names placeholders;
+  Names keys = input_keys(named, nodes.function(named.name));
+  for (size_t i = 0; i < keys.size(); ++i) {
+    const StructureLeaf& leaf = trace.described->inputs[i];
+    TensorInfo info{.type = function.inputs[i].type, .shape = input_shape(function, leaf, i)};
+    info.name = nodes.add_node(
+        {.op = "Placeholder",
+         .attrs = {{"dtype", type_attr(info.type)}, {"shape", shape_attr(info.shape)}}});
+    placeholders.push_back(info.name);
+    add_tensor(signature.inputs, keys[i], leaf, std::move(info));
+    if (const Tensor value = default_of(trace, leaf); value.defined()) {
+      signature.defaults[keys[i]] = tensor_attr(value).tensors[0];
     }
-    for (int id : concrete.bound_inputs) {
-      inputs.push_back(tensor_of(id));
-      if (inputs.back().empty()) return;
-    }
-    const std::string call = add_call(function->second, inputs);
-    for (size_t k = 0; k < results.size(); ++k) {
-      const bool is_described = concrete.outputs.size() == results.size();
-      const formats::StructureLeaf leaf =
-          is_described ? concrete.outputs[k] : formats::StructureLeaf();
-      const bool has_key = leaf.path.size() == 1 && !leaf.path[0].empty() &&
-                           std::isdigit(static_cast<unsigned char>(leaf.path[0][0])) == 0;
-      signature.outputs[has_key ? leaf.path[0] : fmt::format("output_{}", k)] = {
-          .name = fmt::format("{}:{}", call, k), .type = results[k].type, .shape = leaf.shape};
-    }
-    // A function without results still runs, for what it writes.
-    if (results.empty())
-      signature.outputs["call"] = {.name = add_node({.op = "NoOp", .inputs = {"^" + call}})};
-    meta_->signatures.emplace(name, std::move(signature));
   }
-
- private:
-  std::string add_node(NodeDef def) {
-    def.name = fmt::format("headrace/{}_{}", def.op, meta_->graph.nodes.size());
-    return meta_->graph.nodes.emplace_back(std::move(def)).name;
+  const std::string call = nodes.add_call(trace.name, placeholders);
+  std::vector<StructureLeaf> results = trace.described->outputs;
+  if (results.size() != function.outputs.size()) results.assign(function.outputs.size(), {});
+  keys = output_keys(results);
+  for (size_t k = 0; k < results.size(); ++k) {
+    add_tensor(signature.outputs, keys[k], results[k],
+               {.name = fmt::format("{}:{}", call, k),
+                .type = function.outputs[k].type,
+                .shape = results[k].shape});
   }
-
-  std::string add_call(const formats::FunctionDef& function, std::vector<std::string> inputs) {
-    const auto types = [](const std::vector<formats::ArgDef>& defs) {
-      formats::AttrValue attr{.is_list = true};
-      for (const formats::ArgDef& def : defs) attr.types.push_back(def.type);
-      return attr;
-    };
-    return add_node({.op = "StatefulPartitionedCall",
-                     .inputs = std::move(inputs),
-                     .attrs = {{"f", {.functions = {{function.name}}}},
-                               {"Tin", types(function.inputs)},
-                               {"Tout", types(function.outputs)}}});
+  // A function without results still runs, for what it writes.
+  if (results.empty()) {
+    signature.outputs["call"] = {.name = nodes.add_node({.op = "NoOp", .inputs = {"^" + call}})};
   }
+  return signature;
+}
 
-  const SavedObject* object(int id) const {
-    const std::vector<SavedObject>& objects = meta_->object_graph.objects;
-    return id >= 0 && id < std::ssize(objects) ? &objects[id] : nullptr;
+[[noreturn]] void refuse_choice(const std::string& name, std::span<const Trace> traces,
+                                const std::string& problem) {
+  std::string choices;
+  for (size_t t = 0; t < std::min(traces.size(), kMaxListedTraces); ++t) {
+    choices +=
+        fmt::format("{}{} ({})", t == 0 ? "" : ", ", in_quotes(fmt::format("{}#{}", name, t)),
+                    printable(arguments_text(traces[t])));
   }
-
-  // The tensor of the main graph that stands for a captured object, or an empty name.
-  std::string tensor_of(int id) {
-    const SavedObject* captured = object(id);
-    if (captured == nullptr) return "";
-    if (captured->kind == SavedObject::Kind::Constant) return captured->name;
-    if (captured->kind == SavedObject::Kind::Asset) {
-      const bool exists = captured->asset >= 0 && captured->asset < std::ssize(meta_->assets);
-      return exists ? meta_->assets[captured->asset].tensor : "";
-    }
-    for (const auto& [name, child] : captured->children) {
-      const SavedObject* create = name == "_create_resource" ? object(child) : nullptr;
-      if (create == nullptr || create->traces.empty()) continue;
-      const auto function = meta_->graph.functions.find(create->traces[0]);
-      if (function != meta_->graph.functions.end()) return add_call(function->second, {});
-    }
-    return variables_.contains(id) ? variables_.at(id) : "";
-  }
-
-  formats::MetaGraph* meta_;
-  std::map<int, std::string> variables_;
-};
+  fail(ErrorCode::NotFound, "the function {} {}; give one of its traces as the signature: {}",
+       in_quotes(name), problem, choices);
+}
 
 }  // namespace
 
-void add_function_signatures(const formats::ModelFile& file, formats::MetaGraph& meta) {
-  const std::vector<SavedObject>& objects = meta.object_graph.objects;
-  if (objects.empty()) return;
-  SignatureMaker maker(file, meta);
+Names function_names(const ObjectNodes& nodes) {
+  const std::vector<SavedObject>& objects = nodes.meta().object_graph.objects;
+  Names names;
+  if (objects.empty()) return names;
   std::set<int> seen = {0};
   for (std::deque<std::pair<int, std::string>> pending = {{0, ""}}; !pending.empty();
        pending.pop_front()) {
@@ -173,16 +194,53 @@ void add_function_signatures(const formats::ModelFile& file, formats::MetaGraph&
           !seen.insert(id).second)
         continue;
       const std::string path = pending.front().second + name;
-      const std::vector<std::string>& traces = objects[id].traces;
       if (objects[id].kind != SavedObject::Kind::Function) {
         if (std::ranges::count(path, '.') < 3) pending.emplace_back(id, path + ".");
-        continue;
-      }
-      for (size_t t = 0; t < traces.size() && meta.signatures.size() < kMaxFunctions; ++t) {
-        maker.add(t == 0 ? path : fmt::format("{}#{}", path, t), traces[t]);
+      } else if (!objects[id].traces.empty() && names.size() < kMaxListedFunctions) {
+        names.push_back(path);
       }
     }
   }
+  return names;
+}
+
+Names trace_names(const ObjectNodes& nodes, const std::string& function) {
+  Names names;
+  const SavedObject* object = find_function(nodes, function);
+  if (object == nullptr) return names;
+  const std::vector<Trace> traces = traces_of(nodes, *object);
+  if (traces.size() == 1 && !defaults_of(*object, traces).empty()) return names;
+  for (size_t t = 0; t < std::min(traces.size(), kMaxListedTraces); ++t) {
+    names.push_back(fmt::format("{}#{}", function, t));
+  }
+  return names;
+}
+
+std::optional<SavedFunction> add_function(ObjectNodes& nodes, const std::string& name) {
+  const size_t mark = name.rfind('#');
+  const std::optional<uint64_t> number =
+      mark == std::string::npos ? std::nullopt : formats::parse_unsigned(name.substr(mark + 1));
+  const std::string path = number ? name.substr(0, mark) : name;
+  const SavedObject* object = find_function(nodes, path);
+  if (object == nullptr) return std::nullopt;
+  const std::vector<Trace> traces = traces_of(nodes, *object);
+  if (traces.empty()) {
+    fail(ErrorCode::NotFound,
+         "the function {} was saved without a trace; call it, or give it an input_signature, "
+         "before saving",
+         in_quotes(path));
+  }
+  if (number && *number >= traces.size())
+    refuse_choice(path, traces, fmt::format("has no trace {}", *number));
+  const std::vector<size_t> chosen =
+      number ? std::vector<size_t>{*number} : defaults_of(*object, traces);
+  if (chosen.empty()) refuse_choice(path, traces, "has no trace that is clearly its default");
+  SavedFunction function;
+  for (const size_t t : chosen) {
+    function.traces.push_back(add_trace(nodes, traces[t], traces[chosen[0]]));
+    function.arguments += (function.arguments.empty() ? "" : "; or ") + arguments_text(traces[t]);
+  }
+  return function;
 }
 
 }  // namespace headrace::engine

@@ -18,7 +18,8 @@ const TensorSpec* find_input(std::span<const TensorSpec> inputs, std::string_vie
   const TensorSpec* alike = nullptr;
   for (const TensorSpec& input : inputs) {
     if (input.name == name) return &input;
-    if (without_port(input.name) == without_port(name)) alike = &input;
+    if (without_port(input.name) == without_port(name) || (!name.empty() && input.alias == name))
+      alike = &input;
   }
   return alike;
 }

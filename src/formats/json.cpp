@@ -1,6 +1,8 @@
 #include "formats/json.h"
 
 #include <algorithm>
+#include <array>
+#include <set>
 
 #include "base/base64.h"
 #include "base/error.h"
@@ -15,6 +17,9 @@ namespace headrace::formats {
 namespace {
 
 using Kind = JsonValue::Kind;
+
+// Where a request to TensorFlow Serving keeps its tensors.
+constexpr auto kRequestKeys = std::to_array({"instances", "inputs"});
 
 bool is_bytes(const JsonValue& value) {
   return value.items.size() == 2 && value.find("b64") != nullptr;
@@ -122,32 +127,50 @@ Tensor tensor_for(const JsonValue& value, const TensorSpec& input) {
   }
 }
 
-// From one object for each row to one array for each key.
-JsonValue by_column(JsonValue rows) {
-  JsonValue columns{.kind = Kind::Object};
-  std::map<std::string, size_t> positions;
-  for (const std::string& key : keys_of(rows.items[0])) {
-    positions[key] = columns.items.size() + 1;
-    columns.items.push_back({Kind::String, key});
-    columns.items.push_back({Kind::Array});
-  }
-  for (size_t row = 0; row < rows.items.size(); ++row) {
-    std::vector<JsonValue>& items = rows.items[row].items;
-    bool same = rows.items[row].kind == Kind::Object && items.size() == columns.items.size();
-    for (size_t i = 0; same && i < items.size(); i += 2) {
-      const auto position = positions.find(items[i].text);
-      same = position != positions.end();
-      if (same) columns.items[position->second].items.push_back(std::move(items[i + 1]));
+NamedTensors tensors_in(const JsonValue& value, std::span<const TensorSpec> inputs);
+
+// From one object for each row to one array for each input. Other keys may come and go.
+NamedTensors tensors_in_rows(std::span<const JsonValue> rows, std::span<const TensorSpec> inputs) {
+  std::map<const TensorSpec*, std::vector<JsonValue>> columns;
+  std::set<std::string> seen;
+  for (size_t row = 0; row < rows.size(); ++row) {
+    require(is_record(rows[row]), "row {} is not an object, as row 1 is", row + 1);
+    const std::vector<JsonValue>& items = rows[row].items;
+    for (size_t i = 0; i < items.size(); i += 2) {
+      seen.insert(items[i].text);
+      const TensorSpec* input = find_input(inputs, items[i].text);
+      if (input == nullptr || (input->name == "inputs" && is_record(items[i + 1]))) continue;
+      std::vector<JsonValue>& column = columns[input];
+      require(column.size() <= row, "row {} gives {} twice", row + 1, in_quotes(input->name));
+      require(column.size() == row, "row 1 lacks {}, which row {} has", in_quotes(input->name),
+              row + 1);
+      column.push_back(items[i + 1]);
     }
-    if (!same)
-      fail("row {} does not have the keys of row 1: {}", row + 1, quoted_list(keys_of(columns)));
+    for (const auto& [input, column] : columns) {
+      require(column.size() > row, "row {} lacks {}, which row 1 has", row + 1,
+              in_quotes(input->name));
+    }
   }
-  return columns;
+  NamedTensors tensors;
+  for (auto& [input, column] : columns) {
+    tensors[input->name] = tensor_for({.kind = Kind::Array, .items = std::move(column)}, *input);
+  }
+  const std::vector<std::string> keys(seen.begin(), seen.end());
+  refuse_misspelt(keys, inputs, tensors);
+  if (!tensors.empty()) return tensors;
+  for (const char* key : kRequestKeys) {
+    JsonValue requests{.kind = Kind::Array};
+    for (const JsonValue& row : rows) {
+      if (const JsonValue* request = row.find(key)) requests.items.push_back(*request);
+    }
+    if (requests.items.size() == rows.size()) return tensors_in(requests, inputs);
+  }
+  fail("its keys are {}, but the inputs are {}", quoted_list(keys), quoted_list(names_of(inputs)));
 }
 
 NamedTensors tensors_in(const JsonValue& value, std::span<const TensorSpec> inputs) {
   if (value.kind == Kind::Array && !value.items.empty() && is_record(value.items[0])) {
-    return tensors_in(by_column(value), inputs);
+    return tensors_in_rows(value.items, inputs);
   }
   if (!is_record(value)) {
     const TensorSpec& input = sole_input(inputs);
@@ -163,7 +186,7 @@ NamedTensors tensors_in(const JsonValue& value, std::span<const TensorSpec> inpu
   }
   refuse_misspelt(keys_of(value), inputs, tensors);
   if (!tensors.empty()) return tensors;
-  for (const char* key : {"instances", "inputs"}) {
+  for (const char* key : kRequestKeys) {
     if (const JsonValue* request = value.find(key)) return tensors_in(*request, inputs);
   }
   fail("its keys are {}, but the inputs are {}", quoted_list(keys_of(value)),
@@ -227,6 +250,11 @@ void append_values(std::string& json, const Tensor& tensor, int axis, int64_t& i
 NamedTensors parse_json(std::string_view bytes, std::span<const TensorSpec> inputs,
                         const std::string& key) {
   const JsonValue root = parse_json_value(bytes);
+  if (!key.empty() && root.kind == Kind::Array && !root.items.empty() && is_record(root.items[0])) {
+    const TensorSpec& input = sole_input(inputs);
+    const TensorSpec column{.name = key, .dtype = input.dtype};
+    return {{input.name, tensors_in_rows(root.items, {&column, 1}).begin()->second}};
+  }
   const JsonValue* value = key.empty() ? &root : root.find(key);
   if (value == nullptr) {
     const std::vector<std::string> keys = keys_of(root);
@@ -234,6 +262,20 @@ NamedTensors parse_json(std::string_view bytes, std::span<const TensorSpec> inpu
          quoted_list(keys));
   }
   return tensors_in(*value, inputs);
+}
+
+NamedTensors parse_json_lines(std::string_view bytes, std::span<const TensorSpec> inputs,
+                              const std::string& key) {
+  NamedTensors tensors = parse_json(bytes, inputs, key);
+  // A file of one line reads as whole tensors, which then lack the axis of the rows.
+  const auto is_row = [&](const NamedTensors::value_type& entry) {
+    const std::optional<Shape>& shape = find_input(inputs, entry.first)->shape;
+    return shape && entry.second.rank() + 1 == std::ssize(*shape);
+  };
+  if (trimmed(bytes).find('\n') == std::string_view::npos && std::ranges::all_of(tensors, is_row)) {
+    for (auto& [name, tensor] : tensors) tensor = tensor.reshaped(joined({1}, tensor.shape()));
+  }
+  return tensors;
 }
 
 Tensor parse_examples(std::string_view bytes) {

@@ -87,7 +87,8 @@ std::string joined_lines(std::string json) {
     } else if (c == '[' || c == '{') {
       ++depth;
     } else if ((c == ']' || c == '}') && --depth == 0 &&
-               (json[i + 1] == '\n' || json[i + 1] == '\r')) {
+               std::string_view("\r\n").find(json[json.find_first_not_of(" \t", i + 1)]) !=
+                   std::string_view::npos) {
       json[i + 1] = ',';
       joined = true;
     }

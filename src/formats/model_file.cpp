@@ -187,6 +187,7 @@ ModelFile identify_model(const std::string& path) {
   const fs::path folder = fs::canonical(found.has_parent_path() ? found.parent_path() : ".", error);
   require(!error, "cannot find the folder of {}: {}", in_quotes(model.file), error.message());
   model.folder = folder;
+  model.linked_folder = fs::canonical(found, error).parent_path();
   const fs::path prefix =
       model.kind == ModelKind::SavedModel ? folder / "variables/variables" : folder / found.stem();
   if (model.kind != ModelKind::GraphDef && is_there(prefix.string() + ".index")) {

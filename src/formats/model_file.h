@@ -20,6 +20,8 @@ struct ModelFile {
   std::string file;
   /// The absolute path of the folder that holds `file`, and a SavedModel's `assets` too.
   std::string folder;
+  /// The folder in which `file` really lies, which is another if `file` is a link.
+  std::string linked_folder;
   /// The absolute prefix of the model's checkpoint: `variables/variables` in a SavedModel, and NAME
   /// beside a MetaGraph called NAME.meta. Empty if no index is there.
   std::string checkpoint;

@@ -53,7 +53,12 @@ class Flattener {
   }
 
   void visit_composite(const TypeSpec& spec) {
-    for (int i = 0; i < spec.components; ++i) add_leaf().path.push_back(std::to_string(i));
+    for (int i = 0; i < spec.components; ++i) {
+      bytes_ += spec.name.size();
+      StructureLeaf& leaf = add_leaf();
+      leaf.composite_type = spec.name;
+      leaf.component = i;
+    }
   }
 
   void visit_child(std::string key, const Reader& child) {
@@ -90,7 +95,11 @@ ConcreteFunction read_concrete_function(Reader in, Flattener& flattener) {
   std::vector<int64_t> bound;
   while (in.next()) {
     if (in.field() == 2) in.append_integers(bound);
-    if (in.field() == 3) function.inputs = flattener.flatten(in.message());
+    if (in.field() == 3) {
+      const Reader arguments = in.message();
+      function.inputs = flattener.flatten(arguments);
+      function.arguments = arguments.copy(arguments.rest());
+    }
     if (in.field() == 4) function.outputs = flattener.flatten(in.message());
   }
   for (const int64_t id : bound) function.bound_inputs.push_back(static_cast<int>(id));
@@ -104,6 +113,25 @@ std::pair<std::string, int> read_reference(Reader in) {
     if (in.field() == 2) child.first = in.string();
   }
   return child;
+}
+
+SavedObject::Slot read_slot(Reader in) {
+  SavedObject::Slot slot;
+  while (in.next()) {
+    if (in.field() == 1) slot.original = in.small_integer();
+    if (in.field() == 2) slot.name = in.string();
+    if (in.field() == 3) slot.variable = in.small_integer();
+  }
+  return slot;
+}
+
+SavedObject::Saveable read_saveable(Reader in) {
+  SavedObject::Saveable saveable;
+  while (in.next()) {
+    if (in.field() == 2) saveable.save = in.small_integer();
+    if (in.field() == 3) saveable.restore = in.small_integer();
+  }
+  return saveable;
 }
 
 SavedObject::Kind kind_in_field(int field) {
@@ -128,6 +156,7 @@ void read_details(Reader in, SavedObject& object) {
         break;
       case SavedObject::Kind::Function:
         if (in.field() == 1) object.traces.push_back(in.string());
+        if (in.field() == (object.is_concrete ? 4 : 2)) object.parameters = in.copy(in.bytes());
         break;
       case SavedObject::Kind::Variable:
         if (in.field() == 1) object.type = {in.small_integer()};
@@ -148,7 +177,13 @@ SavedObject read_object(Reader in) {
   SavedObject object;
   while (in.next()) {
     if (in.field() == 1) object.children.push_back(read_reference(in.message()));
+    if (in.field() == 3) object.slots.push_back(read_slot(in.message()));
+    if (in.field() == 11) {
+      const MapEntry entry = read_entry(in.message());
+      object.saveables[entry.key] = read_saveable(entry.value);
+    }
     if (kind_in_field(in.field()) == SavedObject::Kind::Other) continue;
+    object.is_concrete = in.field() == 8;
     object.kind = kind_in_field(in.field());
     read_details(in.message(), object);
   }

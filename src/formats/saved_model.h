@@ -64,6 +64,10 @@ struct SavedObject {
   std::vector<std::pair<std::string, int>> children;
   /// Function (concrete ones too): a name in the graph's library for each trace.
   std::vector<std::string> traces;
+  /// Function only: whether it is one concrete function, whose Python arguments are settled.
+  bool is_concrete = false;
+  /// Function only: a serialised FunctionSpec, for `read_arguments`.
+  std::string parameters;
   /// Variable: its own name, which need not be unique. Constant: a Const node of the main graph.
   /// Captured: a tensor inside `traces[0]`.
   std::string name;
@@ -72,6 +76,20 @@ struct SavedObject {
   PartialShape shape;
   /// Asset only: a position in MetaGraph::assets.
   int asset = -1;
+
+  /// A variable that an optimiser keeps for another. It is no object's child.
+  struct Slot {
+    int original = 0;
+    std::string name;
+    int variable = 0;
+  };
+  std::vector<Slot> slots;
+  /// The ids of two functions that give and take state which is not in variables.
+  struct Saveable {
+    int save = 0;
+    int restore = 0;
+  };
+  std::map<std::string, Saveable> saveables;
 };
 
 /// A tensor among the nested arguments or results of a trace.
@@ -83,6 +101,10 @@ struct StructureLeaf {
   std::vector<std::string> path;
   DataType type;
   PartialShape shape;
+  /// For a part of a composite tensor: the name of its spec, and the part's position. Such a leaf
+  /// has the whole tensor's path, and no name, type or shape.
+  std::string composite_type;
+  int component = -1;
 };
 
 /// One trace of a saved `tf.function`.
@@ -92,6 +114,8 @@ struct ConcreteFunction {
   std::vector<StructureLeaf> outputs;
   /// Ids of the objects that are passed after `inputs`.
   std::vector<int> bound_inputs;
+  /// A serialised StructuredValue of all its arguments, for `read_arguments`.
+  std::string arguments;
 };
 
 struct ObjectGraph {

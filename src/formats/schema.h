@@ -12,6 +12,7 @@ namespace headrace::formats {
 enum class Proto : uint8_t {
   Ignored,
   Int,
+  SignedInt,  ///< In zigzag encoding.
   Bool,
   Float,
   Double,
@@ -56,8 +57,12 @@ enum class Proto : uint8_t {
   ObjectGraph,
   Object,
   Reference,
+  SlotReference,
+  SaveableEntry,
+  Saveable,
   SavedAsset,
   SavedFunction,
+  FunctionSpec,
   SavedVariable,
   SavedBareFunction,
   SavedConstant,
@@ -66,6 +71,7 @@ enum class Proto : uint8_t {
   ConcreteEntry,
   ConcreteFunction,
   Structure,
+  None,
   StructureList,
   StructureDict,
   StructureEntry,

@@ -72,7 +72,10 @@ NamedTensors parse_tensor_file(std::string_view bytes, const std::string& name,
   if (bytes.starts_with(kNpyMagic) || extension == ".npy" || extension == ".npz") {
     return {{sole_input(inputs).name, parse_npy(bytes)}};
   }
-  const bool is_json = extension == ".json" || extension == ".jsonl";
+  if (extension == ".jsonl" || extension == ".ndjson") {
+    return parse_json_lines(bytes, inputs, options.member);
+  }
+  const bool is_json = extension == ".json";
   const bool is_csv = extension == ".csv" || extension == ".tsv";
   if (!is_json && !is_csv && inputs.size() == 1 && inputs[0].dtype == DType::String) {
     return whole_file(bytes, inputs[0]);

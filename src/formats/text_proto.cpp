@@ -186,7 +186,10 @@ class TextParser {
         field.type == Proto::Content) {
       reject_value(field);
     }
-    out.add_integer(field.number, *integer);
+    const bool is_zigzag = field.type == Proto::SignedInt;
+    out.add_integer(field.number, is_zigzag
+                                      ? static_cast<int64_t>(protozero::encode_zigzag64(*integer))
+                                      : *integer);
   }
 
   char next_in_string() {

@@ -1,11 +1,36 @@
 #include "lower/resources.h"
 
+#include <algorithm>
+#include <filesystem>
 #include <tuple>
 
 #include "base/elements.h"
+#include "base/error.h"
+#include "base/text.h"
 
 namespace headrace::lower {
 namespace {
+
+namespace fs = std::filesystem;
+
+bool lies_in(const fs::path& file, const fs::path& folder) {
+  const fs::path relative = file.lexically_relative(folder);
+  return !folder.empty() && !relative.empty() && *relative.begin() != "..";
+}
+
+// The first link on the way from `root` down to `file`. Empty if there is none, or if the way
+// climbs with "..", which after a link would reach files that the link does not name.
+fs::path first_link(const fs::path& root, const fs::path& file) {
+  const fs::path way = file.lexically_relative(root);
+  if (std::ranges::any_of(way, [](const fs::path& step) { return step == ".."; })) return {};
+  fs::path reached = root;
+  for (const fs::path& step : way) {
+    reached /= step;
+    std::error_code error;
+    if (fs::is_symlink(reached, error)) return reached;
+  }
+  return {};
+}
 
 // Keras 3 stores each weight twice. The copy is read all the same, to check it, and then dropped.
 class CheckpointSource {
@@ -84,6 +109,26 @@ ConstantPtr Resources::object(const std::string& key, const std::function<Object
 bool Resources::has_objects() const {
   const std::lock_guard lock(mutex_);
   return !objects_.empty();
+}
+
+std::string Resources::readable_path(const std::string& path) const {
+  if (may_read_anywhere) return path;
+  std::error_code error;
+  const bool is_path = !folder.empty() && path.find('\0') == std::string::npos;
+  const fs::path root = is_path ? fs::weakly_canonical(folder, error) : fs::path();
+  const fs::path file = root.empty() ? fs::path() : fs::weakly_canonical(root / path, error);
+  if (lies_in(file, root)) return file.string();
+  const fs::path link = file.empty() ? fs::path() : first_link(root, root / path);
+  if (link.empty()) {
+    fail(ErrorCode::PermissionDenied, "the graph may not read \"{}\", which is outside its folder",
+         printable(path));
+  }
+  if (follows_links || lies_in(file, linked_folder)) return file.string();
+  fail(
+      ErrorCode::PermissionDenied,
+      "the graph may not read through the link \"{}\" to \"{}\", which is outside its folder; if "
+      "you trust the model, allow it with follow_links=True, or --follow-links on the command line",
+      printable(link.string()), printable(file.string()));
 }
 
 TensorSource checkpoint_source(const std::string& prefix) {

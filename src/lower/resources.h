@@ -64,9 +64,17 @@ class Resources {
   /// Which files the graph may read: any, or those inside `folder`, or with neither, none.
   bool may_read_anywhere = false;
   std::string folder;
+  /// Where the model's own file really lies. Links inside `folder` may lead there.
+  std::string linked_folder;
+  /// Whether they may lead anywhere.
+  bool follows_links = false;
+  /// The path by which to open a file that the graph names. Throws if the graph may not read it.
+  std::string readable_path(const std::string& path) const;
+
   /// While the model is being restored: what its restore ops read.
   TensorSource checkpoint;
-  /// While the model is being saved: what its save ops were given.
+  /// While the model is being saved: what its save ops were given. State that was never loaded
+  /// has an undefined tensor.
   std::vector<formats::CheckpointItem> saved;
 
  private:

@@ -4,7 +4,9 @@
 
 #include "base/file.h"
 #include "kernels/lookup_table.h"
+#include "lower/functions.h"
 #include "lower/library.h"
+#include "lower/site.h"
 
 namespace headrace::lower {
 namespace {
@@ -12,6 +14,12 @@ namespace {
 using kernels::LookupTable;
 
 enum class Kind : uint8_t { Fixed, Mutable, Dense };
+
+// Whether other nodes may reach the table by a name.
+bool is_shared(const Op& op) {
+  return !string_attr(op.node().attrs, "shared_name").empty() ||
+         op.attr_bool("use_node_name_sharing", false);
+}
 
 Value create_table(const Op& op, Kind kind) {
   LookupTable::Layout layout;
@@ -29,7 +37,12 @@ Value create_table(const Op& op, Kind kind) {
             "initial_num_buckets must be a power of 2 from 4, but is {}", layout.least_buckets);
     require(layout.most_load > 0 && layout.most_load < 1, "max_load_factor must be in (0, 1)");
   }
-  return op.resource([layout] { return std::make_shared<LookupTable>(layout); });
+  const auto create = [layout] { return std::make_shared<LookupTable>(layout); };
+  if (is_shared(op)) return op.resource(create);
+  // Nodes of different functions may have one name, so the node's address tells them apart.
+  const std::string key =
+      fmt::format("{}@{}", op.site().node().origin->node, static_cast<const void*>(&op.node()));
+  return ir::constant(op.graph(), op.site().resources().object(key, create));
 }
 
 std::shared_ptr<LookupTable> table_of(const Op& op) {
@@ -86,10 +99,11 @@ void load_from_file(const Op& op) {
       op.attr_string("delimiter", "\t"), op.attr_int("offset", 0)};
   require(format.first_number > -kMaxElements && format.first_number < kMaxElements,
           "offset {} is out of range", format.first_number);
-  update(op, 1, [format, resolve = op.path_resolver()](LookupTable& table, Inputs in) {
+  update(op, 1, [format, resources = &op.site().resources()](LookupTable& table, Inputs in) {
     // Several nodes may share a table, and each then loads it.
     if (!table.layout().is_mutable && table.is_initialized()) return;
-    load_vocabulary(table, read_file(resolve(kernels::single_string(in[0], "filename"))), format);
+    const std::string path = resources->readable_path(kernels::single_string(in[0], "filename"));
+    load_vocabulary(table, read_file(path), format);
   });
 }
 

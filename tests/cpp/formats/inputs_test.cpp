@@ -117,6 +117,26 @@ TEST(Json, EveryLayoutGivesTheSameNumbers) {
   }
 }
 
+TEST(Json, RowsMayDifferInKeysThatAreNotInputs) {
+  const auto lines = [](const std::string& text) {
+    return parse_tensor_file(text, "rows.jsonl", kPerson, {});
+  };
+  const std::string first = R"({"id": null, "age": 31, "text": ["a"]})";
+  const NamedTensors read =
+      lines(first + " \n\n" + R"({"text": ["b"], "age": 7, "more": {"age": []}})");
+  EXPECT_TRUE(holds<int64_t>(read.at("age"), {31, 7}, {2}));
+  EXPECT_TRUE(holds<std::string>(read.at("text"), {"a", "b"}, {2, 1}));
+  EXPECT_TRUE(holds<std::string>(lines(first + "\n").at("text"), {"a"}, {1, 1}));
+
+  const auto then = [&](const char* second) { return [=] { lines(first + "\n" + second); }; };
+  EXPECT_TRUE(refuses(then(R"({"age": 7})"), R"(row 2 lacks "text")"));
+  EXPECT_TRUE(refuses(then(R"({"age": 7, "text": ["b"], "rate": 1})"), R"(row 1 lacks "rate")"));
+  EXPECT_TRUE(refuses(then(R"({"age": 7, "text": ["b"], "rates": 1})"), R"(mean "rate")"));
+  EXPECT_TRUE(holds<int64_t>(
+      parse_json(R"([{"n": 1}, {"age": 5, "n": 2}])", {kPerson.data(), 1}, "n").at("age"), {1, 2},
+      {2}));
+}
+
 TEST(Json, IntegersAreExactOrRefused) {
   EXPECT_TRUE(holds<uint64_t>(json("18446744073709551615", {"x", DType::U64}), {UINT64_MAX}, {}));
   EXPECT_TRUE(holds<int8_t>(json("[-128, 127, 1e2]", {"x", DType::I8}), {-128, 127, 100}, {3}));
