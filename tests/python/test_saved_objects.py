@@ -231,10 +231,10 @@ class Packed(tf.saved_model.experimental.TrackableResource):
         return tf.raw_ops.LookupTableInsertV2(table_handle=handle, keys=0, values=value)
 
     def _serialize_to_tensors(self):
-        return {"a/b": self.read()}
+        return {"entry": self.read()}
 
     def _restore_from_tensors(self, tensors):
-        return self.write(tensors["a/b"])
+        return self.write(tensors["entry"])
 
 
 @pytest.mark.parametrize("name", ["serving_default", "step"])
