@@ -41,8 +41,8 @@ enum class Fn : uint8_t {
   Popcount,
   Real,
   Imag,
-  /// Float to integer truncates. Integers of 8 and 16 bits saturate. For wider ones, NaN and
-  /// overflow give the lowest int32 or int64, and uint32 wraps through int64. Complex to real drops
+  /// Float to integer truncates. 8 and 16 bits saturate, and NaN gives 0. For int32 and int64, NaN
+  /// and overflow give the lowest value; uint32 and uint64 wrap through int64. Complex to real drops
   /// the imaginary part.
   Cast,
   Bitcast,  ///< Between plain dtypes of one size.

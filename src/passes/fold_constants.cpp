@@ -111,7 +111,8 @@ class Folder {
       for (Id& input : node.inputs) input = copies.at(input);
       copies[id] = steps.add(std::move(node)).id();
     }
-    const auto make = [&] { return make_constant(reference::value_of(steps, copies.at(root))); };
+    steps.add_result({&steps, copies.at(root)});
+    const auto make = [&] { return make_constant(reference::run(steps, {}, context_.workers)[0]); };
     try {
       if (graph_[root].size() <= kStoredView) return make();
       constexpr auto kFolded = DerivedConstants::Derivation::Folded;
