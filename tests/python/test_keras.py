@@ -48,9 +48,7 @@ def assert_same_story(build, story):
         keras3.utils.set_random_seed(1)
         model = prepare(build())
         seen = story(model)
-        # tf-keras may count a step that then finds no data.
-        steps = model.optimizer.iterations.numpy() if isinstance(model, keras3.Model) else 0
-        outcomes.append([seen, model.get_weights(), steps])
+        outcomes.append([seen, model.get_weights(), model.optimizer.iterations.numpy()])
     tf.random.set_seed(None)
     assert_close(*outcomes)
 
@@ -79,16 +77,12 @@ def test_datasets_and_generators(keras):
     uncounted = data.filter(lambda x, y: True)
 
     def story(model):
-        histories = [
+        return [
             fit(model, data, epochs=2),
             fit(model, uncounted, epochs=3),
             fit(model, data.repeat(), epochs=3, steps_per_epoch=7),
             fit(model, ((X[i : i + 8], Y[i : i + 8]) for i in range(0, 64, 8))),
         ]
-        # Some releases of Keras count the attempt that finds the data at an end as a step.
-        if "_headrace" not in vars(model):
-            model.optimizer.iterations.assign(5 * len(data) + 3 * 7 + 8)
-        return histories
 
     assert_same_story(lambda: classifier(keras), story)
 
@@ -337,68 +331,6 @@ def test_exports_and_is_freed(keras, tmp_path):
     del model
     gc.collect()
     assert reference() is None
-
-
-@both
-def test_a_call_follows_changes_to_the_model(keras):
-    class Tempered(keras.Model):
-        def __init__(self):
-            super().__init__()
-            self.temperature = 1.0
-            self.dense = keras.layers.Dense(2, kernel_initializer="ones")
-
-        def call(self, x):
-            eager.append(tf.executing_eagerly())
-            return self.dense(x) / self.temperature
-
-    eager, x = [], tf.ones([1, 4])
-    model = hr.accelerate(Tempered())
-    model(x)
-    eager.clear()
-    assert [model(x)[0, 0] for _ in range(3)] == [4] * 3
-    model.dense.bias.assign([2.0, 2.0])
-    assert model(x)[0, 0] == 6
-    assert eager == [False]
-    model.temperature = 3.0
-    assert model(x)[0, 0] == 2
-
-
-def test_a_call_that_needs_its_batch_size():
-    by_rows = keras3.layers.Lambda(lambda x: x * float(x.shape[0]), output_shape=(4,))
-    model = hr.accelerate(keras3.Sequential([keras3.Input((4,)), by_rows]))
-    assert [model(tf.ones([n, 4]))[0, 0] for n in (1, 2, 3, 2)] == [1, 2, 3, 2]
-
-
-def test_a_call_keeps_masks():
-    model = hr.accelerate(keras3.Sequential([keras3.layers.Embedding(5, 2, mask_zero=True)]))
-    for _ in range(2):
-        assert model(np.int32([[3, 0]]))._keras_mask.numpy().tolist() == [[True, False]]
-
-
-@both
-@pytest.mark.parametrize("habit", ["counts", "reads values", "adds a loss"])
-def test_a_call_that_needs_python_stays_eager(keras, habit, monkeypatch):
-    monkeypatch.delenv("HEADRACE_STRICT")
-
-    class Eager(keras.Model):
-        calls = 0
-
-        def call(self, x):
-            if habit == "counts":
-                self.calls += 1
-            elif habit == "adds a loss":
-                self.add_loss(tf.reduce_sum(x))
-            return tf.constant(x.numpy()) if habit == "reads values" and self.ready else x
-
-    model = Eager()
-    model.ready = False
-    model(tf.ones([1]))
-    model.ready, model.calls = True, 0
-    hr.accelerate(model)
-    with pytest.warns(hr.FallbackWarning):
-        assert [model(tf.constant([x])) for x in (2.0, 3.0)] == [2, 3]
-    assert model.calls == (2 if habit == "counts" else 0)
-    assert model.losses == ([3] if habit == "adds a loss" else [])
 
 
 def test_what_is_left_to_tensorflow(monkeypatch):

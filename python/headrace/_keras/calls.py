@@ -1,186 +1,217 @@
-"""Runs `model(x)` on headrace, when that cannot be told from Keras's own eager call."""
+"""Runs `model(x)` on headrace where the call is known to be pure, and leaves the rest to Keras."""
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable
-from typing import Any
+import contextvars
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
 
-import numpy as np
 import tensorflow as tf
+from tensorflow.python.eager import context
 
-from headrace._keras.steps import model_function
+from headrace._keras import stock
+from headrace._keras.call_arguments import Arguments
+from headrace._keras.call_trace import CallTrace, Shape
+from headrace._keras.flavour import Flavour
+from headrace._keras.survey import Survey
 from headrace._notices import report_fallback
-from headrace._tensorflow.bridge import EagerTensor
 from headrace._tensorflow.function import reason_to_defer
-from headrace._tensorflow.program import Program
 from headrace._types import Error, ErrorCode
 
-# Attributes that training sets on a model, and that its `call` does not read.
-_BOOKKEEPING = frozenset(
-    "history stop_training stop_evaluating stop_predicting train_function test_function"
-    " predict_function train_tf_function _eval_epoch_iterator _eval_data_handler _called"
-    " _self_setattr_tracking _headrace".split()
-)
-_MISSING = object()
+_MOST_KEYS = 1024
+_MOST_TRACES = 64
+
+# Whether Keras is running the call of an accelerated model. The models inside it then count as
+# accelerated too.
+within_accelerated_call = contextvars.ContextVar("within_accelerated_call", default=False)
 
 
-class Attributes:
-    """The attributes of a model's layers at one time. A trace has their values built in."""
-
-    def __init__(self, model: Any) -> None:
-        layers = list(model._flatten_layers())
-        self._layers = [(vars(layer), dict(vars(layer))) for layer in layers]
-        self._lists = [
-            (value, len(value))
-            for layer in layers
-            for name, value in vars(layer).items()
-            if isinstance(value, list) and not name.startswith("_")
-        ]
-
-    def untouched(self) -> bool:
-        """A quick check that may be false though nothing that matters has changed."""
-        return (
-            all(
-                len(now) == len(then) and all(map(operator.is_, now.values(), then.values()))
-                for now, then in self._layers
-            )
-            and not self.lists_changed()
-        )
-
-    def lists_changed(self) -> bool:
-        return any(len(value) != length for value, length in self._lists)
-
-    def changed(self) -> set[str]:
-        """The names of the attributes that have another value now."""
-        return {
-            name
-            for now, then in self._layers
-            for name in (now.keys() | then.keys()) - _BOOKKEEPING
-            if not _same(now.get(name, _MISSING), then.get(name, _MISSING))
-        }
-
-    def restore_public(self) -> None:
-        for now, then in self._layers:
-            now.update({name: value for name, value in then.items() if not name.startswith("_")})
-        for value, length in self._lists:
-            while len(value) > length:
-                value.pop()
+class _Replay(NamedTuple):
+    trace: CallTrace
+    # What the call leaves in the context of the layer that made it.
+    context_after: dict[str, Any]
 
 
-def _same(a: Any, b: Any) -> bool:
-    return a is b or (type(a) is type(b) and isinstance(a, int | float | str) and a == b)
+class _Traces:
+    """The traces that are right for one state of a model. A kind is a call without its shapes."""
 
-
-def _mask_of(tensor: Any) -> Any:
-    return getattr(tensor, "_keras_mask", None)
-
-
-def _is_plain_input(leaf: Any) -> bool:
-    return type(leaf) is np.ndarray or (type(leaf) is EagerTensor and _mask_of(leaf) is None)
+    def __init__(self, survey: Survey) -> None:
+        self.survey = survey
+        self.by_call: dict[Hashable, _Replay] = {}
+        self.by_signature: dict[Hashable, _Replay] = {}
+        # For each kind, the shapes so far, with None where the sizes have differed.
+        self.shapes: dict[Hashable, list[Shape]] = {}
+        self.needing_sizes: set[Hashable] = set()
+        self.refusals: dict[Hashable, str] = {}
+        self.has_tried_building = False
 
 
 class Caller:
     """The eager calls of one model."""
 
-    def __init__(self, model: Any, plain_call: Callable[..., Any]) -> None:
+    def __init__(self, model: Any, flavour: Flavour, plain_call: Callable[..., Any]) -> None:
         self._model = model
+        self._flavour = flavour
         self._plain_call = plain_call
-        self._left_to_keras = False
-        self._relaxes_shapes = True
-        self._has_deferred = False
-        self._attributes: Attributes
-        self._forget_traces()
+        self._traces: _Traces | None = None
+        self._reported: set[str] = set()
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self._applies(args, kwargs):
-            if not self._attributes.untouched():
-                if self._attributes.changed() or self._attributes.lists_changed():
-                    self._forget_traces()
-                self._attributes = Attributes(self._model)
-            program, inputs = self._function._lookup(args, kwargs)
-            if program is None:
-                return self._trace_and_call(args, kwargs)
-            return self._run(program, inputs, args, kwargs)
-        return self._plain_call(self._model, *args, **kwargs)
-
-    def _applies(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-        if self._left_to_keras or not self._model.built or tf.config.functions_run_eagerly():
-            return False
-        inputs = args[0] if args else kwargs.get("inputs")
-        if not (_is_plain_input(inputs) or all(map(_is_plain_input, tf.nest.flatten(inputs)))):
-            return False
+        arguments = Arguments(args, kwargs)
+        if arguments.form is None or not self._model.built or tf.config.functions_run_eagerly():
+            return self._leave_to_keras(arguments)
         if reason := reason_to_defer():
-            if not self._has_deferred:
-                report_fallback(self._function._owner.title, reason)
-                self._has_deferred = True
-            return False
+            return self._leave_to_keras(arguments, reason)
         training = kwargs.get("training")
-        return training is None or training is False
+        if training is None:
+            training = self._flavour.inherited_training()
+        if training is not None and training is not False:
+            return self._leave_to_keras(arguments)
+        if context.context().op_callbacks:
+            return self._leave_to_keras(arguments, "a debugger is watching each op")
+        if scope := self._flavour.foreign_scope():
+            return self._leave_to_keras(arguments, f"it was called under {scope}")
 
-    def _forget_traces(self) -> None:
-        def call(*args: Any, **kwargs: Any) -> Any:
-            self._has_traced = True
-            outputs = self._plain_call(self._model, *args, **kwargs)
-            return outputs, [_mask_of(output) for output in tf.nest.flatten(outputs)]
+        traces = self._current_traces()
+        kind = arguments.form, self._flavour.settings()
+        replay = traces.by_call.get((kind, *arguments.shapes))
+        if replay is None:
+            return self._first_call(traces, kind, arguments)
+        return self._run(replay, arguments)
 
-        self._function = model_function("call", self._model, call, self._relaxes_shapes)
-        self._attributes = Attributes(self._model)
+    def _current_traces(self) -> _Traces:
+        traces = self._traces
+        if traces is None or not traces.survey.untouched():
+            survey = Survey(self._model, self._flavour)
+            if traces is not None and survey.agrees_with(traces.survey):
+                traces.survey = survey
+            else:
+                traces = self._traces = _Traces(survey)
+        return traces
 
-    def _trace_and_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        self._has_traced = False
-        was_relaxed = self._relaxes_shapes and self._function.experimental_get_tracing_count() > 0
+    def _first_call(self, traces: _Traces, kind: Hashable, arguments: Arguments) -> Any:
+        """A call whose shapes have no trace yet."""
+        if obstacle := traces.survey.obstacle or traces.refusals.get(kind):
+            return self._leave_to_keras(arguments, obstacle)
+        if not traces.has_tried_building and any(map(_needs_building, traces.survey.layers)):
+            traces.has_tried_building = True
+            return self._leave_to_keras(arguments)
+
+        shapes = self._shapes_to_trace(traces, kind, arguments)
+        replay = traces.by_signature.get((kind, *shapes)) or self._trace(kind, arguments, shapes)
+        if isinstance(replay, str):
+            # If this raises, the mistake is the caller's, and the next call may be traced again.
+            outputs = self._leave_to_keras(arguments)
+            traces = self._current_traces()
+            if shapes != arguments.shapes:
+                traces.needing_sizes.add(kind)
+            else:
+                traces.refusals[kind] = replay
+                self._report(replay)
+            return outputs
+        _remember(traces.by_call, (kind, *arguments.shapes), replay, _MOST_KEYS)
+        return self._run(replay, arguments)
+
+    def _shapes_to_trace(
+        self, traces: _Traces, kind: Hashable, arguments: Arguments
+    ) -> list[Shape]:
+        """Leaves a size open once it has varied, where that cannot change what the layers do.
+
+        That is the batch size, and any other that the model's inputs declare as None. Sizes 0 and 1
+        are never left open, because layers test for them to broadcast, to squeeze or to refuse.
+        """
+        layers = traces.survey.layers
+        if kind in traces.needing_sizes or any(getattr(x, "stateful", False) for x in layers):
+            return list(arguments.shapes)
+        free_axes = {0}
+        if not any(map(stock.reads_sizes, layers)):
+            free_axes |= _undeclared_axes(self._model)
+        seen = traces.shapes[kind] = [
+            tuple(size if size == other else None for size, other in zip(shape, earlier))
+            for shape, earlier in zip(arguments.shapes, traces.shapes.get(kind, arguments.shapes))
+        ]
+        return [
+            tuple(
+                None if varied[axis] is None and axis in free_axes and size > 1 else size
+                for axis, size in enumerate(shape)
+            )
+            for shape, varied in zip(arguments.shapes, seen)
+        ]
+
+    def _trace(self, kind: Hashable, arguments: Arguments, shapes: list[Shape]) -> _Replay | str:
+        """A new trace of the model as it is now, or the reason why there can be none."""
+        call_context = self._flavour.call_context()
+        context_before = dict(call_context)
+        # A first call may settle some attributes, but one that changes them again is not pure.
+        for _ in range(2):
+            traces = self._current_traces()
+            survey = traces.survey
+            if survey.obstacle:
+                return survey.obstacle
+            try:
+                trace = CallTrace(self._model, self._plain_call, arguments, shapes)
+                op = trace.hidden_state()
+                problem = op and f"its {op} op would act differently in a trace"
+            except Exception as error:  # Whatever cannot be traced may still run eagerly.
+                problem = f"tracing it raised {type(error).__name__}"
+            finally:
+                context_after = dict(call_context)
+                call_context.clear()
+                call_context.update(context_before)
+            if problem:
+                survey.rewind_counters()
+                return problem
+            if self._current_traces() is traces:
+                context_after.pop("entry_layer", None)
+                replay = _Replay(trace, context_after)
+                _remember(traces.by_signature, (kind, *shapes), replay, _MOST_TRACES)
+                return replay
+        return "each call changes an attribute of one of its layers"
+
+    def _run(self, replay: _Replay, arguments: Arguments) -> Any:
         try:
-            program, inputs = self._function._resolve(args, kwargs)
-            obstacle = self._side_effect(program.concrete) if self._has_traced else None
-        except Exception as error:  # Whatever cannot be traced may still run eagerly.
-            obstacle = f"tracing it raised {type(error).__name__}"
-        if obstacle is None:
-            if self._has_traced:
-                self._attributes = Attributes(self._model)
-            return self._run(program, inputs, args, kwargs)
-        self._attributes.restore_public()
-        self._forget_traces()
-        # If this raises, the mistake is the caller's, and the next call may be traced again.
-        outputs = self._plain_call(self._model, *args, **kwargs)
-        if was_relaxed:
-            # That trace was to serve all the shapes so far. From now on each gets its own.
-            self._relaxes_shapes = False
-            self._forget_traces()
-        else:
-            report_fallback(self._function._owner.title, obstacle)
-            self._left_to_keras = True
-        return outputs
-
-    def _run(
-        self, program: Program, inputs: list[Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
-        try:
-            return _with_masks(*program(inputs))
+            outputs = replay.trace(arguments.tensors)
         except Error as error:
             if error.code is not ErrorCode.INVALID_ARGUMENT:
                 raise
             failure = error
+        else:
+            if replay.context_after:
+                self._flavour.call_context().update(replay.context_after)
+            return outputs
         # Keras checks shapes that a trace has left open, and has its own exception for them.
-        self._plain_call(self._model, *args, **kwargs)
+        self._leave_to_keras(arguments)
         raise failure
 
-    def _side_effect(self, concrete: Any) -> str | None:
-        """What the trace did in Python that each eager call would do again."""
-        if names := sorted(n for n in self._attributes.changed() if not n.startswith("_")):
-            return f"it sets the attribute {names[0]}"
-        if self._attributes.lists_changed():
-            return "it changes a list of its own"
-        for layer in self._model._flatten_layers():
-            for loss in (*layer._losses, *getattr(layer, "_eager_losses", ())):
-                if getattr(loss, "graph", None) is concrete.graph:
-                    return "it records losses"
-        return None
+    def _leave_to_keras(self, arguments: Arguments, reason: str | None = None) -> Any:
+        if reason is not None:
+            self._report(reason)
+        token = within_accelerated_call.set(True)
+        try:
+            return self._plain_call(self._model, *arguments.args, **arguments.kwargs)
+        finally:
+            within_accelerated_call.reset(token)
+
+    def _report(self, reason: str) -> None:
+        """Only the outermost model reports, since the models inside it are part of its call."""
+        if reason not in self._reported and not within_accelerated_call.get():
+            report_fallback(f"{self._model.name}.call", reason)
+            self._reported.add(reason)
 
 
-def _with_masks(outputs: Any, masks: list[Any]) -> Any:
-    if any(mask is not None for mask in masks):
-        for output, mask in zip(tf.nest.flatten(outputs), masks):
-            if mask is not None:
-                output._keras_mask = mask
-    return outputs
+def _needs_building(layer: Any) -> bool:
+    """Building runs initialisers, which may be anyone's code."""
+    return not getattr(layer, "built", True) and not hasattr(layer.build, "_is_default")
+
+
+def _undeclared_axes(model: Any) -> set[int]:
+    """The axes that are None in every input of a model that has them."""
+    shapes = [tuple(x.shape) for x in getattr(model, "inputs", None) or () if x.shape]
+    axes = range(max(map(len, shapes), default=0))
+    return {axis for axis in axes if all(s[axis] is None for s in shapes if axis < len(s))}
+
+
+def _remember(cache: dict[Hashable, _Replay], key: Hashable, replay: _Replay, most: int) -> None:
+    if len(cache) >= most:
+        cache.clear()
+    cache[key] = replay

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.data.util.structure import NoneTensorSpec
 from tensorflow.python.ops.op_selector import UnliftableError
 
 from headrace import _core
@@ -37,6 +38,10 @@ class Feed(abc.ABC):
         joined. TensorFlow's variables are current when it returns or raises.
         """
 
+    @abc.abstractmethod
+    def example(self, step: Function) -> tuple[Program, list[Any]] | None:
+        """The program and the inputs of a step that has run, if there is one."""
+
 
 def _can_loop(program: Program, keep_all: bool) -> bool:
     return program.can_loop and (not keep_all or program.outputs_concatenate)
@@ -53,11 +58,11 @@ class Arrays:
         `fixes_batch_size` says whether a trace knows the size though the last batch is short. That
         must be as in Keras, because a step can tell: some of Keras's own metrics weigh by it.
         """
-        self._fixes_batch_size = fixes_batch_size
         self._slots = [leaf is not None for leaf in tf.nest.flatten(data)]
         self._structure = tf.nest.map_structure(lambda _: None, data)
         self.leaves = [np.ascontiguousarray(x) for x in tf.nest.flatten(data) if x is not None]
         self.rows = len(self.leaves[0])
+        self._leaves_size_open = not fixes_batch_size and self.rows % batch_size != 0
         self.batch_size = min(batch_size, self.rows)
         self.batch_count = -(-self.rows // self.batch_size)
         self.orders = orders
@@ -86,7 +91,7 @@ class Arrays:
         full_batches, rest = divmod(self.rows, self.batch_size)
         size: int | None = self.batch_size
         end = full_batches
-        if rest and not self._fixes_batch_size:
+        if self._leaves_size_open:
             size, end = None, self.batch_count
         elif first == full_batches:
             size, end = rest, self.batch_count
@@ -137,6 +142,10 @@ class ArrayFeed(Feed):
                 return count, outputs
         return 1, program(self._take())
 
+    def example(self, step: Function) -> tuple[Program, list[Any]] | None:
+        arrays = self._arrays
+        return arrays.program(step, 0)[0], [leaf[: arrays.batch_size] for leaf in arrays.leaves]
+
     def _start_pass_if_due(self) -> None:
         arrays = self._arrays
         if self._next < arrays.batch_count:
@@ -160,8 +169,14 @@ class ArrayFeed(Feed):
 class Pipeline:
     """A tf.data dataset, and what it can see of a model while it runs."""
 
-    def __init__(self, dataset: Any) -> None:
+    def __init__(self, dataset: Any, traces_spec: bool) -> None:
+        """`traces_spec` says whether Keras traces one step for the dataset's `element_spec`.
+
+        Otherwise it traces for the shapes of the batches. That must be as in Keras, because each
+        trace has random streams of its own.
+        """
         self.dataset = dataset
+        self.traces_spec = traces_spec
         self._handles: list[Any] = []
         self._is_opaque = False
         seen, waiting = set(), [dataset]
@@ -195,6 +210,10 @@ def without_optionals(batch: Any) -> Any:
     )
 
 
+def _tensors_of(batch: Any) -> list[Any]:
+    return [leaf for leaf in tf.nest.flatten(batch) if leaf is not None]
+
+
 class PipelineFeed(Feed):
     """One pass over a tf.data dataset."""
 
@@ -205,6 +224,10 @@ class PipelineFeed(Feed):
         self._has_optionals = any(isinstance(spec, tf.OptionalSpec) for spec in specs)
         # A batch that was fetched and not yet run.
         self._waiting: list[Any] = []
+        self._latest: tuple[Program, list[Any]] | None = None
+        self._is_dense = all(isinstance(spec, tf.TensorSpec | NoneTensorSpec) for spec in specs)
+        # A step's program for all the batches, if Keras would trace one and they are dense.
+        self._programs: dict[Function, Program | None] = {}
 
     def __next__(self) -> Any:
         if self._waiting:
@@ -213,12 +236,36 @@ class PipelineFeed(Feed):
         return without_optionals(batch) if self._has_optionals else batch
 
     def run(self, step: Function, limit: int, keep_all: bool) -> tuple[int, Any]:
-        program, inputs = step._resolve((next(self),), {})
+        program, inputs = self._latest = self._resolve(step, next(self))
         if limit > 1 and _can_loop(program, keep_all) and not self._pipeline.may_see_variables():
             count, outputs = self._stream(step, program, inputs, limit, keep_all)
             if count:
                 return count, outputs
         return 1, program(inputs)
+
+    def example(self, step: Function) -> tuple[Program, list[Any]] | None:
+        return self._latest
+
+    def _resolve(self, step: Function, batch: Any) -> tuple[Program, list[Any]]:
+        if step not in self._programs:
+            self._programs[step] = self._trace_spec(step)
+        if program := self._programs[step]:
+            return program, _tensors_of(batch)
+        return step._resolve((batch,), {})
+
+    def _trace_spec(self, step: Function) -> Program | None:
+        if not self._pipeline.traces_spec or self._has_optionals:
+            return None
+        spec = tf.nest.map_structure(
+            lambda leaf: None if isinstance(leaf, NoneTensorSpec) else leaf,
+            self._pipeline.dataset.element_spec,
+        )
+        try:
+            concrete = step.get_concrete_function(spec)
+        except UnliftableError:  # The step makes variables out of its first batch.
+            return None
+        # Ragged and sparse batches find this trace through TensorFlow's dispatch.
+        return step._program_of(concrete) if self._is_dense else None
 
     def _stream(
         self, step: Function, program: Program, inputs: list[Any], limit: int, keep_all: bool
@@ -232,6 +279,8 @@ class PipelineFeed(Feed):
             except StopIteration:
                 return None
             fetched += 1
+            if self._programs[step]:
+                return _tensors_of(batch)
             found, leaves = step._lookup((batch,), {})
             return leaves if found is program else None
 

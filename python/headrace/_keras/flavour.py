@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from headrace._keras.steps import StepFunction
@@ -15,6 +15,11 @@ class Flavour(abc.ABC):
     # The base of all its models, and the class that defines `fit`.
     model_class: Any
     trainer_class: Any
+    # The base of all its layers and ops, and the class of the tensors that connect them.
+    operation_class: Any
+    symbolic_class: Any
+    # Classes of objects that layers hold, and in which no change can outdate a trace.
+    inert: tuple[type, ...]
 
     @abc.abstractmethod
     def hook_data(self) -> None:
@@ -32,5 +37,21 @@ class Flavour(abc.ABC):
         """The `__call__` that its models had before they were hooked."""
 
     @abc.abstractmethod
-    def inside_call(self) -> bool:
-        """Whether this thread is inside a layer's `__call__`."""
+    def node_parts(self, node: Any) -> tuple[Any, Any]:
+        """The layer or op of a node of a functional model, and the arguments of its call."""
+
+    @abc.abstractmethod
+    def inherited_training(self) -> Any:
+        """The value of `training` for a call that is made now, and does not give one."""
+
+    @abc.abstractmethod
+    def settings(self) -> Hashable:
+        """All that a pure layer's call reads from outside its model and its arguments."""
+
+    def foreign_scope(self) -> str | None:
+        """An active scope under which only Keras can run a call."""
+        return None
+
+    def call_context(self) -> dict[str, Any]:
+        """The values that a call can leave behind for the later calls of the enclosing layer."""
+        return {}

@@ -14,7 +14,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from headrace._keras.calls import Caller
+from headrace._keras.calls import Caller, within_accelerated_call
 from headrace._keras.flavour import Flavour
 from headrace._keras.steps import Loop, StepFunction, current_loop
 from headrace._notices import report_fallback
@@ -25,14 +25,23 @@ _STATE = "_headrace"
 
 
 class State:
-    """Marks a model as accelerated. A copy of the model does not inherit it."""
+    """What headrace keeps with a model. A copy of the model does not inherit it."""
 
     def __init__(self) -> None:
+        # False for a model that has only been called from within an accelerated one.
+        self.accelerated = False
         self.caller: Caller | None = None
         self.reported: set[str] = set()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(None), ()
+
+
+def _state_of(model: Any) -> State:
+    state: State | None = vars(model).get(_STATE)
+    if state is None:
+        state = vars(model)[_STATE] = State()
+    return state
 
 
 class Hooks:
@@ -51,15 +60,17 @@ class Hooks:
 
     def adopt(self, model: Any) -> State:
         """Accelerates a model, and drops the step functions that Keras has made for it."""
-        state: State | None = vars(model).get(_STATE)
-        if state is None:
-            state = vars(model)[_STATE] = State()
+        state = _state_of(model)
+        if not state.accelerated:
+            state.accelerated = True
             for mode in _MODES.values():
                 vars(model)[f"{mode}_function"] = None
         return state
 
     def _state(self, model: Any) -> State | None:
-        return self.adopt(model) if self.everything else vars(model).get(_STATE)
+        """The state of a model that is accelerated, or else None."""
+        state = self.adopt(model) if self.everything else vars(model).get(_STATE)
+        return state if state is not None and state.accelerated else None
 
     def _takes_steps(self, model: Any) -> bool:
         """Whether headrace runs a model's steps. If the model is accelerated, it says why not."""
@@ -141,10 +152,12 @@ class Hooks:
         @functools.wraps(template)
         def call(model: Any, /, *args: Any, **kwargs: Any) -> Any:
             state = self._state(model)
-            if state is None or not tf.executing_eagerly() or self._flavour.inside_call():
+            if state is None and within_accelerated_call.get():
+                state = _state_of(model)
+            if state is None or not tf.executing_eagerly():
                 return plain(model, *args, **kwargs)
             if state.caller is None:
-                state.caller = Caller(model, plain)
+                state.caller = Caller(model, self._flavour, plain)
             return state.caller(args, kwargs)
 
         return call

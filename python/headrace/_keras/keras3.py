@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import keras
 import tensorflow as tf
 from keras.src import tree
+from keras.src.backend import config
 from keras.src.backend.common import global_state
 from keras.src.backend.tensorflow import trainer
 from keras.src.trainers.data_adapters import array_slicing
@@ -22,6 +23,13 @@ from headrace._keras.steps import NO_LIMIT, StepFunction, Stretch, current_loop,
 PlainEpochs = trainer.TFEpochIterator
 # Before Keras 3.7, loops call `enumerate_epoch`.
 _IS_ITERABLE = hasattr(PlainEpochs, "__iter__")
+# Entries of Keras's global state that redirect variables or wrap calls.
+_FOREIGN_SCOPES = {
+    "stateless_scope": "a StatelessScope",
+    "symbolic_scope": "a SymbolicScope",
+    "remat_scope_stack": "a RematScope",
+    "distribution": "a Keras distribution",
+}
 
 
 class Epochs(PlainEpochs):  # type: ignore[misc,valid-type]
@@ -31,7 +39,12 @@ class Epochs(PlainEpochs):  # type: ignore[misc,valid-type]
         # The base class would build a tf.data pipeline, and copy the arrays into it.
         EpochIterator.__init__(self, *args, **kwargs)
         self._distribute_strategy = distribute_strategy
-        self._source = _arrays_of(self.data_adapter) or Pipeline(self.data_adapter.get_tf_dataset())
+        # Keras traces a loop over the iterator only for several steps of training or evaluation.
+        loop = current_loop.get()
+        in_graph = self.steps_per_execution > 1 and loop is not None and loop.mode != "predict"
+        self._source = _arrays_of(self.data_adapter, fixes_batch_size=not in_graph) or Pipeline(
+            self.data_adapter.get_tf_dataset(), traces_spec=in_graph
+        )
         self._distributed_dataset, self._steps_seen = self._source, 0
 
     def _get_iterator(self) -> Arrays | Pipeline:
@@ -54,23 +67,23 @@ class Epochs(PlainEpochs):  # type: ignore[misc,valid-type]
     def _find_loop(self) -> None:
         # The validation data is prepared by `fit`, but belongs to the loop that iterates over it.
         self._loop = current_loop.get()
-        if self._loop and self._loop.unwatched:
-            self.steps_per_execution = 1
 
     def _stretched(self, step: tuple[Any, ...], later: Iterator[Any]) -> tuple[Any, ...]:
         """A step is its number and the feed. From Keras 3.11 it has a first and a last number."""
         *numbers, feed = step
-        function = self._loop.function if self._loop and self._loop.unwatched else None
+        loop, size = self._loop, self.steps_per_execution
+        function = loop.function if loop and loop.unwatched and not loop.is_stopping else None
         if not isinstance(function, StepFunction):
             return step
-        stretch = Stretch(feed)
-        stretch.restart(self._steps_left(numbers[0]))
+        stretch = Stretch(feed, size)
+        # Keras runs whole executions, even where the last one goes past the end of the epoch.
+        stretch.restart(-(-self._steps_left(numbers[0]) // size) * size)
         # Keras wants the last step's number beforehand, so the steps run here.
         try:
             stretch.outputs(function)
         except StopIteration:
             return *numbers, stretch  # It raises again where Keras expects it to.
-        for _ in range(stretch.count - 1):
+        for _ in range((stretch.count - 1) // size):
             numbers[-1] = next(later)[-2]
         return *numbers, stretch
 
@@ -79,11 +92,12 @@ class Epochs(PlainEpochs):  # type: ignore[misc,valid-type]
             return int((self.num_batches or NO_LIMIT) - step)
         in_epoch = self.steps_per_epoch - step if (self.steps_per_epoch or 0) > 0 else NO_LIMIT
         counted = self._num_batches and (self.steps_per_epoch or 0) >= 0
-        in_data = self._num_batches - self._steps_seen + 1 if counted else NO_LIMIT
+        seen_before = self._steps_seen - self.steps_per_execution
+        in_data = self._num_batches - seen_before if counted else NO_LIMIT
         return int(min(in_epoch, in_data))
 
 
-def _arrays_of(adapter: Any) -> Arrays | None:
+def _arrays_of(adapter: Any, fixes_batch_size: bool) -> Arrays | None:
     if type(adapter) is not ArrayDataAdapter or adapter._shuffle == "batch":
         return None
     if getattr(adapter, "_num_data_shards", 1) != 1 or adapter._batch_size < 1:
@@ -92,7 +106,7 @@ def _arrays_of(adapter: Any) -> Arrays | None:
     if not Arrays.can_hold(data):
         return None
     orders = _orders(adapter) if adapter._shuffle else None
-    return Arrays(data, int(adapter._batch_size), orders, fixes_batch_size=True)
+    return Arrays(data, int(adapter._batch_size), orders, fixes_batch_size)
 
 
 def _orders(adapter: Any) -> Iterator[Any]:
@@ -106,6 +120,9 @@ def _orders(adapter: Any) -> Iterator[Any]:
 class Keras3(Flavour):
     model_class = keras.Model
     trainer_class = next(base for base in keras.Model.__mro__ if "fit" in vars(base))
+    operation_class = keras.Operation
+    symbolic_class = keras.KerasTensor
+    inert = (keras.Variable,)
 
     def hook_data(self) -> None:
         def epochs(*args: Any, **kwargs: Any) -> Any:
@@ -147,5 +164,32 @@ class Keras3(Flavour):
 
         return call
 
-    def inside_call(self) -> bool:
-        return global_state.get_global_attribute("current_call_ctx") is not None
+    def node_parts(self, node: Any) -> tuple[Any, Any]:
+        return node.operation, (node.arguments.args, node.arguments.kwargs)
+
+    def inherited_training(self) -> Any:
+        return self.call_context().get("training")
+
+    def settings(self) -> Hashable:
+        state = vars(global_state.GLOBAL_STATE_TRACKER)
+        autocast, call_context = state.get("autocast_scope"), self.call_context()
+        return (
+            config.floatx(),
+            config.epsilon(),
+            config.image_data_format(),
+            state.get("flash_attention"),
+            autocast and (autocast.dtype,),
+            bool(call_context),
+            repr(call_context.get("training")),
+        )
+
+    def foreign_scope(self) -> str | None:
+        state = vars(global_state.GLOBAL_STATE_TRACKER)
+        for name, scope in _FOREIGN_SCOPES.items():
+            if state.get(name):
+                return scope
+        return None
+
+    def call_context(self) -> dict[str, Any]:
+        context = vars(global_state.GLOBAL_STATE_TRACKER).get("current_call_ctx")
+        return {} if context is None else vars(context)

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 import tf_keras
-from tf_keras.src.engine import base_layer_utils, data_adapter, training
+from tf_keras.src import backend
+from tf_keras.src.engine import base_layer_utils, data_adapter, keras_tensor, training
 
 from headrace._keras.feeds import ArrayFeed, Arrays, Feed, Pipeline, shuffled_orders
 from headrace._keras.flavour import Flavour
+from headrace._keras.last_step import StepWithoutBatch
 from headrace._keras.steps import NO_LIMIT, StepFunction, Stretch, current_loop, model_function
 
 
@@ -31,7 +34,7 @@ class Handler(data_adapter.DataHandler):  # type: ignore[misc]
             super().__init__(stand_in, **{**options, **absent})
         else:
             super().__init__(x, **options)
-            self._dataset = Pipeline(self._dataset)
+            self._dataset = Pipeline(self._dataset, traces_spec=True)
 
     def _infer_steps(self, steps: int | None, dataset: Any) -> Any:
         inner = dataset.dataset if isinstance(dataset, Pipeline) else dataset
@@ -42,8 +45,20 @@ class Handler(data_adapter.DataHandler):  # type: ignore[misc]
         unwatched = loop and loop.unwatched and isinstance(loop.function, StepFunction)
         arrays = self._arrays and ArrayFeed(self._arrays, self._epochs - self._initial_epoch)
         for epoch, feed in super().enumerate_epochs():
-            self._stretch = Stretch(arrays or feed) if unwatched else None
+            self._execution = int(self._steps_per_execution.numpy())
+            # An execution that runs out of data loses its outputs, but those before it keep theirs.
+            loses_outputs = self._execution > 1 and self._steps_per_epoch and self._may_run_out()
+            stretches = unwatched and not loses_outputs
+            self._stretch = Stretch(arrays or feed, self._execution) if stretches else None
             yield epoch, self._stretch or arrays or feed
+
+    def _may_run_out(self) -> bool:
+        if self._arrays:
+            return bool(self._steps_per_epoch > self._arrays.batch_count)
+        size = int(self._dataset.dataset.cardinality())
+        if size in (tf.data.INFINITE_CARDINALITY, self._steps_per_epoch):
+            return False
+        return bool(size < self._steps_per_epoch * (self._epochs - self._initial_epoch))
 
     def steps(self) -> Iterator[int]:
         if self._stretch is None:
@@ -52,7 +67,10 @@ class Handler(data_adapter.DataHandler):  # type: ignore[misc]
         self._current_step, self._initial_step = self._initial_step, 0
         total = NO_LIMIT if self._inferred_steps is None else self._inferred_steps
         while self._current_step < total and not self._insufficient_data:
-            self._stretch.restart(total - self._current_step)
+            left = total - self._current_step
+            loop = current_loop.get()
+            stopping = loop is not None and loop.mode == "train" and loop.is_stopping
+            self._stretch.restart(min(left, self._execution) if stopping else left)
             yield self._current_step
             self._current_step += self._stretch.count
 
@@ -92,8 +110,17 @@ def _as_floatx(leaf: Any) -> Any:
     return leaf
 
 
+def _has_python_seeds(model: Any) -> bool:
+    """Whether a layer was given a seed, which tf-keras increases each time that it is traced."""
+    generators = (getattr(layer, "_random_generator", None) for layer in model._flatten_layers())
+    return any(getattr(generator, "_seed", None) is not None for generator in generators)
+
+
 class TfKeras(Flavour):
     model_class = trainer_class = tf_keras.Model
+    operation_class = tf_keras.layers.Layer
+    symbolic_class = keras_tensor.KerasTensor
+    inert = (tf_keras.mixed_precision.Policy,)
 
     def hook_data(self) -> None:
         plain = data_adapter.get_data_handler
@@ -106,9 +133,17 @@ class TfKeras(Flavour):
         data_adapter.get_data_handler = get_data_handler
 
     def step_function(self, model: Any, mode: str) -> StepFunction:
+        def run(data: Any) -> Any:
+            return model.distribute_strategy.run(getattr(model, f"{mode}_step"), args=(data,))
+
         def step(data: Any) -> Any:
-            outputs = model.distribute_strategy.run(getattr(model, f"{mode}_step"), args=(data,))
-            getattr(model, f"_{mode}_counter").assign_add(1)
+            if is_loop and _has_python_seeds(model):
+                # AutoGraph traces the body of tf-keras's loop twice, and each trace takes a seed.
+                with tf.__internal__.FuncGraph("discarded").as_default():
+                    run(data)
+            outputs = run(data)
+            with tf.control_dependencies(training._minimum_control_deps(outputs)):
+                getattr(model, f"_{mode}_counter").assign_add(1)
             return outputs
 
         def steps_per_execution() -> int:
@@ -116,10 +151,13 @@ class TfKeras(Flavour):
             with tf.init_scope():
                 return 1 if steps is None else int(steps.numpy())
 
+        is_loop = steps_per_execution() > 1
+        without_batch = functools.cache(functools.partial(StepWithoutBatch, model))
         return StepFunction(
             model_function(f"{mode}_step", model, step),
             steps_per_execution,
             training.concat if mode == "predict" else None,
+            lambda program, inputs: without_batch(program).run(inputs),
         )
 
     def watches_batches(self, callback: Any, mode: str) -> bool:
@@ -136,5 +174,17 @@ class TfKeras(Flavour):
         call: Callable[..., Any] = tf_keras.Model.__call__
         return call
 
-    def inside_call(self) -> bool:
-        return bool(base_layer_utils.call_context().in_call)
+    def node_parts(self, node: Any) -> tuple[Any, Any]:
+        return node.layer, (node.call_args, node.call_kwargs)
+
+    def inherited_training(self) -> Any:
+        training = base_layer_utils.call_context().training
+        if training is not None:
+            return training
+        # This is what `backend.learning_phase` returns in eager mode, many times more slowly.
+        phase = bool(backend._GRAPH_LEARNING_PHASES.get(backend._DUMMY_EAGER_GRAPH.key))
+        return phase if phase or backend.global_learning_phase_is_set() else None
+
+    def settings(self) -> Hashable:
+        training = repr(self.inherited_training())
+        return backend.floatx(), backend.epsilon(), backend.image_data_format(), training

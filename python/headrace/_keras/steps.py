@@ -14,8 +14,10 @@ from headrace import _core
 from headrace._keras.feeds import Feed, without_optionals
 from headrace._notices import Owner
 from headrace._tensorflow.function import Function
+from headrace._tensorflow.program import Program
 
 NO_LIMIT = 2**62
+_STOP_FLAGS = {"train": "stop_training", "test": "stop_evaluating", "predict": "stop_predicting"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,29 +33,34 @@ class Loop:
     def function(self) -> Any:
         return getattr(self.model, f"{self.mode}_function")
 
+    @property
+    def is_stopping(self) -> bool:
+        """Whether a callback has asked for a stop, which Keras notices after one more execution."""
+        return bool(getattr(self.model, _STOP_FLAGS[self.mode], False))
+
 
 current_loop: contextvars.ContextVar[Loop | None] = contextvars.ContextVar("loop", default=None)
 
 
-def model_function(
-    name: str, model: Any, body: Callable[..., Any], relaxes_shapes: bool = True
-) -> Function:
+def model_function(name: str, model: Any, body: Callable[..., Any]) -> Function:
     """AutoGraph converts what Keras asks it to within `body`, but not `body` itself."""
     vars(body)["autograph_info__"] = None
-    function = Function(body, name, reduce_retracing=relaxes_shapes)
+    function = Function(body, name, reduce_retracing=True)
     function._owner = Owner("Keras model", f"{model.name}.{name}", id(model))
     function._may_use_xla = bool(getattr(model, "jit_compile", False))
     return function
 
 
 class Stretch:
-    """Several steps that Keras's loop takes for one."""
+    """Several executions that Keras's loop takes for one. Each has `steps_per_execution` steps."""
 
-    def __init__(self, feed: Feed) -> None:
+    def __init__(self, feed: Feed, steps_per_execution: int) -> None:
         self._feed = feed
+        self._steps_per_execution = steps_per_execution
         self.restart(1)
 
     def restart(self, limit: int) -> None:
+        """`limit` and `count` are in steps."""
         self._limit = limit
         self._handed_out = False
         self.count = 0
@@ -68,8 +75,9 @@ class Stretch:
     def outputs(self, function: StepFunction) -> Any:
         """Runs the steps, unless that has been done."""
         if not self.count:
-            keep_all = function.concatenate is not None
-            self.count, self._outputs = self._feed.run(function.step, self._limit, keep_all)
+            self.count, self._outputs = function.run(
+                self._feed, self._limit, self._steps_per_execution
+            )
         return self._outputs
 
 
@@ -81,6 +89,9 @@ class StepFunction:
     steps_per_execution: Callable[[], int]
     # Joins the outputs of several steps. Without it, those of the last are returned.
     concatenate: Callable[[list[Any]], Any] | None
+    # For a Keras whose step fails when it finds the data at an end, what else that step does. The
+    # execution then fails too. Without it, an execution that has run some steps succeeds.
+    fail_step: Callable[[Program, list[Any]], None] | None = None
 
     def __call__(self, source: Any) -> Any:
         if isinstance(source, list) and source and isinstance(source[0], Stretch):
@@ -89,26 +100,36 @@ class StepFunction:
             return source.outputs(self)
         limit = self.steps_per_execution()
         if isinstance(source, Feed):
-            outputs = self._run_feed(source, limit)
-        else:
-            batches = source if isinstance(source, list) else _take(source, limit)
-            outputs = [self.step(without_optionals(batch)) for batch in batches]
+            return self.run(source, limit, limit)[1]
+        batches = source if isinstance(source, list) else _take(source, limit)
+        return self._join([self.step(without_optionals(batch)) for batch in batches])
+
+    def run(self, feed: Feed, limit: int, multiple: int) -> tuple[int, Any]:
+        """Runs at most `limit` steps, and returns their count and outputs.
+
+        It may stop sooner, after any multiple of `multiple` steps.
+        """
+        total, outputs = 0, []
+        wanted = limit
+        try:
+            while wanted > 0:
+                count, output = feed.run(self.step, wanted, keep_all=self.concatenate is not None)
+                outputs.append(output)
+                total += count
+                wanted = min(limit - total, -total % multiple)
+        except StopIteration:
+            if self.fail_step is not None:
+                if example := feed.example(self.step):
+                    self.fail_step(*example)
+                raise
+        return total, self._join(outputs)
+
+    def _join(self, outputs: list[Any]) -> Any:
         if not outputs:
             raise StopIteration
         if (join := self.concatenate) and len(outputs) > 1:
             return tf.nest.map_structure(lambda *parts: join(list(parts)), *outputs)
         return outputs[-1]
-
-    def _run_feed(self, feed: Feed, limit: int) -> list[Any]:
-        outputs = []
-        try:
-            while limit > 0:
-                count, output = feed.run(self.step, limit, keep_all=self.concatenate is not None)
-                outputs.append(output)
-                limit -= count
-        except StopIteration:
-            pass
-        return outputs
 
 
 def _take(iterator: Any, count: int) -> Iterator[Any]:
