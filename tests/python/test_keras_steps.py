@@ -104,6 +104,21 @@ def test_steps_and_dropout(keras, feeder, steps, steps_per_execution):
 
 
 @pytest.mark.slow
+def test_a_last_step_that_cannot_be_repeated_gives_a_warning(monkeypatch):
+    monkeypatch.delenv("HEADRACE_STRICT")
+
+    class Loud(tf_keras.layers.Layer):
+        def call(self, x):
+            tf.print("a step")
+            return x
+
+    model = tf_keras.Sequential([tf_keras.layers.Dropout(0.5, seed=1), Loud()])
+    model.compile("sgd", "mse")
+    with pytest.warns(RuntimeWarning, match="steps_per_epoch"):
+        fit(hr.accelerate(model), "uncounted")
+
+
+@pytest.mark.slow
 def test_one_feeder_after_another():
     def story(model):
         first = model.train_on_batch(X[:4], X[:4])

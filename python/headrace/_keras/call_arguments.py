@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ class Arguments:
         self.args, self.kwargs = args, kwargs
         self.tensors: list[Any] = []
         self.shapes: list[tuple[int, ...]] = []
-        self._form: list[Hashable] = [len(args)]
+        self._form: list[object] = [len(args)]
         # A second positional argument would be `training`, which is looked for only by name.
         plain = len(args) <= 1 and all(map(self._add, args)) and (not kwargs or self._add(kwargs))
         self.form = tuple(self._form) if plain and self.tensors else None

@@ -99,8 +99,14 @@ def _is_seeded(graph: Any) -> bool:
 def _part_of(concrete: Any, names: list[str]) -> Any:
     """A function of no arguments that runs some ops of a trace, and what they need."""
     graph = concrete.graph
-    part = tf.compat.v1.graph_util.extract_sub_graph(graph.as_graph_def(), names)
-    kept = {node.name for node in part.node}
+    kept = set(names)
+    for op in reversed(graph.get_operations()):
+        if op.name in kept:
+            kept.update(x.op.name for x in op.inputs)
+            kept.update(earlier.name for earlier in op.control_inputs)
+    whole = graph.as_graph_def()
+    nodes = [node for node in whole.node if node.name in kept]
+    part = type(whole)(node=nodes, library=whole.library, versions=whole.versions)
     captures = [(value, inner.name) for value, inner in graph.captures if inner.op.name in kept]
 
     def run_part() -> None:
