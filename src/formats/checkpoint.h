@@ -80,8 +80,8 @@ struct CheckpointItem {
   std::string slice_spec;
 };
 
-/// Writes a checkpoint of one shard, creating the prefix's folder if need be. Each file appears
-/// whole or not at all, the index last.
+/// Writes a checkpoint of one shard, creating the prefix's folder if need be. A kill at any
+/// moment leaves the old checkpoint or the new one.
 void write_checkpoint(const std::string& prefix, const std::vector<CheckpointItem>& items);
 
 }  // namespace headrace::formats

@@ -1,7 +1,6 @@
 #include "lower/op.h"
 
 #include <algorithm>
-#include <filesystem>
 #include <utility>
 
 #include "lower/site.h"
@@ -26,20 +25,6 @@ DType supported(formats::DataType type) {
   const std::optional<DType> dtype = type.dtype();
   if (!dtype) fail(ErrorCode::Unimplemented, "TensorFlow's dtype {} is not supported", type.code);
   return *dtype;
-}
-
-std::string inside(const std::string& folder, const std::string& path) {
-  namespace fs = std::filesystem;
-  std::error_code error;
-  if (!folder.empty() && path.find('\0') == std::string::npos) {
-    const fs::path root = fs::weakly_canonical(folder, error);
-    // A link that the folder itself holds may not lead out of it either.
-    const fs::path file = error ? fs::path() : fs::weakly_canonical(root / path, error);
-    const fs::path relative = file.lexically_relative(root);
-    if (!error && !relative.empty() && *relative.begin() != "..") return file.string();
-  }
-  fail(ErrorCode::PermissionDenied, "the graph may not read \"{}\", which is outside its folder",
-       path);
 }
 
 }  // namespace
@@ -167,7 +152,7 @@ ObjectPtr Op::resource_at(int input) const {
 
 std::function<std::string(const std::string&)> Op::path_resolver() const {
   return [resources = &site_->resources()](const std::string& path) {
-    return resources->may_read_anywhere ? path : inside(resources->folder, path);
+    return resources->readable_path(path);
   };
 }
 
