@@ -260,7 +260,7 @@ std::string ObjectNodes::resource_handle(int id) {
   if (++creating_ > lower::kMaxNesting) {
     fail(ErrorCode::ResourceExhausted, "the model's resources depend on one another too deeply");
   }
-  const std::string handle = add_call(*create, {});
+  std::string handle = add_call(*create, {});
   if (separate_resources(meta_->graph, meta_->graph.nodes.size() - 1) && is_restored) {
     fail(ErrorCode::Unimplemented, "the model's graph does not show how to restore {}",
          in_quotes(path_of(id, 0)));

@@ -21,7 +21,12 @@ bool gives_resource(const NodeDef& call) {
          });
 }
 
-bool is_table(const NodeDef& def) { return def.op.find("HashTable") != std::string::npos; }
+bool creates_table(std::string_view op) {
+  if (op.starts_with(kAnonymous)) op.remove_prefix(kAnonymous.size());
+  if (op.ends_with("V2")) op.remove_suffix(2);
+  return op == "HashTable" || op == "MutableHashTable" || op == "MutableHashTableOfTensors" ||
+         op == "MutableDenseHashTable";
+}
 
 bool shares_by_name(const NodeDef& def) {
   // `tf.saved_model.load` ignores the shared name of a fixed table, unless this attribute is set.
@@ -43,7 +48,7 @@ class Separator {
       return (depth > 0 || gives_resource(def)) && separate_call(def, *callee, label, depth);
     }
     // A variable of the main graph is already told from the others by its node's name.
-    const bool creates = is_table(def) || (depth > 0 && def.op == "VarHandleOp");
+    const bool creates = creates_table(def.op) || (depth > 0 && def.op == "VarHandleOp");
     if (!creates || shares_by_name(def)) return false;
     if (def.op.starts_with(kAnonymous)) def.op = def.op.substr(kAnonymous.size()) + "V2";
     def.attrs["shared_name"] = text_attr(label);

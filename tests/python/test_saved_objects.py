@@ -179,6 +179,28 @@ def test_each_table_is_its_own(tmp_path, make, anonymous):
                 assert_same(only(model(x=ids)), function(ids).numpy())
 
 
+def test_tables_that_functions_create_are_their_own(tmp_path):
+    def finder(value):
+        def find(x):
+            table = tf.raw_ops.AnonymousHashTable(key_dtype=tf.int32, value_dtype=tf.int32)
+            tf.raw_ops.LookupTableImportV2(table_handle=table, keys=[1], values=[value])
+            return tf.raw_ops.LookupTableFindV2(table_handle=table, keys=x, default_value=0)
+
+        return traced(find)
+
+    a, b = finder(2), finder(3)
+    loaded = saved(tmp_path, holding(f=traced(lambda x: a(x) * 10 + b(x), (IDS,))))
+    assert_same(only(hr.load(tmp_path)(x=[1])), loaded.f([1]).numpy())
+
+
+def test_a_checkpoint_from_other_objects_is_matched_by_name(tmp_path):
+    a, b = tf.Variable(2.0), tf.Variable(5.0)
+    saved(tmp_path, holding(a=a, b=b, f=traced(lambda x: x * a + b, (ROWS,))))
+    others = holding(first=tf.Variable(0.0), b=tf.Variable(7.0), a=tf.Variable(3.0))
+    tf.train.Checkpoint(others).write(str(tmp_path / "variables/variables"))
+    assert_same(only(hr.load(tmp_path)(x=X)), X * 3 + 7)
+
+
 def test_tables_from_one_file_are_read_each_in_its_own_way(tmp_path):
     (tmp_path / "words").write_text("a,x;y\nb,z;w\n")
 
