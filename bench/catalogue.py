@@ -94,6 +94,14 @@ ENGINES = {
 if BASELINE:
     ENGINES = {kind: [*names, "headrace-baseline"] for kind, names in ENGINES.items()}
 
+# The streams of streams.py, and the engines that run each.
+_HEADRACE = ["headrace", "headrace-repeated", *(["headrace-baseline"] if BASELINE else [])]
+STREAM_ENGINES = {
+    name: ["tensorflow", "onednn", *(CONVERTED if name == "sentences" else []), *_HEADRACE]
+    for name in "ranker photos sentences graphs decoder".split()
+}
+STREAM_TOLERANCE = 1e-4  # A share of TensorFlow's largest output for the same request.
+
 # The file that an engine needs, beyond the SavedModel.
 MODEL_FILE = {
     "headrace-frozen": "frozen.pb",

@@ -4,6 +4,7 @@ A loader returns the call to time, and a function from what that call returns to
 """
 
 import sys
+from typing import Any
 
 import numpy as np
 
@@ -38,7 +39,7 @@ def tensorflow_model(workload, engine, threads):
     return lambda: function(*inputs)["output_0"].numpy(), lambda output: [output]
 
 
-def onnxruntime_model(workload, engine, threads):
+def onnxruntime_session(workload: str, engine: str, threads: int) -> Any:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
@@ -46,12 +47,16 @@ def onnxruntime_model(workload, engine, threads):
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     options.intra_op_num_threads = threads
     path = CACHE / workload / MODEL_FILE[engine]
-    run = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"]).run
+    return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+
+
+def onnxruntime_model(workload, engine, threads):
+    run = onnxruntime_session(workload, engine, threads).run
     inputs = arrays(workload, "inputs")
     return lambda: run(None, inputs), list
 
 
-def openvino_model(workload, engine, threads):
+def openvino_compiled(workload: str, engine: str, threads: int) -> Any:
     import openvino
 
     options = {
@@ -59,7 +64,11 @@ def openvino_model(workload, engine, threads):
         "INFERENCE_PRECISION_HINT": "f32",
         "INFERENCE_NUM_THREADS": threads,
     }
-    model = openvino.Core().compile_model(CACHE / workload / MODEL_FILE[engine], "CPU", options)
+    return openvino.Core().compile_model(CACHE / workload / MODEL_FILE[engine], "CPU", options)
+
+
+def openvino_model(workload, engine, threads):
+    model = openvino_compiled(workload, engine, threads)
     request = model.create_infer_request()
     given = arrays(workload, "inputs")
     for port in model.inputs:  # Filling the request's own tensors once is its fastest way.

@@ -10,6 +10,7 @@ import json
 import math
 import shutil
 import sys
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from unittest import mock
 
@@ -91,9 +92,10 @@ def as_peers_need():
 
 
 class Export:
-    def __init__(self, name: str):
+    def __init__(self, name: str, function: Callable, arguments: Sequence):
+        """`arguments` are arrays. If no SavedModel is wanted, they may be `tf.TensorSpec`s."""
         self.name, self.folder = name, CACHE / name
-        self.function, self.arguments = programs.function(name)
+        self.function, self.arguments = function, arguments
         self.specs = [
             tf.TensorSpec(x.shape, x.dtype, f"input_{i}") for i, x in enumerate(self.arguments)
         ]
@@ -174,6 +176,11 @@ class Export:
         except Exception as error:
             (self.folder / f"{file}.failed").write_text(f"{type(error).__name__}: {error}")
 
+    def convert_missing(self, files: Sequence[str]) -> None:
+        for file in files:
+            if not settled(self.folder / file):
+                self.convert(file)
+
 
 def main(name: str, *files: str) -> None:
     outputs = CACHE / name / "outputs.npz"
@@ -184,12 +191,10 @@ def main(name: str, *files: str) -> None:
         results = tf.function(function)(*map(tf.constant, arguments))
         save_arrays(outputs, "output", tf.nest.flatten(results))
     else:
-        export = Export(name)
+        export = Export(name, *programs.function(name))
         if not outputs.exists():
             export.saved_model()
-        for file in files:
-            if not settled(export.folder / file):
-                export.convert(file)
+        export.convert_missing(files)
 
 
 if __name__ == "__main__":

@@ -30,9 +30,17 @@ def last_words(log) -> str:
 
 
 class Engine:
-    """A worker.py process. `first` holds the facts of its first call."""
+    """The process of a `worker` script. `first` holds its first reply."""
 
-    def __init__(self, workload: str, engine: str, threads: int | None, variables=None, prefix=()):
+    def __init__(
+        self,
+        workload: str,
+        engine: str,
+        threads: int | None,
+        variables=None,
+        prefix=(),
+        worker: str = "worker.py",
+    ):
         environment = catalogue.environment(engine, threads) | (variables or {})
         if engine == "onednn3":  # It needs a newer C++ library than the one NumPy would load.
             environment["LD_LIBRARY_PATH"] = str(ONEDNN / "lib")
@@ -43,7 +51,7 @@ class Engine:
         command = [
             *prefix,
             catalogue.BASELINE if engine == "headrace-baseline" else sys.executable,
-            SOURCES / "worker.py",
+            SOURCES / worker,
             workload,
             engine,
             str(threads or 0),
@@ -58,10 +66,11 @@ class Engine:
             stderr=self.log,
         )
         self.first = self.receive()
-        self.first["start_to_result"] = self.first.pop("first_result_at") - started
+        if "first_result_at" in self.first:
+            self.first["start_to_result"] = self.first.pop("first_result_at") - started
 
-    def send(self, verb: str, seconds: float) -> None:
-        os.write(self.process.stdin.fileno(), f"{verb} {seconds}\n".encode())
+    def send(self, verb: str, amount: float) -> None:
+        os.write(self.process.stdin.fileno(), f"{verb} {amount}\n".encode())
 
     def receive(self) -> dict:
         ready, _, _ = select.select([self.process.stdout], [], [], PATIENCE)
@@ -71,8 +80,8 @@ class Engine:
         self.close()
         raise EngineFailed(reason)
 
-    def ask(self, verb: str, seconds: float) -> dict:
-        self.send(verb, seconds)
+    def ask(self, verb: str, amount: float) -> dict:
+        self.send(verb, amount)
         return self.receive()
 
     def close(self) -> None:
@@ -107,12 +116,17 @@ def prepare(plan: dict[str, list[str]]) -> None:
             key = ("kernels" if KIND[workload] == "kernel" else workload, *files)
             batches.setdefault(key, []).append(workload)
     for (title, *files), workloads in batches.items():
-        note(f"Preparing {title} in {CACHE}")
-        command = [sys.executable, SOURCES / "prepare.py", ",".join(workloads), *files]
-        with tempfile.TemporaryFile() as log:
-            environment = catalogue.environment("tensorflow", None)
-            if subprocess.run(command, env=environment, stdout=log, stderr=log).returncode:
-                note(f"Preparing {title} failed: {last_words(log)}")
+        run_preparation(title, "prepare.py", ",".join(workloads), *files)
+
+
+def run_preparation(title: str, script: str, *arguments: str) -> None:
+    """Runs a script that fills the cache, with oneDNN off. A failure is only reported."""
+    note(f"Preparing {title} in {CACHE}")
+    command = [sys.executable, SOURCES / script, *arguments]
+    with tempfile.TemporaryFile() as log:
+        environment = catalogue.environment("tensorflow", None)
+        if subprocess.run(command, env=environment, stdout=log, stderr=log).returncode:
+            note(f"Preparing {title} failed: {last_words(log)}")
 
 
 def fma_peak(threads: int) -> float:

@@ -1,6 +1,8 @@
-"""Turns the measurements of run.py into tables."""
+"""Turns the measurements of run.py and run_streams.py into tables."""
 
 import statistics
+
+from catalogue import CONVERTED
 
 NOTES = {
     "onednn": "onednn is TensorFlow with TF_ENABLE_ONEDNN_OPTS=1.",
@@ -46,6 +48,17 @@ def table(rows: list[list[str]]) -> str:
     return "\n".join(lines)
 
 
+def problems(result: dict) -> list[str]:
+    return [f"{n}: {e['problem']}" for n, e in result["engines"].items() if "problem" in e]
+
+
+def notes(run: dict) -> list[str]:
+    """What a reader must know about the errors, and about the engines that ran."""
+    used = {name for result in run["workloads"].values() for name in timed(result)}
+    on_engines = [text for name, text in NOTES.items() if name in used]
+    return ["An error is a share of TensorFlow's largest output.", *on_engines]
+
+
 def details(workload: str, result: dict) -> str:
     engines = timed(result)
     base = engines.get("headrace") or next(iter(engines.values()), None)
@@ -65,8 +78,7 @@ def details(workload: str, result: dict) -> str:
                 f"{engine['peak_share']:.0%}" if "peak_share" in engine else "",
             ]
         )
-    problems = [f"{n}: {e['problem']}" for n, e in result["engines"].items() if "problem" in e]
-    return "\n".join([table(rows), *problems])
+    return "\n".join([table(rows), *problems(result)])
 
 
 def against_baseline(run: dict) -> list[list[str]]:
@@ -97,6 +109,47 @@ def summary(run: dict) -> str:
         mean = statistics.geometric_mean(kernels)
         lines.append(f"Geometric mean of the speed-up on {len(kernels)} kernels: {mean:.2f}×.")
     lines.append(f"{run['cpu']}, {run['threads']} threads, FMA peak {run['peak']:.0f} GFLOP/s.")
-    lines.append("An error is a share of TensorFlow's largest output.")
-    used = {name for result in run["workloads"].values() for name in timed(result)}
-    return "\n".join(lines + [text for name, text in NOTES.items() if name in used])
+    return "\n".join(lines + notes(run))
+
+
+def stream_details(stream: str, result: dict) -> str:
+    rows = [[stream, "median", "99th percentile", "error", "peak memory"]]
+    for name, engine in timed(result).items():
+        times = [duration(engine[key]) if key in engine else "" for key in ("median", "p99")]
+        rows.append(
+            [name, *times, f"{engine['error']:.0e}", f"{engine['peak_bytes'] / 1e6:.0f} MB"]
+        )
+    return "\n".join([table(rows), *problems(result)])
+
+
+def stream_speedup(engines: dict[str, dict], peers: list[str], key: str) -> str:
+    """How many times as fast as the best of `peers` headrace is, by "median" or by "p99"."""
+    times = [engines[name][key] for name in peers if key in engines.get(name, {})]
+    return f"{min(times) / engines['headrace'][key]:.2f}×" if times else ""
+
+
+def stream_summary(run: dict) -> str:
+    titles = "stream,headrace,repeated,new shape,over TensorFlow,at 99th percentile,over the others"
+    rows = [titles.split(",")]
+    for stream, result in run["workloads"].items():
+        engines = timed(result)
+        if "headrace" not in engines:
+            continue
+        fresh, repeated = engines["headrace"]["median"], ["", ""]
+        if "headrace-repeated" in engines:
+            again = engines["headrace-repeated"]["median"]
+            repeated = [duration(again), f"{fresh / again - 1:+.0%}"]
+        speedups = [
+            stream_speedup(engines, ["tensorflow", "onednn"], "median"),
+            stream_speedup(engines, ["tensorflow", "onednn"], "p99"),
+            stream_speedup(engines, CONVERTED, "median"),
+        ]
+        rows.append([stream, duration(fresh), *repeated, *speedups])
+    lines = [f"{table(each)}\n" for each in (rows, against_baseline(run)) if len(each) > 1]
+    lines += [
+        f"{run['cpu']}, {run['threads']} threads, {run['requests']} requests after a warm-up of "
+        f"{run['warm_up']}.",
+        "Times are medians. A new shape's cost is the time that it adds to a repeated request.",
+        "A speed-up is over the better of oneDNN on and off, or of ONNX Runtime and OpenVINO.",
+    ]
+    return "\n".join(lines + notes(run))

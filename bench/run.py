@@ -83,6 +83,23 @@ def describe_machine() -> dict:
     return {"cpu": cpu[1] if cpu else platform.machine(), "versions": versions}
 
 
+def write_json(path: Path, run: dict) -> None:
+    temporary = path.with_name(path.name + ".partial")
+    temporary.write_text(json.dumps(run, indent=1))
+    temporary.replace(path)
+
+
+def exit_status(run: dict) -> int:
+    """Only a problem of headrace's fails a run."""
+    return int(
+        any(
+            name.startswith("headrace") and "problem" in engine
+            for result in run["workloads"].values()
+            for name, engine in result["engines"].items()
+        )
+    )
+
+
 def parse_options():
     parser = argparse.ArgumentParser(
         description=__doc__,
@@ -136,16 +153,8 @@ def main() -> int:
             print(report.details(workload, result), end="\n\n", flush=True)
     print(report.summary(run))
     if options.json:
-        temporary = options.json.with_name(options.json.name + ".partial")
-        temporary.write_text(json.dumps(run, indent=1))
-        temporary.replace(options.json)
-    return int(
-        any(
-            name.startswith("headrace") and "problem" in engine
-            for result in run["workloads"].values()
-            for name, engine in result["engines"].items()
-        )
-    )
+        write_json(options.json, run)
+    return exit_status(run)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,10 @@ import pytest
 
 import catalogue
 import programs
+import report
+import run_streams
+import stream_requests
+import streams
 from check_includes import violations
 from worker import relative_error
 
@@ -41,6 +45,9 @@ def test_an_include_in_the_wrong_direction_is_found(tmp_path):
 
 def test_the_catalogue_lists_every_workload():
     assert set(catalogue.KIND) == {*programs.FUNCTIONS, *programs.FITS, *catalogue.KERNELS}
+    assert list(catalogue.STREAM_ENGINES) == list(streams.STREAMS)
+    # A workload and a stream of one name would share a folder.
+    assert set(catalogue.KIND).isdisjoint(streams.STREAMS)
 
 
 def test_no_wrong_output_passes_for_a_small_error():
@@ -64,5 +71,55 @@ def test_the_harness_times_an_engine_only_if_its_outputs_agree(tmp_path):
     assert status == 0 and engine["error"] < 1e-4 and engine["median"] > 0
     outputs = tmp_path / "small_mlp" / "outputs.npz"
     np.savez(outputs, output_0=np.load(outputs)["output_0"] * 1.001)
+    status, engine = measure()
+    assert status == 1 and "WRONG" in engine["problem"] and "median" not in engine
+
+
+def test_only_the_timed_requests_of_a_stream_count():
+    turns = run_streams.plan_turns(warm_up=100, requests=301)
+    samples = iter(range(301))
+    replies = [
+        {
+            "seconds": [1e9] * (count - timed) + [next(samples) for _ in range(timed)],
+            "error": 0,
+            "peak_bytes": 0,
+        }
+        for count, timed in turns
+    ]
+    result = run_streams.summarise(turns, replies)
+    assert (result["median"], result["p99"], len(result["seconds"])) == (150, 297, 301)
+    assert "p99" not in run_streams.summarise(turns[:2], replies[:2])
+
+
+def test_a_stream_is_compared_with_the_better_tensorflow():
+    times = {
+        "tensorflow": (6, 40),
+        "onednn": (8, 20),
+        "openvino": (3, 3),
+        "headrace": (2, 5),
+        "headrace-repeated": (1.6, 2),
+    }
+    engines = {name: {"median": median, "p99": p99} for name, (median, p99) in times.items()}
+    run = {"cpu": "", "threads": 1, "warm_up": 1, "requests": 1}
+    summary = report.stream_summary(run | {"workloads": {"ranker": {"engines": engines}}})
+    cells = [cell.strip() for cell in summary.splitlines()[2].strip("|").split("|")]
+    assert cells == ["ranker", "2 s", "1.6 s", "+25%", "3.00×", "4.00×", "1.50×"]
+
+
+@pytest.mark.slow
+def test_a_stream_is_timed_only_if_every_output_agrees(tmp_path):
+    def measure():
+        options = ["--engines", "headrace", "--warm-up", "1", "--requests", "2"]
+        command = [sys.executable, ROOT / "bench" / "run_streams.py", "graphs", *options]
+        environment = os.environ | {"HEADRACE_BENCH_DIR": str(tmp_path)}
+        status = subprocess.run([*command, "--json", tmp_path / "a.json"], env=environment)
+        results = json.loads((tmp_path / "a.json").read_text())["workloads"]
+        return status.returncode, results["graphs"]["engines"]["headrace"]
+
+    status, engine = measure()
+    assert status == 0 and engine["error"] < 1e-4 and len(engine["seconds"]) == 2
+    file = tmp_path / "graphs" / "requests.pickle"
+    *earlier, last = stream_requests.read(file)
+    stream_requests.write(file, [*earlier, last._replace(expected=last.expected * 1.001)])
     status, engine = measure()
     assert status == 1 and "WRONG" in engine["problem"] and "median" not in engine
