@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import operator
 import os
-import sys
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from headrace import _core
 from headrace._notices import report_missing_ops
+from headrace._threads import adopt_tensorflow_threads
 from headrace._types import Error, ErrorCode
 
 if TYPE_CHECKING:
@@ -100,16 +100,6 @@ def threads() -> int:
     """How many threads compute at once in this process, the calling ones included."""
     adopt_tensorflow_threads()
     return _core.threads()
-
-
-def adopt_tensorflow_threads() -> None:
-    """Passes `tf.config.threading` on to the budget, if the program has imported TensorFlow."""
-    config = getattr(sys.modules.get("tensorflow"), "config", None)
-    if config is not None:
-        _core.set_tensorflow_threads(
-            config.threading.get_intra_op_parallelism_threads(),
-            config.threading.get_inter_op_parallelism_threads(),
-        )
 
 
 def confined_runner() -> OpRunner:

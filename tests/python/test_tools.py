@@ -16,6 +16,7 @@ import report
 import run_streams
 import stream_requests
 import streams
+from check_imports import PACKAGE, find_circle
 from check_includes import violations
 from worker import relative_error
 
@@ -41,6 +42,37 @@ def test_an_include_in_the_wrong_direction_is_found(tmp_path):
         "src/base/b.h: base may not include ../ir/c.h",
         "src/ir/c.h: ir may not include llvm/IR/Module.h",
     ]
+
+
+def test_the_modules_of_the_package_form_no_circle():
+    assert find_circle(PACKAGE) == []
+
+
+@pytest.mark.parametrize(
+    "closing",
+    [
+        "import top.a",
+        "from top import a",
+        "from ..a import name",
+        "def f():\n    from top.a import name",
+        "if TYPE_CHECKING:\n    from .. import a",
+    ],
+)
+def test_a_circle_of_imports_is_found(tmp_path, closing):
+    package = tmp_path / "top"
+    (package / "inner").mkdir(parents=True)
+    files = {
+        "__init__.py": "from top.a import name",
+        "a.py": "import os\nfrom top.inner import name",
+        "inner/__init__.py": "from .b import name",
+        "inner/b.py": "from top import extension",
+        "extension.pyi": "",
+    }
+    for name, text in files.items():
+        (package / name).write_text(text)
+    assert find_circle(package) == []
+    (package / "inner" / "b.py").write_text(closing)
+    assert find_circle(package) == ["top.a", "top.inner", "top.inner.b", "top.a"]
 
 
 def test_the_catalogue_lists_every_workload():

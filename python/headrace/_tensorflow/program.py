@@ -11,12 +11,12 @@ import tensorflow as tf
 from tensorflow.python.eager import context
 
 from headrace import _core
-from headrace._api import adopt_tensorflow_threads
 from headrace._notices import Owner, ledger, report_fallback, report_missing_ops, strict
 from headrace._tensorflow import bridge
 from headrace._tensorflow.fallback import OpRunner
 from headrace._tensorflow.file_schemes import IN_TENSORFLOW, met_a_scheme
 from headrace._tensorflow.trace import Trace, read_variable, variable_dtype
+from headrace._threads import adopt_tensorflow_threads
 from headrace._types import Error, ErrorCode
 
 _OUR_FAULT = (ErrorCode.UNIMPLEMENTED, ErrorCode.INTERNAL)
