@@ -16,44 +16,45 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using Names = std::vector<std::string>;
 
-/// How much one call of a step loop may do, and what it returns.
-struct Stint {
-  int64_t steps = 1;
+/// How many steps one call of `run_batches` or `run_stream` may run, and what it returns.
+struct StepOptions {
+  int64_t most_steps = 1;
   /// No step but the first starts later than this.
   double seconds = 0;
   /// Whether to return every step's results, joined along the first axis, or only the last step's.
   bool keep_all = false;
 };
 
-/// Counts the steps of a stint and gathers their results.
-class Progress {
+/// The steps that one such call has run so far: how many, and their results.
+class CompletedSteps {
  public:
-  Progress(const Stint& stint, size_t outputs) : stint_(stint), results_(outputs) {}
+  CompletedSteps(const StepOptions& options, size_t outputs)
+      : options_(options), results_(outputs) {}
 
-  int64_t steps() const { return steps_; }
+  int64_t count() const { return count_; }
   bool wants_more() const {
     const std::chrono::duration<double> taken = Clock::now() - start_;
-    return steps_ == 0 || (steps_ < stint_.steps && taken.count() < stint_.seconds);
+    return count_ == 0 || (count_ < options_.most_steps && taken.count() < options_.seconds);
   }
   void record(std::span<Tensor> outputs) {
     for (size_t i = 0; i < outputs.size(); ++i) {
-      if (!stint_.keep_all) results_[i].clear();
+      if (!options_.keep_all) results_[i].clear();
       results_[i].push_back(std::move(outputs[i]));
     }
-    ++steps_;
+    ++count_;
   }
   nb::tuple report() const {
     nb::list results;
     for (const std::vector<Tensor>& parts : results_) {
       results.append(to_tensorflow(concatenate(parts)));
     }
-    return nb::make_tuple(steps_, results);
+    return nb::make_tuple(count_, results);
   }
 
  private:
-  Stint stint_;
+  StepOptions options_;
   Clock::time_point start_ = Clock::now();
-  int64_t steps_ = 0;
+  int64_t count_ = 0;
   std::vector<std::vector<Tensor>> results_;
 };
 
@@ -75,9 +76,9 @@ class Program {
 
   /// Steps through batches from `first` on, without the GIL. Returns the count and the results.
   nb::tuple run_batches(Batches& batches, int64_t first, const nb::list& handles,
-                        const Stint& stint) const {
+                        const StepOptions& options) const {
     expect_inputs(batches.arrays());
-    Progress progress(stint, model_.outputs().size());
+    CompletedSteps completed(options, model_.outputs().size());
     std::vector<Tensor> inputs(batches.arrays());
     std::vector<Tensor> outputs(model_.outputs().size());
     visit(handles, [&](Visit& visit) {
@@ -85,40 +86,40 @@ class Program {
       const WithoutGil released;
       try {
         do {
-          batches.cut(first + progress.steps(), inputs);
+          batches.cut(first + completed.count(), inputs);
           signals.run(model_, inputs, outputs);
-          progress.record(outputs);
-        } while (progress.wants_more() && first + progress.steps() < batches.count());
+          completed.record(outputs);
+        } while (completed.wants_more() && first + completed.count() < batches.count());
       } catch (const Error& error) {
-        if (!may_wait(error, progress)) throw;
+        if (!may_wait(error, completed)) throw;
       }
     });
-    return progress.report();
+    return completed.report();
   }
 
   /// Steps through `inputs`, and then what `next_inputs` returns until that is None. It is called
   /// only after a step has succeeded and if another is wanted.
   nb::tuple run_stream(const nb::list& inputs, const nb::callable& next_inputs,
-                       const nb::list& handles, const Stint& stint) const {
-    Progress progress(stint, model_.outputs().size());
+                       const nb::list& handles, const StepOptions& options) const {
+    CompletedSteps completed(options, model_.outputs().size());
     std::vector<Tensor> outputs(model_.outputs().size());
     Inputs converted = convert(inputs);
     visit(handles, [&](Visit& visit) {
       try {
         while (true) {
           step(visit, converted, outputs);
-          progress.record(outputs);
+          completed.record(outputs);
           visit.finish();
-          const nb::object next = progress.wants_more() ? next_inputs() : nb::none();
+          const nb::object next = completed.wants_more() ? next_inputs() : nb::none();
           if (next.is_none()) break;
           converted = convert(nb::cast<nb::list>(next));
           visit.restart();
         }
       } catch (const Error& error) {
-        if (!may_wait(error, progress)) throw;
+        if (!may_wait(error, completed)) throw;
       }
     });
-    return progress.report();
+    return completed.report();
   }
 
  private:
@@ -128,10 +129,10 @@ class Program {
     std::vector<nb::object> keepers;
   };
 
-  /// A step that headrace cannot run is left to be the first of the next stint, so that the caller
+  /// A step that headrace cannot run is left to be the first of the next call, so that the caller
   /// knows how far this one came and can hand the rest to TensorFlow.
-  static bool may_wait(const Error& error, const Progress& progress) {
-    return progress.steps() > 0 &&
+  static bool may_wait(const Error& error, const CompletedSteps& completed) {
+    return completed.count() > 0 &&
            (error.code() == ErrorCode::Unimplemented || error.code() == ErrorCode::Internal);
   }
 
@@ -225,8 +226,8 @@ void bind_program(nb::module_& module) {
   nb::class_<VariableUse>(module, "VariableUse")
       .def(nb::init<std::shared_ptr<Mirror>, int, std::optional<Update>, std::shared_ptr<Mirror>>(),
            "mirror"_a, "datatype"_a, "update"_a.none(), "readers"_a.none());
-  nb::class_<Stint>(module, "Stint")
-      .def(nb::init<int64_t, double, bool>(), "steps"_a, "seconds"_a, "keep_all"_a);
+  nb::class_<StepOptions>(module, "StepOptions")
+      .def(nb::init<int64_t, double, bool>(), "most_steps"_a, "seconds"_a, "keep_all"_a);
   nb::class_<Batches>(module, "Batches")
       .def(nb::init<const nb::list&, nb::handle, int64_t>(), "arrays"_a, "order"_a.none(),
            "batch_size"_a);

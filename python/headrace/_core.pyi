@@ -54,8 +54,8 @@ class VariableUse:
         self, mirror: Mirror, datatype: int, update: Update | None, readers: Mirror | None
     ) -> None: ...
 
-class Stint:
-    def __init__(self, steps: int, seconds: float, keep_all: bool) -> None: ...
+class StepOptions:
+    def __init__(self, most_steps: int, seconds: float, keep_all: bool) -> None: ...
 
 class Batches:
     def __init__(
@@ -68,14 +68,14 @@ class Program:
     ) -> None: ...
     def call(self, inputs: list[Any], handles: list[Any], /) -> list[Any]: ...
     def run_batches(
-        self, batches: Batches, first: int, handles: list[Any], stint: Stint, /
+        self, batches: Batches, first: int, handles: list[Any], options: StepOptions, /
     ) -> tuple[int, list[Any]]: ...
     def run_stream(
         self,
         inputs: list[Any],
         next_inputs: Callable[[], list[Any] | None],
         handles: list[Any],
-        stint: Stint,
+        options: StepOptions,
         /,
     ) -> tuple[int, list[Any]]: ...
 

@@ -18,7 +18,7 @@ from headrace._tensorflow.graphs import PYTHON_OPS, all_nodes
 from headrace._tensorflow.program import Program, is_mirrored
 
 # How long steps may follow each other before Keras gets to move the progress bar.
-_STINT_SECONDS = 0.1
+_SECONDS_BETWEEN_UPDATES = 0.1
 
 
 class Feed(abc.ABC):
@@ -135,8 +135,8 @@ class ArrayFeed(Feed):
             program, inputs = step._first_trace(step._bind((next(self),), {}))
             return 1, program(inputs)
         if _can_loop(program, keep_all):
-            stint = _core.Stint(min(limit, served), _STINT_SECONDS, keep_all)
-            count, outputs = program.run_batches(self._batches, self._next, stint)
+            options = _core.StepOptions(min(limit, served), _SECONDS_BETWEEN_UPDATES, keep_all)
+            count, outputs = program.run_batches(self._batches, self._next, options)
             if count:
                 self._next += count
                 return count, outputs
@@ -284,8 +284,8 @@ class PipelineFeed(Feed):
             found, leaves = step._lookup((batch,), {})
             return leaves if found is program else None
 
-        stint = _core.Stint(limit, _STINT_SECONDS, keep_all)
-        count, outputs = program.run_stream(inputs, next_inputs, stint)
+        options = _core.StepOptions(limit, _SECONDS_BETWEEN_UPDATES, keep_all)
+        count, outputs = program.run_stream(inputs, next_inputs, options)
         if 0 < count < fetched:
             self._waiting.append(batch)
         return count, outputs

@@ -18,7 +18,13 @@ from keras.src.trainers.epoch_iterator import EpochIterator
 
 from headrace._keras.feeds import Arrays, Pipeline, shuffled_orders
 from headrace._keras.flavour import Flavour
-from headrace._keras.steps import NO_LIMIT, StepFunction, Stretch, current_loop, model_function
+from headrace._keras.steps import (
+    NO_LIMIT,
+    MergedExecutions,
+    StepFunction,
+    current_loop,
+    model_function,
+)
 
 PlainEpochs = trainer.TFEpochIterator
 # Before Keras 3.7, loops call `enumerate_epoch`.
@@ -33,7 +39,11 @@ _FOREIGN_SCOPES = {
 
 
 class Epochs(PlainEpochs):  # type: ignore[misc,valid-type]
-    """Keras keeps count of steps and epochs as ever, and is shown a stretch of steps at a time."""
+    """Takes the place of the object from which Keras's loops get their batches.
+
+    The base class still counts steps and epochs. When no callback watches the batches, each turn of
+    the loop gets `MergedExecutions`, so that many steps run without a return to Python.
+    """
 
     def __init__(self, distribute_strategy: Any = None, *args: Any, **kwargs: Any) -> None:
         # The base class would build a tf.data pipeline, and copy the arrays into it.
@@ -55,37 +65,37 @@ class Epochs(PlainEpochs):  # type: ignore[misc,valid-type]
         return super().__iter__()
 
     def __next__(self) -> tuple[Any, ...]:
-        return self._stretched(next(self._epoch_iterator), self._epoch_iterator)
+        return self._merge_executions(next(self._epoch_iterator), self._epoch_iterator)
 
     def enumerate_epoch(self) -> Iterator[tuple[Any, ...]]:
         if _IS_ITERABLE:
             return (step for step in self)
         self._find_loop()
         steps = super().enumerate_epoch()
-        return (self._stretched(step, steps) for step in steps)
+        return (self._merge_executions(step, steps) for step in steps)
 
     def _find_loop(self) -> None:
         # The validation data is prepared by `fit`, but belongs to the loop that iterates over it.
         self._loop = current_loop.get()
 
-    def _stretched(self, step: tuple[Any, ...], later: Iterator[Any]) -> tuple[Any, ...]:
+    def _merge_executions(self, step: tuple[Any, ...], later: Iterator[Any]) -> tuple[Any, ...]:
         """A step is its number and the feed. From Keras 3.11 it has a first and a last number."""
         *numbers, feed = step
         loop, size = self._loop, self.steps_per_execution
         function = loop.function if loop and loop.unwatched and not loop.is_stopping else None
         if not isinstance(function, StepFunction):
             return step
-        stretch = Stretch(feed, size)
+        merged = MergedExecutions(feed, size)
         # Keras runs whole executions, even where the last one goes past the end of the epoch.
-        stretch.restart(-(-self._steps_left(numbers[0]) // size) * size)
+        merged.restart(-(-self._steps_left(numbers[0]) // size) * size)
         # Keras wants the last step's number beforehand, so the steps run here.
         try:
-            stretch.outputs(function)
+            merged.outputs(function)
         except StopIteration:
-            return *numbers, stretch  # It raises again where Keras expects it to.
-        for _ in range((stretch.count - 1) // size):
+            return *numbers, merged  # It raises again where Keras expects it to.
+        for _ in range((merged.count - 1) // size):
             numbers[-1] = next(later)[-2]
-        return *numbers, stretch
+        return *numbers, merged
 
     def _steps_left(self, step: int) -> int:
         if not _IS_ITERABLE:

@@ -15,11 +15,21 @@ from tf_keras.src.engine import base_layer_utils, data_adapter, keras_tensor, tr
 from headrace._keras.feeds import ArrayFeed, Arrays, Feed, Pipeline, shuffled_orders
 from headrace._keras.flavour import Flavour
 from headrace._keras.last_step import StepWithoutBatch
-from headrace._keras.steps import NO_LIMIT, StepFunction, Stretch, current_loop, model_function
+from headrace._keras.steps import (
+    NO_LIMIT,
+    MergedExecutions,
+    StepFunction,
+    current_loop,
+    model_function,
+)
 
 
 class Handler(data_adapter.DataHandler):  # type: ignore[misc]
-    """Keras keeps count of steps and epochs as ever, and is shown a stretch of steps at a time."""
+    """Takes the place of the object from which Keras's loops get their batches.
+
+    The base class still counts steps and epochs. When no callback watches the batches, each turn of
+    the loop gets `MergedExecutions`, so that many steps run without a return to Python.
+    """
 
     _current_step: int
     _initial_step: int
@@ -40,7 +50,7 @@ class Handler(data_adapter.DataHandler):  # type: ignore[misc]
         inner = dataset.dataset if isinstance(dataset, Pipeline) else dataset
         return super()._infer_steps(steps, inner)
 
-    def enumerate_epochs(self) -> Iterator[tuple[int, Feed | Stretch]]:
+    def enumerate_epochs(self) -> Iterator[tuple[int, Feed | MergedExecutions]]:
         loop = current_loop.get()
         unwatched = loop and loop.unwatched and isinstance(loop.function, StepFunction)
         arrays = self._arrays and ArrayFeed(self._arrays, self._epochs - self._initial_epoch)
@@ -48,9 +58,9 @@ class Handler(data_adapter.DataHandler):  # type: ignore[misc]
             self._execution = int(self._steps_per_execution.numpy())
             # An execution that runs out of data loses its outputs, but those before it keep theirs.
             loses_outputs = self._execution > 1 and self._steps_per_epoch and self._may_run_out()
-            stretches = unwatched and not loses_outputs
-            self._stretch = Stretch(arrays or feed, self._execution) if stretches else None
-            yield epoch, self._stretch or arrays or feed
+            may_merge = unwatched and not loses_outputs
+            self._merged = MergedExecutions(arrays or feed, self._execution) if may_merge else None
+            yield epoch, self._merged or arrays or feed
 
     def _may_run_out(self) -> bool:
         if self._arrays:
@@ -61,7 +71,7 @@ class Handler(data_adapter.DataHandler):  # type: ignore[misc]
         return bool(size < self._steps_per_epoch * (self._epochs - self._initial_epoch))
 
     def steps(self) -> Iterator[int]:
-        if self._stretch is None:
+        if self._merged is None:
             yield from super().steps()
             return
         self._current_step, self._initial_step = self._initial_step, 0
@@ -70,13 +80,13 @@ class Handler(data_adapter.DataHandler):  # type: ignore[misc]
             left = total - self._current_step
             loop = current_loop.get()
             stopping = loop is not None and loop.mode == "train" and loop.is_stopping
-            self._stretch.restart(min(left, self._execution) if stopping else left)
+            self._merged.restart(min(left, self._execution) if stopping else left)
             yield self._current_step
-            self._current_step += self._stretch.count
+            self._current_step += self._merged.count
 
     @property
     def step_increment(self) -> int:
-        return self._stretch.count - 1 if self._stretch else int(self._step_increment)
+        return self._merged.count - 1 if self._merged else int(self._step_increment)
 
 
 def _arrays_of(x: Any, options: dict[str, Any]) -> Arrays | None:

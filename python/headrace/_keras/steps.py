@@ -51,7 +51,7 @@ def model_function(name: str, model: Any, body: Callable[..., Any]) -> Function:
     return function
 
 
-class Stretch:
+class MergedExecutions:
     """Several executions that Keras's loop takes for one. Each has `steps_per_execution` steps."""
 
     def __init__(self, feed: Feed, steps_per_execution: int) -> None:
@@ -65,7 +65,7 @@ class Stretch:
         self._handed_out = False
         self.count = 0
 
-    def __next__(self) -> Stretch:
+    def __next__(self) -> MergedExecutions:
         """Keras's `predict` draws the batches itself. It gets this object as the only one."""
         if self._handed_out:
             raise StopIteration
@@ -94,9 +94,9 @@ class StepFunction:
     fail_step: Callable[[Program, list[Any]], None] | None = None
 
     def __call__(self, source: Any) -> Any:
-        if isinstance(source, list) and source and isinstance(source[0], Stretch):
+        if isinstance(source, list) and source and isinstance(source[0], MergedExecutions):
             source = source[0]
-        if isinstance(source, Stretch):
+        if isinstance(source, MergedExecutions):
             return source.outputs(self)
         limit = self.steps_per_execution()
         if isinstance(source, Feed):

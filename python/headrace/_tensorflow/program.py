@@ -119,17 +119,20 @@ class Program:
         return self._recover(failure, inputs, self._runner.consumed > consumed)
 
     def run_batches(
-        self, batches: _core.Batches, first: int, stint: _core.Stint
+        self, batches: _core.Batches, first: int, options: _core.StepOptions
     ) -> tuple[int, Any]:
         """Runs steps on batches from `first` on. Returns how many, and their outputs."""
-        return self._loop(lambda native: native.run_batches(batches, first, self._handles, stint))
+        return self._loop(lambda native: native.run_batches(batches, first, self._handles, options))
 
     def run_stream(
-        self, inputs: list[Any], next_inputs: Callable[[], list[Any] | None], stint: _core.Stint
+        self,
+        inputs: list[Any],
+        next_inputs: Callable[[], list[Any] | None],
+        options: _core.StepOptions,
     ) -> tuple[int, Any]:
         """The same for `inputs`, and then for what `next_inputs` returns until that is None."""
         return self._loop(
-            lambda native: native.run_stream(inputs, next_inputs, self._handles, stint)
+            lambda native: native.run_stream(inputs, next_inputs, self._handles, options)
         )
 
     def _loop(self, run: Callable[[_core.Program], tuple[int, list[Any]]]) -> tuple[int, Any]:
