@@ -24,7 +24,7 @@ class Ledger:
     """What has run where in this process, for the last line of `headrace python`."""
 
     def __init__(self) -> None:
-        # Whether that line stands in for the warnings. Nothing is recorded otherwise.
+        # True under `headrace python`, where fallbacks are recorded here and give no warning.
         self.enabled = False
         self.native: dict[str, set[int]] = {}
         self.fallbacks: dict[str, None] = {}

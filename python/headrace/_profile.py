@@ -75,7 +75,7 @@ def _write(path: str | os.PathLike[str], text: str) -> None:
 
 
 def _writable(path: str) -> str:
-    """The script may change folder, and a bad path should not come to light only at its end."""
+    """Makes a path absolute, since the script may change folder, and refuses a bad one early."""
     path = os.path.abspath(path)
     folder = os.path.dirname(path)
     if os.path.isdir(path) or not os.path.isdir(folder) or not os.access(folder, os.W_OK):

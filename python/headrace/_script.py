@@ -23,7 +23,10 @@ _MOST_NAMED = 4
 
 
 class _AfterImport(importlib.abc.MetaPathFinder):
-    """Hooks each package once the script has imported it, and so has had its say in the set-up."""
+    """Hooks each package just after the script has imported it.
+
+    Importing one any sooner would ignore the environment variables that the script sets for it.
+    """
 
     def __init__(self) -> None:
         self._waiting = list(_PACKAGES)
@@ -70,7 +73,8 @@ class _AfterImport(importlib.abc.MetaPathFinder):
 
 def _hook(package: str) -> None:
     if package == "tensorflow":
-        import headrace._tensorflow.function  # noqa: F401  It must see TensorFlow's own first.
+        # Our module must be imported while `tf.function` is still TensorFlow's own.
+        import headrace._tensorflow.function  # noqa: F401
 
         tf = sys.modules[package]
         for module in (tf, tf.compat.v1, tf.compat.v2):

@@ -19,7 +19,8 @@ class Arguments:
     """The arguments of one call, taken apart.
 
     Attributes:
-        form: All about them but the tensors' sizes and values. None if they cannot be traced.
+        form: A key of their nesting, dtypes, ranks and flags, without the tensors' sizes and
+            values. None if they cannot be traced.
         tensors: Their tensors and arrays, each followed by those that are attached to it.
         shapes: The shapes of `tensors`.
     """

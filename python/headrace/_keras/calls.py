@@ -28,12 +28,16 @@ within_accelerated_call = contextvars.ContextVar("within_accelerated_call", defa
 
 class _Replay(NamedTuple):
     trace: CallTrace
-    # What the call leaves in the context of the layer that made it.
+    # What the traced call wrote to Keras's call context, such as `training`. Each replay writes it
+    # again, because later calls within the same enclosing layer read it.
     context_after: dict[str, Any]
 
 
 class _Traces:
-    """The traces that are right for one state of a model. A kind is a call without its shapes."""
+    """The traces of a model that stay valid until one of its layers changes.
+
+    Calls are of one "kind" if they differ only in their tensors' sizes and values.
+    """
 
     def __init__(self, survey: Survey) -> None:
         self.survey = survey
@@ -142,7 +146,8 @@ class Caller:
         """A new trace of the model as it is now, or the reason why there can be none."""
         call_context = self._flavour.call_context()
         context_before = dict(call_context)
-        # A first call may settle some attributes, but one that changes them again is not pure.
+        # A layer may set attributes in its first call, which outdates the trace, so it gets a
+        # second try. If that call changes them again, the layer is not pure.
         for _ in range(2):
             traces = self._current_traces()
             survey = traces.survey
@@ -200,7 +205,7 @@ class Caller:
 
 
 def _needs_building(layer: Any) -> bool:
-    """Building runs initialisers, which may be anyone's code."""
+    """Such a layer's first call is left to Keras, as its initialisers may run a user's code."""
     return not getattr(layer, "built", True) and not hasattr(layer.build, "_is_default")
 
 

@@ -55,8 +55,9 @@ class Arrays:
     ) -> None:
         """`orders` gives a permutation of the rows for each pass, if they are to be shuffled.
 
-        `fixes_batch_size` says whether a trace knows the size though the last batch is short. That
-        must be as in Keras, because a step can tell: some of Keras's own metrics weigh by it.
+        `fixes_batch_size` matters when the last batch is short. If true, each size of batch gets a
+        trace of its own; if false, one trace has None for the size. The choice must match Keras's,
+        because some of its metrics give other results when the size is not known.
         """
         self._slots = [leaf is not None for leaf in tf.nest.flatten(data)]
         self._structure = tf.nest.map_structure(lambda _: None, data)
@@ -117,7 +118,7 @@ def shuffled_orders(rows: int) -> Iterator[Any]:
 
 
 class ArrayFeed(Feed):
-    """Some passes over arrays. The extension gathers the rows of each batch."""
+    """Goes through the arrays `passes` times. The extension gathers the rows of each batch."""
 
     def __init__(self, arrays: Arrays, passes: int) -> None:
         self._arrays = arrays
@@ -167,7 +168,7 @@ class ArrayFeed(Feed):
 
 
 class Pipeline:
-    """A tf.data dataset, and what it can see of a model while it runs."""
+    """A tf.data dataset, and whether its functions may read the variables that steps write."""
 
     def __init__(self, dataset: Any, traces_spec: bool) -> None:
         """`traces_spec` says whether Keras traces one step for the dataset's `element_spec`.
@@ -226,7 +227,8 @@ class PipelineFeed(Feed):
         self._waiting: list[Any] = []
         self._latest: tuple[Program, list[Any]] | None = None
         self._is_dense = all(isinstance(spec, tf.TensorSpec | NoneTensorSpec) for spec in specs)
-        # A step's program for all the batches, if Keras would trace one and they are dense.
+        # For each step function, the one program that serves every batch. It is None where each
+        # batch must look up its own: Keras traces by shape, or the batches are ragged or sparse.
         self._programs: dict[Function, Program | None] = {}
 
     def __next__(self) -> Any:

@@ -53,5 +53,5 @@ class Flavour(abc.ABC):
         return None
 
     def call_context(self) -> dict[str, Any]:
-        """The values that a call can leave behind for the later calls of the enclosing layer."""
+        """The values, such as `training`, that Keras shares among the calls within one layer."""
         return {}

@@ -127,7 +127,7 @@ class Hooks:
         return run_loop
 
     def _has_our_steps(self, model: Any) -> bool:
-        """A step function of the model's own making needs a real tf.data iterator."""
+        """False if the model makes its own step functions, which need a real tf.data iterator."""
         for mode in _MODES.values():
             maker = f"make_{mode}_function"
             ours = getattr(self._flavour.trainer_class, maker)

@@ -79,7 +79,11 @@ class Epochs(PlainEpochs):  # type: ignore[misc,valid-type]
         self._loop = current_loop.get()
 
     def _merge_executions(self, step: tuple[Any, ...], later: Iterator[Any]) -> tuple[Any, ...]:
-        """A step is its number and the feed. From Keras 3.11 it has a first and a last number."""
+        """Runs several executions at once if it may, and returns one item that stands for them all.
+
+        `step` is the item that Keras's iterator gave: `(number, feed)`, or from Keras 3.11 on
+        `(first number, last number, feed)`. This skips the others' items in `later`.
+        """
         *numbers, feed = step
         loop, size = self._loop, self.steps_per_execution
         function = loop.function if loop and loop.unwatched and not loop.is_stopping else None
@@ -92,7 +96,7 @@ class Epochs(PlainEpochs):  # type: ignore[misc,valid-type]
         try:
             merged.outputs(function)
         except StopIteration:
-            return *numbers, merged  # It raises again where Keras expects it to.
+            return *numbers, merged  # Keras will call the step function, which raises it again.
         for _ in range((merged.count - 1) // size):
             numbers[-1] = next(later)[-2]
         return *numbers, merged

@@ -61,7 +61,10 @@ class StepWithoutBatch:
             self._write()
 
     def _draw(self, inputs: list[Any]) -> None:
-        """A random op's position is private to its program, so this runs a step and undoes it."""
+        """Advances the random ops' streams, by running a step and then restoring the variables.
+
+        A stream belongs to the step's program, so only a call of that program can advance it.
+        """
         if self._free_draws < self._all_draws:
             # An op whose shape comes from the batch draws nothing for an empty one.
             inputs = [
@@ -91,7 +94,7 @@ class StepWithoutBatch:
 
 
 def _is_seeded(graph: Any) -> bool:
-    """Without a seed, nobody can tell where a stream stands."""
+    """Whether any random op has a seed. If none has, a skipped draw cannot be noticed."""
     draws = (op for op in graph.get_operations() if op.type in _DRAWS)
     return any(op.get_attr("seed") or op.get_attr("seed2") for op in draws)
 

@@ -38,7 +38,8 @@ class Handler(data_adapter.DataHandler):  # type: ignore[misc]
     def __init__(self, x: Any, **options: Any) -> None:
         self._arrays = _arrays_of(x, options)
         if self._arrays:
-            # A dataset of as many elements settles the counts, without a copy of the arrays.
+            # The base class needs a dataset to count the steps. One with an element for each batch
+            # will do, and spares a copy of the arrays.
             stand_in = tf.data.Dataset.range(self._arrays.batch_count)
             absent = dict.fromkeys(["y", "sample_weight", "batch_size", "class_weight"])
             super().__init__(stand_in, **{**options, **absent})
@@ -56,7 +57,8 @@ class Handler(data_adapter.DataHandler):  # type: ignore[misc]
         arrays = self._arrays and ArrayFeed(self._arrays, self._epochs - self._initial_epoch)
         for epoch, feed in super().enumerate_epochs():
             self._execution = int(self._steps_per_execution.numpy())
-            # An execution that runs out of data loses its outputs, but those before it keep theirs.
+            # tf-keras drops the outputs of an execution that runs out of data. If executions were
+            # merged, the outputs of the earlier ones would be dropped with them.
             loses_outputs = self._execution > 1 and self._steps_per_epoch and self._may_run_out()
             may_merge = unwatched and not loses_outputs
             self._merged = MergedExecutions(arrays or feed, self._execution) if may_merge else None
@@ -175,7 +177,8 @@ class TfKeras(Flavour):
             return False
         if getattr(callback, f"_implements_{mode}_batch_hooks")():
             return True
-        # A subclass inherits the answer of its base, and is still called if the progress bar is.
+        # A user's subclass may inherit a "no" from that method and still define a batch hook.
+        # tf-keras calls such a hook whenever another callback, such as the progress bar, has one.
         hooks = [f"on_{mode}_batch_begin", f"on_{mode}_batch_end", "on_batch_begin", "on_batch_end"]
         modules = (getattr(getattr(callback, hook), "__module__", "") for hook in hooks)
         return not all(str(module).startswith("tf_keras.") for module in modules)

@@ -26,7 +26,7 @@ class Loop:
 
     model: Any
     mode: str
-    # Whether no callback needs to see each batch.
+    # True if no callback needs to see each batch, so that executions may be merged.
     unwatched: bool
 
     @property
@@ -43,7 +43,8 @@ current_loop: contextvars.ContextVar[Loop | None] = contextvars.ContextVar("loop
 
 
 def model_function(name: str, model: Any, body: Callable[..., Any]) -> Function:
-    """AutoGraph converts what Keras asks it to within `body`, but not `body` itself."""
+    """Makes `body` a `headrace.function` that warnings and summaries name after the model."""
+    # This mark keeps AutoGraph from converting `body`. It still converts what Keras asks it to.
     vars(body)["autograph_info__"] = None
     function = Function(body, name, reduce_retracing=True)
     function._owner = Owner("Keras model", f"{model.name}.{name}", id(model))
@@ -52,7 +53,11 @@ def model_function(name: str, model: Any, body: Callable[..., Any]) -> Function:
 
 
 class MergedExecutions:
-    """Several executions that Keras's loop takes for one. Each has `steps_per_execution` steps."""
+    """Several executions that run in a single turn of Keras's loop.
+
+    An execution is what Keras normally runs in one turn: `steps_per_execution` steps. The loop
+    passes this object to the `StepFunction` where it would pass an iterator of batches.
+    """
 
     def __init__(self, feed: Feed, steps_per_execution: int) -> None:
         self._feed = feed
@@ -60,7 +65,7 @@ class MergedExecutions:
         self.restart(1)
 
     def restart(self, limit: int) -> None:
-        """`limit` and `count` are in steps."""
+        """Prepares for a turn of at most `limit` steps. `count` will say how many have run."""
         self._limit = limit
         self._handed_out = False
         self.count = 0
@@ -89,8 +94,9 @@ class StepFunction:
     steps_per_execution: Callable[[], int]
     # Joins the outputs of several steps. Without it, those of the last are returned.
     concatenate: Callable[[list[Any]], Any] | None
-    # For a Keras whose step fails when it finds the data at an end, what else that step does. The
-    # execution then fails too. Without it, an execution that has run some steps succeeds.
+    # tf-keras finds the end of the data by starting a step that fails. This applies that step's
+    # side effects (see last_step.py), and the execution then raises StopIteration. It is None for
+    # Keras 3, where an execution that runs out of data returns what its earlier steps gave.
     fail_step: Callable[[Program, list[Any]], None] | None = None
 
     def __call__(self, source: Any) -> Any:

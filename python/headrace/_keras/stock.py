@@ -64,7 +64,7 @@ def is_library_code(function: types.FunctionType) -> bool:
 
 @functools.lru_cache(maxsize=1)
 def _library_folders(module_count: int) -> tuple[str, ...]:
-    """The count of imported modules renews the answer, since a package may be imported later."""
+    """`module_count` is only the cache's key, so that a package imported later is found too."""
     files = (getattr(sys.modules.get(name), "__file__", None) for name in _PACKAGES)
     return tuple(os.path.dirname(file) + os.sep for file in files if file)
 
@@ -147,7 +147,10 @@ def _is_foreign(member: Any) -> bool:
 
 
 def _override(subclass: type, inherited: list[type]) -> str | None:
-    """A new method or constant is harmless. A new property could hide an instance's attribute."""
+    """The name of a member of a user's subclass that could change a call, or None.
+
+    A new method or constant is harmless. A new property could hide an instance's attribute.
+    """
     for name, member in vars(subclass).items():
         if name not in UNUSED_BY_CALLS and (
             name.startswith("__")

@@ -53,7 +53,9 @@ class _Impure(Exception):
 
 
 class Survey:
-    """A model at one time. A trace has everything in it built in.
+    """A snapshot of all the Python values that a model's call can read.
+
+    A trace holds those values as constants, so it is valid only while they stay the same.
 
     Attributes:
         obstacle: Why the model's call is not known to be pure, or None if it is.
@@ -81,7 +83,7 @@ class Survey:
         self._methods = list(map(_entry_points, self._classes))
 
     def untouched(self) -> bool:
-        """A quick check that may be false though nothing that matters has changed."""
+        """True if nothing has changed. False may be a false alarm, which `agrees_with` settles."""
         contents = itertools.chain.from_iterable(self._containers)
         return (
             list(map(len, self._containers)) == self._lengths

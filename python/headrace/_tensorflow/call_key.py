@@ -1,4 +1,4 @@
-"""Sums up a call's arguments, many times faster than TensorFlow's own dispatch."""
+"""Turns a call's arguments into a cache key, many times faster than TensorFlow's own dispatch."""
 
 from __future__ import annotations
 

@@ -145,7 +145,11 @@ class OpRunner:
         )
 
     def _report_scheme(self, op: str) -> None:
-        """Other ops are reported for the whole trace, but these may never have to run."""
+        """Reports a file op when it first runs in TensorFlow.
+
+        Other ops are reported for the whole trace. A file op comes here only if the name that it
+        is given has a scheme (see file_schemes.py), which may never happen.
+        """
         if op.startswith(IN_TENSORFLOW) and op not in self._reported:
             what = f"{op.removeprefix(IN_TENSORFLOW)} in {self._title}"
             report_fallback(what, "the name of its file has a scheme, such as file:// or gs://")

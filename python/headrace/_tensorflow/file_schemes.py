@@ -14,7 +14,7 @@ from tensorflow.python.framework import op_def_registry
 from headrace._tensorflow import bridge
 from headrace._types import Error, ErrorCode
 
-# The engine knows no op whose type starts so, and hands it to the fallback.
+# A prefix for an op's type. The engine knows no such op, so it hands the node to TensorFlow.
 IN_TENSORFLOW = "InTensorFlow>"
 
 # The engine's ops whose inputs are all strings, the first of them the name of a file.

@@ -48,7 +48,7 @@ def reason_to_defer() -> str | None:
 
 
 class Function(bridge.PlainFunction):  # type: ignore[misc,valid-type]
-    """TensorFlow's own class does the tracing, so saving, methods and the rest work as they do."""
+    """Extends the class behind tf.function, so tracing, saving and methods work as usual."""
 
     _may_use_xla = False
     _created_variables: Any
@@ -87,7 +87,8 @@ class Function(bridge.PlainFunction):  # type: ignore[misc,valid-type]
             with _tracing():
                 return super().get_concrete_function(*args, **kwargs)
         except Exception:
-            # A first trace that fails would use up the only chance to make variables.
+            # Only a function's first trace may make variables. If that one failed, reset the
+            # function so that the next trace counts as the first.
             if not self._created_variables and not self.experimental_get_tracing_count():
                 self._created_variables = self._variable_creation_config = None
             raise
@@ -180,7 +181,8 @@ class Function(bridge.PlainFunction):  # type: ignore[misc,valid-type]
         # Within our own trace the call is inlined and compiled, and a save runs nothing.
         if self._has_deferred or _within_our_trace.get() or save_context.in_save_context():
             return
-        # In an unchanged script, nobody asked for this function in particular.
+        # `headrace python` replaces every tf.function, so one that is traced inside TensorFlow's
+        # own graphs, such as an input pipeline, is nothing to report.
         if ledger.enabled and not context.executing_eagerly():
             return
         report_fallback(self._owner.title, reason)
@@ -188,7 +190,11 @@ class Function(bridge.PlainFunction):  # type: ignore[misc,valid-type]
 
 
 class _XlaFunction(Function):
-    """One whose author asked for XLA. It is a class because bound methods copy only that."""
+    """A function that was given `jit_compile=True`.
+
+    This is a subclass and not an attribute, because TensorFlow binds a method by making a new
+    object of the same class, which would lose the attribute.
+    """
 
     _may_use_xla = True
 

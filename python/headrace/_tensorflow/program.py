@@ -26,7 +26,10 @@ _FEWEST_ASSIGNED_AT_ONCE = 4
 
 
 def _mirror_of(handle: Any) -> _core.Mirror:
-    """The mirror that traces share to read a variable. It lives as long as the handle."""
+    """The mirror that traces share to read a variable. It lives as long as the handle.
+
+    A mirror is the engine's counterpart of a TensorFlow variable, brought up to date at each call.
+    """
     mirror: _core.Mirror = handle.__dict__.setdefault("_headrace_mirror", _core.Mirror())
     return mirror
 
@@ -65,7 +68,7 @@ class Program:
         self._native: _core.Program | None = None
         self._left_to_tensorflow = False
         self._warned_of_alias = False
-        # Whether a call has ended as it would have in TensorFlow.
+        # Whether a call has succeeded on headrace. Until one has, TensorFlow checks each error.
         self._proven = False
         self._returns_tensor = isinstance(concrete.function_type.output, tf.TensorSpec)
         dtypes = [output.dtype for output in concrete.graph.outputs]
@@ -157,7 +160,8 @@ class Program:
         self._missing_ops = [op for op in in_tensorflow if not op.startswith(IN_TENSORFLOW)]
         if strict():
             report_missing_ops(self._missing_ops, self._owner.title)
-        # The engine would find this out only when earlier ops have had their effects.
+        # TensorFlow cannot run a single op on one of the engine's variables. Refuse that now, since
+        # the engine would notice only in mid-call, after earlier ops have had their effects.
         for op in self._missing_ops:
             if any(op in use.ops for use in trace.uses.values()):
                 raise Error(f"headrace lacks {op}, which uses a variable", ErrorCode.UNIMPLEMENTED)
@@ -169,6 +173,7 @@ class Program:
         self._has_foreign_resources = trace.has_foreign_resources
         self._fed, self._variables, self._written = trace.fed, trace.variables, trace.written
         self._handles = [None if trace.varies(i) else trace.values[i] for i in trace.variables]
+        # Whether a call's inputs are just the tensors to feed, so that `_split` is not needed.
         self._plain = trace.fed == list(range(len(inputs))) and not trace.captures_vary
         self._seed_epoch = _seed_epoch()
         self._native = _core.Program(
@@ -242,7 +247,7 @@ class Program:
         values = [copies[i].handle if i in copies else value for i, value in enumerate(values)]
         count = len(inputs)
 
-        # A function of its own has random streams of its own.
+        # Wrapping the trace in a new function leaves the trace's own random streams where they are.
         def call() -> Any:
             return self.concrete._call_flat(values[:count], values[count:])
 

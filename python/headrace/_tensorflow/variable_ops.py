@@ -27,7 +27,7 @@ class Uses(NamedTuple):
     """The types of the ops that get a variable's handle."""
 
     ops: set[str]
-    # Those that are in no loop and no branch.
+    # Those of `ops` that run in every call, because they are in no loop and no branch.
     certain: set[str]
 
     @property
