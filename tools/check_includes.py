@@ -7,8 +7,9 @@ from pathlib import Path
 from includes import ROOT, includes
 
 API = "include"
-# What the fronts may use beside the API. The program reads and writes tensor files itself.
-FRONTS = {"cli": ["formats", "observe", "hotspots"], "python": []}
+# What the fronts may use beside the API. The program reads and writes tensor files itself, and
+# the extension writes profiles with base/file.h.
+FRONTS = {"cli": ["formats", "observe", "hotspots"], "python": ["base"]}
 # Libraries that one folder keeps to itself.
 KEEPERS = {"llvm/": "codegen", "llvm-c/": "codegen", "protozero/": "formats"}
 

@@ -1,5 +1,6 @@
 #include "headrace/profile.h"
 
+#include "base/file.h"
 #include "interpreter.h"
 #include "module.h"
 
@@ -27,6 +28,11 @@ void bind_profile(nb::module_& module) {
       .def("json", report(&Profile::json))
       .def("trace", report(&Profile::trace))
       .def("html", report(&Profile::html));
+  module.def("write_file", [](const nb::bytes& path, const nb::bytes& content) {
+    const std::string name(view_of(path));
+    const std::string_view bytes = view_of(content);
+    without_gil([&] { write_file(name, bytes); });
+  });
   module.def("next_input", [](nb::handle iterator) {
     if (PyIter_Check(iterator.ptr()) == 0) throw nb::type_error("the input is not an iterator");
     const InputWait waiting;

@@ -87,6 +87,9 @@ class Profile:
     def trace(self) -> str: ...
     def html(self) -> str: ...
 
+def write_file(path: bytes, content: bytes, /) -> None:
+    """The file has no name until it is whole, so a signal leaves no part of it behind."""
+
 def next_input(iterator: Any, /) -> Any:
     """`next`, which profiles count as waiting for input."""
 

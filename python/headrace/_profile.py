@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import atexit
 import contextlib
+import errno
 import json
 import os
 import sys
@@ -13,6 +14,8 @@ from typing import Any
 
 from headrace import _core
 from headrace._types import Error, ErrorCode
+
+_ERRNO = {ErrorCode.NOT_FOUND: errno.ENOENT, ErrorCode.PERMISSION_DENIED: errno.EACCES}
 
 
 class Report:
@@ -59,19 +62,13 @@ def profile() -> Iterator[Report]:
 
 
 def _write(path: str | os.PathLike[str], text: str) -> None:
-    if os.path.exists(path) and not os.path.isfile(path):
-        with open(path, "w", encoding="utf-8") as device:
-            device.write(text)
-        return
-    target = os.path.realpath(path)
-    temporary = f"{target}.{os.getpid()}.tmp"
+    """Writes a file whole or not at all. It fails with an OSError, as Python's own files do."""
     try:
-        with open(temporary, "w", encoding="utf-8") as file:
-            file.write(text)
-        os.replace(temporary, target)
-    finally:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(temporary)
+        _core.write_file(os.fsencode(path), text.encode())
+    except Error as error:
+        if number := _ERRNO.get(error.code):
+            raise OSError(number, os.strerror(number), os.fspath(path)) from None
+        raise OSError(str(error)) from None
 
 
 def _writable(path: str) -> str:

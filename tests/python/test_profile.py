@@ -2,6 +2,8 @@
 
 import json
 import os
+import signal
+import subprocess
 import sys
 import time
 
@@ -96,6 +98,39 @@ def test_a_block_records_only_what_ran_in_it(frozen, tmp_path):
     with hr.profile() as empty:
         pass
     assert "No kernel ran" in str(empty)
+
+
+def test_a_report_that_cannot_be_written_raises_an_os_error(tmp_path):
+    with hr.profile() as report:
+        pass
+    with pytest.raises(FileNotFoundError, match="absent"):
+        report.write_trace(tmp_path / "absent" / "trace.json")
+    with pytest.raises(OSError, match="directory"):
+        report.write_trace(tmp_path)
+
+
+def test_sigterm_while_a_report_is_written_leaves_no_temporary_file(tmp_path):
+    try:
+        os.close(os.open(tmp_path, os.O_WRONLY | os.O_TMPFILE))
+    except OSError:
+        pytest.skip("this file system has no files without names")
+    page = tmp_path / "page.html"
+    page.write_text("earlier")
+    # The limit on a file's size raises SIGXFSZ in the middle of the write. Its handler raises
+    # SIGTERM at once, which one from Python's `signal` module would do only after the write.
+    script = """if True:
+        import ctypes, resource, signal, sys, headrace
+        with headrace.profile() as report:
+            pass
+        libc = ctypes.CDLL(None)
+        terminate = ctypes.CFUNCTYPE(None, ctypes.c_int)(lambda _: libc["raise"](signal.SIGTERM))
+        libc.signal(signal.SIGXFSZ, terminate)
+        str(report)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+        report.write_html(sys.argv[1])
+    """
+    assert subprocess.run([sys.executable, "-c", script, page]).returncode == -signal.SIGTERM
+    assert os.listdir(tmp_path) == ["page.html"] and page.read_text() == "earlier"
 
 
 def loop_of(body, size):
