@@ -14,6 +14,7 @@
 #include <filesystem>
 
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/text.h"
 
 namespace headrace::kernels {
@@ -48,12 +49,60 @@ NewRegex load_entry() {
   return reinterpret_cast<NewRegex>(entry);
 }
 
+/// RE2 takes locks that a `fork` knows nothing of. Those that the whole process shares are taken
+/// while a pattern is compiled or freed, so a `fork` waits for that. A match takes only the locks
+/// of its own pattern, and may last for minutes after its caller has given up on it, so a `fork`
+/// does not wait for it. Instead the child compiles the pattern again, and never touches the
+/// parent's copy, not even to free it.
+class ForkSafeRegex final : public Regex {
+ public:
+  explicit ForkSafeRegex(std::string_view pattern)
+      : pattern_(pattern), compiled_(new Compiled(pattern)) {}
+  ~ForkSafeRegex() override {
+    const Compiled* compiled = compiled_.load();
+    if (compiled->generation == fork_generation()) delete compiled;
+  }
+
+  std::string_view error() const override { return in_this_process().error(); }
+  bool matches(std::string_view text) const override { return in_this_process().matches(text); }
+  std::string replace(std::string_view text, std::string_view rewrite, bool all) const override {
+    return in_this_process().replace(text, rewrite, all);
+  }
+
+ private:
+  struct Compiled {
+    explicit Compiled(std::string_view pattern) {
+      const ForkDelay no_fork;
+      // Threads that race here all open the same module.
+      if (loaded_entry.load() == nullptr) loaded_entry.store(load_entry());
+      regex.reset(loaded_entry.load()(pattern));
+    }
+    ~Compiled() {
+      const ForkDelay no_fork;
+      regex.reset();
+    }
+
+    std::unique_ptr<const Regex> regex;
+    uint32_t generation = fork_generation();
+  };
+
+  const Regex& in_this_process() const {
+    const Compiled* known = compiled_.load();
+    if (known->generation == fork_generation()) return *known->regex;
+    auto fresh = std::make_unique<const Compiled>(pattern_);
+    // If another thread was quicker, the exchange puts that thread's copy in `known`.
+    if (compiled_.compare_exchange_strong(known, fresh.get())) known = fresh.release();
+    return *known->regex;
+  }
+
+  std::string pattern_;
+  mutable std::atomic<const Compiled*> compiled_;
+};
+
 }  // namespace
 
 std::shared_ptr<const Regex> compile_regex(std::string_view pattern) {
-  // Threads that race here all open the same module, and no lock is left held across a fork.
-  if (loaded_entry.load() == nullptr) loaded_entry.store(load_entry());
-  std::shared_ptr<const Regex> regex(loaded_entry.load()(pattern));
+  std::shared_ptr<const Regex> regex = std::make_shared<ForkSafeRegex>(pattern);
   require(regex->error().empty(), "invalid pattern {}: {}", in_quotes(pattern), regex->error());
   return regex;
 }

@@ -437,3 +437,21 @@ def test_a_plan_follows_the_budget(layers, tmp_path):
     for_one, for_four = plans_in(tmp_path / "1414")
     assert for_one != for_four
     assert plans_in(tmp_path / "41") == [for_four, for_one]
+
+
+def test_a_fork_while_a_regular_expression_matches(tmp_path):
+    # The pattern has millions of states, so RE2 holds its locks for most of a match.
+    def match(text):
+        return {"y": tf.strings.regex_full_match(text, "[ab]*a[ab]{22}")}
+
+    saved(tmp_path, tf.Module(), match, tf.TensorSpec([], tf.string, name="text"))
+    script = """
+    model = hr.load(sys.argv[1])
+    letters = np.random.default_rng(0).choice(np.frombuffer(b"ab", "u1"), 300_000).tobytes()
+    def match():
+        assert model(text=letters[-5000:] + b"a" * 23)["y"]
+        assert not model(text=letters[-5000:] + b"b" * 23)["y"]
+    match()
+    fork_during(lambda: model(text=letters), match)
+    """
+    python(script, tmp_path)
