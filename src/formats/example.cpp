@@ -10,15 +10,33 @@
 namespace headrace::formats {
 namespace {
 
+// Polls once for every few thousand fields, so that one huge record can be interrupted too.
+class FieldCounter {
+ public:
+  explicit FieldCounter(Workers& workers) : workers_(&workers) {}
+
+  void count() {
+    if (++fields_ % kFieldsBetweenPolls == 0) workers_->poll();
+  }
+
+ private:
+  static constexpr uint64_t kFieldsBetweenPolls = 4096;
+
+  Workers* workers_;
+  uint64_t fields_ = 0;
+};
+
 // Gathers one feature's values from record after record.
 class Collector {
  public:
-  explicit Collector(const FeatureKey& key) : key_(&key) {}
+  Collector(const FeatureKey& key, FieldCounter& fields) : key_(&key), fields_(&fields) {}
 
   // Takes a Feature message.
   void add(Reader feature) {
+    fields_->count();
     int64_t count = kAbsent;
     while (feature.next()) {
+      fields_->count();
       if (feature.field() > 3) continue;
       const DType kind = feature.field() == 1   ? DType::String
                          : feature.field() == 2 ? DType::F32
@@ -35,6 +53,7 @@ class Collector {
 
   // Takes a FeatureList message.
   void add_steps(std::optional<Reader> list) {
+    fields_->count();
     column_.steps.push_back(list ? 0 : kAbsent);
     while (list && list->next()) {
       if (list->field() != 1) continue;
@@ -46,7 +65,11 @@ class Collector {
   FeatureColumn finish() {
     column_.values = Tensor::empty(key_->dtype, {size()});
     if (key_->dtype == DType::String) {
-      std::copy(strings_.begin(), strings_.end(), column_.values.data<std::string>());
+      auto* next = column_.values.data<std::string>();
+      for (const std::string_view text : strings_) {
+        fields_->count();
+        *next++ = text;
+      }
     } else if (key_->dtype == DType::I64) {
       std::copy(integers_.begin(), integers_.end(), column_.values.data<int64_t>());
     } else {
@@ -62,6 +85,7 @@ class Collector {
 
   void read_list(Reader list) {
     while (list.next()) {
+      fields_->count();
       if (list.field() != 1) continue;
       if (key_->dtype == DType::String) {
         strings_.push_back(list.bytes());
@@ -74,6 +98,7 @@ class Collector {
   }
 
   const FeatureKey* key_;
+  FieldCounter* fields_;
   FeatureColumn column_;
   std::vector<std::string_view> strings_;
   std::vector<int64_t> integers_;
@@ -83,11 +108,13 @@ class Collector {
 using Wanted = std::unordered_map<std::string_view, std::optional<Reader>>;
 
 // Finds the wanted entries of the map in a field of `record`. Of two with one name the last counts.
-void find_entries(std::string_view record, int field, Wanted& wanted) {
+void find_entries(std::string_view record, int field, Wanted& wanted, FieldCounter& fields) {
   for (auto& entry : wanted) entry.second.reset();
   for (Reader example(record); example.next();) {
+    fields.count();
     if (example.field() != field) continue;
     for (Reader map = example.message(); map.next();) {
+      fields.count();
       if (map.field() != 1) continue;
       const MapEntry entry = read_entry(map.message());
       if (const auto found = wanted.find(entry.key); found != wanted.end()) {
@@ -98,19 +125,21 @@ void find_entries(std::string_view record, int field, Wanted& wanted) {
 }
 
 std::vector<FeatureColumn> read_columns(std::span<const std::string> records,
-                                        std::span<const FeatureKey> keys, bool lists) {
+                                        std::span<const FeatureKey> keys, bool lists,
+                                        Workers& workers) {
+  FieldCounter fields(workers);
   Wanted wanted;
   std::vector<Collector> collectors;
   std::vector<const std::optional<Reader>*> entries;
   for (const FeatureKey& key : keys) {
     require(key.dtype == DType::String || key.dtype == DType::F32 || key.dtype == DType::I64,
             "a feature cannot have dtype {}", key.dtype);
-    collectors.emplace_back(key);
+    collectors.emplace_back(key, fields);
     entries.push_back(&wanted[key.name]);
   }
   for (size_t number = 0; number < records.size(); ++number) {
     try {
-      find_entries(records[number], lists ? 2 : 1, wanted);
+      find_entries(records[number], lists ? 2 : 1, wanted, fields);
       for (size_t i = 0; i < keys.size(); ++i) {
         if (lists) {
           collectors[i].add_steps(*entries[i]);
@@ -119,6 +148,7 @@ std::vector<FeatureColumn> read_columns(std::span<const std::string> records,
         }
       }
     } catch (const Error& error) {
+      if (error.code() == ErrorCode::Cancelled) throw;
       fail("cannot parse example {}: {}", number, error.what());
     }
   }
@@ -131,13 +161,13 @@ std::vector<FeatureColumn> read_columns(std::span<const std::string> records,
 }  // namespace
 
 std::vector<FeatureColumn> read_features(std::span<const std::string> records,
-                                         std::span<const FeatureKey> keys) {
-  return read_columns(records, keys, false);
+                                         std::span<const FeatureKey> keys, Workers& workers) {
+  return read_columns(records, keys, false, workers);
 }
 
 std::vector<FeatureColumn> read_feature_lists(std::span<const std::string> records,
-                                              std::span<const FeatureKey> keys) {
-  return read_columns(records, keys, true);
+                                              std::span<const FeatureKey> keys, Workers& workers) {
+  return read_columns(records, keys, true, workers);
 }
 
 Tensor parse_tensor(std::string_view bytes) {

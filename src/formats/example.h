@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/workers.h"
 #include "headrace/tensor.h"
 
 namespace headrace::formats {
@@ -29,11 +30,11 @@ struct FeatureColumn {
 };
 
 /// Reads the features of Examples, or the context of SequenceExamples. Throws InvalidArgument if a
-/// record is malformed or a feature has another type.
+/// record is malformed or a feature has another type. Polls `workers` as it goes.
 std::vector<FeatureColumn> read_features(std::span<const std::string> records,
-                                         std::span<const FeatureKey> keys);
+                                         std::span<const FeatureKey> keys, Workers& workers);
 std::vector<FeatureColumn> read_feature_lists(std::span<const std::string> records,
-                                              std::span<const FeatureKey> keys);
+                                              std::span<const FeatureKey> keys, Workers& workers);
 
 /// From and to a TensorProto.
 Tensor parse_tensor(std::string_view bytes);

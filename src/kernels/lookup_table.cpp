@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <mutex>
 
-#include "base/fork.h"
 #include "kernels/bytes.h"
 #include "kernels/hashing.h"
+#include "kernels/interrupts.h"
 #include "kernels/number_text.h"
 #include "kernels/strings.h"
 
@@ -99,10 +99,54 @@ void LookupTable::check_values(const Tensor& keys, const Tensor& values) const {
           "values of shape {} do not fit keys of shape {}", values.shape(), keys.shape());
 }
 
+int64_t LookupTable::entries_per_part() const {
+  constexpr int64_t kStepsPerPart = int64_t{1} << 16;
+  return ceil_div(kStepsPerPart, steps_per_entry());
+}
+
+std::unique_lock<AbandonableMutex> LookupTable::take_turn() const {
+  std::unique_lock turn(turn_);
+  is_half_changed_ = false;  // A change that was cut short has left it set.
+  return turn;
+}
+
+void LookupTable::read_in_parts(int64_t count, Workers& workers, RangeFn visit) const {
+  const int64_t part = entries_per_part();
+  if (count <= part) {
+    const ForkDelay no_fork;
+    const std::shared_lock lock(mutex_);
+    if (!is_half_changed_) {
+      visit(0, count);
+      return;
+    }
+  }
+  // A table that is not mutable stays as it is once it can be read.
+  const auto turn = layout_.is_mutable ? take_turn() : std::unique_lock<AbandonableMutex>();
+  for (int64_t begin = 0; begin == 0 || begin < count; begin += part) {
+    if (begin > 0) workers.poll();
+    const ForkDelay no_fork;
+    const std::shared_lock lock(mutex_);
+    visit(begin, std::min(count, begin + part));
+  }
+}
+
+void LookupTable::change_in_parts(int64_t count, Workers& workers, RangeFn visit) {
+  const int64_t part = entries_per_part();
+  const auto turn = take_turn();
+  for (int64_t begin = 0; begin == 0 || begin < count; begin += part) {
+    if (begin > 0) workers.poll();
+    const ForkDelay no_fork;
+    const std::unique_lock lock(mutex_);
+    is_half_changed_ = begin + part < count;
+    visit(begin, std::min(count, begin + part));
+  }
+}
+
 int64_t LookupTable::size() const {
-  const ForkDelay no_fork;
-  const std::shared_lock lock(mutex_);
-  return std::ssize(rows_);
+  Workers alone;
+  int64_t count = 0;
+  read_in_parts(1, alone, [&](int64_t, int64_t) { count = std::ssize(rows_); });
+  return count;
 }
 
 bool LookupTable::is_initialized() const {
@@ -111,24 +155,25 @@ bool LookupTable::is_initialized() const {
   return initialized_;
 }
 
-void LookupTable::find(const Tensor& keys, const Tensor& otherwise, const Tensor& values) const {
+void LookupTable::find(const Tensor& keys, const Tensor& otherwise, const Tensor& values,
+                       Workers& workers) const {
   KeyReader reader(*this, keys);
   check_values(keys, values);
   require(
       otherwise.size() == 1 || otherwise.size() == value_size_ || otherwise.size() == values.size(),
       "a default of shape {} does not fit values of shape {}", otherwise.shape(), values.shape());
   fill(values, otherwise);
-  const ForkDelay no_fork;
-  const std::shared_lock lock(mutex_);
-  if (!initialized_) fail(ErrorCode::FailedPrecondition, "the table is not initialized");
-  for (int64_t i = 0; i < reader.count(); ++i) {
-    const std::string_view key = reader[i];
-    if (const auto found = rows_.find(key); found != rows_.end()) {
-      copy_elements(values, i * value_size_, values_, found->second * value_size_, value_size_);
-    } else if (is_marker(key)) {
-      fail("the table's empty_key and deleted_key cannot be keys");
+  read_in_parts(reader.count(), workers, [&](int64_t begin, int64_t end) {
+    if (!initialized_) fail(ErrorCode::FailedPrecondition, "the table is not initialized");
+    for (int64_t i = begin; i < end; ++i) {
+      const std::string_view key = reader[i];
+      if (const auto found = rows_.find(key); found != rows_.end()) {
+        copy_elements(values, i * value_size_, values_, found->second * value_size_, value_size_);
+      } else if (is_marker(key)) {
+        fail("the table's empty_key and deleted_key cannot be keys");
+      }
     }
-  }
+  });
 }
 
 void LookupTable::put(std::string_view key, const Tensor& keys, const Tensor& values,
@@ -153,96 +198,110 @@ void LookupTable::put(std::string_view key, const Tensor& keys, const Tensor& va
   copy_elements(values_, row * value_size_, values, position * value_size_, value_size_);
 }
 
-void LookupTable::insert(const Tensor& keys, const Tensor& values) {
+void LookupTable::insert(const Tensor& keys, const Tensor& values, Workers& workers) {
   require(layout_.is_mutable, "the table is not mutable");
   KeyReader reader(*this, keys);
   check_values(keys, values);
-  const ForkDelay no_fork;
-  const std::unique_lock lock(mutex_);
-  for (int64_t i = 0; i < reader.count(); ++i) {
-    require(!is_marker(reader[i]), "the table's empty_key and deleted_key cannot be keys");
-    put(reader[i], keys, values, i);
-  }
+  change_in_parts(reader.count(), workers, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      require(!is_marker(reader[i]), "the table's empty_key and deleted_key cannot be keys");
+      put(reader[i], keys, values, i);
+    }
+  });
 }
 
-void LookupTable::remove(const Tensor& keys) {
+void LookupTable::remove(const Tensor& keys, Workers& workers) {
   require(layout_.is_mutable, "the table is not mutable");
   KeyReader reader(*this, keys);
-  const ForkDelay no_fork;
-  const std::unique_lock lock(mutex_);
-  KeyReader stored(*this, keys_);
-  for (int64_t i = 0; i < reader.count(); ++i) {
-    const auto found = rows_.find(reader[i]);
-    if (found == rows_.end()) continue;
-    // The last entry moves into the hole.
-    const int64_t hole = found->second;
-    const int64_t last = std::ssize(rows_) - 1;
-    rows_.find(stored[last])->second = hole;
-    rows_.erase(found);
-    copy_elements(keys_, hole * key_size_, keys_, last * key_size_, key_size_);
-    copy_elements(values_, hole * value_size_, values_, last * value_size_, value_size_);
-  }
+  change_in_parts(reader.count(), workers, [&](int64_t begin, int64_t end) {
+    KeyReader stored(*this, keys_);
+    for (int64_t i = begin; i < end; ++i) {
+      const auto found = rows_.find(reader[i]);
+      if (found == rows_.end()) continue;
+      // The last entry moves into the hole.
+      const int64_t hole = found->second;
+      const int64_t last = std::ssize(rows_) - 1;
+      rows_.find(stored[last])->second = hole;
+      rows_.erase(found);
+      copy_elements(keys_, hole * key_size_, keys_, last * key_size_, key_size_);
+      copy_elements(values_, hole * value_size_, values_, last * value_size_, value_size_);
+    }
+  });
 }
 
-void LookupTable::assign(const Tensor& keys, const Tensor& values) {
+void LookupTable::assign(const Tensor& keys, const Tensor& values, Workers& workers) {
   KeyReader reader(*this, keys);
   check_values(keys, values);
   LookupTable fresh(layout_);
+  Pacer pacer(workers);
   for (int64_t i = 0; i < reader.count(); ++i) {
+    pacer.advance(steps_per_entry());
     if (!is_marker(reader[i])) fresh.put(reader[i], keys, values, i);
   }
-  const ForkDelay no_fork;
-  const std::unique_lock lock(mutex_);
-  if (initialized_ && !layout_.is_mutable) {
-    const auto is_held = [&](const Rows::value_type& entry) {
-      const auto found = rows_.find(entry.first);
-      return found != rows_.end() && identical(row_of(values_, found->second, value_size_),
-                                               row_of(fresh.values_, entry.second, value_size_));
-    };
-    if (fresh.rows_.size() == rows_.size() &&
-        std::all_of(fresh.rows_.begin(), fresh.rows_.end(), is_held)) {
-      return;
-    }
+  bool is_replaced = false;
+  change_in_parts(1, workers, [&](int64_t, int64_t) {
+    if (initialized_ && !layout_.is_mutable) return;
+    std::swap(rows_, fresh.rows_);
+    std::swap(keys_, fresh.keys_);
+    std::swap(values_, fresh.values_);
+    initialized_ = true;
+    is_replaced = true;
+  });
+  if (!is_replaced && !has_same_entries(fresh, workers)) {
     fail(ErrorCode::FailedPrecondition, "the table was already initialized with other contents");
   }
-  rows_ = std::move(fresh.rows_);
-  keys_ = fresh.keys_;
-  values_ = fresh.values_;
-  initialized_ = true;
 }
 
-Tensors LookupTable::contents() const {
-  const ForkDelay no_fork;
-  const std::shared_lock lock(mutex_);
-  if (!initialized_) fail(ErrorCode::FailedPrecondition, "the table is not initialized");
-  if (is_dense()) return buckets();
-  const int64_t count = std::ssize(rows_);
-  return {row_of(keys_, 0, count * key_size_).reshaped(joined({count}, layout_.key_shape)),
-          row_of(values_, 0, count * value_size_).reshaped(joined({count}, layout_.value_shape))};
+// It takes no lock, so neither table may be able to change any more.
+bool LookupTable::has_same_entries(const LookupTable& other, Workers& workers) const {
+  Pacer pacer(workers);
+  const auto is_held = [&](const Rows::value_type& entry) {
+    pacer.advance(steps_per_entry());
+    const auto found = rows_.find(entry.first);
+    return found != rows_.end() && identical(row_of(values_, found->second, value_size_),
+                                             row_of(other.values_, entry.second, value_size_));
+  };
+  return other.rows_.size() == rows_.size() && std::ranges::all_of(other.rows_, is_held);
+}
+
+Tensors LookupTable::contents(Workers& workers) const {
+  Tensor keys;
+  Tensor values;
+  read_in_parts(1, workers, [&](int64_t, int64_t) {
+    if (!initialized_) fail(ErrorCode::FailedPrecondition, "the table is not initialized");
+    const int64_t count = std::ssize(rows_);
+    keys = row_of(keys_, 0, count * key_size_).reshaped(joined({count}, layout_.key_shape));
+    values = row_of(values_, 0, count * value_size_).reshaped(joined({count}, layout_.value_shape));
+  });
+  return is_dense() ? buckets(keys, values, workers) : Tensors{keys, values};
 }
 
 // TensorFlow restores the array as it is, so each key must lie where its quadratic probing looks.
-Tensors LookupTable::buckets() const {
+Tensors LookupTable::buckets(const Tensor& keys, const Tensor& values, Workers& workers) const {
+  const auto entries = static_cast<double>(keys.dim(0));
   int64_t count = layout_.least_buckets;
-  while (count<kMaxElements&& static_cast<double>(rows_.size())> static_cast<double>(count) *
-         layout_.most_load) {
+  while ((count < kMaxElements) && (entries > static_cast<double>(count) * layout_.most_load)) {
     count *= 2;
   }
-  const Tensor keys = Tensor::empty(layout_.key_type, {count, key_size_});
-  const Tensor values = Tensor::zeros(layout_.value_type, {count, value_size_});
-  fill(keys, layout_.empty_key);
+  const Tensor placed_keys = Tensor::empty(layout_.key_type, {count, key_size_});
+  const Tensor placed_values = Tensor::zeros(layout_.value_type, {count, value_size_});
+  fill(placed_keys, layout_.empty_key);
   std::vector<bool> taken(count);
-  for (int64_t row = 0; row < std::ssize(rows_); ++row) {
-    auto bucket = static_cast<int64_t>(bucket_hash(row_of(keys_, row, key_size_)) & (count - 1));
-    for (int64_t probes = 1; taken[bucket]; ++probes) bucket = (bucket + probes) & (count - 1);
+  Pacer pacer(workers);
+  for (int64_t row = 0; row < keys.dim(0); ++row) {
+    auto bucket = static_cast<int64_t>(bucket_hash(row_of(keys, row, key_size_)) & (count - 1));
+    int64_t probes = 1;
+    for (; taken[bucket]; ++probes) bucket = (bucket + probes) & (count - 1);
+    pacer.advance(probes + steps_per_entry());
     taken[bucket] = true;
-    copy_elements(keys, bucket * key_size_, keys_, row * key_size_, key_size_);
-    copy_elements(values, bucket * value_size_, values_, row * value_size_, value_size_);
+    copy_elements(placed_keys, bucket * key_size_, keys, row * key_size_, key_size_);
+    copy_elements(placed_values, bucket * value_size_, values, row * value_size_, value_size_);
   }
-  return {keys, values};
+  return {placed_keys, placed_values};
 }
 
-void load_vocabulary(LookupTable& table, std::string_view text, const VocabularyFormat& format) {
+void load_vocabulary(LookupTable& table, std::string_view text, const VocabularyFormat& format,
+                     Workers& workers) {
   require(format.delimiter.size() == 1, "the delimiter must be one byte");
   require(std::min(format.key_column, format.value_column) >= kWholeLine,
           "key_index and value_index must be at least {}", kWholeLine);
@@ -253,9 +312,11 @@ void load_vocabulary(LookupTable& table, std::string_view text, const Vocabulary
   require(format.lines <= std::ssize(lines), "vocab_size is {}, but the file has {} lines",
           format.lines, lines.size());
   if (format.lines >= 0) lines.resize(format.lines);
+  Pacer pacer(workers);
   const auto read_column = [&](int64_t column, DType dtype) {
     Tensor result = Tensor::empty(dtype, {std::ssize(lines)});
     for (int64_t i = 0; i < result.size(); ++i) {
+      pacer.advance();
       require(!lines[i].empty(), "line {} of the vocabulary is empty", i + 1);
       if (column == kLineNumber) {
         parse_element(std::to_string(i + format.first_number), result, i);
@@ -271,7 +332,7 @@ void load_vocabulary(LookupTable& table, std::string_view text, const Vocabulary
     return result;
   };
   table.assign(read_column(format.key_column, table.layout().key_type),
-               read_column(format.value_column, table.layout().value_type));
+               read_column(format.value_column, table.layout().value_type), workers);
 }
 
 }  // namespace headrace::kernels

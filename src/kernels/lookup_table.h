@@ -1,14 +1,20 @@
 #pragma once
 
+#include <atomic>
+#include <mutex>
 #include <shared_mutex>
 #include <unordered_map>
 
+#include "base/fork.h"
 #include "base/object.h"
 #include "kernels/support.h"
 
 namespace headrace::kernels {
 
 /// A map from integer or string keys to tensors of one shape. Any number of threads may use one.
+///
+/// Work on many keys goes in parts, between which it polls and lets a `fork` happen. Other threads
+/// still see all of a change or none, unless an error, an interrupt or a `fork` cuts it short.
 class LookupTable : public Object {
  public:
   struct Layout {
@@ -34,14 +40,15 @@ class LookupTable : public Object {
 
   int64_t size() const;
   /// `otherwise` is one element, one value, or a value for each key.
-  void find(const Tensor& keys, const Tensor& otherwise, const Tensor& values) const;
-  void insert(const Tensor& keys, const Tensor& values);
-  void remove(const Tensor& keys);
+  void find(const Tensor& keys, const Tensor& otherwise, const Tensor& values,
+            Workers& workers) const;
+  void insert(const Tensor& keys, const Tensor& values, Workers& workers);
+  void remove(const Tensor& keys, Workers& workers);
   /// Replaces the contents. A table that is not mutable may only be given the same ones again.
-  void assign(const Tensor& keys, const Tensor& values);
+  void assign(const Tensor& keys, const Tensor& values, Workers& workers);
   bool is_initialized() const;
   /// Keys and values, as `assign` takes them.
-  Tensors contents() const;
+  Tensors contents(Workers& workers) const;
 
  private:
   struct Hash {
@@ -55,12 +62,27 @@ class LookupTable : public Object {
   bool is_marker(std::string_view key) const;
   void check_values(const Tensor& keys, const Tensor& values) const;
   void put(std::string_view key, const Tensor& keys, const Tensor& values, int64_t position);
-  Tensors buckets() const;
+  bool has_same_entries(const LookupTable& other, Workers& workers) const;
+  Tensors buckets(const Tensor& keys, const Tensor& values, Workers& workers) const;
+
+  /// Roughly the microseconds that one entry may take.
+  int64_t steps_per_entry() const { return 1 + (key_size_ + value_size_) / 64; }
+  int64_t entries_per_part() const;
+  /// Waits until no other thread is changing the table, and keeps them from starting to.
+  std::unique_lock<AbandonableMutex> take_turn() const;
+  /// These call `visit(begin, end)` under the lock for each part of [0, count), and at least once.
+  void read_in_parts(int64_t count, Workers& workers, RangeFn visit) const;
+  void change_in_parts(int64_t count, Workers& workers, RangeFn visit);
 
   Layout layout_;
   int64_t key_size_;
   int64_t value_size_;
   Strings markers_;
+  /// Held throughout a change, and throughout a reading of several parts. It is taken first.
+  mutable AbandonableMutex turn_;
+  /// Whether a change is between two of its parts, so that even a short reading must take its turn.
+  mutable std::atomic<bool> is_half_changed_ = false;
+  /// Guards the members below. It is held only under a ForkDelay, and so never during a poll.
   mutable std::shared_mutex mutex_;
   bool initialized_;
   /// Where each key's entry is in `keys_` and `values_`, whose first rows_.size() rows are in use.
@@ -81,6 +103,7 @@ struct VocabularyFormat {
   int64_t first_number = 0;
 };
 
-void load_vocabulary(LookupTable& table, std::string_view text, const VocabularyFormat& format);
+void load_vocabulary(LookupTable& table, std::string_view text, const VocabularyFormat& format,
+                     Workers& workers);
 
 }  // namespace headrace::kernels

@@ -176,16 +176,18 @@ enum Group : uint8_t {
 
 // `defaults` has a tensor for each dense feature, and none for feature lists.
 void parse(const Request& request, const Batch& batch, bool lists, Inputs defaults,
-           bool with_lengths, Tensors& results) {
-  const auto columns = lists ? read_feature_lists(batch.records, request.keys)
-                             : read_features(batch.records, request.keys);
+           bool with_lengths, Tensors& results, Workers& workers) {
+  const auto columns = lists ? read_feature_lists(batch.records, request.keys, workers)
+                             : read_features(batch.records, request.keys, workers);
   std::array<Tensors, kGroups> groups;
   size_t next = 0;
   for (; next < request.sparse; ++next) {
+    workers.poll();
     const std::array<Tensor, 3> parts = sparse_of(columns[next], batch, lists);
     for (size_t k = 0; k < parts.size(); ++k) groups.at(kSparseIndices + k).push_back(parts.at(k));
   }
   for (const Shape& shape : request.dense_shapes) {
+    workers.poll();
     const FeatureKey& key = request.keys[next];
     const FeatureColumn& column = columns[next];
     const bool optional =
@@ -229,11 +231,11 @@ Values parse_records(const Op& op, const Request& features, const Values& defaul
           defaults.size(), features.dense_shapes.size());
   Values inputs = {op[0]};
   inputs.insert(inputs.end(), defaults.begin(), defaults.end());
-  const auto run = [=](Inputs in, Workers&) {
+  const auto run = [=](Inputs in, Workers& workers) {
     const Batch batch = {in[0].values<std::string>(), in[0].shape()};
     Tensors results;
-    parse(features, batch, false, in.subspan(1), false, results);
-    if (lists) parse(*lists, batch, true, {}, with_lengths, results);
+    parse(features, batch, false, in.subspan(1), false, results, workers);
+    if (lists) parse(*lists, batch, true, {}, with_lengths, results, workers);
     return results;
   };
   const auto types = lists ? std::nullopt : fixed_types(features, op[0].shape());

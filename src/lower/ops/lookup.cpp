@@ -56,7 +56,10 @@ Values find(const Op& op) {
   const Type type = {table->layout().value_type, table->values_shape(op[1].shape())};
   return call_library(
       op, {op[1], op[2]}, {type},
-      [table](Inputs in, Outputs out, Workers&) { table->find(in[0], in[1], out[0]); }, true);
+      [table](Inputs in, Outputs out, Workers& workers) {
+        table->find(in[0], in[1], out[0], workers);
+      },
+      true);
 }
 
 Values size(const Op& op) {
@@ -70,27 +73,33 @@ Values size(const Op& op) {
 
 Values export_contents(const Op& op) {
   return op.dynamic(
-      {}, [table = table_of(op)](Inputs, Workers&) { return table->contents(); }, true);
+      {}, [table = table_of(op)](Inputs, Workers& workers) { return table->contents(workers); },
+      true);
 }
 
 // Changes the table, given the inputs after the handle.
-void update(const Op& op, int inputs, std::function<void(LookupTable&, Inputs)> change) {
+void update(const Op& op, int inputs, std::function<void(LookupTable&, Inputs, Workers&)> change) {
   const auto run = [table = table_of(op), change = std::move(change)](
-                       Inputs in, Outputs, Workers&) { change(*table, in); };
+                       Inputs in, Outputs, Workers& workers) { change(*table, in, workers); };
   call_library(op, op.inputs(1, 1 + inputs), {}, run, true);
 }
 
 void assign(const Op& op) {
-  update(op, 2, [](LookupTable& table, Inputs in) { table.assign(in[0], in[1]); });
+  update(op, 2, [](LookupTable& table, Inputs in, Workers& workers) {
+    table.assign(in[0], in[1], workers);
+  });
 }
 
 void insert(const Op& op) {
   of_shape(op[2], table_of(op)->values_shape(op[1].shape()), "values");
-  update(op, 2, [](LookupTable& table, Inputs in) { table.insert(in[0], in[1]); });
+  update(op, 2, [](LookupTable& table, Inputs in, Workers& workers) {
+    table.insert(in[0], in[1], workers);
+  });
 }
 
 void remove_keys(const Op& op) {
-  update(op, 1, [](LookupTable& table, Inputs in) { table.remove(in[0]); });
+  update(op, 1,
+         [](LookupTable& table, Inputs in, Workers& workers) { table.remove(in[0], workers); });
 }
 
 void load_from_file(const Op& op) {
@@ -99,12 +108,15 @@ void load_from_file(const Op& op) {
       op.attr_string("delimiter", "\t"), op.attr_int("offset", 0)};
   require(format.first_number > -kMaxElements && format.first_number < kMaxElements,
           "offset {} is out of range", format.first_number);
-  update(op, 1, [format, resources = &op.site().resources()](LookupTable& table, Inputs in) {
-    // Several nodes may share a table, and each then loads it.
-    if (!table.layout().is_mutable && table.is_initialized()) return;
-    const std::string path = resources->readable_path(kernels::single_string(in[0], "filename"));
-    load_vocabulary(table, read_file(path), format);
-  });
+  update(op, 1,
+         [format, resources = &op.site().resources()](LookupTable& table, Inputs in,
+                                                      Workers& workers) {
+           // Several nodes may share a table, and each then loads it.
+           if (!table.layout().is_mutable && table.is_initialized()) return;
+           const std::string path =
+               resources->readable_path(kernels::single_string(in[0], "filename"));
+           load_vocabulary(table, read_file(path), format, workers);
+         });
 }
 
 }  // namespace

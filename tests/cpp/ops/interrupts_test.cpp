@@ -6,11 +6,14 @@
 
 #include <atomic>
 #include <memory>
+#include <numeric>
 #include <thread>
 
+#include "formats/example.h"
 #include "kernels/ctc.h"
 #include "kernels/fft.h"
 #include "kernels/linalg.h"
+#include "kernels/lookup_table.h"
 #include "kernels/scan.h"
 #include "kernels/sort.h"
 #include "kernels/strings.h"
@@ -75,6 +78,57 @@ TEST(Interrupts, Sequences) {
     const Tensor text = Tensor::of(Strings{std::string(kMany, 'a')});
     tokenize(text, [](std::string_view all) { return split_at_any(all, "", false); }, w);
   }));
+}
+
+TEST(Interrupts, ParsingExamples) {
+  const std::vector<formats::FeatureKey> keys = {{"x", DType::I64}};
+  const Strings many(100'000);
+  EXPECT_TRUE(is_interrupted([&](Workers& w) { formats::read_features(many, keys, w); }));
+  EXPECT_TRUE(is_interrupted([&](Workers& w) { formats::read_feature_lists(many, keys, w); }));
+  Strings one_long(1);
+  for (int i = 0; i < 100'000; ++i) one_long[0].append("\n\0", 2);  // An empty map of features.
+  EXPECT_TRUE(is_interrupted([&](Workers& w) { formats::read_features(one_long, keys, w); }));
+}
+
+Tensor distinct_keys() {
+  Shape keys(150'000);
+  std::iota(keys.begin(), keys.end(), 0);
+  return Tensor::of(keys);
+}
+
+TEST(Interrupts, Tables) {
+  const Tensor keys = distinct_keys();
+  LookupTable table({.is_mutable = true,
+                     .empty_key = Tensor::scalar(int64_t{-1}),
+                     .least_buckets = 4,
+                     .most_load = 0.8});
+  EXPECT_TRUE(is_interrupted([&](Workers& w) { table.assign(keys, keys, w); }));
+  EXPECT_EQ(table.size(), 0);
+  EXPECT_TRUE(is_interrupted([&](Workers& w) { table.insert(keys, keys, w); }));
+  Workers alone;
+  table.insert(keys, keys, alone);
+  const Tensor found = positions(keys.shape());
+  EXPECT_TRUE(is_interrupted([&](Workers& w) { table.find(keys, positions({}), found, w); }));
+  table.find(keys, positions({}), found, alone);
+  EXPECT_TRUE(identical(found, keys));
+  EXPECT_TRUE(is_interrupted([&](Workers& w) { table.contents(w); }));
+  EXPECT_TRUE(is_interrupted([&](Workers& w) { table.remove(keys, w); }));
+  table.remove(keys, alone);
+  EXPECT_EQ(table.size(), 0);
+}
+
+TEST(Interrupts, OtherThreadsSeeNoPartOfAnInsertion) {
+  const Tensor keys = distinct_keys();
+  LookupTable table({.is_mutable = true});
+  /// Leaves other threads time between the parts.
+  struct Slow final : Workers {
+    void poll() override { std::this_thread::sleep_for(std::chrono::milliseconds(10)); }
+  } slow;
+  std::thread writer([&] { table.insert(keys, keys, slow); });
+  int64_t seen = 0;
+  while (seen == 0) seen = table.size();
+  writer.join();
+  EXPECT_EQ(seen, keys.size());
 }
 
 TEST(Interrupts, AnAbandonedRoutineKeepsItsDataAndThenEnds) {
