@@ -365,6 +365,23 @@ def test_assets_may_be_links_to_where_the_model_lies(vocabulary, tmp_path):
         assert only(model(x="b")) == 1
 
 
+def test_read_file_follows_the_same_links(tmp_path):
+    (tmp_path / "words.txt").write_text("a\nb\n")
+    asset = tf.saved_model.Asset(str(tmp_path / "words.txt"))
+    read = traced(lambda: tf.io.read_file(asset)).get_concrete_function()
+    folder = tmp_path / "snapshots/main"
+    expected = only(saved(folder, holding(asset=asset), read).signatures["serving_default"]())
+    for file in [each for each in folder.rglob("*") if each.is_file()]:
+        link_to(tmp_path / "blobs", file)
+    assert only(hr.load(folder)()) == expected
+
+    (folder / "assets/words.txt").unlink()
+    (folder / "assets/words.txt").symlink_to(tmp_path / "words.txt")
+    with pytest.raises(hr.Error, match=r'link ".*/assets/words.txt" to .*follow_links=True'):
+        hr.load(folder)()
+    assert only(hr.load(folder, follow_links=True)()) == expected
+
+
 @pytest.mark.parametrize("link", ["assets", "assets/words.txt"])
 def test_other_links_need_permission(vocabulary, tmp_path, link):
     link_to(tmp_path / "blobs", vocabulary / "saved_model.pb")
