@@ -5,7 +5,6 @@
 #include "target.h"
 
 void headrace::fuzz(std::string_view bytes) {
-  may_refuse([&] { formats::parse_checkpoint_keys(bytes); });
   const std::string path = scratch_path("model.pb");
   write_file(path, bytes);
   const formats::SavedModel model = formats::read_model(formats::identify_model(path));

@@ -218,26 +218,4 @@ ObjectGraph read_object_graph(Reader in) {
   return graph;
 }
 
-std::map<int, std::string> parse_checkpoint_keys(std::string_view bytes) {
-  // The message is a TrackableObjectGraph: objects (1) with attributes (2), each of which has a
-  // name (1) and a checkpoint key (3).
-  std::map<int, std::string> keys;
-  int id = 0;
-  for (Reader graph(bytes); graph.next();) {
-    if (graph.field() != 1) continue;
-    for (Reader object = graph.message(); object.next();) {
-      if (object.field() != 2) continue;
-      std::string_view name;
-      std::string_view key;
-      for (Reader attribute = object.message(); attribute.next();) {
-        if (attribute.field() == 1) name = attribute.bytes();
-        if (attribute.field() == 3) key = attribute.bytes();
-      }
-      if (name == "VARIABLE_VALUE") keys[id] = key;
-    }
-    ++id;
-  }
-  return keys;
-}
-
 }  // namespace headrace::formats

@@ -146,9 +146,7 @@ struct SavedModel {
 SavedModel parse_saved_model(std::string_view bytes);
 MetaGraph parse_meta_graph(std::string_view bytes);
 
-/// The checkpoint entry, a string scalar, that `parse_checkpoint_keys` reads.
+/// The checkpoint entry, a string scalar, that describes the saved objects.
 inline constexpr std::string_view kObjectGraphKey = "_CHECKPOINTABLE_OBJECT_GRAPH";
-/// For each variable's object id, the checkpoint key of its value.
-std::map<int, std::string> parse_checkpoint_keys(std::string_view bytes);
 
 }  // namespace headrace::formats
