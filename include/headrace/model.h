@@ -127,6 +127,13 @@ class Model {
   /// The op types that the fallback runs, sorted.
   const std::vector<std::string>& fallback_ops() const;
 
+  /// The names of all the signatures in the model's file, sorted. A GraphDef has none.
+  std::vector<std::string> signature_names() const;
+  /// A model that runs that signature on the same weights, variables and tables as this one. The
+  /// first request for a name prepares it, and throws if headrace cannot run it. If the signature
+  /// writes variables that were constants so far, that request waits for the calls in flight.
+  Model signature(const std::string& name) const;
+
   /// An input of another numeric dtype is converted if its values fit. Inputs are neither written
   /// nor kept, and the results are the caller's own.
   NamedTensors run(const NamedTensors& inputs, const RunOptions& options = {}) const;
@@ -146,7 +153,8 @@ class Model {
   /// the keys. Refuses a model that writes its variables or uses lookup tables.
   void freeze(const std::filesystem::path& path) const;
 
-  /// The model and the current values of its variables, for `deserialize`.
+  /// The model and the current values of its variables, for `deserialize`. The copy runs the same
+  /// signature, offers the others too, and shares no state with this model.
   std::string serialize() const;
   static Model deserialize(std::string_view bytes, std::optional<Fallback> fallback = {});
 

@@ -46,6 +46,19 @@ nb::dict describe(const std::vector<TensorSpec>& specs) {
   return result;
 }
 
+nb::list signature_names(const PythonModel& self) {
+  nb::list names;
+  for (const std::string& name : self.model().signature_names()) names.append(readable(name));
+  return names;
+}
+
+// It takes a position, since a name in a file need not be valid text.
+PythonModel signature_at(const PythonModel& self, size_t position) {
+  const Model& model = self.model();
+  return PythonModel(
+      without_gil([&] { return model.signature(model.signature_names().at(position)); }));
+}
+
 nb::tuple pickled(const PythonModel& self) {
   const std::string bytes = without_gil([&] { return self.model().serialize(); });
   return nb::make_tuple(nb::bytes(bytes.data(), bytes.size()),
@@ -131,6 +144,12 @@ void bind_model(nb::module_& module) {
       .def_prop_ro(
           "outputs", [](const PythonModel& self) { return describe(self.model().outputs()); },
           "The dtype and shape of each output, by key.")
+      .def_prop_ro(
+          "signatures",
+          [](nb::pointer_and_handle<PythonModel> self) {
+            return nb::module_::import_("headrace._signatures").attr("Signatures")(self.h);
+          },
+          "A Model for each signature, by name, on the same weights, variables and tables.")
       .def(
           "save_checkpoint",
           [](const PythonModel& self, const std::filesystem::path& prefix) {
@@ -148,6 +167,8 @@ void bind_model(nb::module_& module) {
       .attr("__module__") = "headrace";
   module.def("load", &load, "path"_a, "signature"_a, "tags"_a.none(), "inputs"_a.none(),
              "outputs"_a.none(), "threads"_a, "fallback"_a, "follow_links"_a);
+  module.def("signature_names", &signature_names);
+  module.def("signature_at", &signature_at);
   module.def("fallback_ops", [](const PythonModel& model) { return model.model().fallback_ops(); });
   module.def("reset_random",
              [](const PythonModel& model) { without_gil([&] { model.model().reset_random(); }); });

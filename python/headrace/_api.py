@@ -37,7 +37,8 @@ def load(
     Args:
         path: The folder or the file.
         signature: Which of a SavedModel's signatures to run. It may also name a saved function,
-            such as "encoder.call", or one of its traces, such as "encoder.call#0".
+            such as "encoder.call", or one of its traces, such as "encoder.call#0". The
+            result's `signatures` gives the others, on the same weights and state.
         tags: Which of a SavedModel's graphs to load, if it has several.
         inputs: The tensors to feed. By default the signature's, or a GraphDef's placeholders.
         outputs: The tensors to return. By default the signature's, or a GraphDef's ends.

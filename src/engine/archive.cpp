@@ -1,5 +1,6 @@
 // An archive is a GraphDef whose nodes are records: one for the model, and one for each input,
-// output, tensor and asset. A record of a trace claims the inputs, outputs and defaults after it.
+// output, tensor and asset. A record of a trace, or of another signature of the model, claims the
+// inputs, outputs and defaults after it.
 
 #include "engine/archive.h"
 
@@ -12,6 +13,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "engine/attrs.h"
+#include "engine/loaded_model.h"
 #include "lower/functions.h"
 
 namespace headrace::engine {
@@ -56,6 +58,21 @@ class Writer {
     for (const auto& [key, value] : blueprint.defaults) add_tensor("default", key, value);
   }
 
+  /// A signature that is malformed is stored as its error, which the copy raises in its turn.
+  void add_signature(const std::string& name, const std::function<Blueprint()>& make) {
+    Blueprint blueprint;
+    try {
+      blueprint = make();
+    } catch (const Error& error) {
+      add("bad signature", name).attrs = {{"problem", text_attr(error.what())},
+                                          {"code", {.ints = {static_cast<int64_t>(error.code())}}}};
+      return;
+    }
+    add("signature", name).attrs = {{"title", text_attr(blueprint.title)},
+                                    {"targets", texts_attr(blueprint.targets)}};
+    add_keys(blueprint);
+  }
+
   /// Tensors that share their elements are stored once.
   NodeDef& add_tensor(std::string kind, std::string name, const Tensor& value) {
     if (value.dtype() == DType::Resource || value.dtype() == DType::Variant) {
@@ -64,7 +81,10 @@ class Writer {
     }
     const auto [entry, is_new] =
         stored_.try_emplace({value.raw(), value.dtype(), value.shape()}, stored_.size());
-    if (is_new) add("tensor", "").attrs["value"] = tensor_attr(value);
+    if (is_new) {
+      add("tensor", "").attrs["value"] = tensor_attr(value);
+      kept_.push_back(value);
+    }
     NodeDef& record = add(std::move(kind), std::move(name));
     record.attrs["tensor"] = {.ints = {entry->second}};
     return record;
@@ -75,6 +95,8 @@ class Writer {
  private:
   formats::GraphDef records_;
   std::map<std::tuple<const void*, DType, Shape>, int64_t> stored_;
+  /// Keeps the addresses in `stored_` from being given to other tensors.
+  std::vector<Tensor> kept_;
 };
 
 /// A folder that is removed with the last model that uses it, by the process that made it.
@@ -104,12 +126,20 @@ class Reader {
  public:
   void read(const NodeDef& record) {
     const std::string& kind = record.op;
-    Blueprint& keyed = blueprint_.traces.empty() ? blueprint_ : blueprint_.traces.back();
+    Blueprint& keyed = *keyed_;
     if (kind == "model") {
       read_model(record);
     } else if (kind == "trace") {
-      blueprint_.traces.push_back(
-          {.title = record.name, .targets = field(record, "targets").strings});
+      keyed_ = &blueprint_.traces.emplace_back(
+          Blueprint{.title = record.name, .targets = field(record, "targets").strings});
+    } else if (kind == "signature") {
+      keyed_ = &signatures_.emplace_back(Blueprint{.title = text(record, "title"),
+                                                   .signature = record.name,
+                                                   .targets = field(record, "targets").strings});
+    } else if (kind == "bad signature") {
+      read_bad_signature(record);
+    } else if (kind == "lost") {
+      materials_.lost_state[record.name] = text(record, "cause");
     } else if (kind == "input" || kind == "output") {
       TensorSpec spec{record.name, std::nullopt, field(record, "shape").shapes.at(0),
                       text(record, "tensor")};
@@ -153,7 +183,14 @@ class Reader {
       };
     }
     materials_.fallback = std::move(fallback);
-    return std::make_shared<Instance>(std::move(blueprint_), std::move(materials_));
+    for (Blueprint& signature : signatures_) {
+      signature.graph = blueprint_.graph;
+      signature.saver = blueprint_.saver;
+      signature.initializers = blueprint_.initializers;
+      signature.assets = blueprint_.assets;
+      listed_[*signature.signature] = [signature] { return signature; };
+    }
+    return LoadedModel::load(std::move(blueprint_), std::move(materials_), std::move(listed_));
   }
 
  private:
@@ -165,12 +202,20 @@ class Reader {
     blueprint_.graph = std::make_shared<const formats::GraphDef>(
         formats::parse_graph_def(lower::string_attr(record.attrs, "graph")));
     blueprint_.title = record.name;
+    if (record.attrs.contains("signature")) blueprint_.signature = text(record, "signature");
     blueprint_.targets = field(record, "targets").strings;
     blueprint_.initializers = field(record, "initializers").strings;
     materials_.threads = static_cast<int>(field(record, "threads").ints.at(0));
     if (const std::vector<std::string>& saver = field(record, "saver").strings; !saver.empty()) {
       blueprint_.saver = {saver.at(0), saver.at(1), saver.at(2)};
     }
+  }
+
+  void read_bad_signature(const NodeDef& record) {
+    const auto code = static_cast<ErrorCode>(field(record, "code").ints.at(0));
+    listed_[record.name] = [code, problem = text(record, "problem")]() -> Blueprint {
+      fail(code, "{}", problem);
+    };
   }
 
   void read_asset(const NodeDef& record) {
@@ -187,6 +232,10 @@ class Reader {
   }
 
   Blueprint blueprint_;
+  std::vector<Blueprint> signatures_;
+  /// The blueprint that the next inputs, outputs and defaults belong to.
+  Blueprint* keyed_ = &blueprint_;
+  SignatureList listed_;
   Materials materials_;
   std::vector<Tensor> tensors_;
   std::map<std::pair<std::string, std::string>, Tensor> entries_;
@@ -196,22 +245,25 @@ class Reader {
 
 std::string archive(Instance& instance) {
   const Blueprint& blueprint = instance.blueprint();
+  ModelState& shared = instance.state();
   std::vector<std::string> saver;
   if (const auto& def = blueprint.saver)
     saver = {def->filename_tensor, def->save_tensor, def->restore_op};
   Writer writer;
-  writer.add("model", blueprint.title).attrs = {
-      {"graph", text_attr(formats::serialize(*blueprint.graph))},
-      {"targets", texts_attr(blueprint.targets)},
-      {"initializers", texts_attr(blueprint.initializers)},
-      {"saver", texts_attr(saver)},
-      {"threads", {.ints = {instance.threads()}}}};
+  NodeDef& model = writer.add("model", blueprint.title);
+  model.attrs = {{"graph", text_attr(formats::serialize(*blueprint.graph))},
+                 {"targets", texts_attr(blueprint.targets)},
+                 {"initializers", texts_attr(blueprint.initializers)},
+                 {"saver", texts_attr(saver)},
+                 {"threads", {.ints = {shared.threads()}}}};
+  if (blueprint.signature) model.attrs["signature"] = text_attr(*blueprint.signature);
   writer.add_keys(blueprint);
   for (const Blueprint& trace : blueprint.traces) {
     writer.add("trace", trace.title).attrs["targets"] = texts_attr(trace.targets);
     writer.add_keys(trace);
   }
-  for (const auto& [placeholder, constant] : instance.fixed_feeds()) {
+  for (const auto& [name, make] : instance.model().signatures()) writer.add_signature(name, make);
+  for (const auto& [placeholder, constant] : shared.fixed_feeds()) {
     const auto is_it = [&](const formats::AssetFile& asset) {
       return full_tensor_name(asset.tensor) == placeholder;
     };
@@ -225,21 +277,24 @@ std::string archive(Instance& instance) {
       writer.add_tensor("constant", placeholder, value);
     }
   }
-  for (const auto& [state, value] : instance.state_values()) {
+  for (const auto& [state, value] : shared.state_values()) {
     writer.add_tensor(state->role == State::Role::Private ? "random" : "variable", state->name,
                       value);
   }
   // The contents of a table can be had only through the graph's save ops.
-  if (blueprint.saver && instance.has_tables()) {
-    for (const formats::CheckpointItem& item : instance.checkpoint()) {
+  if (blueprint.saver && shared.has_tables()) {
+    for (const formats::CheckpointItem& item : shared.checkpoint()) {
       if (!item.tensor.defined()) continue;
       writer.add_tensor("entry", item.key, item.tensor).attrs["slice"] = text_attr(item.slice_spec);
     }
   }
+  for (const auto& [key, cause] : shared.lost_state()) {
+    writer.add("lost", key).attrs["cause"] = text_attr(cause);
+  }
   for (const formats::AssetFile& asset : blueprint.assets) {
     NodeDef& record = writer.add("asset", asset.filename);
     record.attrs["tensor"] = text_attr(asset.tensor);
-    if (const std::optional<std::string> contents = instance.asset(asset.filename)) {
+    if (const std::optional<std::string> contents = shared.asset(asset.filename)) {
       record.attrs["contents"] = text_attr(*contents);
     }
   }

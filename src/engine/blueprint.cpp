@@ -349,8 +349,12 @@ Blueprint make_blueprint(const formats::ModelFile& file, const formats::MetaGrap
                          std::span<const formats::SignatureDef> traces) {
   if (traces.empty()) {
     const bool is_saved_model = file.kind == formats::ModelKind::SavedModel;
-    return signature_blueprint(file, meta, std::move(graph), options,
-                               find_signature(meta, options, is_saved_model));
+    const NamedSignature* signature = find_signature(meta, options, is_saved_model);
+    Blueprint blueprint = signature_blueprint(file, meta, std::move(graph), options, signature);
+    if (signature != nullptr && !options.inputs && !options.outputs) {
+      blueprint.signature = signature->first;
+    }
+    return blueprint;
   }
   std::vector<Blueprint> blueprints;
   for (const formats::SignatureDef& trace : traces) {
@@ -382,6 +386,24 @@ Blueprint make_blueprint(std::shared_ptr<const formats::GraphDef> graph,
     blueprint.constants[name] = value.owner() ? value : value.clone();
   }
   return blueprint;
+}
+
+SignatureList list_signatures(const formats::ModelFile& file, const formats::MetaGraph& meta,
+                              const std::shared_ptr<const formats::GraphDef>& graph) {
+  const auto kept =
+      std::make_shared<formats::MetaGraph>(formats::MetaGraph{.signatures = meta.signatures,
+                                                              .saver = meta.saver,
+                                                              .init_op = meta.init_op,
+                                                              .assets = meta.assets});
+  // A blueprint depends on whether there are objects, but not on what they are.
+  if (!meta.object_graph.objects.empty()) kept->object_graph.objects.emplace_back();
+  SignatureList signatures;
+  for (const NamedSignature& signature : meta.signatures) {
+    signatures[signature.first] = [file, kept, graph, name = signature.first] {
+      return make_blueprint(file, *kept, graph, {.signature = name});
+    };
+  }
+  return signatures;
 }
 
 lower::Selection selection_of(const Blueprint& blueprint) {

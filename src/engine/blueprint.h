@@ -2,6 +2,7 @@
 
 // What to run of a model's file, and under which names. It holds no variable.
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -19,6 +20,8 @@ struct Blueprint {
   std::shared_ptr<const formats::GraphDef> graph;
   /// For messages: `signature "serve"` or `the graph`.
   std::string title = "the graph";
+  /// The name of the signature, if this is one just as the model defines it.
+  std::optional<std::string> signature;
   std::vector<TensorSpec> inputs;
   std::vector<TensorSpec> outputs;
   /// By key: the values of inputs that may be left out.
@@ -52,6 +55,12 @@ Blueprint make_blueprint(const formats::ModelFile& file, const formats::MetaGrap
                          std::span<const formats::SignatureDef> traces = {});
 Blueprint make_blueprint(std::shared_ptr<const formats::GraphDef> graph,
                          const GraphOptions& options);
+
+/// By name: a function that makes the signature's blueprint, or throws if it is malformed.
+using SignatureList = std::map<std::string, std::function<Blueprint()>>;
+/// The result does not depend on `meta`, and keeps little of it.
+SignatureList list_signatures(const formats::ModelFile& file, const formats::MetaGraph& meta,
+                              const std::shared_ptr<const formats::GraphDef>& graph);
 
 /// Its feeds are the inputs alone.
 lower::Selection selection_of(const Blueprint& blueprint);

@@ -43,7 +43,8 @@ class Cutter {
     ends.reserve(blueprint.outputs.size());
     for (const TensorSpec& output : blueprint.outputs)
       ends.push_back(claim(node_name(output.name)));
-    for (const auto& [tensor, value] : instance_->fixed_feeds()) fixed_[port_of(tensor)] = value;
+    for (const auto& [tensor, value] : instance_->state().fixed_feeds())
+      fixed_[port_of(tensor)] = value;
     for (size_t i = 0; i < ends.size(); ++i) add_end(blueprint.outputs[i], ends[i]);
     while (!pending_.empty()) {
       const int node = pending_.back();
@@ -172,7 +173,7 @@ formats::GraphDef frozen_graph(Instance& instance) {
          instance.blueprint().title, quoted_list(std::vector(written.begin(), written.end())));
   }
   std::map<std::string, Tensor> variables;
-  for (Instance::StateValue& variable : instance.state_values()) {
+  for (ModelState::StateValue& variable : instance.state().state_values()) {
     if (variable.state->role != lower::State::Role::Variable) continue;
     variables[variable.state->name] = std::move(variable.value);
   }

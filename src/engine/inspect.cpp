@@ -25,7 +25,7 @@ SignatureInfo describe(const formats::ModelFile& file, const formats::MetaGraph&
       const lower::Program& program =
           *programs.emplace_back(lower::flatten(graph, engine::selection_of(trace)));
       engine::mark_required(trace, program);
-      unused.note_uses(program);
+      unused.note_uses(engine::state_used_by(program));
       unsupported.insert(program.unsupported_ops.begin(), program.unsupported_ops.end());
     }
     engine::summarise_traces(blueprint);

@@ -8,7 +8,7 @@
 #include "engine/archive.h"
 #include "engine/freeze.h"
 #include "engine/inputs.h"
-#include "engine/instance.h"
+#include "engine/loaded_model.h"
 #include "engine/object_saver.h"
 #include "engine/saved_functions.h"
 #include "observe/events.h"
@@ -18,6 +18,7 @@ namespace {
 
 using engine::Blueprint;
 using engine::Instance;
+using engine::LoadedModel;
 
 // A model's sizes reach the standard containers too, which have exceptions of their own.
 template <class F>
@@ -78,7 +79,8 @@ std::shared_ptr<Instance> load(const std::filesystem::path& path, LoadOptions op
     fail(ErrorCode::NotFound, "the model has variables, but {} is missing",
          in_quotes(file.folder + "/variables/variables.index"));
   }
-  return std::make_shared<Instance>(std::move(blueprint), std::move(materials));
+  engine::SignatureList signatures = engine::list_signatures(file, meta, blueprint.graph);
+  return LoadedModel::load(std::move(blueprint), std::move(materials), std::move(signatures));
 }
 
 }  // namespace
@@ -100,13 +102,25 @@ Model Model::from_graph_def(std::string_view graph_def, const GraphOptions& opti
     materials.handles[engine::full_tensor_name(name)] = name;
     materials.states[{lower::State::Role::Variable, name}] = value.owner() ? value : value.clone();
   }
-  return Model(std::make_shared<Instance>(engine::make_blueprint(std::move(graph), options),
-                                          std::move(materials)));
+  return Model(
+      LoadedModel::load(engine::make_blueprint(std::move(graph), options), std::move(materials)));
 }
 
 const std::vector<TensorSpec>& Model::inputs() const { return instance_->blueprint().inputs; }
 const std::vector<TensorSpec>& Model::outputs() const { return instance_->blueprint().outputs; }
 const std::vector<std::string>& Model::fallback_ops() const { return instance_->fallback_ops(); }
+
+std::vector<std::string> Model::signature_names() const {
+  const engine::SignatureList& signatures = instance_->model().signatures();
+  std::vector<std::string> names;
+  names.reserve(signatures.size());
+  for (const auto& entry : signatures) names.push_back(entry.first);
+  return names;
+}
+
+Model Model::signature(const std::string& name) const {
+  return Model(within_memory([&] { return instance_->model().signature(name); }));
+}
 
 int Model::input_index(std::string_view key) const {
   return engine::find_input(instance_->blueprint(), key);
@@ -135,10 +149,10 @@ void Model::run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
   within_memory([&] { instance_->run(inputs, outputs, options); });
 }
 
-void Model::reset_random() const { instance_->reset_random(); }
+void Model::reset_random() const { instance_->state().reset_random(); }
 
 void Model::save_checkpoint(const std::filesystem::path& prefix) const {
-  const std::vector<formats::CheckpointItem> items = instance_->checkpoint();
+  const std::vector<formats::CheckpointItem> items = instance_->state().checkpoint();
   for (const formats::CheckpointItem& item : items) {
     if (item.tensor.defined()) continue;
     fail(ErrorCode::Unimplemented,

@@ -204,13 +204,14 @@ class Runner::Call {
   std::optional<ForkDelay> overwriting_;
 };
 
-Runner::Runner(std::unique_ptr<lower::Program> program, std::span<const ConstantPtr> feeds,
-               lower::Resources& resources, Store& store, Mode mode)
+Runner::Runner(std::shared_ptr<const lower::Program> program, std::span<const ConstantPtr> feeds,
+               lower::Resources& resources, Store& store, Compiler& compiler, Mode mode)
     : program_(std::move(program)),
       start_(lower::start_of(*program_, feeds)),
       resources_(&resources),
       store_(&store),
-      mode_(mode) {}
+      mode_(mode),
+      compiler_(compiler) {}
 
 void Runner::run(std::span<const Tensor> arguments, std::span<Tensor> results, Workers& workers) {
   try {

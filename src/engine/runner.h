@@ -18,8 +18,8 @@ class Runner {
   };
 
   /// A feed is bound to its constant or, if that is null, is an argument of `run`.
-  Runner(std::unique_ptr<lower::Program> program, std::span<const ConstantPtr> feeds,
-         lower::Resources& resources, Store& store, Mode mode);
+  Runner(std::shared_ptr<const lower::Program> program, std::span<const ConstantPtr> feeds,
+         lower::Resources& resources, Store& store, Compiler& compiler, Mode mode);
 
   /// The variables change only if it succeeds.
   void run(std::span<const Tensor> arguments, std::span<Tensor> results, Workers& workers);
@@ -28,12 +28,12 @@ class Runner {
   class Call;
   CompiledStagePtr build(const StageInput& input, Transaction& variables, Workers& workers);
 
-  std::unique_ptr<lower::Program> program_;
+  std::shared_ptr<const lower::Program> program_;
   lower::ProgressPtr start_;
   lower::Resources* resources_;
   Store* store_;
   Mode mode_;
-  Compiler compiler_;
+  Compiler& compiler_;
   StageCache cache_;
 };
 

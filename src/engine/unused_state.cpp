@@ -177,11 +177,24 @@ void remove_nodes(lower::Program& program, const Losses& losses) {
   program.unsupported_ops.clear();
 }
 
+std::string needed_but_lost(const std::string& key, const std::string& cause) {
+  return fmt::format(
+      "the outputs need the variable or table {}, which involves {} that headrace does not support",
+      in_quotes(key), printable(cause));
+}
+
 }  // namespace
 
-void UnusedState::note_uses(const lower::Program& program) {
+std::set<std::string> state_used_by(const lower::Program& program) {
   std::vector<std::string> keys;
   for (const Node& node : program.main.nodes) find_keys(node, keys);
+  return {keys.begin(), keys.end()};
+}
+
+void UnusedState::note_uses(const std::set<std::string>& keys) {
+  for (const auto& [key, cause] : lost_) {
+    if (keys.contains(key)) fail(ErrorCode::Unimplemented, "{}", needed_but_lost(key, cause));
+  }
   used_.insert(keys.begin(), keys.end());
 }
 
@@ -194,11 +207,7 @@ std::optional<std::string> UnusedState::leave_out(lower::Program& program) {
   Losses losses(program.main);
   losses.find(lost_);
   for (const auto& [key, cause] : losses.state()) {
-    if (!used_.contains(key)) continue;
-    return fmt::format(
-        "the outputs need the variable or table {}, which involves {} that headrace does not "
-        "support",
-        in_quotes(key), printable(cause));
+    if (used_.contains(key)) return needed_but_lost(key, cause);
   }
   lost_ = losses.state();
   if (losses.has_any()) remove_nodes(program, losses);

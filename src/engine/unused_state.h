@@ -12,10 +12,19 @@
 
 namespace headrace::engine {
 
+/// The names of the variables and tables that a run of the program can reach.
+std::set<std::string> state_used_by(const lower::Program& program);
+
 class UnusedState {
  public:
-  /// Notes the variables and tables that a call can reach.
-  void note_uses(const lower::Program& program);
+  /// By the name of a variable or a table: what keeps headrace from loading it.
+  using Causes = std::map<std::string, std::string>;
+
+  explicit UnusedState(Causes lost = {}) : lost_(std::move(lost)) {}
+
+  /// Notes variables and tables that a call can reach. Throws if one has been left out already.
+  void note_uses(const std::set<std::string>& keys);
+  const Causes& lost() const { return lost_; }
 
   /// Takes out of a program that restores, initialises or saves the model what headrace cannot run,
   /// with all the state that this touches and all that depends on it. If a call can reach any of
@@ -24,8 +33,8 @@ class UnusedState {
 
  private:
   std::set<std::string> used_;
-  /// What earlier programs have left out, with the cause.
-  std::map<std::string, std::string> lost_;
+  /// What earlier programs have left out.
+  Causes lost_;
 };
 
 }  // namespace headrace::engine

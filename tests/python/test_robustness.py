@@ -455,3 +455,26 @@ def test_a_fork_while_a_regular_expression_matches(tmp_path):
     fork_during(lambda: model(text=letters), match)
     """
     python(script, tmp_path)
+
+
+def test_a_child_asks_for_a_signature_that_writes(tmp_path):
+    module = tf.Module()
+    module.count = tf.Variable(1.0)
+
+    def read(x):
+        return {"y": tf.reduce_max(tf.sort(x)) + module.count}
+
+    signatures = {
+        "serving_default": tf.function(read, [tf.TensorSpec([None], name="x")], autograph=False),
+        "add": tf.function(lambda: {"y": module.count.assign_add(1.0)}, [], autograph=False),
+    }
+    tf.saved_model.save(module, str(tmp_path), signatures)
+    script = """
+    model, x = hr.load(sys.argv[1]), np.zeros(100_000, "f")
+    def add():
+        model.signatures["add"]()
+        assert model(x=x)["y"] == 2
+    model(x=x)
+    fork_during(lambda: model(x=x), add, forks=4)
+    """
+    python(script, tmp_path)
