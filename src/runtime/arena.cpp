@@ -3,8 +3,17 @@
 #include "base/memory.h"
 
 namespace headrace::runtime {
+namespace {
 
-ArenaCache::Lease::Lease(ArenaCache& cache, size_t bytes) : cache_(cache) {
+/// It is never destroyed, because other threads may be in calls while the process exits.
+ArenaCache& large_scratch() {
+  static ArenaCache& cache = *new ArenaCache;
+  return cache;
+}
+
+}  // namespace
+
+ArenaCache::Lease::Lease(ArenaCache& cache, size_t bytes) : cache_(cache), needed_(bytes) {
   for (std::atomic<Block*>& slot : cache.idle_) {
     if (slot.load(std::memory_order_relaxed) != nullptr) block_.reset(slot.exchange(nullptr));
     if (block_) break;
@@ -15,24 +24,47 @@ ArenaCache::Lease::Lease(ArenaCache& cache, size_t bytes) : cache_(cache) {
 }
 
 ArenaCache::Lease::~Lease() {
-  Block* block = block_.release();
-  for (std::atomic<Block*>& slot : cache_.idle_) {
+  cache_.keep(std::move(block_));
+  if (cache_.retention_.has_large_block()) cache_.note_use(needed_);
+  // Calls that need no large scratch never come to its cache, so they are counted here.
+  ArenaCache& scratch = large_scratch();
+  if (scratch.retention_.has_large_block() && &scratch != &cache_) scratch.note_use(0);
+}
+
+void ArenaCache::keep(std::unique_ptr<Block> block) {
+  const size_t bytes = block->bytes;
+  Block* const kept = block.release();
+  for (std::atomic<Block*>& slot : idle_) {
     Block* vacant = nullptr;
-    if (slot.compare_exchange_strong(vacant, block)) return;
+    if (!slot.compare_exchange_strong(vacant, kept)) continue;
+    if (bytes > Retention::kAlwaysKept) retention_.note_block(bytes);
+    return;
   }
-  delete block;
+  delete kept;
+}
+
+// Every slot is looked at, since calls that come one at a time never reach the later ones.
+void ArenaCache::note_use(size_t needed) {
+  const size_t limit = retention_.note_use(needed, coarse_time());
+  if (limit == 0) return;
+  for (std::atomic<Block*>& slot : idle_) {
+    std::unique_ptr<Block> block(slot.exchange(nullptr));
+    if (block && block->bytes <= limit) keep(std::move(block));
+  }
 }
 
 ArenaCache::~ArenaCache() {
   for (std::atomic<Block*>& slot : idle_) delete slot.load();
 }
 
-void* thread_scratch(size_t bytes) {
+void* Scratch::take(size_t bytes) {
   thread_local std::shared_ptr<void> memory;
   thread_local size_t capacity = 0;
   if (guard_mode() != Guard::None) {
     memory = allocate_guarded((bytes + kAlignment - 1) / kAlignment * kAlignment, guard_mode());
     capacity = 0;
+  } else if (bytes > Retention::kAlwaysKept) {
+    return large_.emplace(large_scratch(), bytes).data();
   } else if (bytes > capacity) {
     memory = allocate(bytes);
     capacity = bytes;

@@ -4,11 +4,15 @@
 #include <atomic>
 #include <cstddef>
 #include <memory>
+#include <optional>
+
+#include "runtime/retention.h"
 
 namespace headrace::runtime {
 
 /// Keeps the arenas of finished calls for the next ones, so that a call allocates nothing. All of a
-/// model's plans share one. Lock-free, and so safe across `fork`.
+/// model's plans share one. Lock-free, and so safe across `fork`. A large arena goes back to the
+/// system once calls need far less: see Retention.
 class ArenaCache {
  private:
   struct Block {
@@ -28,6 +32,7 @@ class ArenaCache {
 
    private:
     ArenaCache& cache_;
+    size_t needed_;
     std::unique_ptr<Block> block_;
   };
 
@@ -37,10 +42,28 @@ class ArenaCache {
   ~ArenaCache();
 
  private:
+  void keep(std::unique_ptr<Block> block);
+  /// Frees the idle blocks that this use shows to be too large.
+  void note_use(size_t needed);
+
+  Retention retention_;
   std::array<std::atomic<Block*>, 64> idle_{};
 };
 
-/// The calling thread's memory for a kernel's scratch tiles, valid until its next request.
-void* thread_scratch(size_t bytes);
+/// Memory for a kernel's scratch tiles. A thread may have only one at a time.
+///
+/// Each thread keeps a small block. A large one comes from a cache that the process shares, since a
+/// worker that small calls never wake could not give its own back.
+class Scratch {
+ public:
+  explicit Scratch(size_t bytes) : data_(bytes > 0 ? take(bytes) : nullptr) {}
+  void* data() const { return data_; }
+
+ private:
+  void* take(size_t bytes);
+
+  std::optional<ArenaCache::Lease> large_;
+  void* data_;
+};
 
 }  // namespace headrace::runtime

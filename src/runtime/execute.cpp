@@ -76,8 +76,8 @@ void in_parallel(const Step& step, int64_t count, double cycles, const Context& 
 
 void run(const KernelStep& kernel, const Step& step, void* const* table, const Context& context) {
   const auto body = [&](int64_t begin, int64_t end) {
-    void* scratch = kernel.scratch_bytes > 0 ? thread_scratch(kernel.scratch_bytes) : nullptr;
-    kernel.fn(table, kernel.slots.data(), kernel.settings.data(), scratch, begin, end);
+    const Scratch scratch(kernel.scratch_bytes);
+    kernel.fn(table, kernel.slots.data(), kernel.settings.data(), scratch.data(), begin, end);
   };
   if (step.cycles < kInlineCycles && context.observer == nullptr) {
     body(0, kernel.tasks);

@@ -478,3 +478,22 @@ def test_a_child_asks_for_a_signature_that_writes(tmp_path):
     fork_during(lambda: model(x=x), add, forks=4)
     """
     python(script, tmp_path)
+
+
+def test_one_huge_request_does_not_keep_its_memory(tmp_path):
+    def spread(x):
+        return {"y": tf.reduce_max(tf.cumsum(x[:, None] + tf.range(2000.0), 1))}
+
+    saved(tmp_path, tf.Module(), spread, tf.TensorSpec([None], name="x"))
+    script = """
+    def megabytes():
+        return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGESIZE") >> 20
+    model = hr.load(sys.argv[1])
+    model(x=np.ones(2, "f"))
+    model(x=np.ones(10_000, "f"))
+    after_huge = megabytes()
+    for _ in range(20):
+        model(x=np.ones(2, "f"))
+    assert megabytes() < after_huge - 60
+    """
+    python(script, tmp_path)
