@@ -139,7 +139,7 @@ class Reader {
     } else if (kind == "bad signature") {
       read_bad_signature(record);
     } else if (kind == "lost") {
-      materials_.lost_state[record.name] = text(record, "cause");
+      setup_.lost_state[record.name] = text(record, "cause");
     } else if (kind == "input" || kind == "output") {
       TensorSpec spec{record.name, std::nullopt, field(record, "shape").shapes.at(0),
                       text(record, "tensor")};
@@ -154,9 +154,9 @@ class Reader {
       blueprint_.constants[record.name] = tensor(record);
     } else if (kind == "variable" || kind == "random") {
       const State::Role role = kind == "random" ? State::Role::Private : State::Role::Variable;
-      materials_.states[{role, record.name}] = tensor(record);
+      setup_.states[{role, record.name}] = tensor(record);
     } else if (kind == "handle") {
-      materials_.handles[record.name] = text(record, "variable");
+      setup_.handles[record.name] = text(record, "variable");
     } else if (kind == "entry") {
       entries_[{record.name, text(record, "slice")}] = tensor(record);
     } else if (kind == "asset") {
@@ -167,8 +167,8 @@ class Reader {
   std::shared_ptr<Instance> finish(std::optional<Fallback> fallback) {
     if (!blueprint_.graph) fail(ErrorCode::DataLoss, "the serialised model is damaged");
     if (!entries_.empty()) {
-      materials_.checkpoint = [this](std::span<const std::string> keys,
-                                     std::span<const std::string> slices, Workers&) {
+      setup_.checkpoint = [this](std::span<const std::string> keys,
+                                 std::span<const std::string> slices, Workers&) {
         std::vector<ConstantPtr> constants;
         for (size_t i = 0; i < keys.size(); ++i) {
           const auto found = entries_.find({keys[i], slices[i]});
@@ -182,7 +182,7 @@ class Reader {
         return constants;
       };
     }
-    materials_.fallback = std::move(fallback);
+    setup_.fallback = std::move(fallback);
     for (Blueprint& signature : signatures_) {
       signature.graph = blueprint_.graph;
       signature.saver = blueprint_.saver;
@@ -190,7 +190,7 @@ class Reader {
       signature.assets = blueprint_.assets;
       listed_[*signature.signature] = [signature] { return signature; };
     }
-    return LoadedModel::load(std::move(blueprint_), std::move(materials_), std::move(listed_));
+    return LoadedModel::load(std::move(blueprint_), std::move(setup_), std::move(listed_));
   }
 
  private:
@@ -205,7 +205,7 @@ class Reader {
     if (record.attrs.contains("signature")) blueprint_.signature = text(record, "signature");
     blueprint_.targets = field(record, "targets").strings;
     blueprint_.initializers = field(record, "initializers").strings;
-    materials_.threads = static_cast<int>(field(record, "threads").ints.at(0));
+    setup_.threads = static_cast<int>(field(record, "threads").ints.at(0));
     if (const std::vector<std::string>& saver = field(record, "saver").strings; !saver.empty()) {
       blueprint_.saver = {saver.at(0), saver.at(1), saver.at(2)};
     }
@@ -219,14 +219,14 @@ class Reader {
   }
 
   void read_asset(const NodeDef& record) {
-    if (materials_.folder.empty()) {
+    if (setup_.folder.empty()) {
       const auto folder = std::make_shared<TemporaryFolder>();
-      materials_.folder = folder->path();
-      materials_.folder_owner = folder;
+      setup_.folder = folder->path();
+      setup_.folder_owner = folder;
     }
     blueprint_.assets.push_back({text(record, "tensor"), record.name});
     if (!record.attrs.contains("contents")) return;
-    const std::filesystem::path path = asset_path(materials_.folder, record.name);
+    const std::filesystem::path path = asset_path(setup_.folder, record.name);
     make_folders(path.parent_path().string());
     write_file(path.string(), lower::string_attr(record.attrs, "contents"));
   }
@@ -236,7 +236,7 @@ class Reader {
   /// The blueprint that the next inputs, outputs and defaults belong to.
   Blueprint* keyed_ = &blueprint_;
   SignatureList listed_;
-  Materials materials_;
+  ModelSetup setup_;
   std::vector<Tensor> tensors_;
   std::map<std::pair<std::string, std::string>, Tensor> entries_;
 };

@@ -7,18 +7,18 @@
 
 namespace headrace::engine {
 
-LoadedModel::LoadedModel(const Blueprint& blueprint, const Materials& materials,
+LoadedModel::LoadedModel(const Blueprint& blueprint, const ModelSetup& setup,
                          SignatureList signatures)
-    : state_(blueprint, materials), signatures_(std::move(signatures)) {}
+    : state_(blueprint, setup), signatures_(std::move(signatures)) {}
 
-std::shared_ptr<Instance> LoadedModel::load(Blueprint blueprint, Materials materials,
+std::shared_ptr<Instance> LoadedModel::load(Blueprint blueprint, ModelSetup setup,
                                             SignatureList signatures) {
   const std::shared_ptr<LoadedModel> model(
-      new LoadedModel(blueprint, materials, std::move(signatures)));
+      new LoadedModel(blueprint, setup, std::move(signatures)));
   // The programs come first, so that a model which cannot run is refused before it is read.
   model->first_ = std::make_unique<Instance>(std::move(blueprint), *model);
   model->state_.note_uses(model->first_->used_state());
-  model->state_.restore(std::move(materials));
+  model->state_.restore(std::move(setup));
   model->state_.freeze_all_but(model->first_->written_variables());
   return {model, model->first_.get()};
 }

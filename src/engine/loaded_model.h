@@ -16,7 +16,7 @@ class LoadedModel : public std::enable_shared_from_this<LoadedModel> {
  public:
   /// Restores the variables, runs the initialisers, and freezes what `blueprint` never writes.
   /// Gives the instance of that blueprint. `signatures` are all those that the model has.
-  static std::shared_ptr<Instance> load(Blueprint blueprint, Materials materials,
+  static std::shared_ptr<Instance> load(Blueprint blueprint, ModelSetup setup,
                                         SignatureList signatures = {});
 
   ModelState& state() { return state_; }
@@ -26,7 +26,7 @@ class LoadedModel : public std::enable_shared_from_this<LoadedModel> {
   std::shared_ptr<Instance> signature(const std::string& name);
 
  private:
-  LoadedModel(const Blueprint& blueprint, const Materials& materials, SignatureList signatures);
+  LoadedModel(const Blueprint& blueprint, const ModelSetup& setup, SignatureList signatures);
 
   Instance* find_prepared(const std::string& name);
   void allow_writes_of(const Instance& writer);

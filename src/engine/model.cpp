@@ -65,13 +65,13 @@ std::shared_ptr<Instance> load(const std::filesystem::path& path, LoadOptions op
   const std::vector<formats::SignatureDef> traces = add_chosen_function(nodes, options);
   auto graph = std::make_shared<const formats::GraphDef>(std::move(meta.graph));
   Blueprint blueprint = engine::make_blueprint(file, meta, std::move(graph), options, traces);
-  engine::Materials materials{.folder = file.folder,
-                              .linked_folder = file.linked_folder,
-                              .follows_links = options.follow_links,
-                              .fallback = options.fallback,
-                              .threads = options.threads};
+  engine::ModelSetup setup{.folder = file.folder,
+                           .linked_folder = file.linked_folder,
+                           .follows_links = options.follow_links,
+                           .fallback = options.fallback,
+                           .threads = options.threads};
   if (!file.checkpoint.empty() && meta.saver) {
-    materials.checkpoint = lower::checkpoint_source(file.checkpoint);
+    setup.checkpoint = lower::checkpoint_source(file.checkpoint);
   } else if (file.kind == formats::ModelKind::SavedModel &&
              std::ranges::any_of(blueprint.graph->nodes, lower::is_variable_op,
                                  &formats::NodeDef::op) &&
@@ -80,7 +80,7 @@ std::shared_ptr<Instance> load(const std::filesystem::path& path, LoadOptions op
          in_quotes(file.folder + "/variables/variables.index"));
   }
   engine::SignatureList signatures = engine::list_signatures(file, meta, blueprint.graph);
-  return LoadedModel::load(std::move(blueprint), std::move(materials), std::move(signatures));
+  return LoadedModel::load(std::move(blueprint), std::move(setup), std::move(signatures));
 }
 
 }  // namespace
@@ -93,17 +93,17 @@ Model::Model(const std::filesystem::path& path, const LoadOptions& options)
 Model Model::from_graph_def(std::string_view graph_def, const GraphOptions& options) {
   const observe::PhaseScope loading(observe::Phase::Load);
   auto graph = std::make_shared<const formats::GraphDef>(formats::parse_graph_def(graph_def));
-  engine::Materials materials{.is_trusted = true,
-                              .variables = options.variables,
-                              .fallback = options.fallback,
-                              .threads = options.threads};
+  engine::ModelSetup setup{.is_trusted = true,
+                           .variables = options.variables,
+                           .fallback = options.fallback,
+                           .threads = options.threads};
   for (const auto& [name, value] : options.own_variables) {
     require(value.defined(), "the variable {} has no value", in_quotes(name));
-    materials.handles[engine::full_tensor_name(name)] = name;
-    materials.states[{lower::State::Role::Variable, name}] = value.owner() ? value : value.clone();
+    setup.handles[engine::full_tensor_name(name)] = name;
+    setup.states[{lower::State::Role::Variable, name}] = value.owner() ? value : value.clone();
   }
   return Model(
-      LoadedModel::load(engine::make_blueprint(std::move(graph), options), std::move(materials)));
+      LoadedModel::load(engine::make_blueprint(std::move(graph), options), std::move(setup)));
 }
 
 const std::vector<TensorSpec>& Model::inputs() const { return instance_->blueprint().inputs; }

@@ -23,33 +23,33 @@ std::string asset_path(const std::string& folder, const std::string& name) {
   return (std::filesystem::path(folder) / "assets" / relative).string();
 }
 
-ModelState::ModelState(const Blueprint& blueprint, const Materials& materials)
+ModelState::ModelState(const Blueprint& blueprint, const ModelSetup& setup)
     : graph_(blueprint.graph),
       saver_(blueprint.saver),
       initializers_(blueprint.initializers),
       asset_files_(blueprint.assets),
-      folder_owner_(materials.folder_owner),
-      fallback_(materials.fallback),
-      threads_(materials.threads) {
+      folder_owner_(setup.folder_owner),
+      fallback_(setup.fallback),
+      threads_(setup.threads) {
   require(threads_ >= 0, "the number of threads cannot be {}", threads_);
   observe::start_verbose_log(codegen::host_isa());
-  resources_.folder = materials.folder;
-  resources_.linked_folder = materials.linked_folder;
-  resources_.follows_links = materials.follows_links;
-  resources_.may_read_anywhere = materials.is_trusted;
+  resources_.folder = setup.folder;
+  resources_.linked_folder = setup.linked_folder;
+  resources_.follows_links = setup.follows_links;
+  resources_.may_read_anywhere = setup.is_trusted;
   for (const auto& [name, value] : blueprint.constants) {
     fixed_feeds_[full_tensor_name(name)] = make_constant(value);
   }
   for (const formats::AssetFile& asset : asset_files_) {
     fixed_feeds_[full_tensor_name(asset.tensor)] =
-        make_constant(Tensor::scalar(asset_path(materials.folder, asset.filename)));
+        make_constant(Tensor::scalar(asset_path(setup.folder, asset.filename)));
   }
-  share_variables(materials.variables);
-  for (const auto& [placeholder, name] : materials.handles) {
+  share_variables(setup.variables);
+  for (const auto& [placeholder, name] : setup.handles) {
     fixed_feeds_[placeholder] = resources_.state(State::Role::Variable, name).constant;
   }
-  if (!materials.is_trusted && materials.handles.empty() && materials.variables.empty())
-    unused_.emplace(materials.lost_state);
+  if (!setup.is_trusted && setup.handles.empty() && setup.variables.empty())
+    unused_.emplace(setup.lost_state);
 }
 
 void ModelState::note_uses(const std::set<std::string>& used) {
@@ -62,15 +62,15 @@ UnusedState::Causes ModelState::lost_state() {
   return unused_ ? unused_->lost() : UnusedState::Causes();
 }
 
-void ModelState::restore(Materials materials) {
+void ModelState::restore(ModelSetup setup) {
   runtime::Team team(threads_);
-  if (saver_ && materials.checkpoint) {
-    resources_.checkpoint = std::move(materials.checkpoint);
+  if (saver_ && setup.checkpoint) {
+    resources_.checkpoint = std::move(setup.checkpoint);
     run_once({.targets = {saver_->restore_op}}, team);
     resources_.checkpoint = nullptr;
   }
   const auto set_states = [&] {
-    for (const auto& [key, value] : materials.states) {
+    for (const auto& [key, value] : setup.states) {
       lower::Buffer& buffer = resources_.state(key.first, key.second).state->buffer;
       if (!is_old_asset_path(value, buffer.tensor)) buffer = {value};
     }

@@ -15,8 +15,8 @@
 
 namespace headrace::engine {
 
-/// What a blueprint is loaded with.
-struct Materials {
+/// Where the state of a model comes from, which files it may read, and how it is to run.
+struct ModelSetup {
   /// Empty for a model without a checkpoint.
   lower::TensorSource checkpoint;
   /// The folder that holds `assets`, and the only one that the graph may read.
@@ -47,12 +47,12 @@ std::string asset_path(const std::string& folder, const std::string& name);
 class ModelState {
  public:
   /// Takes what holds for the whole model from the blueprint. The variables have no values yet.
-  ModelState(const Blueprint& blueprint, const Materials& materials);
+  ModelState(const Blueprint& blueprint, const ModelSetup& setup);
 
   /// Says that calls can reach these variables and tables. Throws if one has been left out.
   void note_uses(const std::set<std::string>& used);
   /// Restores the variables, and runs the initialisers.
-  void restore(Materials materials);
+  void restore(ModelSetup setup);
   /// Turns all the other variables that have values into constants.
   void freeze_all_but(const std::set<std::string>& written);
 

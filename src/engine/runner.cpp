@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "engine/served.h"
+#include "engine/request_timer.h"
 #include "observe/events.h"
 #include "reference/interpreter.h"
 #include "runtime/pool.h"
@@ -169,7 +169,7 @@ class Runner::Call {
 
   Tensors serve(const Request& request, Tensors inputs) {
     workers_->poll();
-    const Served served(request, *runner_->program_, runner_->mode_ == Mode::Compiled);
+    const RequestTimer timer(request, *runner_->program_, runner_->mode_ == Mode::Compiled);
     if (request.kind == Request::Kind::Branch) {
       const int32_t index = *inputs[0].data<int32_t>();
       const bool in_range = index >= 0 && index < std::ssize(request.blocks);

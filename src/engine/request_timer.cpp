@@ -1,4 +1,4 @@
-#include "engine/served.h"
+#include "engine/request_timer.h"
 
 #include <fmt/core.h>
 
@@ -14,7 +14,7 @@ namespace {
 
 using lower::Request;
 
-thread_local Served* innermost = nullptr;
+thread_local RequestTimer* innermost = nullptr;
 
 /// Profiles tell steps apart by address, so equal descriptions share one.
 runtime::StepInfoPtr interned(const char* kind, const ir::Origin& origin, const std::string& note) {
@@ -31,7 +31,7 @@ runtime::StepInfoPtr interned(const char* kind, const ir::Origin& origin, const 
 
 }  // namespace
 
-Served::Served(const Request& request, const lower::Program& program, bool wanted)
+RequestTimer::RequestTimer(const Request& request, const lower::Program& program, bool wanted)
     : request_(&request), program_(&program) {
   if (runtime::observer().load(std::memory_order_relaxed) == nullptr || !wanted || !request.origin)
     return;
@@ -39,7 +39,7 @@ Served::Served(const Request& request, const lower::Program& program, bool wante
   observe::PhaseScope::open(begin_, accounted_);
 }
 
-Served::~Served() {
+RequestTimer::~RequestTimer() {
   if (begin_ == 0) return;
   innermost = outer_;
   if (outer_ != nullptr && !outer_->inner_) outer_->inner_ = inner_ ? inner_ : request_->origin;
@@ -49,7 +49,7 @@ Served::~Served() {
   }
 }
 
-void Served::report() const {
+void RequestTimer::report() const {
   const ir::Origin& origin = *request_->origin;
   if (program_->fallback_ops.contains(origin.op)) {
     const bool input = origin.op.starts_with("IteratorGetNext");
