@@ -437,3 +437,63 @@ def test_a_plan_follows_the_budget(layers, tmp_path):
     for_one, for_four = plans_in(tmp_path / "1414")
     assert for_one != for_four
     assert plans_in(tmp_path / "41") == [for_four, for_one]
+
+
+def test_a_fork_while_a_regular_expression_matches(tmp_path):
+    # The pattern has millions of states, so RE2 holds its locks for most of a match.
+    def match(text):
+        return {"y": tf.strings.regex_full_match(text, "[ab]*a[ab]{22}")}
+
+    saved(tmp_path, tf.Module(), match, tf.TensorSpec([], tf.string, name="text"))
+    script = """
+    model = hr.load(sys.argv[1])
+    letters = np.random.default_rng(0).choice(np.frombuffer(b"ab", "u1"), 300_000).tobytes()
+    def match():
+        assert model(text=letters[-5000:] + b"a" * 23)["y"]
+        assert not model(text=letters[-5000:] + b"b" * 23)["y"]
+    match()
+    fork_during(lambda: model(text=letters), match)
+    """
+    python(script, tmp_path)
+
+
+def test_a_child_asks_for_a_signature_that_writes(tmp_path):
+    module = tf.Module()
+    module.count = tf.Variable(1.0)
+
+    def read(x):
+        return {"y": tf.reduce_max(tf.sort(x)) + module.count}
+
+    signatures = {
+        "serving_default": tf.function(read, [tf.TensorSpec([None], name="x")], autograph=False),
+        "add": tf.function(lambda: {"y": module.count.assign_add(1.0)}, [], autograph=False),
+    }
+    tf.saved_model.save(module, str(tmp_path), signatures)
+    script = """
+    model, x = hr.load(sys.argv[1]), np.zeros(100_000, "f")
+    def add():
+        model.signatures["add"]()
+        assert model(x=x)["y"] == 2
+    model(x=x)
+    fork_during(lambda: model(x=x), add, forks=4)
+    """
+    python(script, tmp_path)
+
+
+def test_one_huge_request_does_not_keep_its_memory(tmp_path):
+    def spread(x):
+        return {"y": tf.reduce_max(tf.cumsum(x[:, None] + tf.range(2000.0), 1))}
+
+    saved(tmp_path, tf.Module(), spread, tf.TensorSpec([None], name="x"))
+    script = """
+    def megabytes():
+        return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGESIZE") >> 20
+    model = hr.load(sys.argv[1])
+    model(x=np.ones(2, "f"))
+    model(x=np.ones(10_000, "f"))
+    after_huge = megabytes()
+    for _ in range(20):
+        model(x=np.ones(2, "f"))
+    assert megabytes() < after_huge - 60
+    """
+    python(script, tmp_path)
