@@ -23,7 +23,7 @@ constexpr std::chrono::milliseconds kPatience(100);
 void refuse_large(const ir::Graph& graph) {
   for (ir::Id id = 0; id < graph.size(); ++id) {
     require(graph[id].size() <= kMostElements, "too large to fuzz");
-    if (!std::holds_alternative<ir::Bodies>(graph[id].attr)) continue;
+    if (!ir::is_nested(graph[id].prim)) continue;
     for (const ir::GraphPtr& body : graph[id].bodies()) refuse_large(*body);
   }
 }
@@ -31,8 +31,8 @@ void refuse_large(const ir::Graph& graph) {
 class Interpreter final : public engine::Executable {
  public:
   explicit Interpreter(ir::GraphPtr graph) : graph_(std::move(graph)) {}
-  void run(std::span<const Tensor> arguments, std::span<Tensor> results,
-           Workers& workers) const override {
+  void run(const runtime::Invocation& call) const override {
+    const auto& [arguments, results, workers, sizes, overwriting] = call;
     const std::vector<Tensor> values = reference::run(*graph_, arguments, workers);
     for (size_t i = 0; i < values.size(); ++i) results[i] = values[i].clone();
     for (const ir::Alias& alias : graph_->aliases()) {
@@ -69,6 +69,7 @@ std::shared_ptr<const engine::Executable> engine::Compiler::compile(
     ir::GraphPtr graph, const CompileOptions& /*options*/, Workers& /*workers*/) {
   // Generated code trusts whatever the verifier accepts.
   must_accept([&] { ir::verify(*graph); });
+  ir::fix_extents(*graph);  // The interpreter needs numbers.
   refuse_large(*graph);
   return std::make_shared<Interpreter>(std::move(graph));
 }

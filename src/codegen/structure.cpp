@@ -26,8 +26,8 @@ Fixed fix_all(const tile::Kernel& kernel) {
   Fixed fixed(kernel.settings.size());
   for (const tile::Inst& inst : kernel.insts) {
     if (inst.op == tile::Op::Setting && !is_float(inst.type.dtype) &&
-        inst.type.dtype != DType::U64) {
-      fixed.at(inst.imm) = kernel.settings.at(inst.imm);
+        inst.type.dtype != DType::U64 && kernel.settings.at(inst.imm).is_fixed()) {
+      fixed.at(inst.imm) = kernel.settings.at(inst.imm).fixed();
     }
   }
   return fixed;

@@ -15,7 +15,7 @@ using Fixed = std::vector<std::optional<int64_t>>;
 
 /// The settings that gain from being compiled in: the integers and bools that the kernel reads.
 /// A float costs one load either way, and folding it could change a result's bits. A uint64 is a
-/// seed, or a count that a schedule expects to vary.
+/// seed. An open extent has no value to compile in.
 Fixed fix_all(const tile::Kernel& kernel);
 
 /// Equal for two kernels exactly if they differ at most in name, costs and the settings' values.

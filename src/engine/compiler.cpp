@@ -14,13 +14,8 @@ class Planned final : public Executable {
  public:
   Planned(runtime::PlanPtr plan, std::shared_ptr<runtime::ArenaCache> arenas)
       : plan_(std::move(plan)), arenas_(std::move(arenas)) {}
-  void run(std::span<const Tensor> arguments, std::span<Tensor> results,
-           Workers& workers) const override {
-    runtime::execute(*plan_, arguments, results, workers, *arenas_);
-  }
-  void run_on_variables(std::span<const Tensor> arguments, std::span<Tensor> results,
-                        Workers& workers, std::optional<ForkDelay>& overwriting) const override {
-    runtime::execute(*plan_, arguments, results, workers, *arenas_, &overwriting);
+  void run(const runtime::Invocation& call) const override {
+    runtime::execute(*plan_, call, *arenas_);
   }
 
  private:
@@ -80,12 +75,15 @@ std::shared_ptr<const Executable> Compiler::compile(ir::GraphPtr graph,
     watcher.graph(pass, result);
   };
   KernelSet kernels(
-      {.target = caches_->target, .threads = workers.threads(), .general = options.shapes_vary});
+      {.target = caches_->target, .threads = workers.threads(), .sizes_vary = options.shapes_vary});
   Planning planning{passes, kernels, std::min(workers.threads(), runtime::max_branches())};
+  const bool has_open_extents = graph->has_open_extents();
   const std::vector<ir::Alias> aliases = graph->aliases();
   const std::shared_ptr<runtime::Plan> plan =
       make_plan(std::move(graph), aliases, planning,
                 {.top = true, .gives_final_results = options.gives_final_results});
+  plan->sizes = planning.sizes.finish();
+  if (has_open_extents) passes::log_firing("open_extents");
   watcher.plan(*plan);
   for (auto& code : kernels.compile(workers)) plan->keep_alive.push_back(std::move(code));
   if (runtime::Observer* observer = runtime::observer()) observer->planned(start, runtime::now());

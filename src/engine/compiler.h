@@ -1,11 +1,9 @@
 #pragma once
 
 #include <memory>
-#include <optional>
-#include <span>
 
-#include "base/fork.h"
 #include "ir/graph.h"
+#include "runtime/invocation.h"
 
 namespace headrace::tile {
 struct Target;
@@ -23,14 +21,7 @@ class Executable {
 
   /// Sets `results` to new tensors, except that the result of an Alias is written over its
   /// argument, which nothing else may share. Those writes follow the last step that can fail.
-  virtual void run(std::span<const Tensor> arguments, std::span<Tensor> results,
-                   Workers& workers) const = 0;
-  /// The same where the arguments that it overwrites are variables which others can see. It engages
-  /// `overwriting` before the first write, and the caller ends that delay after its commit.
-  virtual void run_on_variables(std::span<const Tensor> arguments, std::span<Tensor> results,
-                                Workers& workers, std::optional<ForkDelay>& /*overwriting*/) const {
-    run(arguments, results, workers);
-  }
+  virtual void run(const runtime::Invocation& call) const = 0;
 };
 
 struct CompileOptions {

@@ -16,13 +16,14 @@ using lower::Source;
 using lower::Stage;
 using Tensors = std::vector<Tensor>;
 
+constexpr size_t kUsualSizes = 32;
+
 class Interpreted final : public Executable {
  public:
   explicit Interpreted(ir::GraphPtr graph) : graph_(std::move(graph)) {}
-  void run(std::span<const Tensor> arguments, std::span<Tensor> results,
-           Workers& workers) const override {
-    const Tensors values = reference::run(*graph_, arguments, workers);
-    for (size_t i = 0; i < values.size(); ++i) results[i] = values[i].clone();
+  void run(const runtime::Invocation& call) const override {
+    const Tensors values = reference::run(*graph_, call.arguments, call.workers);
+    for (size_t i = 0; i < values.size(); ++i) call.results[i] = values[i].clone();
   }
 
  private:
@@ -45,21 +46,27 @@ class Runner::Call {
       : runner_(&runner),
         workers_(&workers),
         parallelism_{workers.threads(), std::min(workers.threads(), runtime::max_branches())},
-        variables_(*runner.store_) {}
+        variables_(*runner.store_) {
+    sizes_.reserve(kUsualSizes);
+  }
 
   void run(std::span<const Tensor> arguments, std::span<Tensor> results) {
     const int count = static_cast<int>(arguments.size());
-    const StageInput input{&runner_->start_, arguments, {&count, 1}, parallelism_};
-    CompiledStagePtr first = stage_for(input);
+    CompiledStagePtr first = stage_for(runner_->start_, arguments, {&count, 1});
     if (first->takes_given && first->gives_outputs) {
-      first->executable->run(arguments.first(first->stage.arguments.size()), results, *workers_);
+      first->executable->run(
+          {arguments.first(first->stage.arguments.size()), results, *workers_, sizes_});
       return;
     }
     std::ranges::move(run_stages(std::move(first), arguments, /*is_main=*/true), results.begin());
   }
 
  private:
-  CompiledStagePtr stage_for(const StageInput& input) {
+  /// Also sets `sizes_`, which the stage must run on before any other is looked for.
+  CompiledStagePtr stage_for(const ProgressPtr& progress, std::span<const Tensor> given,
+                             std::span<const int> group_sizes) {
+    lower::list_sizes(*progress, given, sizes_);
+    const StageInput input{&progress, given, group_sizes, parallelism_, sizes_};
     StageCache& cache = runner_->cache_;
     while (true) {
       if (CompiledStagePtr stage = cache.find(input, variables_)) return stage;
@@ -97,11 +104,9 @@ class Runner::Call {
       if (write.in_place) variables_.prepare_overwrite(*write.variable, is_final);
     }
     const Tensors arguments = fetch(stage.arguments, given, results);
-    if (is_final && std::ranges::any_of(stage.writes, &Stage::Write::in_place)) {
-      compiled.executable->run_on_variables(arguments, results, *workers_, overwriting_);
-    } else {
-      compiled.executable->run(arguments, results, *workers_);
-    }
+    const bool overwrites = is_final && std::ranges::any_of(stage.writes, &Stage::Write::in_place);
+    compiled.executable->run(
+        {arguments, results, *workers_, sizes_, overwrites ? &overwriting_ : nullptr});
     return results;
   }
 
@@ -157,13 +162,13 @@ class Runner::Call {
         std::ranges::move(group, std::back_inserter(held));
       }
       given = held;
-      compiled = stage_for({&stage.next, given, group_sizes, parallelism_});
+      compiled = stage_for(stage.next, given, group_sizes);
     }
   }
 
   Tensors run_block(const ProgressPtr& start, std::span<const Tensor> given) {
     const int count = static_cast<int>(start->open_slots.size());
-    return run_stages(stage_for({&start, given, {&count, 1}, parallelism_}), given,
+    return run_stages(stage_for(start, given, {&count, 1}), given,
                       /*is_main=*/false);
   }
 
@@ -198,6 +203,7 @@ class Runner::Call {
   Runner* runner_;
   Workers* workers_;
   Parallelism parallelism_;
+  Shape sizes_;
   Transaction variables_;
   /// Lasts from the first write in place to the commit, so that the child of a fork sees all of a
   /// call's writes or none. It ends before `variables_` frees the old values.
@@ -222,31 +228,51 @@ void Runner::run(std::span<const Tensor> arguments, std::span<Tensor> results, W
 }
 
 CompiledStagePtr Runner::build(const StageInput& input, Transaction& variables, Workers& workers) {
-  const observe::PhaseScope lowering(mode_ == Mode::Compiled ? observe::Phase::Lower
-                                                             : observe::Phase::Load);
+  const bool is_compiled = mode_ == Mode::Compiled;
+  const observe::PhaseScope lowering(is_compiled ? observe::Phase::Lower : observe::Phase::Load);
+  const bool shapes_vary = cache_.has_seen(input);
+  Symbols symbols;
+  Extents sizes =
+      (is_compiled ? cache_.pattern_for(input) : SizePattern()).extents(input.sizes, symbols);
+  // Each narrowing does away with a symbol, so this ends.
+  while (true) {
+    try {
+      const auto compiled =
+          std::make_shared<CompiledStage>(compile(input, sizes, shapes_vary, variables, workers));
+      compiled->condition = SizeCondition(sizes, symbols);
+      cache_.add(input, compiled);
+      return compiled;
+    } catch (const Narrowing& narrowing) {
+      for (Extent& size : sizes) size = narrowed(size, narrowing);
+      symbols.forget_guards();
+    }
+  }
+}
+
+CompiledStage Runner::compile(const StageInput& input, const Extents& sizes, bool shapes_vary,
+                              Transaction& variables, Workers& workers) {
+  const lower::Progress& progress = **input.progress;
   const lower::Context context{
       program_.get(), resources_, &workers,
       [&](lower::State& state) -> const Tensor& { return variables.value_of(state); }};
-  const auto compiled = std::make_shared<CompiledStage>(
-      CompiledStage{lower::lower_stage(**input.progress, input.given, input.group_sizes, context)});
-  Stage& stage = compiled->stage;
+  CompiledStage compiled{
+      lower::lower_stage(progress, input.given, sizes, input.group_sizes, context)};
+  Stage& stage = compiled.stage;
   if (stage.next) stage.next = cache_.interned(stage.next);
   for (Request& request : stage.requests) {
     for (ProgressPtr& block : request.blocks) block = cache_.interned(block);
   }
-  if (ir::GraphPtr graph = std::move(stage.graph)) {
-    compiled->num_results = static_cast<int>(graph->results().size());
-    compiled->takes_given = is_prefix(stage.arguments, Source::Kind::Given);
-    compiled->gives_outputs =
-        !stage.next && stage.writes.empty() && is_prefix(stage.outputs, Source::Kind::Result);
-    const CompileOptions options{
-        .shapes_vary = cache_.has_seen(input),
-        .gives_final_results = !stage.next && !(*input.progress)->is_nested};
-    compiled->executable = mode_ == Mode::Interpreted
-                               ? std::make_shared<Interpreted>(std::move(graph))
-                               : compiler_.compile(std::move(graph), options, workers);
-  }
-  cache_.add(input, compiled);
+  ir::GraphPtr graph = std::move(stage.graph);
+  if (!graph) return compiled;
+  compiled.num_results = static_cast<int>(graph->results().size());
+  compiled.takes_given = is_prefix(stage.arguments, Source::Kind::Given);
+  compiled.gives_outputs =
+      !stage.next && stage.writes.empty() && is_prefix(stage.outputs, Source::Kind::Result);
+  const CompileOptions options{.shapes_vary = shapes_vary,
+                               .gives_final_results = !stage.next && !progress.is_nested};
+  compiled.executable = mode_ == Mode::Interpreted
+                            ? std::make_shared<Interpreted>(std::move(graph))
+                            : compiler_.compile(std::move(graph), options, workers);
   return compiled;
 }
 

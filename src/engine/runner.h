@@ -27,6 +27,9 @@ class Runner {
  private:
   class Call;
   CompiledStagePtr build(const StageInput& input, Transaction& variables, Workers& workers);
+  /// One attempt at a build, which throws Narrowing if it cannot leave these sizes open.
+  CompiledStage compile(const StageInput& input, const Extents& sizes, bool shapes_vary,
+                        Transaction& variables, Workers& workers);
 
   std::shared_ptr<const lower::Program> program_;
   lower::ProgressPtr start_;

@@ -11,80 +11,118 @@ namespace {
 
 constexpr size_t kMaxSeen = 1 << 14;
 
-// The carried tensors' types are part of the progress.
-std::span<const Tensor> open_tensors(const StageInput& input) {
-  return input.given.subspan((*input.progress)->num_carried);
-}
+using Use = lower::Progress::Use;
 
 uint64_t hash_of(const StageInput& input) {
-  auto hash = static_cast<uint64_t>(std::bit_cast<uintptr_t>(input.progress->get()));
-  for (int index : (*input.progress)->demanded) {
-    hash = hash_mix(hash, content_hash(input.given[index]));
+  const lower::Progress& progress = **input.progress;
+  auto hash = static_cast<uint64_t>(std::bit_cast<uintptr_t>(&progress));
+  for (size_t i = 0; i < progress.carried.size(); ++i) {
+    if (progress.carried[i] == Use::Constant) hash = hash_mix(hash, content_hash(input.given[i]));
   }
-  for (const Tensor& tensor : open_tensors(input)) hash = hash_mix(hash, tensor.shape());
   return hash;
-}
-
-bool has_type(const Tensor& tensor, const ir::Type& type) {
-  return tensor.dtype() == type.dtype && tensor.shape() == type.shape;
 }
 
 bool assumptions_hold(const lower::Stage& stage, Transaction& variables) {
   return std::ranges::all_of(stage.assumptions, [&](const lower::Stage::Assumption& assumption) {
     const Tensor& value = variables.value_of(*assumption.variable);
-    return assumption.type ? value.defined() && has_type(value, *assumption.type)
-                           : !value.defined();
+    return assumption.shape ? value.defined() && value.dtype() == assumption.dtype &&
+                                  value.shape() == *assumption.shape
+                            : !value.defined();
   });
 }
 
 }  // namespace
 
-bool StageCache::Entry::matches(const StageInput& input) const {
-  const auto is_given = [&](const Tensor& value, int index) {
-    return identical(value, input.given[index]);
-  };
-  return progress == *input.progress && parallelism == input.parallelism &&
-         std::ranges::equal(open_tensors(input), types, has_type) &&
-         std::ranges::equal(group_sizes, input.group_sizes) &&
-         std::ranges::equal(demanded, progress->demanded, is_given);
+StageCache::Family::Family(const StageInput& input)
+    : progress(*input.progress),
+      group_sizes(input.group_sizes.begin(), input.group_sizes.end()),
+      parallelism(input.parallelism) {
+  for (size_t i = 0; i < input.given.size(); ++i) {
+    const Tensor& tensor = input.given[i];
+    forms.push_back({tensor.dtype(), tensor.rank(),
+                     progress->use_of(i) == Use::Data ? Tensor() : tensor.clone()});
+  }
+}
+
+bool StageCache::Family::matches(const StageInput& input) const {
+  if (progress != *input.progress || parallelism != input.parallelism ||
+      forms.size() != input.given.size() || !std::ranges::equal(group_sizes, input.group_sizes))
+    return false;
+  for (size_t i = 0; i < forms.size(); ++i) {
+    const Tensor& tensor = input.given[i];
+    const Form& form = forms[i];
+    if (tensor.dtype() != form.dtype || tensor.rank() != form.rank) return false;
+    if (!form.first.defined()) continue;
+    const bool fits = progress->use_of(i) == Use::Sizes ? tensor.shape() == form.first.shape()
+                                                        : identical(tensor, form.first);
+    if (!fits) return false;
+  }
+  return true;
+}
+
+StageCache::Family* StageCache::family_of(const StageInput& input, uint64_t hash) {
+  for (auto it = families_.find(hash); it != families_.end() && it->first == hash; ++it) {
+    if (it->second.matches(input)) return &it->second;
+  }
+  return nullptr;
+}
+
+StageCache::Family& StageCache::family_for(const StageInput& input) {
+  const uint64_t hash = hash_of(input);
+  Family* found = family_of(input, hash);
+  return found != nullptr ? *found : families_.emplace(hash, Family(input))->second;
 }
 
 CompiledStagePtr StageCache::find(const StageInput& input, Transaction& variables) {
   const uint64_t hash = hash_of(input);
   // Looking at a variable may wait for its lock, so it is done outside the cache's.
-  for (int skipped = 0;; ++skipped) {
+  for (size_t next = 0;;) {
     CompiledStagePtr candidate;
     {
       const std::lock_guard lock(mutex_);
-      int matched = 0;
-      for (auto it = entries_.find(hash); it != entries_.end() && it->first == hash; ++it) {
-        if (!it->second.matches(input) || matched++ < skipped) continue;
-        it->second.last_use = ++clock_;
-        candidate = it->second.stage;
-        break;
+      Family* family = family_of(input, hash);
+      while (family != nullptr && next < family->variants.size() && !candidate) {
+        Variant& variant = family->variants[next++];
+        if (!variant.stage->condition.admits(input.sizes)) continue;
+        variant.last_use = ++clock_;
+        candidate = variant.stage;
       }
     }
     if (!candidate || assumptions_hold(candidate->stage, variables)) return candidate;
   }
 }
 
-void StageCache::add(const StageInput& input, CompiledStagePtr stage) {
-  Entry entry{.progress = *input.progress,
-              .group_sizes = {input.group_sizes.begin(), input.group_sizes.end()},
-              .parallelism = input.parallelism,
-              .stage = std::move(stage)};
-  for (int index : entry.progress->demanded) entry.demanded.push_back(input.given[index].clone());
-  for (const Tensor& tensor : open_tensors(input)) {
-    entry.types.push_back({tensor.dtype(), tensor.shape()});
-  }
-  decltype(entries_)::node_type evicted;
+SizePattern StageCache::pattern_for(const StageInput& input) {
   const std::lock_guard lock(mutex_);
-  if (entries_.size() >= kCapacity) {
-    evicted = entries_.extract(std::ranges::min_element(
-        entries_, {}, [](const auto& other) { return other.second.last_use; }));
+  // A family whose builds all fail gets no variant, so eviction would never reach it.
+  if (families_.size() > 2 * capacity())
+    std::erase_if(families_, [](const auto& entry) { return entry.second.variants.empty(); });
+  SizePattern& pattern = family_for(input).pattern;
+  pattern.widen(input.sizes, (*input.progress)->open_sizes);
+  return pattern;
+}
+
+void StageCache::add(const StageInput& input, CompiledStagePtr stage) {
+  // These are destroyed after the lock is released.
+  CompiledStagePtr evicted;
+  decltype(families_)::node_type emptied;
+  const std::lock_guard lock(mutex_);
+  family_for(input).variants.push_back({std::move(stage), ++clock_});
+  if (++stages_ <= capacity()) return;
+  auto owner = families_.end();
+  std::vector<Variant>::iterator oldest;
+  for (auto it = families_.begin(); it != families_.end(); ++it) {
+    std::vector<Variant>& variants = it->second.variants;
+    const auto own = std::ranges::min_element(variants, {}, &Variant::last_use);
+    if (own == variants.end() || (owner != families_.end() && oldest->last_use < own->last_use))
+      continue;
+    owner = it;
+    oldest = own;
   }
-  entry.last_use = ++clock_;
-  entries_.emplace(hash_of(input), std::move(entry));
+  evicted = std::move(oldest->stage);
+  owner->second.variants.erase(oldest);
+  if (owner->second.variants.empty()) emptied = families_.extract(owner);
+  --stages_;
 }
 
 lower::ProgressPtr StageCache::interned(const lower::ProgressPtr& progress) {
@@ -105,12 +143,13 @@ bool StageCache::has_seen(const StageInput& input) {
 
 StageCache::Turn::Turn(StageCache& cache, const StageInput& input, bool may_wait) {
   const lower::Progress* progress = input.progress->get();
-  const uint64_t hash = hash_of(input);
+  const uint64_t hash = hash_mix(hash_of(input), input.sizes);
   const std::lock_guard lock(cache.mutex_);
   std::erase_if(cache.pending_, [](const Pending& pending) { return pending.build.expired(); });
   // The first build folds and packs the weights, which the builds for other shapes then share.
-  const bool is_first = std::ranges::none_of(
-      cache.entries_, [&](const auto& entry) { return entry.second.progress.get() == progress; });
+  const bool is_first = std::ranges::none_of(cache.families_, [&](const auto& entry) {
+    return entry.second.progress.get() == progress && !entry.second.variants.empty();
+  });
   for (const Pending& pending : cache.pending_) {
     if (!may_wait || pending.progress != progress || !(is_first || pending.hash == hash)) continue;
     build_ = pending.build.lock();

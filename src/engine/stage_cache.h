@@ -10,6 +10,7 @@
 
 #include "engine/compiler.h"
 #include "engine/pending_build.h"
+#include "engine/size_pattern.h"
 #include "engine/transaction.h"
 #include "lower/stage.h"
 
@@ -29,11 +30,14 @@ struct StageInput {
   std::span<const Tensor> given;
   std::span<const int> group_sizes;
   Parallelism parallelism;
+  /// As lower::list_sizes gives them.
+  std::span<const int64_t> sizes;
 };
 
 struct CompiledStage {
   /// Its graph is dropped once it is compiled.
   lower::Stage stage;
+  SizeCondition condition;
   std::shared_ptr<const Executable> executable;
   int num_results = 0;
   /// Whether the graph's arguments are the given tensors, and its results the outputs, as they are.
@@ -46,8 +50,6 @@ using CompiledStagePtr = std::shared_ptr<const CompiledStage>;
 /// Thread-safe.
 class StageCache {
  public:
-  static constexpr size_t kCapacity = 256;
-
   /// One thread's place among those that have found no stage for an input. The first builds the
   /// stage while its turn lasts. The others wait for that, and then look again.
   class Turn {
@@ -67,6 +69,8 @@ class StageCache {
 
   /// Null unless there is a stage for this input and for the types that the variables have.
   CompiledStagePtr find(const StageInput& input, Transaction& variables);
+  /// Which sizes a new stage for this input should leave open.
+  SizePattern pattern_for(const StageInput& input);
   void add(const StageInput& input, CompiledStagePtr stage);
 
   /// An equal progress that is in use already, so that paths which meet share their stages.
@@ -76,16 +80,28 @@ class StageCache {
   bool has_seen(const StageInput& input);
 
  private:
-  struct Entry {
-    lower::ProgressPtr progress;
-    std::vector<Tensor> demanded;
-    std::vector<ir::Type> types;
-    std::vector<int> group_sizes;
-    Parallelism parallelism;
+  struct Variant {
     CompiledStagePtr stage;
     uint64_t last_use = 0;
+  };
 
+  /// The stages for inputs that differ only in their sizes.
+  struct Family {
+    struct Form {
+      DType dtype;
+      int rank;
+      Tensor first;  ///< The first tensor that was given, unless it is only data.
+    };
+    explicit Family(const StageInput& input);
     bool matches(const StageInput& input) const;
+
+    lower::ProgressPtr progress;
+    std::vector<Form> forms;
+    std::vector<int> group_sizes;
+    Parallelism parallelism;
+    SizePattern pattern;
+    /// Oldest first, so that the first sizes keep the plan in which they are all fixed.
+    std::vector<Variant> variants;
   };
 
   struct Pending {
@@ -95,9 +111,15 @@ class StageCache {
     std::weak_ptr<PendingBuild> build;
   };
 
+  /// Room for a few variants of each stage that a call passes through, and for many more of some.
+  size_t capacity() const { return 256 + 4 * seen_.size(); }
+  Family* family_of(const StageInput& input, uint64_t hash);
+  Family& family_for(const StageInput& input);
+
   ForkSafe<> mutex_;
   std::vector<Pending> pending_;
-  std::unordered_multimap<uint64_t, Entry> entries_;
+  std::unordered_multimap<uint64_t, Family> families_;
+  size_t stages_ = 0;
   uint64_t clock_ = 0;
   std::unordered_map<std::string, std::weak_ptr<const lower::Progress>> progresses_;
   std::set<std::tuple<const lower::Block*, std::vector<bool>, Parallelism>> seen_;

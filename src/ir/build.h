@@ -1,7 +1,8 @@
 #pragma once
 
 // Builds IR. Each function checks its operands, throws InvalidArgument if they do not fit,
-// simplifies what it can, and returns an existing node where there is an equal one.
+// simplifies what it can, and returns an existing node where there is an equal one. Checks compare
+// extents, and so may record guards. Simplifications use Extent::is, and record none.
 
 #include <optional>
 
@@ -15,15 +16,15 @@ Value constant(Graph& graph, Tensor tensor);
 Value constant(Graph& graph, ConstantPtr constant);
 Value scalar(Graph& graph, DType dtype, double value);
 /// Exact for every int64, unlike `scalar`.
-Value integer(Graph& graph, DType dtype, int64_t value);
+Value integer(Graph& graph, DType dtype, const Extent& value);
 /// A vector of integers.
-Value integers(Graph& graph, DType dtype, const Shape& values);
+Value integers(Graph& graph, DType dtype, const Extents& values);
 /// Zeros of any dtype; for strings, empty ones.
 Value zeros(Graph& graph, const Type& type);
 /// `value` in the dtype and shape of `like`.
 Value full_like(Value like, double value);
 /// Each element's position along `axis`.
-Value iota(Graph& graph, DType dtype, const Shape& shape, int axis = 0);
+Value iota(Graph& graph, DType dtype, const Extents& shape, int axis = 0);
 /// The Philox stream that starts at a 128-bit counter, in row-major order, as TensorFlow draws it.
 Value random(Distribution distribution, const Type& type, Value key, Value counter_low,
              Value counter_high);
@@ -37,20 +38,21 @@ Value cast(Value x, DType dtype);
 /// Between dtypes of one size.
 Value bitcast(Value x, DType dtype);
 
-/// A Value, or a number that takes the dtype of the Value beside it.
+/// A Value, or a number or an extent that takes the dtype of the Value beside it.
 class Operand {
  public:
-  Operand(Value value) : held_(value) {}  // NOLINT(google-explicit-constructor)
+  Operand(Value value) : held_(value) {}            // NOLINT(google-explicit-constructor)
+  Operand(const Extent& extent) : held_(extent) {}  // NOLINT(google-explicit-constructor)
   template <class T>
     requires std::is_arithmetic_v<T>
   Operand(T number) {  // NOLINT(google-explicit-constructor)
-    held_ = static_cast<std::conditional_t<std::is_integral_v<T>, int64_t, double>>(number);
+    held_ = static_cast<std::conditional_t<std::is_integral_v<T>, Extent, double>>(number);
   }
   /// This operand as a Value. One of the two must be a Value.
   Value beside(const Operand& other) const;
 
  private:
-  std::variant<Value, int64_t, double> held_;
+  std::variant<Value, Extent, double> held_;
 };
 
 Value binary(Fn fn, const Operand& a, const Operand& b);
@@ -95,19 +97,19 @@ inline Value clamp(Value x, const Operand& low, const Operand& high) {
 // Movement, for every dtype. It folds into the addressing of whichever kernel reads it.
 
 /// One extent may be -1.
-Value reshape(Value x, Shape shape);
+Value reshape(Value x, Extents shape);
 Value expand_dims(Value x, int axis);
 /// Drops an axis of extent 1.
 Value squeeze(Value x, int axis);
 /// Throws if the view reaches outside `x`.
-Value view(Value x, Shape shape, ViewMap map);
+Value view(Value x, Extents shape, ViewMap map);
 /// Axis i of the result is axis permutation[i] of `x`.
 Value transpose(Value x, const Shape& permutation);
 Value move_axis(Value x, int from, int to);
-Value broadcast_to(Value x, const Shape& shape);
+Value broadcast_to(Value x, const Extents& shape);
 /// `shape[a]` elements along each axis a, from start[a] in steps of step[a] (default 1).
-Value slice(Value x, const Shape& start, const Shape& shape, const Shape& step = {});
-Value slice_axis(Value x, int axis, int64_t start, int64_t count, int64_t step = 1);
+Value slice(Value x, const Extents& start, const Extents& shape, const Shape& step = {});
+Value slice_axis(Value x, int axis, const Extent& start, const Extent& count, int64_t step = 1);
 Value reverse(Value x, const Shape& axes);
 /// Sliding windows over the axes from `first_axis` on, one for each entry of `window`. Those axes
 /// become the windows' positions, and the windows' own axes are appended to the shape.
@@ -119,7 +121,7 @@ Value stack(const Values& parts, int axis);
 Value pad(Value x, const Shape& low, const Shape& high, const Operand& fill,
           const Shape& interior = {});
 /// `count` elements along `axis`, from an integer scalar that is clamped so that they fit.
-Value dynamic_slice(Value x, int axis, Value start, int64_t count);
+Value dynamic_slice(Value x, int axis, Value start, const Extent& count);
 /// `x` with `update`, which differs from it only along `axis`, written at a clamped start.
 Value dynamic_update(Value x, Value update, int axis, Value start);
 /// `x` with `axis` replaced by the axes of `indices`, which are clamped. Zeros if `axis` is empty.

@@ -34,20 +34,20 @@ Value reduce(Fn fn, Value x, const Shape& axes, bool keep_dims) {
     reduced[axis] = true;
   }
   Shape order;
-  Shape kept;
-  Shape shape;
+  Extents kept;
+  Extents shape;
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (!reduced[axis]) {
       order.push_back(axis);
-      kept.push_back(x.dim(axis));
+      kept.push_back(x.extent(axis));
     }
-    if (!reduced[axis] || keep_dims) shape.push_back(reduced[axis] ? 1 : x.dim(axis));
+    if (!reduced[axis] || keep_dims) shape.push_back(reduced[axis] ? 1 : x.extent(axis));
   }
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (reduced[axis]) order.push_back(axis);
   }
-  if (x.size() == 0) return broadcast_to(constant(x.graph(), identity_of(fn, x.dtype())), shape);
-  if (element_count(kept) == x.size()) return reshape(x, shape);
+  if (x.count().is(0)) return broadcast_to(constant(x.graph(), identity_of(fn, x.dtype())), shape);
+  if (element_count(kept).is(x.count())) return reshape(x, shape);
   const Value result = add_node(
       x.graph(),
       {.prim = Prim::Reduce, .fn = fn, .type = {x.dtype(), kept}, .ints = {std::ssize(axes)}},
@@ -64,12 +64,13 @@ Value reduce_all(Fn fn, Value x) {
 Value dot(Value a, Value b) {
   require(a.dtype() == b.dtype() && accepts(Fn::Mul, a.dtype()),
           "cannot multiply matrices of {} and {}", a.dtype(), b.dtype());
-  require(a.rank() == b.rank() && (a.rank() == 2 || (a.rank() == 3 && a.dim(0) == b.dim(0))) &&
-              a.dim(-1) == b.dim(-2),
-          "cannot multiply matrices of shapes {} and {}", a.shape(), b.shape());
+  require(a.rank() == b.rank() &&
+              (a.rank() == 2 || (a.rank() == 3 && a.extent(0) == b.extent(0))) &&
+              a.extent(-1) == b.extent(-2),
+          "cannot multiply matrices of shapes {} and {}", a.extents(), b.extents());
   if (a.rank() == 2) return squeeze(dot(expand_dims(a, 0), expand_dims(b, 0)), 0);
-  Type type{a.dtype(), {a.dim(0), a.dim(1), b.dim(2)}};
-  if (a.dim(2) == 0) return zeros(a.graph(), type);
+  Type type{a.dtype(), {a.extent(0), a.extent(1), b.extent(2)}};
+  if (a.extent(2).is(0)) return zeros(a.graph(), type);
   return add_node(a.graph(), {.prim = Prim::Dot, .type = std::move(type)}, {a, b});
 }
 
@@ -79,17 +80,17 @@ Value conv(Value x, Value filter, ConvSpec spec) {
   require(x.rank() >= 3 && filter.rank() == x.rank() && spec.groups > 0 &&
               x.dim(-1) % spec.groups == 0 && x.dim(-1) / spec.groups == filter.dim(-2) &&
               filter.dim(-1) % spec.groups == 0,
-          "a filter of shape {} does not fit an input of shape {}", filter.shape(), x.shape());
+          "a filter of shape {} does not fit an input of shape {}", filter.extents(), x.extents());
   const size_t spatial = x.rank() - 2;
   require(spec.strides.size() == spatial && spec.dilations.size() == spatial &&
               spec.low.size() == spatial && spec.high.size() == spatial,
           "strides, dilations and padding need {} entries each", spatial);
-  Shape shape = x.shape();
-  shape.back() = filter.dim(-1);
+  Extents shape = x.extents();
+  shape.back() = filter.extent(-1);
   for (size_t i = 0; i < spatial; ++i) {
-    require(spec.strides[i] > 0 && spec.dilations[i] > 0 && filter.shape()[i] > 0,
-            "filter {}, strides {} and dilations {} must be positive", filter.shape(), spec.strides,
-            spec.dilations);
+    require(spec.strides[i] > 0 && spec.dilations[i] > 0 && filter.dim(i) > 0,
+            "filter {}, strides {} and dilations {} must be positive", filter.extents(),
+            spec.strides, spec.dilations);
     require(std::min(spec.low[i], spec.high[i]) >= -kMaxElements &&
                 std::max(spec.low[i], spec.high[i]) <= kMaxElements,
             "paddings {} and {} are too large", spec.low, spec.high);
@@ -100,11 +101,11 @@ Value conv(Value x, Value filter, ConvSpec spec) {
       high[i + 1] = std::exchange(spec.high[i], 0);
       x = pad(x, low, high, 0);
     }
-    const int64_t padded = x.shape()[i + 1] + spec.low[i] + spec.high[i];
-    const int64_t span = element_count(Shape{filter.shape()[i] - 1, spec.dilations[i]}) + 1;
+    const Extent padded = x.extents()[i + 1] + spec.low[i] + spec.high[i];
+    const int64_t span = element_count(Shape{filter.dim(i) - 1, spec.dilations[i]}) + 1;
     shape[i + 1] = padded < span ? 0 : (padded - span) / spec.strides[i] + 1;
   }
-  if (x.size() == 0) return zeros(x.graph(), {x.dtype(), shape});
+  if (x.count().is(0)) return zeros(x.graph(), {x.dtype(), shape});
   return add_node(x.graph(),
                   {.prim = Prim::Conv, .type = {x.dtype(), shape}, .attr = std::move(spec)},
                   {x, filter});

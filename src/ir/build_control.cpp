@@ -24,8 +24,9 @@ void require_fit(const Graph& body, const std::vector<Id>& ids, size_t skipped,
           skipped + values.size());
   for (size_t i = 0; i < values.size(); ++i) {
     const Type& type = body[ids[skipped + i]].type;
-    require(type == values[i].type(), "a nested graph has {}{} where its caller has {}{}",
-            type.dtype, type.shape, values[i].dtype(), values[i].shape());
+    require(type.dtype == values[i].dtype() && type.shape == values[i].extents(),
+            "a nested graph has {}{} where its caller has {}{}", type.dtype, type.shape,
+            values[i].dtype(), values[i].extents());
   }
 }
 
@@ -62,7 +63,7 @@ Value add_nested(Graph& graph, Prim prim, Shape ints, std::vector<GraphPtr> bodi
 
 void check(Value ok, const Values& details, std::function<void(std::span<const Tensor>)> thrower) {
   require(ok.dtype() == DType::Bool, "a condition must be bool, not {}", ok.dtype());
-  if (splat_of(ok) == 1 || ok.size() == 0) return;
+  if (splat_of(ok) == 1 || ok.count().is(0)) return;
   Values inputs = details;
   inputs.insert(inputs.begin(), reduce_all(Fn::And, ok));
   auto run = [thrower = std::move(thrower)](std::span<const Tensor> given, std::span<Tensor>,
@@ -110,9 +111,10 @@ Values tiled(Graph& graph, int64_t count, const Values& operands, GraphPtr body,
 }
 
 Value rebuild(Graph& graph, const Node& node, const Values& inputs) {
-  const Shape& shape = node.type.shape;
+  const Extents& shape = node.type.shape;
   switch (node.prim) {
     case Prim::Constant: return constant(graph, node.constant());
+    case Prim::Size: return integer(graph, DType::I64, node.size_value());
     case Prim::Iota: return iota(graph, node.type.dtype, shape);
     case Prim::Map:
       if (node.fn == Fn::Cast) return cast(inputs[0], node.type.dtype);

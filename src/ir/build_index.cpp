@@ -9,15 +9,15 @@ namespace {
 
 void require_alike_off_axis(Value a, Value b, int axis) {
   require(a.dtype() == b.dtype(), "dtypes {} and {} differ", a.dtype(), b.dtype());
-  Shape shape = b.shape();
-  if (b.rank() == a.rank()) shape[axis] = a.dim(axis);
-  require(shape == a.shape(), "shapes {} and {} may differ only along axis {}", a.shape(),
-          b.shape(), axis);
+  Extents shape = b.extents();
+  if (b.rank() == a.rank()) shape[axis] = a.extent(axis);
+  require(shape == a.extents(), "shapes {} and {} may differ only along axis {}", a.extents(),
+          b.extents(), axis);
 }
 
 Value as_start(Value start) {
-  require(is_integer(start.dtype()) && start.size() == 1, "an offset must be one integer, not {}{}",
-          start.dtype(), start.shape());
+  require(is_integer(start.dtype()) && start.count() == 1,
+          "an offset must be one integer, not {}{}", start.dtype(), start.extents());
   return cast(reshape(start, {}), DType::I64);
 }
 
@@ -37,7 +37,7 @@ Value crop(Value x, int axis, Padding& padding) {
   const int64_t back = ceil_div(std::max<int64_t>(-padding.high[axis], 0), pitch);
   padding.low[axis] += front * pitch;
   padding.high[axis] += back * pitch;
-  return slice_axis(x, axis, front, std::max<int64_t>(x.dim(axis) - front - back, 0));
+  return slice_axis(x, axis, front, std::max<Extent>(x.extent(axis) - front - back, 0));
 }
 
 }  // namespace
@@ -50,8 +50,8 @@ Value concat(const Values& parts, int axis) {
   Values filled;
   for (Value part : parts) {
     require_alike_off_axis(parts[0], part, axis);
-    type.shape[axis] += part.dim(axis);
-    if (part.size() > 0) filled.push_back(part);
+    type.shape[axis] += part.extent(axis);
+    if (!part.count().is(0)) filled.push_back(part);
   }
   if (filled.size() == 1) return filled[0];
   return add_node(parts[0].graph(), {.prim = Prim::Concat, .type = std::move(type), .ints = {axis}},
@@ -61,8 +61,8 @@ Value concat(const Values& parts, int axis) {
 Value stack(const Values& parts, int axis) {
   Values expanded;
   for (Value part : parts) {
-    require(part.shape() == parts[0].shape(), "cannot stack shapes {} and {}", parts[0].shape(),
-            part.shape());
+    require(part.extents() == parts[0].extents(), "cannot stack shapes {} and {}",
+            parts[0].extents(), part.extents());
     expanded.push_back(expand_dims(part, axis));
   }
   return concat(expanded, axis);
@@ -73,37 +73,40 @@ Value pad(Value x, const Shape& low, const Shape& high, const Operand& fill,
   const size_t rank = x.rank();
   Padding padding{low, high, interior.empty() ? Shape(rank, 0) : interior};
   require(low.size() == rank && high.size() == rank && padding.interior.size() == rank,
-          "paddings {} and {} do not fit shape {}", low, high, x.shape());
+          "paddings {} and {} do not fit shape {}", low, high, x.extents());
   const Value filler = fill.beside(x);
   require(filler.dtype() == x.dtype() && filler.rank() == 0,
           "the padding value must be a {} scalar", x.dtype());
-  Shape shape = x.shape();
+  Extents shape = x.extents();
   for (int axis = 0; axis < x.rank(); ++axis) {
     require(std::min(low[axis], high[axis]) >= -kMaxElements &&
                 std::max(low[axis], high[axis]) <= kMaxElements,
             "paddings {} and {} are too large", low, high);
-    const int64_t gaps = std::max<int64_t>(shape[axis] - 1, 0);
-    shape[axis] += low[axis] + high[axis] + element_count(Shape{gaps, padding.interior[axis]});
+    const Extent gaps = std::max<Extent>(shape[axis] - 1, 0);
+    shape[axis] +=
+        low[axis] + high[axis] +
+        (padding.interior[axis] == 0 ? 0
+                                     : element_count(Shape{gaps.fixed(), padding.interior[axis]}));
     if (low[axis] < 0 || high[axis] < 0) x = crop(x, axis, padding);
   }
-  if (x.size() == 0) return broadcast_to(filler, shape);
-  if (shape == x.shape()) return x;
+  if (x.count().is(0)) return broadcast_to(filler, shape);
+  if (shape.is(x.extents())) return x;
   return add_node(
       x.graph(),
       {.prim = Prim::Pad, .type = {x.dtype(), std::move(shape)}, .attr = std::move(padding)},
       {x, filler});
 }
 
-Value dynamic_slice(Value x, int axis, Value start, int64_t count) {
+Value dynamic_slice(Value x, int axis, Value start, const Extent& count) {
   axis = normalize_axis(axis, x.rank());
-  require(count >= 0 && count <= x.dim(axis), "cannot take {} elements along axis {} of shape {}",
-          count, axis, x.shape());
+  require(count >= 0 && count <= x.extent(axis),
+          "cannot take {} elements along axis {} of shape {}", count, axis, x.extents());
   const std::optional<double> fixed = splat_of(start);
   start = as_start(start);
   const bool uniform = x.prim() == Prim::View && x.node().view().axis[axis] < 0;
-  if (fixed || uniform || count == x.dim(axis)) {
-    return slice_axis(x, axis, clamped(fixed.value_or(0), x.dim(axis) - count), count);
-  }
+  const Extent last = x.extent(axis) - count;
+  if (uniform || last.is(0) || count.is(0)) return slice_axis(x, axis, 0, count);
+  if (fixed && last.is_fixed()) return slice_axis(x, axis, clamped(*fixed, last.fixed()), count);
   Type type = x.type();
   type.shape[axis] = count;
   return add_node(x.graph(), {.prim = Prim::DynamicSlice, .type = std::move(type), .ints = {axis}},
@@ -113,36 +116,36 @@ Value dynamic_slice(Value x, int axis, Value start, int64_t count) {
 Value dynamic_update(Value x, Value update, int axis, Value start) {
   axis = normalize_axis(axis, x.rank());
   require_alike_off_axis(x, update, axis);
-  require(update.dim(axis) <= x.dim(axis), "an update of shape {} does not fit in shape {}",
-          update.shape(), x.shape());
+  require(update.extent(axis) <= x.extent(axis), "an update of shape {} does not fit in shape {}",
+          update.extents(), x.extents());
   start = as_start(start);
-  if (update.size() == 0) return x;
-  if (update.shape() == x.shape()) return update;
+  if (update.count().is(0)) return x;
+  if (update.extents().is(x.extents())) return update;
   return add_node(x.graph(), {.prim = Prim::DynamicUpdate, .type = x.type(), .ints = {axis}},
                   {x, update, start});
 }
 
 Value gather(Value x, Value indices, int axis) {
   axis = normalize_axis(axis, x.rank());
-  const Shape shape = joined(joined(subshape(x.shape(), 0, axis), indices.shape()),
-                             subshape(x.shape(), axis + 1, x.rank()));
+  const Extents shape = joined(joined(subshape(x.extents(), 0, axis), indices.extents()),
+                               subshape(x.extents(), axis + 1, x.rank()));
   indices = as_indices(indices);
-  if (x.dim(axis) == 0) return zeros(x.graph(), {x.dtype(), shape});
-  if (indices.size() == 1) return reshape(dynamic_slice(x, axis, indices, 1), shape);
+  if (x.extent(axis).is(0)) return zeros(x.graph(), {x.dtype(), shape});
+  if (indices.count().is(1)) return reshape(dynamic_slice(x, axis, indices, 1), shape);
   return add_node(x.graph(), {.prim = Prim::Gather, .type = {x.dtype(), shape}, .ints = {axis}},
                   {x, indices});
 }
 
 Value scatter(Value x, Value indices, Value updates, Fn combine) {
-  require(
-      x.rank() > 0 && indices.rank() == 1 && updates.rank() > 0 && updates.dim(0) == indices.dim(0),
-      "cannot scatter updates of shape {} at indices of shape {} into shape {}", updates.shape(),
-      indices.shape(), x.shape());
+  require(x.rank() > 0 && indices.rank() == 1 && updates.rank() > 0 &&
+              updates.extent(0) == indices.extent(0),
+          "cannot scatter updates of shape {} at indices of shape {} into shape {}",
+          updates.extents(), indices.extents(), x.extents());
   require_alike_off_axis(x, updates, 0);
   require(combine == Fn::None || accepts(combine, x.dtype()), "{} is not defined for {}",
           name_of(combine), x.dtype());
   indices = as_indices(indices);
-  if (updates.size() == 0) return x;
+  if (updates.count().is(0)) return x;
   return add_node(x.graph(), {.prim = Prim::Scatter, .fn = combine, .type = x.type()},
                   {x, indices, updates});
 }

@@ -6,7 +6,7 @@ namespace headrace::ir {
 namespace {
 
 bool varies_along(Value x, size_t axis) {
-  return x.shape()[axis] != 1 && (x.prim() != Prim::View || x.node().view().axis[axis] >= 0);
+  return !x.extents()[axis].is(1) && (x.prim() != Prim::View || x.node().view().axis[axis] >= 0);
 }
 
 // Identities that hold for every value, NaN and signed zeros included.
@@ -50,20 +50,20 @@ Value simplified(Fn fn, const Values& operands) {
 }
 
 Value add_map(Fn fn, DType dtype, Values operands) {
-  Shape shape = operands[0].shape();
+  Extents shape = operands[0].extents();
   for (Value operand : operands) {
-    if (operand.shape() != shape) shape = broadcast_shapes(shape, operand.shape());
+    if (!operand.extents().is(shape)) shape = broadcast_shapes(shape, operand.extents());
   }
   for (Value& operand : operands) operand = broadcast_to(operand, shape);
   if (const Value simpler = simplified(fn, operands); simpler.defined()) return simpler;
 
   // Work along an axis on which no operand varies is done once, and broadcast.
-  Shape core = shape;
+  Extents core = shape;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     const auto varies = [&](Value x) { return varies_along(x, axis); };
-    if (shape[axis] > 1 && std::ranges::none_of(operands, varies)) core[axis] = 1;
+    if (!shape[axis].is(0) && std::ranges::none_of(operands, varies)) core[axis] = 1;
   }
-  if (core != shape) {
+  if (!core.is(shape)) {
     for (Value& operand : operands) operand = slice(operand, Shape(shape.size(), 0), core);
   }
   const Value result =
@@ -104,7 +104,7 @@ Value Operand::beside(const Operand& other) const {
   if (const auto* value = std::get_if<Value>(&held_)) return *value;
   const auto* partner = std::get_if<Value>(&other.held_);
   HR_ASSERT(partner != nullptr);
-  if (const auto* whole = std::get_if<int64_t>(&held_))
+  if (const auto* whole = std::get_if<Extent>(&held_))
     return integer(partner->graph(), partner->dtype(), *whole);
   return scalar(partner->graph(), partner->dtype(), std::get<double>(held_));
 }

@@ -1,10 +1,20 @@
+#include <algorithm>
+
 #include "base/elements.h"
 #include "ir/build_node.h"
 
 namespace headrace::ir {
 
+bool is_empty(const Extents& shape) {
+  return std::ranges::any_of(shape, [](const Extent& extent) { return extent.is(0); });
+}
+
+Value empty(Graph& graph, const Type& type) {
+  return constant(graph, Tensor::empty(type.dtype, type.shape.fixed()));
+}
+
 Value add_node(Graph& graph, Node node, const Values& inputs) {
-  if (node.size() == 0) return constant(graph, Tensor::empty(node.type.dtype, node.type.shape));
+  if (is_empty(node.type.shape)) return empty(graph, node.type);
   node.inputs.clear();
   for (Value input : inputs) {
     HR_ASSERT(&input.graph() == &graph);
@@ -26,15 +36,27 @@ Value scalar(Graph& graph, DType dtype, double value) {
   return constant(graph, scalar_of(dtype, value));
 }
 
-Value integer(Graph& graph, DType dtype, int64_t value) {
-  return constant(graph, integer_scalar_of(dtype, value));
+Value integer(Graph& graph, DType dtype, const Extent& value) {
+  if (value.is_fixed()) return constant(graph, integer_scalar_of(dtype, value.fixed()));
+  return cast(graph.add({.prim = Prim::Size, .type = {DType::I64, {}}, .attr = SizeValue{value}}),
+              dtype);
 }
 
-Value integers(Graph& graph, DType dtype, const Shape& values) {
-  const Tensor tensor = Tensor::empty(dtype, {std::ssize(values)});
-  for (int64_t i = 0; i < tensor.size(); ++i)
-    copy_elements(tensor, i, integer_scalar_of(dtype, values[i]), 0, 1);
-  return constant(graph, tensor);
+Value integers(Graph& graph, DType dtype, const Extents& values) {
+  // Each run of numbers is one constant, so that a slice of it is known.
+  Values parts;
+  for (auto begin = values.begin(); begin != values.end() || parts.empty();) {
+    if (begin != values.end() && !begin->is_fixed()) {
+      parts.push_back(reshape(integer(graph, dtype, *begin++), {1}));
+      continue;
+    }
+    const Tensor run = Tensor::empty(
+        dtype, {std::find_if_not(begin, values.end(), std::mem_fn(&Extent::is_fixed)) - begin});
+    for (int64_t i = 0; i < run.size(); ++i)
+      copy_elements(run, i, integer_scalar_of(dtype, (begin++)->fixed()), 0, 1);
+    parts.push_back(constant(graph, run));
+  }
+  return parts.size() == 1 ? parts[0] : concat(parts, 0);
 }
 
 Value zeros(Graph& graph, const Type& type) {
@@ -42,15 +64,15 @@ Value zeros(Graph& graph, const Type& type) {
 }
 
 Value full_like(Value like, double value) {
-  return broadcast_to(scalar(like.graph(), like.dtype(), value), like.shape());
+  return broadcast_to(scalar(like.graph(), like.dtype(), value), like.extents());
 }
 
-Value iota(Graph& graph, DType dtype, const Shape& shape, int axis) {
+Value iota(Graph& graph, DType dtype, const Extents& shape, int axis) {
   axis = normalize_axis(axis, static_cast<int>(shape.size()));
   if (dtype != DType::I32 && dtype != DType::I64) {
     return cast(iota(graph, shape[axis] > INT32_MAX ? DType::I64 : DType::I32, shape, axis), dtype);
   }
-  Shape column(shape.size(), 1);
+  Extents column(shape.size(), 1);
   column[axis] = shape[axis];
   const Value line = add_node(graph, {.prim = Prim::Iota, .type = {dtype, {shape[axis]}}}, {});
   return broadcast_to(reshape(line, column), shape);
@@ -74,7 +96,7 @@ Value random(Distribution distribution, const Type& type, Value key, Value count
 
 const Constant* splat_constant(Value x) {
   while (x.prim() == Prim::View || x.prim() == Prim::Reshape) x = x.input(0);
-  return x.prim() == Prim::Constant && x.size() == 1 ? x.node().constant().get() : nullptr;
+  return x.prim() == Prim::Constant && x.count().is(1) ? x.node().constant().get() : nullptr;
 }
 
 std::optional<double> splat_of(Value x) {

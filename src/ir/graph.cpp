@@ -13,7 +13,8 @@ namespace {
 constexpr int64_t kComparedElements = 64;
 
 bool compared_by_content(const Node& node) {
-  return node.prim == Prim::Constant && node.size() <= kComparedElements;
+  return node.prim == Prim::Constant &&
+         element_count(node.constant()->shape()) <= kComparedElements;
 }
 
 bool equal_nodes(const Node& a, const Node& b) {
@@ -23,6 +24,44 @@ bool equal_nodes(const Node& a, const Node& b) {
   }
   if (a.attr == b.attr) return true;
   return compared_by_content(a) && identical(a.constant()->tensor(), b.constant()->tensor());
+}
+
+/// Whether a routine gives, or a nested graph uses, an extent that is open.
+bool holds_open_extents(const Node& node) {
+  if (is_nested(node.prim)) return std::ranges::any_of(node.bodies(), &Graph::has_open_extents);
+  const auto is_open = [](const Type& type) { return !type.shape.is_fixed(); };
+  return node.prim == Prim::Extern && std::ranges::any_of(node.routine().results, is_open);
+}
+
+uint64_t hash_of(uint64_t hash, const Extent& extent) {
+  for (const Extent::Term& term : extent.terms())
+    hash = hash_mix(hash_mix(hash, term.coefficient), term.atoms.front());
+  return hash_mix(hash, extent.constant_term());
+}
+
+uint64_t shallow_hash(const Node& node) {
+  uint64_t hash = static_cast<uint64_t>(node.prim) << 16 | static_cast<uint64_t>(node.fn) << 8 |
+                  static_cast<uint64_t>(node.type.dtype);
+  for (const Extent& extent : node.type.shape) hash = hash_of(hash, extent);
+  hash = hash_mix(hash, node.ints);
+  const auto with = [&](std::initializer_list<const Shape*> lists) {
+    for (const Shape* list : lists) hash = hash_mix(hash, *list);
+    return hash;
+  };
+  switch (node.prim) {
+    case Prim::Constant:
+      return hash_mix(hash, compared_by_content(node) ? content_hash(node.constant()->tensor())
+                                                      : node.constant()->id());
+    case Prim::Size: return hash_of(hash, node.size_value());
+    case Prim::View: return with({&node.view().start, &node.view().axis, &node.view().step});
+    case Prim::Pad:
+      return with({&node.padding().low, &node.padding().high, &node.padding().interior});
+    case Prim::Conv: {
+      const ConvSpec& spec = node.conv();
+      return hash_mix(with({&spec.strides, &spec.dilations, &spec.low, &spec.high}), spec.groups);
+    }
+    default: return hash;
+  }
 }
 
 uint64_t full_hash(const Node& node) {
@@ -35,35 +74,17 @@ uint64_t full_hash(const Node& node) {
 
 std::string_view name_of(Prim prim) {
   static constexpr auto kNames = std::to_array<std::string_view>(
-      {"param", "constant",      "iota",           "map",    "reshape", "view",   "concat",
-       "pad",   "dynamic_slice", "dynamic_update", "gather", "scatter", "reduce", "dot",
-       "conv",  "random",        "check",          "extern", "while",   "case",   "tiled",
-       "result"});
+      {"param",  "constant", "size",          "iota",           "map",    "reshape", "view",
+       "concat", "pad",      "dynamic_slice", "dynamic_update", "gather", "scatter", "reduce",
+       "dot",    "conv",     "random",        "check",          "extern", "while",   "case",
+       "tiled",  "result"});
   static_assert(kNames.size() == static_cast<size_t>(Prim::Result) + 1);
   return kNames.at(static_cast<size_t>(prim));
 }
 
-uint64_t shallow_hash(const Node& node) {
-  uint64_t hash = static_cast<uint64_t>(node.prim) << 16 | static_cast<uint64_t>(node.fn) << 8 |
-                  static_cast<uint64_t>(node.type.dtype);
-  hash = hash_mix(hash_mix(hash, node.type.shape), node.ints);
-  const auto with = [&](std::initializer_list<const Shape*> lists) {
-    for (const Shape* list : lists) hash = hash_mix(hash, *list);
-    return hash;
-  };
-  switch (node.prim) {
-    case Prim::Constant:
-      return hash_mix(hash, compared_by_content(node) ? content_hash(node.constant()->tensor())
-                                                      : node.constant()->id());
-    case Prim::View: return with({&node.view().start, &node.view().axis, &node.view().step});
-    case Prim::Pad:
-      return with({&node.padding().low, &node.padding().high, &node.padding().interior});
-    case Prim::Conv: {
-      const ConvSpec& spec = node.conv();
-      return hash_mix(with({&spec.strides, &spec.dilations, &spec.low, &spec.high}), spec.groups);
-    }
-    default: return hash;
-  }
+const Shape& Node::shape() const {
+  if (fixed_shape.size() != type.shape.size()) type.shape.fixed();
+  return fixed_shape;
 }
 
 Value Graph::add(Node node) {
@@ -75,15 +96,23 @@ Value Graph::add(Node node) {
     }
     by_hash_.emplace(hash, size());
   }
-  node.known =
-      shareable && std::ranges::all_of(node.inputs, [&](Id id) { return nodes_.at(id)->known; });
+  const bool is_fixed = node.type.shape.is_fixed();
+  node.fixed_shape = is_fixed ? node.type.shape.fixed() : Shape();
+  node.count = is_fixed ? element_count(node.fixed_shape) : element_count(node.type.shape);
+  node.follows_from_sizes = shareable;
+  const bool is_open = !is_fixed || node.prim == Prim::Size || holds_open_extents(node);
+  has_open_extents_ = has_open_extents_ || is_open;
+  node.known = shareable && !is_open;
+  for (Id id : node.inputs) {
+    node.follows_from_sizes = node.follows_from_sizes && nodes_.at(id)->follows_from_sizes;
+    node.known = node.known && nodes_.at(id)->known;
+  }
   if (!node.origin) node.origin = origin_;
   nodes_.push_back(std::make_unique<Node>(std::move(node)));
   return {this, size() - 1};
 }
 
 Value Graph::add_param(Type type) {
-  element_count(type.shape);
   const Value param =
       add({.prim = Prim::Param, .type = std::move(type), .ints = {std::ssize(params_)}});
   params_.push_back(param.id());
@@ -119,6 +148,16 @@ std::vector<Type> result_types(const Node& node) {
     if (const int axis = node.joined_axis(r); axis >= 0) types[r].shape.at(axis) *= node.tiles();
   }
   return types;
+}
+
+void fix_extents(const Graph& graph) {
+  for (Id id = 0; graph.has_open_extents() && id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    node.shape();
+    if (node.prim == Prim::Size) node.size_value().fixed();
+    if (!is_nested(node.prim)) continue;
+    for (const GraphPtr& body : node.bodies()) fix_extents(*body);
+  }
 }
 
 std::vector<bool> live_nodes(const Graph& graph) {

@@ -10,7 +10,7 @@
 
 #include "base/constant.h"
 #include "base/error.h"
-#include "base/shape.h"
+#include "base/sizes/extent.h"
 #include "base/workers.h"
 #include "ir/fn.h"
 
@@ -20,11 +20,12 @@ using Id = int32_t;
 class Graph;
 using GraphPtr = std::shared_ptr<const Graph>;
 
-/// Every shape in the IR is concrete.
+/// An extent may be open, but only if it is at least 1 in every call: an empty tensor has a fixed
+/// shape. Types are equal if their extents are the same polynomials, which records no guard.
 struct Type {
   DType dtype = DType::F32;
-  Shape shape;
-  bool operator==(const Type&) const = default;
+  Extents shape;
+  bool operator==(const Type& other) const { return dtype == other.dtype && shape.is(other.shape); }
 };
 
 /// The primitives. ir/build.h gives the meaning and the shape rule of each. Only Check and Extern
@@ -32,6 +33,7 @@ struct Type {
 enum class Prim : uint8_t {
   Param,  ///< The graph's parameter at `position()`.
   Constant,
+  Size,  ///< The open extent `size_value()`, as an int64 scalar.
   Iota,  ///< Rank 1.
   Map,   ///< `fn` of operands that all have the node's shape.
   Reshape,
@@ -67,8 +69,8 @@ constexpr bool is_tensor_op(Prim prim) {
 }
 /// Whether it has no inputs, or gives each element from one element of each input.
 constexpr bool is_pointwise(Prim prim) {
-  return prim == Prim::Param || prim == Prim::Constant || prim == Prim::Iota || prim == Prim::Map ||
-         prim == Prim::Reshape || prim == Prim::View;
+  return prim == Prim::Param || prim == Prim::Constant || prim == Prim::Size ||
+         prim == Prim::Iota || prim == Prim::Map || prim == Prim::Reshape || prim == Prim::View;
 }
 
 /// Element i of a View is the source's element c, where c[a] is start[a] plus the sum of
@@ -123,6 +125,12 @@ struct Bodies {
   bool operator==(const Bodies&) const = default;
 };
 
+/// The attribute of a Size.
+struct SizeValue {
+  Extent extent;
+  bool operator==(const SizeValue& other) const { return extent.is(other.extent); }
+};
+
 /// The TensorFlow node that an IR node came from.
 struct Origin {
   std::string node;
@@ -137,14 +145,23 @@ struct Node {
   std::vector<Id> inputs;
   /// The primitive's integer attributes. Read them through the functions below.
   Shape ints;
-  std::variant<std::monostate, ConstantPtr, ViewMap, Padding, ConvSpec,
+  std::variant<std::monostate, ConstantPtr, SizeValue, ViewMap, Padding, ConvSpec,
                std::shared_ptr<const Routine>, Bodies>
       attr;
   /// Nodes with an effect run once each, in the order of their ids, even if nothing reads them.
   bool effect = false;
-  /// Whether the node depends on no Param and no effect. Set by Graph::add.
-  bool known = false;
   OriginPtr origin;
+
+  // Graph::add sets these.
+
+  /// Whether the node depends on no Param and no effect, so that the sizes of a call decide it.
+  bool follows_from_sizes = false;
+  /// Whether it depends on no open extent either, and so has one value.
+  bool known = false;
+  /// The number of its elements.
+  Extent count = 1;
+  /// Its extents as numbers, if they are all fixed.
+  Shape fixed_shape = {};
 
   int position() const { return static_cast<int>(ints.at(0)); }
   int axis() const { return static_cast<int>(ints.at(0)); }
@@ -163,7 +180,12 @@ struct Node {
   const ConvSpec& conv() const { return std::get<ConvSpec>(attr); }
   const Routine& routine() const { return *std::get<std::shared_ptr<const Routine>>(attr); }
   const std::vector<GraphPtr>& bodies() const { return std::get<Bodies>(attr).graphs; }
-  int64_t size() const { return element_count(type.shape); }
+  /// For cost estimates: see Extent::typical.
+  int64_t typical_size() const { return count.typical(); }
+  const Extent& size_value() const { return std::get<SizeValue>(attr).extent; }
+  /// These two fix the extents that they read: see Extent::fixed.
+  const Shape& shape() const;
+  int64_t size() const { return count.fixed(); }
 };
 
 /// A node of a graph under construction. References from `node()` and `shape()` stay valid while
@@ -181,10 +203,15 @@ class Value {
   Value input(int i) const { return {graph_, node().inputs.at(i)}; }
   const Type& type() const { return node().type; }
   DType dtype() const { return type().dtype; }
-  const Shape& shape() const { return type().shape; }
-  int rank() const { return static_cast<int>(shape().size()); }
+  int rank() const { return static_cast<int>(extents().size()); }
+  const Extents& extents() const { return type().shape; }
   /// Negative axes count from the end. Throws if there is no such axis.
-  int64_t dim(int64_t axis) const { return shape()[normalize_axis(axis, rank())]; }
+  const Extent& extent(int64_t axis) const { return extents()[normalize_axis(axis, rank())]; }
+  const Extent& count() const { return node().count; }
+  /// The same three as numbers. They fix the extents that they read, which costs a plan for each
+  /// value that those take.
+  const Shape& shape() const { return node().shape(); }
+  int64_t dim(int64_t axis) const { return extent(axis).fixed(); }
   int64_t size() const { return node().size(); }
   /// Whether this is the same node. (`==` builds a comparison.)
   bool is(Value other) const { return graph_ == other.graph_ && id_ == other.id_; }
@@ -221,6 +248,8 @@ class Graph {
   const std::vector<Id>& results() const { return results_; }
   const std::vector<Alias>& aliases() const { return aliases_; }
   bool has_effects() const;
+  /// Whether any node, here or in a nested graph, has used an open extent.
+  bool has_open_extents() const { return has_open_extents_; }
 
   /// New nodes get this origin.
   void set_origin(OriginPtr origin) { origin_ = std::move(origin); }
@@ -235,14 +264,15 @@ class Graph {
   std::vector<Alias> aliases_;
   std::unordered_multimap<uint64_t, Id> by_hash_;
   OriginPtr origin_;
+  bool has_open_extents_ = false;
 };
 
 inline const Node& Value::node() const { return (*graph_)[id_]; }
 
 /// The types that Result nodes can read from an Extern, While, Case or Tiled.
 std::vector<Type> result_types(const Node& node);
-/// A hash of a node's primitive, type and attributes, without its inputs.
-uint64_t shallow_hash(const Node& node);
+/// Fixes every extent that the graph uses, for a pass that needs numbers: see Extent::fixed.
+void fix_extents(const Graph& graph);
 /// Which nodes a result or an effect needs.
 std::vector<bool> live_nodes(const Graph& graph);
 /// Prefixes an error's message with the TensorFlow node that caused it.

@@ -14,15 +14,15 @@ Id source_of(const Graph& graph, Id id) {
 
 Strided strided_of(const Graph& graph, const Node& view) {
   const ViewMap& map = view.view();
-  const Shape source = strides_of(graph[view.inputs[0]].type.shape);
+  const Extents source = strides_of(graph[view.inputs[0]].type.shape);
   Strided result;
   for (size_t axis = 0; axis < source.size(); ++axis)
     result.offset += map.start[axis] * source[axis];
   for (size_t j = 0; j < map.axis.size(); ++j) {
-    const int64_t extent = view.type.shape[j];
-    if (extent == 1) continue;
-    const int64_t stride = map.axis[j] < 0 ? 0 : map.step[j] * source[map.axis[j]];
-    if (!result.extents.empty() && result.strides.back() == stride * extent) {
+    const Extent& extent = view.type.shape[j];
+    if (extent.is(1)) continue;
+    const Extent stride = map.axis[j] < 0 ? 0 : map.step[j] * source[map.axis[j]];
+    if (!result.extents.empty() && result.strides.back().is(stride * extent)) {
       result.extents.back() *= extent;
       result.strides.back() = stride;
     } else {

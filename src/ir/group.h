@@ -30,7 +30,7 @@ struct Group {
   std::vector<Input> inputs;
   std::vector<Id> members;
   /// Work that is shared by this many consecutive outputs is done once for them all.
-  int64_t row_length = 1;
+  Extent row_length = 1;
 };
 
 /// The node whose buffer holds `id`: a Reshape has none of its own.
@@ -43,9 +43,9 @@ constexpr bool is_generated(DType dtype) { return is_plain(dtype) && !is_complex
 /// A View as strides over the flat elements of its source, with adjacent axes merged where possible
 /// and those of extent 1 left out.
 struct Strided {
-  int64_t offset = 0;
-  Shape extents;
-  Shape strides;
+  Extent offset;
+  Extents extents;
+  Extents strides;
 };
 Strided strided_of(const Graph& graph, const Node& view);
 

@@ -23,7 +23,18 @@ Key& Key::add(std::span<const int64_t> numbers) {
   return *this;
 }
 
-Key& Key::add(const Type& type) { return add(static_cast<int64_t>(type.dtype)).add(type.shape); }
+Key& Key::add_extent(const Extent& extent) {
+  add(extent.constant_term()).add(std::ssize(extent.terms()));
+  for (const Extent::Term& term : extent.terms())
+    add(term.coefficient).add(Shape(term.atoms.begin(), term.atoms.end()));
+  return *this;
+}
+
+Key& Key::add(const Type& type) {
+  add(static_cast<int64_t>(type.dtype)).add(std::ssize(type.shape));
+  for (const Extent& extent : type.shape) add_extent(extent);
+  return *this;
+}
 
 Key& Key::add(const Node& node) {
   add(static_cast<int64_t>(node.prim)).add(static_cast<int64_t>(node.fn));
@@ -33,6 +44,8 @@ Key& Key::add(const Node& node) {
       return add(static_cast<int64_t>((*constant)->id()));
     const Tensor elements = (*constant)->tensor();
     bytes_.append(static_cast<const char*>(elements.raw()), elements.bytes());
+  } else if (node.prim == Prim::Size) {
+    add_extent(node.size_value());
   } else if (const auto* map = std::get_if<ViewMap>(&node.attr)) {
     add(map->start).add(map->axis).add(map->step);
   } else if (const auto* padding = std::get_if<Padding>(&node.attr)) {

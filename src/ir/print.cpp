@@ -11,6 +11,7 @@ std::string attributes_text(const Node& node) {
       if (node.size() != 1 || !is_plain(dtype) || is_complex(dtype)) return "";
       return fmt::format(" {}", to_doubles(node.constant()->tensor())[0]);
     }
+    case Prim::Size: return " " + node.size_value().text();
     case Prim::View:
       return fmt::format(" start={} axis={} step={}", node.view().start, node.view().axis,
                          node.view().step);
@@ -36,7 +37,7 @@ void print(const Graph& graph, const std::string& indent, std::string& out) {
     for (Id input : node.inputs) out += fmt::format(" %{}", input);
     out += attributes_text(node);
     if (is_tensor_op(node.prim) || node.prim == Prim::Result) {
-      out += fmt::format(" : {}{}", node.type.dtype, node.type.shape);
+      out += fmt::format(" : {}{}", node.type.dtype, node.type.shape.text());
     }
     if (node.effect) out += " effect";
     if (node.origin) out += fmt::format("  # {}", node.origin->node);

@@ -22,7 +22,7 @@ void verify_node(const Graph& graph, Id id) {
   Graph scratch;
   Values inputs;
   for (Id input : node.inputs) {
-    require(node.prim != Prim::Map || graph[input].type.shape == node.type.shape,
+    require(node.prim != Prim::Map || graph[input].type.shape.is(node.type.shape),
             "its operand %{} has another shape", input);
     inputs.push_back(scratch.add_param(graph[input].type));
   }

@@ -44,8 +44,9 @@ ir::Values captures(ir::Graph& scratch, const Region& region, Id boundary, const
     pending.pop_back();
     const ir::Node& node = scratch[id];
     if (node.known || !seen.insert(id).second) continue;
-    const bool is_view = node.prim == Prim::View || node.prim == Prim::Reshape;
-    if (node.prim == Prim::Param || (id < boundary && !is_view)) {
+    const bool is_free =
+        node.prim == Prim::View || node.prim == Prim::Reshape || node.prim == Prim::Size;
+    if (node.prim == Prim::Param || (id < boundary && !is_free)) {
       captured.emplace_back(&scratch, id);
     } else {
       pending.insert(pending.end(), node.inputs.begin(), node.inputs.end());
@@ -121,7 +122,8 @@ void KeyWriter::graph(const ir::Graph& graph) {
     const ir::Node& node = graph[id];
     number(static_cast<int64_t>(node.prim) << 16 | static_cast<int64_t>(node.fn) << 8 |
            static_cast<int64_t>(node.type.dtype));
-    shape(node.type.shape);
+    number(std::ssize(node.type.shape));
+    for (const Extent& extent : node.type.shape) key_ += extent.text() + ',';
     shape(node.ints);
     shape(Shape(node.inputs.begin(), node.inputs.end()));
     std::vector<Shape> lists;
@@ -129,6 +131,8 @@ void KeyWriter::graph(const ir::Graph& graph) {
       tensor(node.constant()->tensor());
     } else if (node.prim == Prim::Constant) {
       number(static_cast<int64_t>(node.constant()->id()));
+    } else if (node.prim == Prim::Size) {
+      key_ += node.size_value().text() + ',';
     } else if (node.prim == Prim::View) {
       lists = {node.view().start, node.view().axis, node.view().step};
     } else if (node.prim == Prim::Pad) {
@@ -138,7 +142,7 @@ void KeyWriter::graph(const ir::Graph& graph) {
       lists = {spec.strides, spec.dilations, spec.low, spec.high, {spec.groups}};
     } else if (node.prim == Prim::Extern || node.prim == Prim::Check) {
       address(&node.routine());
-    } else if (std::holds_alternative<ir::Bodies>(node.attr)) {
+    } else if (ir::is_nested(node.prim)) {
       for (const ir::GraphPtr& body : node.bodies()) address(body.get());
     }
     for (const Shape& list : lists) shape(list);

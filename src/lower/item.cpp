@@ -19,13 +19,13 @@ Item with_contents(Item item, Contents contents) {
 
 // Something like `model` for a part that is missing, whose leaves start with the axes `leading`.
 // Where it will never be read it copies what is known, which then stays known.
-Item stand_in(const Item& model, const Shape& leading, bool is_read) {
+Item stand_in(const Item& model, const Extents& leading, bool is_read) {
   const int depth = static_cast<int>(leading.size());
   return map_leaves(model, [&](Value leaf) {
-    const Shape shape = joined(leading, subshape(leaf.shape(), depth, leaf.rank()));
+    const Extents shape = joined(leading, subshape(leaf.extents(), depth, leaf.rank()));
     if (!is_read && leaf.node().known) {
-      if (leaf.shape() == shape) return leaf;
-      if (leaf.dim(0) == 1) return ir::broadcast_to(leaf, shape);
+      if (leaf.extents().is(shape)) return leaf;
+      if (leaf.extent(0) == 1) return ir::broadcast_to(leaf, shape);
     }
     return ir::zeros(leaf.graph(), {leaf.dtype(), shape});
   });
@@ -42,10 +42,12 @@ formats::PartialShape loosened(const formats::PartialShape& a, const formats::Pa
 
 bool align_lists(Item& a, Item& b, int depth) {
   if (a.contents->type.dtype != b.contents->type.dtype) return false;
-  const int64_t capacity = std::max(a.contents->capacity, b.contents->capacity);
+  const Extent capacity = std::max(a.contents->capacity, b.contents->capacity);
   Contents x = *with_capacity(a, capacity).contents;
   Contents y = *with_capacity(b, capacity).contents;
-  const auto leading = [&](const Item& list) { return joined(list.value.shape(), {{capacity}}); };
+  const auto leading = [&](const Item& list) {
+    return joined(list.value.extents(), Extents{capacity});
+  };
   const auto add_rows = [&](const Item& list, Contents& to, const Contents& from) {
     if (!to.parts.empty() || from.parts.empty()) return;
     to.parts = {stand_in(from.parts[0], leading(list), to.bound > 0)};
@@ -73,7 +75,7 @@ bool align_components(Item& a, Item& b, int depth) {
   Items y = b.contents->parts;
   const auto add_parts = [](const Item& optional, Items& to, const Items& from) {
     if (!to.empty()) return;
-    for (const Item& part : from) to.push_back(stand_in(part, optional.value.shape(), false));
+    for (const Item& part : from) to.push_back(stand_in(part, optional.value.extents(), false));
   };
   add_parts(a, x, y);
   add_parts(b, y, x);
@@ -120,6 +122,13 @@ bool align_optionals(Item& a, Item& b, int depth) {
   return true;
 }
 
+// For an item whose structure is read when the plan runs.
+void fix_capacities(const Item& item) {
+  if (!item.contents) return;
+  item.contents->capacity.fixed();
+  for (const Item& part : item.contents->parts) fix_capacities(part);
+}
+
 // Row `row` of a tensor, in storage of its own.
 Tensor row_of(const Tensor& rows, int64_t row) {
   const Tensor result = Tensor::empty(rows.dtype(), subshape(rows.shape(), 1, rows.rank()));
@@ -143,7 +152,7 @@ Tensor pack_leaves(const Item& item, std::span<const Tensor>& leaves) {
         components, [](const Tensor& part) { return components_in(part) != nullptr; });
     return held == components.end() ? optional_tensor(false, {}) : *held;
   }
-  const int64_t length = std::clamp<int64_t>(*first.data<int32_t>(), 0, item.contents->capacity);
+  const int64_t length = std::clamp<int64_t>(*first.data<int32_t>(), 0, item.contents->capacity.fixed());
   TensorList list(item.contents->type, length);
   const bool* is_set = nullptr;
   if (item.contents->is_set) {
@@ -214,7 +223,7 @@ bool same_structure(const Item& a, const Item& b) {
   if (!a.contents) return true;
   const Contents& x = *a.contents;
   const Contents& y = *b.contents;
-  return x.type == y.type && x.capacity == y.capacity && x.bound == y.bound &&
+  return x.type == y.type && x.capacity.is(y.capacity) && x.bound.is(y.bound) &&
          x.has_alternatives == y.has_alternatives && x.is_set.has_value() == y.is_set.has_value() &&
          std::ranges::equal(x.parts, y.parts, same_structure);
 }
@@ -223,23 +232,23 @@ void write_structure(KeyWriter& key, const Item& item) {
   key.number(static_cast<int64_t>(item.kind));
   if (!item.contents) return;
   const Contents& contents = *item.contents;
-  key.shape({static_cast<int64_t>(contents.type.dtype), contents.type.max_length, contents.capacity,
-             contents.bound, std::ssize(contents.parts), contents.type.element_shape.has_value(),
+  key.shape({static_cast<int64_t>(contents.type.dtype), contents.type.max_length, contents.capacity.fixed(),
+             contents.bound.fixed(), std::ssize(contents.parts), contents.type.element_shape.has_value(),
              contents.is_set.has_value(), contents.has_alternatives});
   key.shape(contents.type.element_shape.value_or(Shape{}));
   for (const Item& part : contents.parts) write_structure(key, part);
 }
 
 bool is_uniform(Value x, int axis) {
-  return x.dim(axis) == 1 || (x.prim() == ir::Prim::View && x.node().view().axis[axis] < 0);
+  return x.extent(axis).is(1) || (x.prim() == ir::Prim::View && x.node().view().axis[axis] < 0);
 }
 
-Item with_capacity(const Item& list, int64_t capacity) {
+Item with_capacity(const Item& list, const Extent& capacity) {
   if (capacity <= list.contents->capacity) return list;
   Contents contents = *list.contents;
   const int axis = list.value.rank();
   const auto lengthened = [&](Value leaf) {
-    Shape shape = leaf.shape();
+    Extents shape = leaf.extents();
     shape[axis] = capacity;
     if (is_uniform(leaf, axis)) return ir::broadcast_to(ir::slice_axis(leaf, axis, 0, 1), shape);
     shape[axis] -= contents.capacity;
@@ -251,7 +260,7 @@ Item with_capacity(const Item& list, int64_t capacity) {
   return with_contents(list, std::move(contents));
 }
 
-Item with_bound(const Item& list, int64_t bound) {
+Item with_bound(const Item& list, const Extent& bound) {
   Contents contents = *with_capacity(list, bound).contents;
   contents.bound = bound;
   return with_contents(list, std::move(contents));
@@ -261,7 +270,7 @@ bool align(Item& a, Item& b, int depth) {
   if (a.kind != b.kind) return false;
   switch (a.kind) {
     case Kind::Tensor: {
-      const auto own = [&](Value x) { return subshape(x.shape(), depth, x.rank()); };
+      const auto own = [&](Value x) { return subshape(x.extents(), depth, x.rank()); };
       return a.value.dtype() == b.value.dtype() && own(a.value) == own(b.value);
     }
     case Kind::Reference: return a.value.is(b.value);
@@ -281,6 +290,7 @@ bool unify(Item& a, Item& b) {
 
 Value packed(const Item& item) {
   if (!item.contents) return item.value;
+  fix_capacities(item);
   const auto run = [structure = map_leaves(item, [](Value) { return Value(); })](
                        std::span<const Tensor> leaves, std::span<Tensor> outputs, Workers&) {
     copy_elements(outputs[0], 0, pack_leaves(structure, leaves), 0, 1);

@@ -60,9 +60,9 @@ struct Contents {
   /// for one of those, and at most one of them has a value.
   bool has_alternatives = false;
   ListType type;
-  int64_t capacity = 0;
+  Extent capacity = 0;
   /// The most that the length can be, which is at most `capacity`.
-  int64_t bound = 0;
+  Extent bound = 0;
 };
 
 Item make_list(ir::Value length, Contents contents);
@@ -76,14 +76,14 @@ Item with_leaves(const Item& item, std::span<const ir::Value> leaves);
 
 /// Whether two items differ in nothing but the values of their leaves.
 bool same_structure(const Item& a, const Item& b);
-/// Writes all but the leaves.
+/// Writes all but the leaves. It fixes the capacities, since a key outlives its build.
 void write_structure(KeyWriter& key, const Item& item);
 
 /// Whether all of `x`'s slices along `axis` are plainly the same.
 bool is_uniform(ir::Value x, int axis);
 /// A list with room for at least `capacity` elements.
-Item with_capacity(const Item& list, int64_t capacity);
-Item with_bound(const Item& list, int64_t bound);
+Item with_capacity(const Item& list, const Extent& capacity);
+Item with_bound(const Item& list, const Extent& bound);
 
 /// Gives two items one structure without changing what they stand for, if that can be done. The
 /// first `depth` axes of the leaves are not compared.

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "base/elements.h"
+#include "lower/sizes.h"
 #include "reference/interpreter.h"
 
 namespace headrace::lower {
@@ -64,21 +65,31 @@ Interval hull(Interval a, Interval b) { return {std::min(a.low, b.low), std::max
 
 }  // namespace
 
+bool is_cheaply_known(Value value) {
+  return value.prim() == Prim::Constant ||
+         (value.node().known && is_affordable(value, kEvaluationBudget));
+}
+
 std::optional<Tensor> known_tensor(Value value) {
   if (value.prim() == Prim::Constant) return value.node().constant()->tensor();
-  if (!value.node().known || !is_affordable(value, kEvaluationBudget)) return std::nullopt;
+  if (!is_cheaply_known(value)) return std::nullopt;
   return reference::value_of(value.graph(), value.id());
 }
 
 std::optional<int64_t> known_integer(Value value) {
-  if (value.size() != 1 || !(is_integer(value.dtype()) || value.dtype() == DType::Bool)) return {};
+  if (!value.count().is(1) || !(is_integer(value.dtype()) || value.dtype() == DType::Bool))
+    return {};
   const std::optional<Tensor> tensor = known_tensor(value);
   return tensor ? std::optional(to_ints(*tensor)[0]) : std::nullopt;
 }
 
 Value folded(Value value) {
   const ir::Node& node = value.node();
-  if (!node.known || node.prim == Prim::Constant || node.size() > kFoldedElements) return value;
+  if (!node.known) {
+    const std::optional<Extents> elements = open_elements(value);
+    return elements ? tensor_of_sizes(value.graph(), value.type(), *elements) : value;
+  }
+  if (node.prim == Prim::Constant || node.size() > kFoldedElements) return value;
   if (node.prim == Prim::View && node.size() > value.input(0).size()) return value;
   if (!is_affordable(value, kFoldBudget)) return value;
   return ir::constant(value.graph(), reference::value_of(value.graph(), value.id()));
@@ -92,14 +103,15 @@ Interval limits_of(DType dtype) {
 Interval Ranges::find(Value value, int depth) {
   if (const auto found = memo_.find(value.id()); found != memo_.end()) return found->second;
   Interval range = limits_of(value.dtype());
-  if (!has_range(value.dtype()) || depth > kMaxRangeDepth || value.size() == 0) return range;
+  if (!has_range(value.dtype()) || depth > kMaxRangeDepth || value.count().is(0)) return range;
   if (value.node().known && is_affordable(value, kScannedElements)) {
     const std::vector<int64_t> elements = to_ints(reference::value_of(value.graph(), value.id()));
     const auto [low, high] = std::ranges::minmax(elements);
     return memo_[value.id()] = {low, high};
   }
   switch (value.prim()) {
-    case Prim::Iota: range = {0, value.size() - 1}; break;
+    case Prim::Size: range.low = value.node().size_value().least().value_or(range.low); break;
+    case Prim::Iota: range = {0, value.count().is_fixed() ? value.size() - 1 : range.high}; break;
     case Prim::Map: range = of_map(value, depth + 1); break;
     case Prim::Reshape:
     case Prim::View:
@@ -114,7 +126,7 @@ Interval Ranges::find(Value value, int depth) {
     case Prim::Reduce: {
       const Fn fn = value.node().fn;
       const bool picks = fn == Fn::Min || fn == Fn::Max || value.dtype() == DType::Bool;
-      if (picks && value.input(0).size() > 0) range = find(value.input(0), depth + 1);
+      if (picks) range = find(value.input(0), depth + 1);
       break;
     }
     default: break;

@@ -12,10 +12,13 @@ namespace headrace::lower {
 /// The elements of a value that depends on no input, unless they are too costly for the
 /// interpreter: compiled code had better compute those.
 std::optional<Tensor> known_tensor(ir::Value value);
-/// The same for an integer or a bool with one element.
+/// Whether `known_tensor` has a result.
+bool is_cheaply_known(ir::Value value);
+/// `known_tensor` for an integer or a bool with one element.
 std::optional<int64_t> known_integer(ir::Value value);
 /// A constant for a small known value, so that long chains of shape arithmetic stay cheap to read.
-/// Any other value comes back as it is.
+/// One that follows from open extents is rebuilt from its elements likewise. Any other value comes
+/// back as it is.
 ir::Value folded(ir::Value value);
 
 struct Interval {

@@ -28,7 +28,7 @@ Value map_strings(const Op& op, Value x, DType result,
       }
     });
   };
-  return call_for(op, {x}, {result, x.shape()}, run);
+  return call_for(op, {x}, {result, x.extents()}, run);
 }
 
 Value at_least_float32(Value x) {

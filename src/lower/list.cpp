@@ -11,7 +11,17 @@ namespace {
 using Kind = Item::Kind;
 using Tensors = std::span<const Tensor>;
 
-Value int32(ir::Graph& graph, int64_t value) { return ir::integer(graph, DType::I32, value); }
+// Only the extents that the list declares are compared, so the others stay open.
+void require_fit(const ListType& type, DType dtype, const Extents& shape) {
+  Shape numbers = shape.example();
+  for (size_t i = 0; type.element_shape && i < type.element_shape->size() && i < shape.size();
+       ++i) {
+    if ((*type.element_shape)[i] >= 0) numbers[i] = shape[i].fixed();
+  }
+  require_element(type, dtype, numbers);
+}
+
+Value int32(ir::Graph& graph, const Extent& value) { return ir::integer(graph, DType::I32, value); }
 int64_t number(const Tensor& scalar) { return to_ints(scalar).at(0); }
 
 Value as_index(Value index) {
@@ -76,7 +86,7 @@ Item rows_of(const Item& list, const ElementHint& hint) {
   const Shape shape = hint.dtype == DType::Variant
                           ? Shape{}
                           : unset_shape(merged(contents.type.element_shape, hint.shape));
-  return Item::of(ir::zeros(list.value.graph(), {hint.dtype, joined({contents.capacity}, shape)}));
+  return Item::of(ir::zeros(list.value.graph(), {hint.dtype, joined({contents.capacity}, Extents(shape))}));
 }
 
 Value row_at(Value rows, Value index) {
@@ -92,7 +102,7 @@ Item with_rows(const Item& list, Item rows, std::optional<Value> is_set = {}) {
   return make_list(list.value, std::move(contents));
 }
 
-Value flags(const Item& list, int64_t count, bool value) {
+Value flags(const Item& list, const Extent& count, bool value) {
   return ir::broadcast_to(ir::integer(list.value.graph(), DType::Bool, value ? 1 : 0), {count});
 }
 
@@ -102,9 +112,10 @@ std::optional<Value> set_rows(const Item& list) {
   return contents.parts.empty() ? flags(list, contents.capacity, false) : contents.is_set;
 }
 
-Item with_length(const Item& list, Value length, int64_t bound) {
+Item with_length(const Item& list, Value length, const Extent& bound) {
   length = folded(length);
-  Item result = with_bound(list, std::max<int64_t>(known_integer(length).value_or(bound), 0));
+  const std::optional<int64_t> known = known_integer(length);
+  Item result = with_bound(list, std::max<Extent>(known ? *known : bound, 0));
   result.value = length;
   return result;
 }
@@ -116,11 +127,11 @@ std::optional<Item> with_row(const Item& list, Value index, const Item& element,
     require(contents.type.dtype == DType::Variant, "a list of {} cannot hold a list or an optional",
             contents.type.dtype);
   } else {
-    require_element(contents.type, element.value.dtype(), element.value.shape());
+    require_fit(contents.type, element.value.dtype(), element.value.extents());
   }
   const auto repeated = [&](Value leaf) {
     const Value fill = is_first ? leaf : ir::zeros(leaf.graph(), leaf.type());
-    return ir::broadcast_to(fill, joined({contents.capacity}, leaf.shape()));
+    return ir::broadcast_to(fill, joined({contents.capacity}, leaf.extents()));
   };
   Item rows = contents.parts.empty() ? map_leaves(element, repeated) : contents.parts[0];
   Item row = map_leaves(element, [](Value leaf) { return ir::expand_dims(leaf, 0); });
@@ -128,11 +139,11 @@ std::optional<Item> with_row(const Item& list, Value index, const Item& element,
   const Values updates = leaves_of(row);
   size_t next = 0;
   std::optional<Value> is_set = is_first && contents.parts.empty() ? std::nullopt : set_rows(list);
-  if (is_set && contents.capacity > 0)
+  if (is_set && !contents.capacity.is(0))
     is_set = ir::dynamic_update(*is_set, flags(list, 1, true), 0, index);
   rows = map_leaves(rows, [&](Value leaf) {
     const Value update = updates[next++];
-    if (contents.capacity == 0) return leaf;
+    if (contents.capacity.is(0)) return leaf;
     // A value that fills the rows already need not be written, so they stay known.
     const bool is_there =
         is_uniform(leaf, 0) && row_at(leaf, index).is(folded(ir::squeeze(update, 0)));
@@ -142,12 +153,12 @@ std::optional<Item> with_row(const Item& list, Value index, const Item& element,
 }
 
 // For a dense list whose length is `from`.
-Item resized(const Item& list, int64_t from, int64_t to) {
+Item resized(const Item& list, const Extent& from, const Extent& to) {
   require(to >= 0 && to <= INT32_MAX, "a list cannot have {} elements", to);
   Contents contents = *list.contents;
-  const int64_t kept = std::min(from, to);
+  const Extent kept = std::min(from, to);
   const auto fitted = [&](Value leaf) {
-    Shape added = leaf.shape();
+    Extents added = leaf.extents();
     added[0] = to - kept;
     return ir::concat(
         {ir::slice_axis(leaf, 0, 0, kept), ir::zeros(leaf.graph(), {leaf.dtype(), added})}, 0);
@@ -214,7 +225,7 @@ std::vector<Tensor> concatenated(const TensorList& list, const ElementHint& hint
 
 }  // namespace
 
-Item reserved_list(ir::Graph& graph, ListType type, int64_t length) {
+Item reserved_list(ir::Graph& graph, ListType type, const Extent& length) {
   require(length >= 0 && length <= INT32_MAX, "a list cannot have {} elements", length);
   return make_list(int32(graph, length),
                    {.type = std::move(type), .capacity = length, .bound = length});
@@ -222,8 +233,8 @@ Item reserved_list(ir::Graph& graph, ListType type, int64_t length) {
 
 Item list_of_rows(Value rows, ListType type) {
   require(rows.rank() > 0, "a scalar has no rows to make a list of");
-  require_element(type, rows.dtype(), subshape(rows.shape(), 1, rows.rank()));
-  return with_rows(reserved_list(rows.graph(), std::move(type), rows.dim(0)), Item::of(rows));
+  require_fit(type, rows.dtype(), subshape(rows.extents(), 1, rows.rank()));
+  return with_rows(reserved_list(rows.graph(), std::move(type), rows.extent(0)), Item::of(rows));
 }
 
 Value list_length(const Item& list) {
@@ -233,8 +244,8 @@ Value list_length(const Item& list) {
   });
 }
 
-int64_t fixed_length(const Op& op, const Item& list) {
-  return number(op.constant(list_length(list)));
+Extent length_as_extent(const Op& op, const Item& list) {
+  return op.extents(list_length(list))[0];
 }
 
 Item list_get(const Op& op, const Item& list, Value index, const ElementHint& hint) {
@@ -278,7 +289,7 @@ Item list_push(const Item& list, const Item& element) {
       ir::check(folded(list.value < most), fmt::format("the list is full, at {} elements", most));
     }
     const Item longer = with_length(list, list.value + 1, contents.bound + 1);
-    if (auto result = with_row(longer, list.value, element, contents.bound == 0)) return *result;
+    if (auto result = with_row(longer, list.value, element, contents.bound.is(0))) return *result;
   }
   return changed(list, {packed(element)}, [](TensorList& target, Tensors in) {
     const int64_t most = target.type().max_length;
@@ -304,8 +315,8 @@ std::pair<Item, Item> list_pop(const Op& op, const Item& list, const ElementHint
 Item list_resize(const Op& op, const Item& list, Value length) {
   length = as_index(length);
   if (list.is(Kind::List)) {
-    const int64_t from = fixed_length(op, list);
-    return resized(list, from, number(op.constant(length)));
+    const Extent from = length_as_extent(op, list);
+    return resized(list, from, op.extents(length)[0]);
   }
   return changed(list, {length},
                  [](TensorList& target, Tensors in) { target.resize(number(in[0])); });
@@ -314,7 +325,7 @@ Item list_resize(const Op& op, const Item& list, Value length) {
 Value list_stack(const Op& op, const Item& list, const ElementHint& hint) {
   if (has_plain_rows(list)) {
     const Value rows = rows_of(list, hint).value;
-    return ir::slice_axis(rows, 0, 0, fixed_length(op, list));
+    return ir::slice_axis(rows, 0, 0, length_as_extent(op, list));
   }
   return read_packed(op, {packed(list)}, std::nullopt, hint, [hint](Tensors in) {
     const TensorList& source = list_in(in[0]);
@@ -332,7 +343,7 @@ Value list_gather(const Op& op, const Item& list, Value indices, const ElementHi
   check_index(list, indices);
   const Value rows = rows_of(list, hint).value;
   const std::optional<Tensor> known = known_tensor(indices);
-  if (known && indices.size() <= rows.dim(0) && to_ints(*known) == first_integers(indices.size())) {
+  if (known && indices.size() <= rows.extent(0) && to_ints(*known) == first_integers(indices.size())) {
     return ir::slice_axis(rows, 0, 0, indices.size());
   }
   return ir::gather(rows, indices, 0);
@@ -345,7 +356,7 @@ Item list_scatter(const Op& op, const Item& list, Value indices, Value rows, boo
           indices.size());
   const Shape row = subshape(rows.shape(), 1, rows.rank());
   const auto fits = [&](const Item& held) {
-    return held.value.shape() == joined({list.contents->capacity}, row);
+    return held.value.shape() == joined({list.contents->capacity.fixed()}, row);
   };
   if (!has_plain_rows(list) || !std::ranges::all_of(list.contents->parts, fits)) {
     return changed(list, {indices, rows}, [may_grow, row](TensorList& target, Tensors in) {
@@ -359,7 +370,7 @@ Item list_scatter(const Op& op, const Item& list, Value indices, Value rows, boo
   require_element(list.contents->type, rows.dtype(), row);
   Item target = list;
   if (may_grow && indices.size() > 0) {
-    const int64_t length = fixed_length(op, list);
+    const Extent length = length_as_extent(op, list);
     const int64_t last = number(op.constant(ir::reduce_all(Fn::Max, indices)));
     if (last >= length) target = resized(list, length, last + 1);
   }

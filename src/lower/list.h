@@ -9,14 +9,14 @@
 namespace headrace::lower {
 
 /// A list of `length` elements that are not set.
-Item reserved_list(ir::Graph& graph, ListType type, int64_t length);
+Item reserved_list(ir::Graph& graph, ListType type, const Extent& length);
 /// The list of the slices of `rows` along its first axis.
 Item list_of_rows(Value rows, ListType type);
 
 /// An int32 scalar.
 Value list_length(const Item& list);
-/// The same as a number, which may end the stage.
-int64_t fixed_length(const Op& op, const Item& list);
+/// The same as an extent, which may end the stage.
+Extent length_as_extent(const Op& op, const Item& list);
 
 /// How an op that reads a list describes the elements, for those that are not set.
 struct ElementHint {

@@ -54,12 +54,14 @@ class StaticLoop {
       Carried& variable = add({.position = i, .initial = lowering_->dereferenced(inputs_[i])});
       variable.varies[0] = body_->changes[i] == Change::Adds && !variable.initial.contents;
     }
+    start_from_last_time();
     for (int pass = 0; pass < kMaxPasses; ++pass) {
       const std::optional<bool> is_stable = run_pass(pass >= kHopefulPasses);
       if (!is_stable) return std::nullopt;
       if (!*is_stable) {
         forget_count();
       } else if (count_is_confirmed()) {
+        remember();
         // A loop without end must run where it can be interrupted.
         return known_integer(again_) == 1 ? std::nullopt : std::optional(emit());
       }
@@ -71,6 +73,38 @@ class StaticLoop {
   Carried& add(Carried variable) {
     variable.varies.resize(leaves_of(variable.initial).size());
     return carried_.emplace_back(std::move(variable));
+  }
+
+  bool carries_only_tensors() const {
+    return std::ranges::all_of(
+        carried_, [](const Carried& variable) { return variable.initial.is(Kind::Tensor); });
+  }
+
+  // An inner loop is lowered once for each pass over the loop around it. If it began afresh every
+  // time, the passes would multiply with each level. What it remembers is only a first guess, which
+  // the next pass checks like any other.
+  void remember() {
+    if (!carries_only_tensors() || !count_) return;
+    Lowering::LoopGuess& guess = lowering_->loop_guesses[body_];
+    guess = {.bound = count_->bound, .is_exact = count_->is_exact, .ranges = count_->ranges};
+    for (const Carried& variable : carried_)
+      guess.varies.emplace_back(variable.state, variable.varies[0]);
+  }
+
+  void start_from_last_time() {
+    const auto found = lowering_->loop_guesses.find(body_);
+    if (found == lowering_->loop_guesses.end() || !carries_only_tensors()) return;
+    const Lowering::LoopGuess& guess = found->second;
+    const auto has_tensor = [&](const std::pair<State*, bool>& entry) {
+      return entry.first == nullptr || lowering_->read(*entry.first).is(Kind::Tensor);
+    };
+    if (!std::ranges::all_of(guess.varies, has_tensor)) return;
+    for (size_t i = 0; i < guess.varies.size(); ++i) {
+      const auto [state, varies] = guess.varies[i];
+      if (state != nullptr) add({.state = state, .initial = lowering_->read(*state)});
+      carried_[i].varies[0] = varies;
+    }
+    count_ = {guess.bound, guess.is_exact, guess.ranges};
   }
 
   Value evaluate_condition(const Items& arguments) {
@@ -139,7 +173,7 @@ class StaticLoop {
     Item& next = variable.next;
     variable.growth = 0;
     if (current.is(Kind::List) && next.is(Kind::List)) {
-      variable.growth = std::max<int64_t>(next.contents->bound - current.contents->bound, 0);
+      variable.growth = std::max<Extent>(next.contents->bound - current.contents->bound, 0).fixed();
       if (variable.growth > 0) next = with_bound(next, current.contents->bound);
     }
     if (!unify(current, next)) return std::nullopt;
@@ -184,7 +218,7 @@ class StaticLoop {
   static void allow(Carried& variable, int64_t allowance) {
     const int64_t added = allowance - std::exchange(variable.allowance, allowance);
     if (added == 0 || !variable.initial.is(Kind::List)) return;
-    const int64_t bound = variable.initial.contents->bound + added;
+    const Extent bound = variable.initial.contents->bound + added;
     variable.initial = with_bound(with_capacity(variable.initial, bound + variable.growth), bound);
   }
 
@@ -193,9 +227,10 @@ class StaticLoop {
     const double rows = static_cast<double>(variable.growth) * static_cast<double>(count.bound);
     double bytes = 0;
     for (Value leaf : leaves_of(variable.initial)) {
-      bytes += static_cast<double>(leaf.size()) * static_cast<double>(size_of(leaf.dtype()));
+      bytes +=
+          static_cast<double>(leaf.count().typical()) * static_cast<double>(size_of(leaf.dtype()));
     }
-    bytes /= static_cast<double>(variable.initial.contents->capacity);
+    bytes /= static_cast<double>(variable.initial.contents->capacity.typical());
     return rows < INT32_MAX && (count.is_exact || rows * bytes <= kMaxSpareBytes);
   }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "lower/site.h"
+#include "lower/sizes.h"
 
 namespace headrace::lower {
 namespace {
@@ -186,15 +187,18 @@ Items Lowering::run_block(const Block& block, Items arguments) {
 
 void Lowering::specialise_on(const Values& values) const {
   Specialise request;
+  Values open;
   std::unordered_set<ir::Id> seen;
   for (Values pending = values; !pending.empty();) {
     const Value value = pending.back();
     pending.pop_back();
     const ir::Node& node = value.node();
     if (node.known || !seen.insert(value.id()).second) continue;
-    if (outer_operands_.contains(value.id())) {
+    if (node.follows_from_sizes) {
+      open.push_back(value);
+    } else if (outer_operands_.contains(value.id())) {
       const bool is_size = is_integer(value.dtype()) || value.dtype() == DType::Bool;
-      if (!is_size || value.size() > kMaxSpecialisedElements) return;
+      if (!is_size || !value.count().is_fixed() || value.size() > kMaxSpecialisedElements) return;
       request.operands.push_back(value);
     } else if (node.prim == ir::Prim::Param || node.effect) {
       return;
@@ -202,6 +206,7 @@ void Lowering::specialise_on(const Values& values) const {
       for (int i = 0; i < std::ssize(node.inputs); ++i) pending.push_back(value.input(i));
     }
   }
+  for (Value value : open) fix_sizes_beneath(value);
   if (!request.operands.empty()) throw std::move(request);
 }
 
@@ -211,7 +216,7 @@ bool may_be_deferred(const Error& error) {
 
 Value truth_of(Value condition) {
   ir::Graph& graph = condition.graph();
-  if (condition.rank() > 0) return ir::integer(graph, DType::Bool, condition.size() > 0 ? 1 : 0);
+  if (condition.rank() > 0) return ir::integer(graph, DType::Bool, condition.count().is(0) ? 0 : 1);
   if (condition.dtype() == DType::Bool) return condition;
   return folded(condition != ir::zeros(graph, condition.type()));
 }

@@ -88,6 +88,17 @@ class Lowering {
   };
   std::unordered_map<std::string, Simulation> simulations;
 
+  /// For lower/loop.cpp: the assumptions on which a loop last settled, by its body.
+  struct LoopGuess {
+    /// For each tensor that it carries: the state that holds it, if any, and whether it varies.
+    std::vector<std::pair<State*, bool>> varies;
+    // As in TripCount.
+    int64_t bound;
+    bool is_exact;
+    std::vector<Interval> ranges;
+  };
+  std::unordered_map<const Block*, LoopGuess> loop_guesses;
+
  private:
   void apply_rule(const Node& node, Items& slots, Answers* answers);
 

@@ -98,18 +98,22 @@ std::vector<DType> Op::attr_dtypes(std::string_view name) const {
 Tensor Op::constant(Value value) const { return site_->constant(value); }
 std::optional<Tensor> Op::if_known(Value value) const { return site_->if_known(value); }
 
-Shape Op::ints(int input) const {
+Shape Op::ints(int input) const { return extents(input).fixed(); }
+int64_t Op::integer(int input) const { return extent(input).fixed(); }
+Extents Op::extents(Value value) const { return site_->extents(value); }
+
+Extents Op::extents(int input) const {
   const Value value = (*this)[input];
   require(is_integer(value.dtype()) || value.dtype() == DType::Bool,
           "input {} must hold integers, not {}", input, value.dtype());
-  return to_ints(constant(value));
+  return extents(value);
 }
 
-int64_t Op::integer(int input) const {
+Extent Op::extent(int input) const {
   const Value value = (*this)[input];
-  require(value.size() == 1, "input {} must be one integer, but has shape {}", input,
-          value.shape());
-  return ints(input)[0];
+  require(value.count() == 1, "input {} must be one integer, but has shape {}", input,
+          value.extents());
+  return extents(input)[0];
 }
 
 Values Op::dynamic(const Values& inputs, HostFn fn, bool effect) const {
@@ -156,10 +160,11 @@ std::function<std::string(const std::string&)> Op::path_resolver() const {
   };
 }
 
-void check_indices(Value indices, int64_t limit, std::string_view what) {
+void check_indices(Value indices, const Extent& end, std::string_view what) {
   require(is_integer(indices.dtype()), "{} must be integers, not {}", what, indices.dtype());
-  if (indices.dtype() != DType::I32 || limit > INT32_MAX) indices = ir::cast(indices, DType::I64);
-  const auto report = [limit, name = std::string(what)](std::span<const Tensor> details) {
+  if (indices.dtype() != DType::I32 || end > INT32_MAX) indices = ir::cast(indices, DType::I64);
+  const auto report = [name = std::string(what)](std::span<const Tensor> details) {
+    const int64_t limit = to_ints(details[1])[0];
     const std::vector<int64_t> values = to_ints(details[0]);
     const auto bad = std::ranges::find_if(values, [&](int64_t i) { return i < 0 || i >= limit; });
     HR_ASSERT(bad != values.end());
@@ -169,7 +174,8 @@ void check_indices(Value indices, int64_t limit, std::string_view what) {
     fail("{}{} = {} is not in [0, {})", name, position.empty() ? "" : shape_text(position), *bad,
          limit);
   };
-  ir::check(indices >= 0 && indices < limit, {indices}, report);
+  ir::check(indices >= 0 && indices < end, {indices, ir::integer(indices.graph(), DType::I64, end)},
+            report);
 }
 
 }  // namespace headrace::lower

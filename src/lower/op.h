@@ -23,8 +23,8 @@ using HostFn = std::function<std::vector<Tensor>(std::span<const Tensor> inputs,
 /// The lowering's state for one node: see lower/site.h.
 class Site;
 
-/// One TensorFlow node, with inputs of concrete shapes. An error thrown by a rule is reported with
-/// the node's name and op.
+/// One TensorFlow node, whose inputs have known ranks, and extents that may be open. An error
+/// thrown by a rule is reported with the node's name and op.
 ///
 /// `constant` and `dynamic` may end the stage. The rule is then abandoned by an exception, and run
 /// again from its start when the answer is there, so it must ask the same questions each time.
@@ -68,6 +68,11 @@ class Op {
   Shape ints(int input) const;
   /// `constant` of an integer input with one element.
   int64_t integer(int input) const;
+  /// The same three for sizes, which stay open if they vary. Prefer them wherever a rule can
+  /// compute with extents.
+  Extents extents(Value value) const;
+  Extents extents(int input) const;
+  Extent extent(int input) const;
   /// The elements of `value` if they are known now. Never ends the stage.
   std::optional<Tensor> if_known(Value value) const;
 
@@ -96,7 +101,7 @@ class Op {
 };
 
 /// Raises InvalidArgument at run time if an index is outside [0, limit).
-void check_indices(Value indices, int64_t limit, std::string_view what = "indices");
+void check_indices(Value indices, const Extent& limit, std::string_view what = "indices");
 
 /// A named output of an op. `count_attr` names the integer or list attribute that gives the length
 /// of a list output.

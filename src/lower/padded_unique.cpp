@@ -114,8 +114,8 @@ void find_distinct(std::span<const Tensor> inputs, std::span<Tensor> outputs,
 Values padded_unique(const Op& op) {
   const Value x = op[0];
   require(x.rank() == 1 && is_signed(x.dtype()), "expected a vector of indices, got {}{}",
-          x.dtype(), x.shape());
-  const Type wide{DType::I64, x.shape()};
+          x.dtype(), x.extents());
+  const Type wide{DType::I64, x.extents()};
   const Values results =
       ir::call(op.graph(), {"unique", find_distinct, {wide, wide}}, {ir::cast(x, DType::I64)});
   return {ir::cast(results[0], x.dtype()),

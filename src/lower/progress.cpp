@@ -1,8 +1,11 @@
 #include "lower/progress.h"
 
+#include <algorithm>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "lower/extract.h"
+#include "lower/sizes.h"
 
 namespace headrace::lower {
 namespace {
@@ -18,9 +21,12 @@ std::string key_of(const Progress& progress) {
   key.shape(Shape(progress.awaited.begin(), progress.awaited.end()));
   key.shape(Shape(progress.open_slots.begin(), progress.open_slots.end()));
   key.graph(*progress.graph);
-  for (const Progress::Param& param : progress.params) {
-    key.address(param.variable);
-    key.number(param.is_demanded ? 1 : 0);
+  key.shape(Shape(progress.graph_arguments.begin(), progress.graph_arguments.end()));
+  key.shape(Shape(progress.leaves.begin(), progress.leaves.end()));
+  key.number(std::ssize(progress.crossings));
+  for (const Progress::Crossing& crossing : progress.crossings) {
+    key.address(crossing.variable);
+    key.number(crossing.given < 0 ? -1 : static_cast<int64_t>(progress.carried[crossing.given]));
   }
   for (const Progress::Entry& entry : progress.entries) {
     key.shape({static_cast<int64_t>(entry.place), entry.index, static_cast<int64_t>(entry.question),
@@ -44,47 +50,109 @@ Progress start(const Block& block, const Items& arguments, std::vector<Slot> ope
 
 State* no_variable(Value /*value*/) { return nullptr; }
 
+/// Gathers the values that cross from one stage to the next.
+class Crossings {
+ public:
+  Crossings(Progress& progress, const std::function<State*(Value)>& variable_of)
+      : progress_(progress), variable_of_(variable_of) {}
+
+  /// Gives the value's position among the crossings.
+  int add(Value value, bool is_demanded) {
+    const auto [entry, is_new] =
+        positions_.try_emplace(value.id(), static_cast<int>(progress_.crossings.size()));
+    if (!is_new) return entry->second;
+    State* variable = is_demanded ? nullptr : variable_of_(value);
+    progress_.crossings.push_back({variable, variable ? -1 : static_cast<int>(carried_.size())});
+    if (variable == nullptr) carry(value, is_demanded);
+    return entry->second;
+  }
+  const Values& carried() const { return carried_; }
+
+ private:
+  // What follows from this stage's sizes is still known in the next, so a Shape stays a shape.
+  void carry(Value value, bool is_demanded) {
+    using Use = Progress::Use;
+    const bool is_list = may_hold_sizes(value.type()) && value.dtype() != DType::Bool;
+    const std::optional<Extents> open = is_list ? open_elements(value) : std::nullopt;
+    const Use use = is_list && (is_demanded || open) ? Use::Sizes
+                    : is_demanded                    ? Use::Constant
+                                                     : Use::Data;
+    const Extents sizes = use == Use::Data    ? value.extents()
+                          : use == Use::Sizes ? open.value_or(Extents(value.size(), 0))
+                                              : Extents();
+    for (const Extent& size : sizes) {
+      if (!size.is_fixed()) progress_.open_sizes.push_back(sizes_so_far_);
+      ++sizes_so_far_;
+    }
+    progress_.carried.push_back(use);
+    carried_.push_back(value);
+  }
+
+  Progress& progress_;
+  const std::function<State*(Value)>& variable_of_;
+  std::unordered_map<ir::Id, int> positions_;
+  Values carried_;
+  int sizes_so_far_ = 0;
+};
+
+/// Whether a value is a broadcast that the next stage can build again from its smaller source.
+bool is_fixed_broadcast(Value value) {
+  return value.prim() == ir::Prim::View && value.extents().is_fixed() &&
+         value.input(0).extents().is_fixed() && !value.node().follows_from_sizes &&
+         value.size() > value.input(0).size();
+}
+
 }  // namespace
 
 Values detach(Progress& progress, ir::Graph& scratch, const Values& demanded,
               const std::function<State*(Value)>& variable_of) {
-  Region region;
+  Values leaves;
   for (Progress::Entry& entry : progress.entries) {
     for (Item& item : entry.items) {
-      append_leaves(item, region.results);
+      append_leaves(item, leaves);
       item = map_leaves(item, [](Value) { return Value(); });
     }
   }
-  Values params;
-  Values carried;
-  std::unordered_set<ir::Id> seen;
-  const auto add_param = [&](Value value, bool is_demanded) {
-    if (!seen.insert(value.id()).second) return;
-    State* variable = is_demanded ? nullptr : variable_of(value);
-    params.push_back(value);
-    progress.params.push_back({variable, is_demanded});
-    if (is_demanded) progress.demanded.push_back(static_cast<int>(carried.size()));
-    if (variable == nullptr) carried.push_back(value);
-  };
-  for (Value value : demanded) add_param(value, true);
-  for (Value leaf : region.results) {
-    // A broadcast crosses as what it broadcasts.
-    const bool expands = leaf.prim() == ir::Prim::View && leaf.size() > leaf.input(0).size();
-    if (!leaf.node().known) add_param(expands ? leaf.input(0) : leaf, false);
+  Crossings crossings(progress, variable_of);
+  std::unordered_set<ir::Id> is_demanded;
+  for (Value value : demanded) {
+    crossings.add(value, true);
+    is_demanded.insert(value.id());
   }
-  progress.num_carried = static_cast<int>(carried.size());
+  Region region;
+  Values params;
+  for (Value leaf : leaves) {
+    const bool is_rebuilt =
+        !is_demanded.contains(leaf.id()) && (leaf.node().known || is_fixed_broadcast(leaf));
+    progress.leaves.push_back(is_rebuilt ? -1 : crossings.add(leaf, false));
+    if (!is_rebuilt) continue;
+    region.results.push_back(leaf);
+    if (leaf.node().known) continue;
+    const int source = crossings.add(leaf.input(0), false);
+    if (std::ranges::count(progress.graph_arguments, source) > 0) continue;
+    progress.graph_arguments.push_back(source);
+    params.push_back(leaf.input(0));
+  }
   progress.graph = extract(scratch, params, region);
   progress.key = key_of(progress);
-  return carried;
+  return crossings.carried();
 }
 
 std::vector<Progress::Entry> attach(const Progress& progress, ir::Graph& scratch,
-                                    const Values& arguments) {
-  const Values leaves = ir::inline_graph(scratch, *progress.graph, arguments);
+                                    const Values& crossings) {
+  Values arguments;
+  for (int position : progress.graph_arguments) arguments.push_back(crossings[position]);
+  const Values rebuilt = ir::inline_graph(scratch, *progress.graph, arguments);
   std::vector<Progress::Entry> entries = progress.entries;
-  size_t next = 0;
+  auto next_rebuilt = rebuilt.begin();
+  auto next_leaf = progress.leaves.begin();
   for (Progress::Entry& entry : entries) {
-    for (Item& item : entry.items) item = map_leaves(item, [&](Value) { return leaves[next++]; });
+    for (Item& item : entry.items) {
+      item = map_leaves(item, [&](Value) {
+        const int position = *next_leaf++;
+        return position < 0 ? *next_rebuilt++ : crossings[position];
+      });
+    }
   }
   return entries;
 }

@@ -12,9 +12,9 @@ namespace headrace::lower {
 Values detach(Progress& progress, ir::Graph& scratch, const Values& demanded,
               const std::function<State*(Value)>& variable_of);
 
-/// The entries of `progress` in a new scratch graph, on one argument for each of its `params`.
+/// The entries of `progress` in a new scratch graph, given a value for each of its `crossings`.
 std::vector<Progress::Entry> attach(const Progress& progress, ir::Graph& scratch,
-                                    const Values& arguments);
+                                    const Values& crossings);
 
 /// The start of a nested block that runs in stages of its own. The parameters in `open_slots` take
 /// tensors of any shapes, which follow the values that this appends to `carried`.

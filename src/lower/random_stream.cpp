@@ -36,14 +36,14 @@ uint64_t entropy() {
 
 }  // namespace
 
-Stream seeded_stream(const Op& op, uint64_t blocks) {
+Stream seeded_stream(const Op& op, const Extent& blocks) {
   const auto seed = static_cast<uint64_t>(op.attr_int("seed", 0));
   const auto seed2 = static_cast<uint64_t>(op.attr_int("seed2", 0));
   const Stream stream = stream_of_state(op.read_state([seed, seed2] {
     if (seed == 0 && seed2 == 0) return Tensor::of<uint64_t>({0, entropy(), entropy()});
     return Tensor::of<uint64_t>({0, seed2, seed});
   }));
-  op.write_state(state_after(stream, word(op.graph(), blocks)));
+  op.write_state(state_after(stream, ir::integer(op.graph(), DType::U64, blocks)));
   return stream;
 }
 
@@ -55,7 +55,7 @@ Stream scrambled_stream(Value seed) {
   return {element(bits, 0), word(seed.graph(), 0), element(bits, 1)};
 }
 
-Stream keyed_stream(const Op& op, uint64_t /*blocks*/) {
+Stream keyed_stream(const Op& op, const Extent& /*blocks*/) {
   const Value key = op[1];
   const Value counter = op[2];
   require(key.type() == Type{DType::U64, {1}}, "key must be one uint64, but is {} of shape {}",
@@ -67,9 +67,9 @@ Stream keyed_stream(const Op& op, uint64_t /*blocks*/) {
   return {element(key, 0), element(counter, 0), element(counter, 1)};
 }
 
-Stream generator_stream(const Op& op, uint64_t blocks) {
+Stream generator_stream(const Op& op, const Extent& blocks) {
   require_philox(op, 1);
-  return advance_generator(op, word(op.graph(), blocks));
+  return advance_generator(op, ir::integer(op.graph(), DType::U64, blocks));
 }
 
 Stream advance_generator(const Op& op, Value blocks) {
@@ -84,7 +84,7 @@ Stream advance_generator(const Op& op, Value blocks) {
   return stream;
 }
 
-Stream unpredictable_stream(const Op& op, uint64_t /*blocks*/) {
+Stream unpredictable_stream(const Op& op, const Extent& /*blocks*/) {
   const auto run = [](std::span<const Tensor>, std::span<Tensor> outputs, Workers&) {
     for (uint64_t& value : outputs[0].values<uint64_t>()) value = entropy();
   };
@@ -108,14 +108,14 @@ void require_philox(const Op& op, int input) {
   }
 }
 
-Shape sample_shape(const Op& op, int input) {
+Extents sample_shape(const Op& op, int input) {
   require(op[input].rank() == 1, "shape must be a vector, but has shape {}", op[input].shape());
-  Shape shape = op.ints(input);
+  Extents shape = op.extents(input);
   element_count(shape);
   return shape;
 }
 
-uint64_t blocks_for(const Shape& shape) { return kernels::kBlocksPerValue * element_count(shape); }
+Extent blocks_for(const Extents& shape) { return kernels::kBlocksPerValue * element_count(shape); }
 
 Value draw(const Stream& stream, ir::Distribution distribution, const Type& type) {
   return ir::random(distribution, type, stream.key, stream.counter_low, stream.counter_high);

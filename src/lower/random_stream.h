@@ -16,32 +16,32 @@ struct Stream {
 };
 
 /// Gives an op its stream. One with state moves on by `blocks`, for the next call.
-using StreamSource = Stream (*)(const Op& op, uint64_t blocks);
+using StreamSource = Stream (*)(const Op& op, const Extent& blocks);
 
 /// From the attributes seed and seed2, and the node's own counter.
-Stream seeded_stream(const Op& op, uint64_t blocks);
+Stream seeded_stream(const Op& op, const Extent& blocks);
 /// From the two integers of a stateless op's seed.
 Stream scrambled_stream(Value seed);
 template <int Input>
-Stream seed_input_stream(const Op& op, uint64_t /*blocks*/) {
+Stream seed_input_stream(const Op& op, const Extent& /*blocks*/) {
   return scrambled_stream(op[Input]);
 }
 /// From a key, a counter and an algorithm in inputs 1 to 3.
-Stream keyed_stream(const Op& op, uint64_t blocks);
+Stream keyed_stream(const Op& op, const Extent& blocks);
 /// From the state variable of a tf.random.Generator in input 0, with its algorithm in input 1.
-Stream generator_stream(const Op& op, uint64_t blocks);
+Stream generator_stream(const Op& op, const Extent& blocks);
 /// From the state variable in input 0, which moves on by the uint64 scalar `blocks`.
 Stream advance_generator(const Op& op, Value blocks);
 /// A different one at each call.
-Stream unpredictable_stream(const Op& op, uint64_t blocks);
+Stream unpredictable_stream(const Op& op, const Extent& blocks);
 
 /// Refuses any algorithm but Philox and "auto".
 void require_philox(const Op& op, int input);
 
 /// The shape that an input gives.
-Shape sample_shape(const Op& op, int input);
+Extents sample_shape(const Op& op, int input);
 /// What an op that draws `shape` moves its stream by.
-uint64_t blocks_for(const Shape& shape);
+Extent blocks_for(const Extents& shape);
 
 Value draw(const Stream& stream, ir::Distribution distribution, const Type& type);
 

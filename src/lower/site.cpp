@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "lower/sizes.h"
 #include "reference/interpreter.h"
 
 namespace headrace::lower {
@@ -52,20 +53,35 @@ void Site::record(Question question, Values values) {
   ++next_answer_;
 }
 
-Tensor Site::constant(Value value) {
-  if (const std::optional<Values> answer = replay(Question::Constant)) {
-    return reference::value_of(lowering_->graph(), answer->at(0).id());
-  }
+Value Site::demand(Value value) {
+  if (const std::optional<Values> answer = replay(Question::Constant)) return answer->at(0);
+  // The next stage is given the elements of a value that is known only when this one has run.
+  value = folded(value);
   record(Question::Constant, {value});
-  if (std::optional<Tensor> tensor = known_tensor(value)) return *std::move(tensor);
+  if (value.node().known ? is_cheaply_known(value) : open_elements(value).has_value()) return value;
+  if (value.node().follows_from_sizes) fix_sizes_beneath(value);
   if (lowering_->is_nested()) lowering_->specialise_on({value});
   throw Blocked{.demanded = value};
+}
+
+Tensor Site::constant(Value value) {
+  value = demand(value);
+  fix_sizes_beneath(value);
+  return reference::value_of(lowering_->graph(), value.id());
+}
+
+Extents Site::extents(Value value) {
+  value = demand(value);
+  if (std::optional<Extents> elements = open_elements(value)) return *std::move(elements);
+  fix_sizes_beneath(value);
+  return to_ints(reference::value_of(lowering_->graph(), value.id()));
 }
 
 std::optional<Tensor> Site::if_known(Value value) {
   // More may be known in a later stage, but the rule must take the path that it took before.
   if (const std::optional<Values> answer = replay(Question::IfKnown)) {
     if (answer->empty()) return std::nullopt;
+    fix_sizes_beneath(answer->front());
     return reference::value_of(lowering_->graph(), answer->front().id());
   }
   std::optional<Tensor> tensor = known_tensor(value);

@@ -32,6 +32,7 @@ class Site {
   Items take_outputs(const Values& values);
 
   Tensor constant(Value value);
+  Extents extents(Value value);
   std::optional<Tensor> if_known(Value value);
   Values dynamic(const Values& inputs, HostFn fn, bool effect);
   /// The results of the request that this node made in the last stage, if it is time for them.
@@ -40,6 +41,8 @@ class Site {
   [[noreturn]] void await(Request request, Values inputs) const;
 
  private:
+  /// The value in a form that follows from sizes alone. Ends the stage if it has none yet.
+  Value demand(Value value);
   void record(Question question, Values values);
 
   Lowering* lowering_;

@@ -4,11 +4,13 @@
 
 #include "lower/lowering.h"
 #include "lower/progress.h"
+#include "lower/sizes.h"
 
 namespace headrace::lower {
 namespace {
 
 using Kind = Item::Kind;
+using Use = Progress::Use;
 using Place = Progress::Entry::Place;
 
 class StageBuilder {
@@ -21,21 +23,35 @@ class StageBuilder {
         done_(progress.done) {}
 
   /// Rebuilds what the last stage left.
-  void resume(std::span<const Tensor> given, std::span<const int> group_sizes) {
+  void resume(std::span<const Tensor> given, const Extents& sizes,
+              std::span<const int> group_sizes) {
     ir::Graph& graph = lowering_.graph();
     int next = 0;
+    auto next_size = sizes.begin();
+    const auto take_sizes = [&](int64_t count) {
+      next_size += count;
+      return Extents(next_size - count, next_size);
+    };
     const auto take = [&] {
       const Tensor& tensor = given[next];
-      require(tensor.defined(), "an op gave no tensor for one of its results");
-      const Value param = graph.add_param({tensor.dtype(), tensor.shape()});
+      const Value param = graph.add_param({tensor.dtype(), take_sizes(tensor.rank())});
       inputs_[param.id()] = {.index = next++};
       return param;
     };
+    Values carried;
+    for (Use use : progress_->carried) {
+      const Tensor& tensor = given[next];
+      next += use == Use::Data ? 0 : 1;
+      carried.push_back(use == Use::Data ? take()
+                        : use == Use::Constant
+                            ? ir::constant(graph, tensor.clone())
+                            : tensor_of_sizes(graph, {tensor.dtype(), tensor.shape()},
+                                              take_sizes(tensor.size())));
+    }
     Values arguments;
-    for (const Progress::Param& param : progress_->params) {
-      arguments.push_back(param.variable != nullptr ? lowering_.read(*param.variable).value
-                          : param.is_demanded       ? ir::constant(graph, given[next++].clone())
-                                                    : take());
+    for (const Progress::Crossing& crossing : progress_->crossings) {
+      arguments.push_back(crossing.variable != nullptr ? lowering_.read(*crossing.variable).value
+                                                       : carried[crossing.given]);
     }
     for (Progress::Entry& entry : attach(*progress_, graph, arguments)) {
       if (entry.place == Place::Slot) {
@@ -55,7 +71,7 @@ class StageBuilder {
       }
       for (Slot slot : progress_->open_slots) {
         if (slot == kNoSlot) {
-          ++next;
+          take_sizes(given[next++].rank());
         } else {
           slots_[slot] = Item::of(take());
         }
@@ -88,9 +104,11 @@ class StageBuilder {
     const std::vector<std::pair<State*, Value>> writes = pending_writes(is_last);
     for (const auto& [index, original] : lowering_.originals()) {
       const Value param = original.item.value;
-      stage_.assumptions.push_back(
-          {original.state, param.defined() ? std::optional(param.type()) : std::nullopt});
+      Stage::Assumption& assumption =
+          stage_.assumptions.emplace_back(Stage::Assumption{original.state});
       if (param.defined()) {
+        assumption.dtype = param.dtype();
+        assumption.shape = param.shape();
         inputs_[param.id()] = {.kind = Source::Kind::Variable, .variable = original.state};
       }
     }
@@ -299,10 +317,28 @@ class StageBuilder {
 
 }  // namespace
 
-Stage lower_stage(const Progress& progress, std::span<const Tensor> given,
+void list_sizes(const Progress& progress, std::span<const Tensor> given, Shape& sizes) {
+  sizes.clear();
+  for (size_t i = 0; i < given.size(); ++i) {
+    const Tensor& tensor = given[i];
+    const Use use = progress.use_of(i);
+    const auto append = [&](const auto& numbers) {
+      sizes.insert(sizes.end(), numbers.begin(), numbers.end());
+    };
+    if (use == Use::Data) {
+      append(tensor.shape());
+    } else if (use == Use::Sizes && tensor.dtype() == DType::I32) {
+      append(tensor.values<int32_t>());
+    } else if (use == Use::Sizes) {
+      append(tensor.values<int64_t>());
+    }
+  }
+}
+
+Stage lower_stage(const Progress& progress, std::span<const Tensor> given, const Extents& sizes,
                   std::span<const int> group_sizes, const Context& context) {
   StageBuilder builder(progress, context);
-  builder.resume(given, group_sizes);
+  builder.resume(given, sizes, group_sizes);
   builder.lower_nodes();
   return builder.finish();
 }

@@ -1,7 +1,7 @@
 #pragma once
 
-// A block runs as a chain of stages. Each is lowered when the shapes that it starts from are known,
-// and ends where only a run can tell what comes next.
+// A block runs as a chain of stages. Each is lowered for the sizes that it starts from, of which
+// some may be open, and ends where only a run can tell what comes next.
 
 #include <functional>
 #include <memory>
@@ -21,16 +21,21 @@ enum class Question : uint8_t { Constant, IfKnown, Dynamic };
 
 /// How far the lowering of a block has come: all that the next stage needs, but for tensors.
 ///
-/// That stage is given one tensor for each of `params` that is not a variable, and then a group of
-/// tensors of any types for each of `awaited`.
+/// That stage is given one tensor for each of `carried`, and then a group of tensors of any types
+/// for each of `awaited`. It says nothing of their shapes, so one progress serves all sizes.
 struct Progress {
-  struct Param {
-    /// If set, the value is simply this variable's.
-    State* variable = nullptr;
-    /// Whether the stage is specialised on the elements.
-    bool is_demanded = false;
+  /// What the next stage knows of a tensor that it is given.
+  enum class Use : uint8_t {
+    Data,      ///< Its extents.
+    Sizes,     ///< Its elements, as extents.
+    Constant,  ///< Its elements.
   };
-  /// Items whose leaves are the results of `graph`, in order.
+  /// A value that crosses as it is: a variable's, or else the carried tensor at `given`.
+  struct Crossing {
+    State* variable = nullptr;
+    int given = -1;
+  };
+  /// Items whose leaves, in order, are those that `leaves` describes.
   struct Entry {
     enum class Place : uint8_t { Slot, Local, Answer };
     Place place = Place::Slot;
@@ -45,19 +50,25 @@ struct Progress {
   /// Whether the block is the body of a loop or a branch.
   bool is_nested = false;
   std::vector<bool> done;
-  /// Rebuilds the known values, and passes the others on from its parameters.
+  std::vector<Use> carried;
+  std::vector<Crossing> crossings;
+  /// Rebuilds the values that are known, and the broadcasts of fixed shape. Its parameters are the
+  /// crossings that `graph_arguments` lists.
   ir::GraphPtr graph;
-  std::vector<Param> params;
+  std::vector<int> graph_arguments;
+  /// For each leaf of `entries`: its crossing, or -1 for the graph's next result.
+  std::vector<int> leaves;
   std::vector<Entry> entries;
   /// The nodes that wait for a request's results, or -1 for the arguments in `open_slots`.
   std::vector<int> awaited;
   std::vector<Slot> open_slots;
 
-  /// The number of tensors before the groups, and the positions of the demanded ones.
-  int num_carried = 0;
-  std::vector<int> demanded;
   /// Equal only if the same stages follow.
   std::string key;
+  /// The positions, among those of `list_sizes`, of the sizes that were open in the last stage.
+  std::vector<int> open_sizes;
+
+  Use use_of(size_t given) const { return given < carried.size() ? carried[given] : Use::Data; }
 };
 using ProgressPtr = std::shared_ptr<const Progress>;
 
@@ -92,8 +103,9 @@ struct Request {
 struct Stage {
   struct Assumption {
     State* variable;
+    DType dtype;
     /// No value for a variable that has none.
-    std::optional<Type> type;
+    std::optional<Shape> shape;
   };
   struct Write {
     State* variable;
@@ -126,8 +138,13 @@ struct Context {
 /// The start of a program. A feed is bound to its constant, or if that is null, is an argument.
 ProgressPtr start_of(const Program& program, std::span<const ConstantPtr> feeds);
 
-/// `group_sizes` has an entry for each of `progress.awaited`.
-Stage lower_stage(const Progress& progress, std::span<const Tensor> given,
+/// Lists the numbers for which a stage may have symbols: the extents of each tensor that is data,
+/// and the elements of each that holds sizes.
+void list_sizes(const Progress& progress, std::span<const Tensor> given, Shape& sizes);
+
+/// `sizes` has an extent for each number of `list_sizes`, and `group_sizes` an entry for each of
+/// `progress.awaited`. Throws Narrowing if some symbols must be replaced.
+Stage lower_stage(const Progress& progress, std::span<const Tensor> given, const Extents& sizes,
                   std::span<const int> group_sizes, const Context& context);
 
 /// TensorFlow's reading of any tensor as a condition.

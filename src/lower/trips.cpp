@@ -15,7 +15,7 @@ constexpr int64_t kMaxSimulatedElements = 16;
 constexpr int kMaxChain = 64;
 
 bool is_counter_type(Value value) {
-  return value.size() == 1 && (value.dtype() == DType::I32 || value.dtype() == DType::I64);
+  return value.count().is(1) && (value.dtype() == DType::I32 || value.dtype() == DType::I64);
 }
 
 bool is_map(Value value, Fn fn) { return value.prim() == Prim::Map && value.node().fn == fn; }
@@ -142,7 +142,8 @@ std::optional<Slice> slice_of(std::span<const Recurrence> state, Value again) {
     if (!seen.insert(value.id()).second || node.prim == Prim::Constant) continue;
     if (node.known) {
       slice.tables.push_back(value);
-    } else if (node.size() > kMaxSimulatedElements || !ir::is_tensor_op(node.prim)) {
+    } else if (!node.count.is_fixed() || node.prim == Prim::Size ||
+               node.size() > kMaxSimulatedElements || !ir::is_tensor_op(node.prim)) {
       return std::nullopt;
     } else if (node.prim == Prim::Param) {
       const auto own = std::ranges::find_if(
@@ -248,7 +249,7 @@ std::optional<Value> last_value(std::span<const Recurrence> state, const Recurre
   if (const std::optional<int64_t> step = step_of(recurrence))
     return folded(recurrence.initial + *step * trips);
   const Value next = recurrence.next;
-  if (next.prim() != Prim::DynamicUpdate || next.shape() != Shape{trips} ||
+  if (next.prim() != Prim::DynamicUpdate || !next.extents().is({trips}) ||
       !next.input(0).is(recurrence.current)) {
     return std::nullopt;
   }

@@ -73,8 +73,8 @@ Value add_rows(Value a, Value b) {
   const Value update = b.input(1);
   const Value start = b.input(2);
   const int axis = b.node().axis();
-  return ir::dynamic_update(a, ir::dynamic_slice(a, axis, start, update.dim(axis)) + update, axis,
-                            start);
+  return ir::dynamic_update(a, ir::dynamic_slice(a, axis, start, update.extent(axis)) + update,
+                            axis, start);
 }
 
 bool holds_variants(const Item& item) {

@@ -34,7 +34,7 @@ constexpr int64_t kLargestProjection = 1 << 24;
 
 // Whether `x` is cheap work on random draws and small tensors. `budget` counts nodes down.
 bool is_drawn(Value x, int& budget, bool& has_draw) {
-  if (x.size() < kLargeDraw) return true;
+  if (x.node().typical_size() < kLargeDraw) return true;
   if (--budget < 0) return false;
   has_draw = has_draw || x.prim() == Prim::Random;
   const Prim prim = x.prim();
@@ -101,18 +101,18 @@ class Arranger {
           ir::is_tensor_op(node.prim) &&
           std::ranges::all_of(node.inputs, [&](Id input) { return invariant_[input]; });
     }
-    leaves_[id] = node.inputs.empty() && node.prim != Prim::Iota ? node.size() : 0;
+    leaves_[id] = node.inputs.empty() && node.prim != Prim::Iota ? node.typical_size() : 0;
     for (Id input : node.inputs) leaves_[id] = std::max(leaves_[id], leaves_[input]);
 
     // Philox gives neighbouring numbers together. Where the steps of one path are neighbours, a
     // tile draws for all its steps at once, into memory that stays in cache.
     drawn_[id] = node.prim == Prim::Random ||
                  std::ranges::any_of(node.inputs, [&](Id input) { return drawn_[input]; });
-    if (node.prim != Prim::View || !invariant_[id] || !drawn_[id] || node.size() == 1) return;
+    if (node.prim != Prim::View || !invariant_[id] || !drawn_[id] || node.count.is(1)) return;
     const ir::Strided view = ir::strided_of(old_, node);
     const Id source = ir::storage_of(old_, node.inputs[0]);
-    if ((view.strides.back() > 1 || view.extents.back() < kShortRun) &&
-        old_[source].size() <= kLargestStaged)
+    if ((view.strides.back().typical() > 1 || view.extents.back().typical() < kShortRun) &&
+        old_[source].typical_size() <= kLargestStaged)
       staged_[source] = true;
   }
 
@@ -123,27 +123,27 @@ class Arranger {
     if (in_tile_) return invariant_[id] && (node.prim == Prim::Param || staged_[id]);
     if (!invariant_[id] || node.known || node.prim == Prim::Reshape) return false;
     if (node.prim == Prim::View)
-      return node.size() == leaves_[id] && !ir::strided_of(old_, node).strides.empty() &&
-             ir::strided_of(old_, node).strides.back() > 1;
+      return node.typical_size() == leaves_[id] && !ir::strided_of(old_, node).strides.empty() &&
+             ir::strided_of(old_, node).strides.back().typical() > 1;
     return node.prim == Prim::Param || node.prim == Prim::Dot || node.prim == Prim::Reduce ||
-           node.size() <= std::max<int64_t>(leaves_[id], 64);
+           node.typical_size() <= std::max<int64_t>(leaves_[id], 64);
   }
 
   /// For a product of an invariant's i-th slice with an invariant matrix: that DynamicSlice, or -1.
   Id projected_slice(Id id) const {
     const Node& node = old_[id];
-    if (in_tile_ || node.prim != Prim::Dot || node.type.shape[0] != 1 ||
+    if (in_tile_ || node.prim != Prim::Dot || !node.type.shape[0].is(1) ||
         !invariant_[node.inputs[1]])
       return -1;
     const Id slice = ir::storage_of(old_, node.inputs[0]);
     const Node& rows = old_[slice];
-    if (rows.prim != Prim::DynamicSlice || rows.axis() != 0 || rows.type.shape[0] != 1 ||
+    if (rows.prim != Prim::DynamicSlice || rows.axis() != 0 || !rows.type.shape[0].is(1) ||
         !invariant_[rows.inputs[0]])
       return -1;
-    const int64_t steps = old_[rows.inputs[0]].type.shape[0];
-    const bool is_tall = node.type.shape[1] >= 256;
+    const int64_t steps = old_[rows.inputs[0]].type.shape[0].typical();
+    const bool is_tall = node.type.shape[1].typical() >= 256;
     return !is_tall && (loop_.trips < 0 || 2 * loop_.trips >= steps) &&
-                   steps * node.size() <= kLargestProjection
+                   steps * node.typical_size() <= kLargestProjection
                ? slice
                : -1;
   }
@@ -197,8 +197,10 @@ class Arranger {
     if (const auto known = imports_.find({x.id(), recompute}); known != imports_.end())
       return known->second;
     Value result;
-    const bool is_broadcast = x.prim() == Prim::View && x.size() > x.input(0).size();
-    if (x.prim() == Prim::Constant || is_broadcast || (recompute && x.size() >= kLargeDraw)) {
+    const bool is_broadcast =
+        x.prim() == Prim::View && x.node().typical_size() > x.input(0).node().typical_size();
+    if (x.prim() == Prim::Constant || is_broadcast ||
+        (recompute && x.node().typical_size() >= kLargeDraw)) {
       Values inputs;
       for (Id id : x.node().inputs) inputs.push_back(imported({&out_, id}, recompute));
       body_->set_origin(x.node().origin);
@@ -236,9 +238,9 @@ class Arranger {
     const Value weights = outside(node.inputs[1]);
     const Value rows = outside(old_[slice].inputs[0]);
     out_.set_origin(node.origin);
-    const Value all = ir::dot(ir::reshape(rows, {1, -1, weights.dim(1)}), weights);
+    const Value all = ir::dot(ir::reshape(rows, {1, -1, weights.extent(1)}), weights);
     const Value steps =
-        imported(ir::reshape(all, {rows.dim(0), node.type.shape[1], node.type.shape[2]}), false);
+        imported(ir::reshape(all, {rows.extent(0), node.type.shape[1], node.type.shape[2]}), false);
     return ir::dynamic_slice(steps, 0, inside_[old_[slice].inputs[1]], 1);
   }
 

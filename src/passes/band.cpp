@@ -7,11 +7,11 @@ namespace {
 
 using ir::Prim;
 
-int axis_holding(const Shape& shape, Band band) {
-  const Shape strides = strides_of(shape);
+int axis_holding(const Extents& shape, const Band& band) {
+  const Extents strides = strides_of(shape);
   for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (strides[axis] > 0 && band.inner % strides[axis] == 0 &&
-        strides[axis] * shape[axis] % (band.inner * band.extent) == 0) {
+    if (!strides[axis].is(0) && exact_quotient(band.inner, strides[axis]) &&
+        exact_quotient(strides[axis] * shape[axis], band.inner * band.extent)) {
       return static_cast<int>(axis);
     }
   }
@@ -20,24 +20,27 @@ int axis_holding(const Shape& shape, Band band) {
 
 }  // namespace
 
-Band band_of(const Shape& shape, int axis) { return {shape[axis], strides_of(shape)[axis]}; }
+Band band_of(const Extents& shape, int axis) {
+  return {shape[axis], strides_of(shape)[axis]};
+}
 
-Shape narrowed(const Shape& shape, Band band, int64_t count) {
+Extents narrowed(const Extents& shape, const Band& band, int64_t count) {
   const int axis = axis_holding(shape, band);
   if (axis < 0) return {element_count(shape) / band.extent / band.inner, count, band.inner};
-  Shape result = shape;
+  Extents result = shape;
   result[axis] = shape[axis] / band.extent * count;
   return result;
 }
 
-std::optional<OperandBands> operand_bands(const ir::Graph& graph, const ir::Node& node, Band band) {
+std::optional<OperandBands> operand_bands(const ir::Graph& graph, const ir::Node& node,
+                                          const Band& band) {
   if (node.prim == Prim::Map || node.prim == Prim::Reshape)
     return OperandBands(node.inputs.size(), band);
-  const Shape& shape = node.type.shape;
+  const Extents& shape = node.type.shape;
   const int axis = axis_holding(shape, band);
   if (axis < 0) return std::nullopt;
   OperandBands bands(node.inputs.size());
-  const auto shape_of = [&](size_t input) -> const Shape& {
+  const auto shape_of = [&](size_t input) -> const Extents& {
     return graph[node.inputs[input]].type.shape;
   };
   const auto pass = [&](size_t input, int64_t to_axis) {
@@ -50,7 +53,7 @@ std::optional<OperandBands> operand_bands(const ir::Graph& graph, const ir::Node
       const ir::ViewMap& map = node.view();
       const int64_t source = map.axis[axis];
       if (source < 0) return bands;
-      if (map.step[axis] != 1 || shape[axis] != shape_of(0)[source] ||
+      if (map.step[axis] != 1 || !shape[axis].is(shape_of(0)[source]) ||
           std::ranges::count(map.axis, source) > 1)
         break;
       return pass(0, source);
@@ -60,7 +63,7 @@ std::optional<OperandBands> operand_bands(const ir::Graph& graph, const ir::Node
       if (axis != 2) pass(0, axis);
       return axis == 1 ? bands : pass(1, axis);
     case Prim::Pad:
-      if (shape[axis] != shape_of(0)[axis]) break;
+      if (!shape[axis].is(shape_of(0)[axis])) break;
       return pass(0, axis);
     case Prim::Concat:
     case Prim::DynamicSlice:
@@ -82,20 +85,20 @@ std::optional<OperandBands> operand_bands(const ir::Graph& graph, const ir::Node
   return std::nullopt;
 }
 
-ir::Value narrowed_node(ir::Graph& out, ir::Node node, Band band, int64_t count,
+ir::Value narrowed_node(ir::Graph& out, ir::Node node, const Band& band, int64_t count,
                         const ir::Values& operands) {
   node.type.shape = narrowed(node.type.shape, band, count);
   out.set_origin(node.origin);
   return ir::rebuild(out, node, operands);
 }
 
-ir::Value take(ir::Value whole, Band band, ir::Value start, int64_t count) {
-  const int axis = axis_holding(whole.shape(), band);
-  if (axis >= 0 && whole.dim(axis) == band.extent)
+ir::Value take(ir::Value whole, const Band& band, ir::Value start, int64_t count) {
+  const int axis = axis_holding(whole.extents(), band);
+  if (axis >= 0 && whole.extent(axis).is(band.extent))
     return ir::dynamic_slice(whole, axis, start, count);
   const ir::Value part =
       ir::dynamic_slice(ir::reshape(whole, {-1, band.extent, band.inner}), 1, start, count);
-  return ir::reshape(part, narrowed(whole.shape(), band, count));
+  return ir::reshape(part, narrowed(whole.extents(), band, count));
 }
 
 }  // namespace headrace::passes

@@ -36,7 +36,8 @@ struct Linear {
 };
 
 bool is_index(const ir::Type& type) {
-  return element_count(type.shape) == 1 && (type.dtype == DType::I32 || type.dtype == DType::I64);
+  return std::ranges::all_of(type.shape, [](const Extent& e) { return e.is(1); }) &&
+         (type.dtype == DType::I32 || type.dtype == DType::I64);
 }
 
 std::optional<int64_t> small_integer(Value x) {
@@ -59,8 +60,8 @@ class Counter {
     for (size_t p = 0; p < loop_.arguments.size(); ++p) {
       const Value x = loop_.arguments[p];
       // A broadcast goes inside, where a slice of it is invariant.
-      const bool is_broadcast =
-          p >= loop_.states && x.prim() == Prim::View && x.size() > x.input(0).size();
+      const bool is_broadcast = p >= loop_.states && x.prim() == Prim::View &&
+                                x.node().typical_size() > x.input(0).node().typical_size();
       (p < loop_.states ? state : invariants).push_back(is_broadcast ? x.input(0) : x);
       const Value param = body_->add_param((is_broadcast ? x.input(0) : x).type());
       copies_[old_.params()[p]] = is_broadcast ? ir::rebuild(*body_, x.node(), {param}) : param;
@@ -174,12 +175,12 @@ class Counter {
                          type.shape);
     const Node& update = old_[loop_.next(s)];
     if (update.prim != Prim::DynamicUpdate || update.inputs[0] != param || update.axis() != 0 ||
-        type.shape[0] != loop_.trips)
+        !type.shape[0].is(loop_.trips))
       return {};
     const std::optional<Linear>& position = linear_[update.inputs[2]];
     const Node& element = old_[ir::storage_of(old_, update.inputs[1])];
-    const Shape& shape = old_[update.inputs[1]].type.shape;
-    if (!position || position->base != 0 || position->step != 1 || shape[0] != 1 ||
+    const Extents& shape = old_[update.inputs[1]].type.shape;
+    if (!position || position->base != 0 || position->step != 1 || !shape[0].is(1) ||
         element.prim != Prim::Param)
       return {};
     const auto source = static_cast<size_t>(element.position());

@@ -16,7 +16,7 @@ namespace {
 
 using ir::Value;
 
-Value expanded(Value x, Value filter, const ir::ConvSpec& spec, const Shape& result) {
+Value expanded(Value x, Value filter, const ir::ConvSpec& spec, const Extents& result) {
   const int spatial = x.rank() - 2;
   const Shape window = subshape(filter.shape(), 0, spatial);
   const bool channels_outermost =
@@ -47,7 +47,7 @@ Value expanded(Value x, Value filter, const ir::ConvSpec& spec, const Shape& res
     const Value left = ir::reshape(ir::move_axis(patches, 0, spatial), {-1, inputs * taps});
     const Value product = ir::dot(left, ir::reshape(ir::move_axis(filter, -2, 0), {-1, outputs}));
     return ir::move_axis(
-        ir::reshape(product, joined(subshape(result, 1, spatial + 1), Shape{result[0], outputs})),
+        ir::reshape(product, joined(subshape(result, 1, spatial + 1), Extents{result[0], outputs})),
         spatial, 0);
   }
   const Value rows =
@@ -66,11 +66,13 @@ ir::GraphPtr expand_convolutions(const ir::GraphPtr& graph, Context& context, Pl
   return rewrite_where(
       graph, applies, [&](ir::Graph&, ir::Id id, const ir::Values& inputs) -> ir::Values {
         const ir::Node& node = (*graph)[id];
-        const Shape& shape = node.type.shape;
-        if (may_use_winograd(inputs[1].shape(), node.conv(), shape)) {
+        const Extents& shape = node.type.shape;
+        if ((inputs[0].extents().is_fixed() || has_open_batch(node)) &&
+            may_use_winograd(inputs[1].shape(), node.conv(), shape.example())) {
           if (tolerant.empty()) tolerant = tolerates_noise(*graph, placement.gives_final_results);
           const Value fast =
-              tolerant[id] ? winograd(inputs[0], inputs[1], node.conv(), shape, context) : Value();
+              tolerant[id] ? winograd(inputs[0], inputs[1], node.conv(), node.shape(), context)
+                           : Value();
           if (fast.defined()) {
             log_firing("winograd");
             return {fast};

@@ -45,7 +45,7 @@ Fact fact_of(const ir::Graph& graph, const Node& node, const std::vector<Fact>& 
   if (node.prim == Prim::Dot || node.prim == Prim::Conv) {
     const Node& right = graph[node.inputs[1]];
     const double terms =
-        static_cast<double>(right.size()) / static_cast<double>(right.type.shape.back());
+        static_cast<double>(right.size()) / static_cast<double>(right.shape().back());
     if (terms * static_cast<double>(node.size()) > kMostMultiplications) return {};
   }
   const bool expands = largest > std::max(kAlwaysFolded, 2 * fact.weight);

@@ -93,8 +93,8 @@ class Fuser {
     for (Id input : node.inputs) {
       if (after_reduce_[input]) after_reduce_[id] = true;
       if (after_dot_[input] && node.prim != Prim::View) after_dot_[id] = true;
-      reads_row_value |=
-          after_reduce_[input] && graph_[ir::source_of(graph_, input)].size() < node.size();
+      reads_row_value |= after_reduce_[input] &&
+                         graph_[ir::source_of(graph_, input)].typical_size() < node.typical_size();
     }
     if (reads_row_value) after_dot_[id] = false;
   }
@@ -139,7 +139,7 @@ class Fuser {
     if (node.prim == Prim::Reshape) {
       for (const Access& access : accesses_[id]) read(node.inputs[0], access);
     } else if (node.prim == Prim::Param || node.prim == Prim::Constant) {
-      if (node.prim == Prim::Param || node.size() != 1) store(id);
+      if (node.prim == Prim::Param || !node.count.is(1)) store(id);
     } else if (node.prim == Prim::Result) {
       store(id);
       results_[node.inputs[0]].push_back(id);
@@ -158,8 +158,8 @@ class Fuser {
   void store(Id id) {
     for (const Access& access : accesses_[id]) {
       Group& user = groups_[access.group];
-      const bool in_step = access.in_step || (graph_[id].size() == 1 && user.kind == Kind::Loop &&
-                                              graph_[user.anchor].size() == 1);
+      const bool in_step = access.in_step || (graph_[id].count.is(1) && user.kind == Kind::Loop &&
+                                              graph_[user.anchor].count.is(1));
       if (user.inputs.empty() || user.inputs.back().node != id) user.inputs.push_back({id, true});
       user.inputs.back().in_step = user.inputs.back().in_step && in_step;
     }
@@ -185,7 +185,7 @@ class Fuser {
     const Node& node = graph_[id];
     const auto whole = [&](int group, Id input, uint64_t path) {
       return Access{
-          .group = group, .path = path, .count = static_cast<double>(graph_[input].size())};
+          .group = group, .path = path, .count = static_cast<double>(graph_[input].typical_size())};
     };
     if (node.prim == Prim::DynamicUpdate || node.prim == Prim::Scatter) {
       const int group = start(node.prim == Prim::Scatter ? Kind::Scatter : Kind::Update, id);
@@ -227,11 +227,11 @@ class Fuser {
     const std::vector<Access>& accesses = accesses_[id];
     const auto is_bounded = [&](const Access& access) {
       return !access.needs_storage && access.depth < kMaxDepth &&
-             access.count <= 3 * static_cast<double>(graph_[id].size());
+             access.count <= 3 * static_cast<double>(graph_[id].typical_size());
     };
     if (pinned_[id] || accesses.size() > kMaxCopies || !std::ranges::all_of(accesses, is_bounded))
       return false;
-    if (shadows_[id] || graph_[id].size() < kMaxRow) return shadows_[id];
+    if (shadows_[id] || graph_[id].typical_size() < kMaxRow) return shadows_[id];
     std::vector<Id> steps = {id};
     Id source = -1;
     int reads = 0;
@@ -239,7 +239,7 @@ class Fuser {
       const Node& step = graph_[steps[i]];
       if (step.prim != Prim::Map || ir::cost_of(step.fn) > 2 || steps.size() > 2) return false;
       for (Id input : step.inputs) {
-        if (graph_[ir::source_of(graph_, input)].size() == 1) continue;
+        if (graph_[ir::source_of(graph_, input)].count.is(1)) continue;
         if (users_[input] == 1) {
           steps.push_back(input);
         } else if (source >= 0 && source != input) {
@@ -263,7 +263,7 @@ class Fuser {
     if (pinned_[id] || node.prim == Prim::DynamicUpdate || node.prim == Prim::Scatter) return false;
     const auto any = [&](auto test) { return std::ranges::any_of(accesses, test); };
     if (any([](const Access& access) { return access.depth > kMaxDepth; })) return false;
-    if (is_addressing(node) || node.prim == Prim::Iota) return true;
+    if (is_addressing(node) || node.prim == Prim::Iota || node.prim == Prim::Size) return true;
     if (any([](const Access& access) { return access.operand; })) return false;
     if (node.prim == Prim::Pad)
       return std::ranges::all_of(
@@ -280,7 +280,7 @@ class Fuser {
       if (group.kind != Kind::Stack && group.members.size() >= kMaxMembers) return false;
       if (node.prim == Prim::Reduce) {
         // Inside another reduction, a large one would lose its threads.
-        const bool nested = access.loop >= 0 && graph_[node.inputs[0]].size() > kMaxRow / 4;
+        const bool nested = access.loop >= 0 && graph_[node.inputs[0]].typical_size() > kMaxRow / 4;
         if (nested || group.kind == Kind::Dot) return false;
       }
       const auto same_rows = [&](const Access& other) {
@@ -292,7 +292,8 @@ class Fuser {
         count += access.count;
       }
     }
-    return count <= static_cast<double>(node.size()) && (!after_dot_[id] || suits_epilogue(id));
+    return count <= static_cast<double>(node.typical_size()) &&
+           (!after_dot_[id] || suits_epilogue(id));
   }
 
   /// Whether work on a Dot's result still ends up in its epilogue if its users compute it.
@@ -309,7 +310,7 @@ class Fuser {
       return graph_[part].prim == Prim::Random;
     };
     return node.inputs.size() <= 4 &&
-           (node.size() <= 16 || std::ranges::all_of(node.inputs, is_drawn));
+           (node.typical_size() <= 16 || std::ranges::all_of(node.inputs, is_drawn));
   }
 
   void compute_in_users(Id id) {
@@ -324,17 +325,18 @@ class Fuser {
   void read_through_view(Id id, Access access) {
     const Node& node = graph_[id];
     const ir::Strided view = ir::strided_of(graph_, node);
-    const int64_t source = graph_[node.inputs[0]].size();
-    const bool repeats_rows = view.strides == Shape{1, 0} && view.extents[0] == source;
-    const bool repeats_scalar = source == 1 && after_reduce_[id];
+    const Extent& source = graph_[node.inputs[0]].count;
+    const bool repeats_rows = view.strides.is({1, 0}) && view.extents[0].is(source);
+    const bool repeats_scalar = source.is(1) && after_reduce_[id];
     if (access.path != 0 || groups_[access.group].kind != Kind::Loop ||
-        !(repeats_rows || repeats_scalar) || view.extents.back() > kMaxRow || !after_reduce_[id]) {
+        !(repeats_rows || repeats_scalar) || view.extents.back().typical() > kMaxRow ||
+        !after_reduce_[id]) {
       return read(node.inputs[0], moved(access, id));
     }
     Group& group = groups_[access.group];
-    const int64_t outputs = graph_[group.anchor].size();
-    if (outputs > source) group.row_length = std::max(group.row_length, outputs / source);
-    access.count = static_cast<double>(source);
+    const std::optional<Extent> row = exact_quotient(graph_[group.anchor].count, source);
+    if (row && row->typical() > group.row_length.typical()) group.row_length = *row;
+    access.count = static_cast<double>(source.typical());
     access.in_step = false;
     access.loop = -1;
     read(node.inputs[0], access);
@@ -348,7 +350,7 @@ class Fuser {
         break;
       case Prim::View: read_through_view(id, access); break;
       case Prim::Reduce: {
-        const int64_t extent = graph_[node.inputs[0]].size() / node.size();
+        const int64_t extent = (graph_[node.inputs[0]].count / node.count).typical();
         reduces_[access.group] = true;
         access.count *= static_cast<double>(extent);
         access.loop = id;

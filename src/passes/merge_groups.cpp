@@ -39,12 +39,12 @@ class Merger {
       if (producer_[source] >= 0) level = std::max(level, levels_[producer_[source]] + 1);
     }
     if (graph_[group.anchor].effect) last_effect_ = level = std::max(level, last_effect_ + 1);
-    if (group.kind == Kind::Loop && group.row_length == 1) {
+    if (group.kind == Kind::Loop && group.row_length.is(1)) {
       if (const int host = find_host(group, level); host >= 0) return absorb(host, group);
     }
     const int index = static_cast<int>(groups_.size());
     for (Id output : group.outputs) producer_[output] = index;
-    if (group.kind == Kind::Loop) latest_[{level, size_of(group)}] = index;
+    if (group.kind == Kind::Loop) latest_[level][size_of(group)] = index;
     groups_.push_back(std::move(group));
     levels_.push_back(level);
   }
@@ -72,7 +72,7 @@ class Merger {
   }
 
  private:
-  int64_t size_of(const Group& group) const { return graph_[group.anchor].size(); }
+  const Extent& size_of(const Group& group) const { return graph_[group.anchor].count; }
 
   std::vector<Id> sources_of(const Group& group) const {
     std::vector<Id> sources;
@@ -89,10 +89,11 @@ class Merger {
   }
 
   bool fits(const Group& host, const Group& guest) const {
-    return (host.kind == Kind::Loop || host.kind == Kind::Dot) && size_of(host) == size_of(guest) &&
+    return (host.kind == Kind::Loop || host.kind == Kind::Dot) &&
+           size_of(host).is(size_of(guest)) &&
            host.members.size() + guest.members.size() <= kMaxMerged &&
            host.outputs.size() < kMaxOutputs &&
-           (!reduces(guest) || (size_of(guest) == 1 && host.kind == Kind::Loop));
+           (!reduces(guest) || (size_of(guest).is(1) && host.kind == Kind::Loop));
   }
 
   // The groups just beneath `group` are independent of each other, so they can be joined as well.
@@ -106,8 +107,8 @@ class Merger {
     }
     const auto is_plain_loop = [&](int index) {
       const Group& source = groups_[index];
-      return source.kind == Kind::Loop && source.row_length == 1 &&
-             (!reduces(source) || size_of(source) == 1);
+      return source.kind == Kind::Loop && source.row_length.is(1) &&
+             (!reduces(source) || size_of(source).is(1));
     };
     std::ranges::sort(sources, {},
                       [&](int index) { return std::pair(is_plain_loop(index), index); });
@@ -124,19 +125,19 @@ class Merger {
     for (size_t i = 1; i < sources.size(); ++i) {
       absorb(host, groups_[sources[i]]);
       groups_[sources[i]].members.clear();
-      if (int& latest = latest_[{level - 1, size_of(group)}]; latest == sources[i]) latest = host;
+      if (int& latest = latest_[level - 1][size_of(group)]; latest == sources[i]) latest = host;
     }
     return host;
   }
 
   int find_host(const Group& group, int level) {
     if (const int host = join_sources(group, level); host >= 0) return host;
-    const auto peer = latest_.find({level, size_of(group)});
-    if (peer == latest_.end() || !fits(groups_[peer->second], group)) return -1;
+    const auto peer = latest_[level].find(size_of(group));
+    if (peer == latest_[level].end() || !fits(groups_[peer->second], group)) return -1;
     const Group& other = groups_[peer->second];
-    if (size_of(group) == 1) return peer->second;
+    if (size_of(group).is(1)) return peer->second;
     if (reduces(other)) return -1;
-    return size_of(group) <= kTinySize || shares_input(other, group) ? peer->second : -1;
+    return size_of(group).typical() <= kTinySize || shares_input(other, group) ? peer->second : -1;
   }
 
   static bool shares_input(const Group& a, const Group& b) {
@@ -169,7 +170,8 @@ class Merger {
   std::vector<int> producer_;
   std::vector<Group> groups_;  ///< One that has been absorbed has no members.
   std::vector<int> levels_;
-  std::map<std::pair<int, int64_t>, int> latest_;  ///< The newest Loop of each level and size.
+  /// The newest Loop of each level and size.
+  std::map<int, std::map<Extent, int, Extent::ByForm>> latest_;
   int last_effect_ = -1;
 };
 

@@ -38,17 +38,19 @@ struct Demand {
 
 // The source axis of which a view reads at most half, and that part of it.
 std::optional<std::pair<int, Part>> part_read_by(const ir::Graph& graph, const Node& view) {
-  const Shape& source = graph[view.inputs[0]].type.shape;
+  const Extents& source = graph[view.inputs[0]].type.shape;
   const ir::ViewMap& map = view.view();
   for (int axis = 0; axis < std::ssize(source); ++axis) {
-    int64_t low = map.start[axis];
-    int64_t high = low;
+    Extent low = map.start[axis];
+    Extent high = low;
     for (size_t j = 0; j < map.axis.size(); ++j) {
       if (map.axis[j] == axis)
         (map.step[j] < 0 ? low : high) += map.step[j] * (view.type.shape[j] - 1);
     }
-    if (2 * (high - low + 1) <= source[axis])
-      return std::pair(axis, Part{band_of(source, axis), low, high - low + 1});
+    if (!low.is_fixed() || !high.is_fixed()) continue;
+    const int64_t count = high.fixed() - low.fixed() + 1;
+    if (2 * count <= source[axis].typical())
+      return std::pair(axis, Part{band_of(source, axis), low.fixed(), count});
   }
   return std::nullopt;
 }

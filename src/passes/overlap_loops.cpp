@@ -36,7 +36,7 @@ constexpr int64_t kLargestProduct = 280'000;
 
 // The order of any other sum could depend on the number of rows.
 bool is_projection(const ir::Graph& graph, const Node& node) {
-  return node.prim == Prim::Dot && graph[node.inputs[1]].known && node.type.shape[2] > 1;
+  return node.prim == Prim::Dot && graph[node.inputs[1]].known && node.type.shape[2].typical() > 1;
 }
 
 /// A While as `count_loops` leaves it, whose first state counts the trips from zero.
@@ -47,7 +47,7 @@ class Counted {
   static bool suits(const ir::Graph& graph, Id id) {
     const Node& node = graph[id];
     if (node.prim != Prim::While || node.effect || node.trips() < kFewestTrips ||
-        node.states() == 0)
+        node.states() == 0 || node.bodies()[0]->has_open_extents())
       return false;
     const Counted loop(graph, id);
     const Node& next = loop.body[loop.next(0)];
@@ -86,7 +86,7 @@ class Counted {
           (slice.prim != Prim::DynamicSlice || !is_own_row(slice, slice)))
         return false;
     }
-    const Shape& shape = body[param(position)].type.shape;
+    const Shape& shape = body[param(position)].shape();
     return !shape.empty() && shape[0] == trips();
   }
 
@@ -97,8 +97,8 @@ class Counted {
  private:
   bool is_own_row(const Node& access, const Node& row) const {
     const Node& start = body[access.inputs.back()];
-    return access.axis() == 0 && row.type.shape[0] == 1 &&
-           body[access.inputs[0]].type.shape[0] == trips() && start.prim == Prim::Map &&
+    return access.axis() == 0 && row.shape()[0] == 1 &&
+           body[access.inputs[0]].shape()[0] == trips() && start.prim == Prim::Map &&
            start.fn == Fn::Cast && start.inputs[0] == param(0);
   }
 
@@ -108,7 +108,7 @@ class Counted {
       const Node& step = body[inner];
       if (!ir::is_tensor_op(step.prim) || step.prim == Prim::Conv) return false;
       if (step.prim != Prim::Dot) continue;
-      const int64_t work = body[step.inputs[1]].size() * std::max<int64_t>(step.type.shape[1], 2);
+      const int64_t work = body[step.inputs[1]].size() * std::max<int64_t>(step.shape()[1], 2);
       if (work > kLargestProduct) return false;
       total += work;
     }
@@ -170,7 +170,7 @@ class Chain {
   }
 
   /// Whether a position of the node's band needs only that trip of the chain's loops.
-  bool streams(Id id, Band band) {
+  bool streams(Id id, const Band& band) {
     if (!waits_[id]) return true;
     if (const auto known = streams_.find({id, band}); known != streams_.end()) return known->second;
     const Node& node = graph_[id];
@@ -201,7 +201,7 @@ class Chain {
 
   /// Whether a node is the projection of a loop's inputs, which that loop's thread does best
   /// itself.
-  bool is_own_projection(Id id, Band band) const {
+  bool is_own_projection(Id id, const Band& band) const {
     const Node& node = graph_[id];
     const std::optional<OperandBands> bands = operand_bands(graph_, node, band);
     if (!bands || uses_[id] > 1) return false;
@@ -219,7 +219,7 @@ class Chain {
   Value whole(Id id, Turn& turn) { return turn.nest.imported(round_.imported(outside_[id])); }
 
   /// `run_` positions of a node's band, as they stand at the start of a round.
-  Value part(Id id, Band band, Turn& turn) {
+  Value part(Id id, const Band& band, Turn& turn) {
     if (const auto known = turn.parts.find({id, band}); known != turn.parts.end())
       return known->second;
     const std::optional<size_t> state = state_of(id);

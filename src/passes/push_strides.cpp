@@ -30,12 +30,12 @@ Shape strides_for(const Node& conv, const Steps& steps) {
 
 Steps steps_read_by(const ir::Graph& graph, const Node& conv, const Steps& steps) {
   const ir::ConvSpec& spec = conv.conv();
-  const Shape& filter = graph[conv.inputs[1]].type.shape;
-  const Shape& image = graph[conv.inputs[0]].type.shape;
+  const Extents& filter = graph[conv.inputs[1]].type.shape;
+  const Extents& image = graph[conv.inputs[0]].type.shape;
   Shape strides = strides_for(conv, steps);
   for (size_t axis = 0; axis < strides.size(); ++axis) {
-    if (filter[axis] > 1 || spec.low[axis] > 0 || spec.high[axis] > 0 ||
-        strides[axis] > image[axis + 1])
+    if (!filter[axis].is(1) || spec.low[axis] > 0 || spec.high[axis] > 0 ||
+        !always_at_most(strides[axis], image[axis + 1]))
       return {};
   }
   return std::ranges::max(strides) > 1 ? strides : Steps();
@@ -43,8 +43,8 @@ Steps steps_read_by(const ir::Graph& graph, const Node& conv, const Steps& steps
 
 ir::Value sampled(ir::Value image, const Steps& steps) {
   for (int axis = 1; axis <= std::ssize(steps); ++axis)
-    image =
-        ir::slice_axis(image, axis, 0, ceil_div(image.dim(axis), steps[axis - 1]), steps[axis - 1]);
+    image = ir::slice_axis(image, axis, 0, ceil_div(image.extent(axis), steps[axis - 1]),
+                           steps[axis - 1]);
   return image;
 }
 

@@ -38,10 +38,11 @@ int64_t outer_extent(Value x, int64_t extent) {
   while (x.prim() == Prim::Reshape) x = x.input(0);
   if (x.prim() != Prim::View) return extent;
   int64_t inner = 1;
-  const Shape extents = ir::strided_of(x.graph(), x.node()).extents;
-  for (auto axis = extents.rbegin(); axis != extents.rend(); ++axis) {
-    if (extent % (inner * *axis) != 0 || inner * *axis > kPartLength / 2) break;
-    inner *= *axis;
+  const Extents extents = ir::strided_of(x.graph(), x.node()).extents;
+  for (auto axis = extents.rbegin(); axis != extents.rend() && axis->is_fixed(); ++axis) {
+    const int64_t wider = inner * axis->fixed();
+    if (extent % wider != 0 || wider > kPartLength / 2) break;
+    inner = wider;
   }
   return extent / inner;
 }
@@ -55,41 +56,73 @@ int64_t parts_for(Value x, int64_t extent) {
   return outer / each;
 }
 
+/// How a sum divides into equal parts. They may leave a few terms over.
+struct Split {
+  Extent parts;
+  Extent covered;
+};
+
+Split split_of(Value x, const Extent& extent) {
+  if (extent.is_fixed()) {
+    const int64_t parts = parts_for(x, extent.fixed());
+    if (parts > 1) return {parts, extent};
+  }
+  return {extent / kPartLength, extent / kPartLength * kPartLength};
+}
+
 // Reduces the last axis of a matrix.
 Value reduce_rows(ir::Fn fn, Value x) {
-  const int64_t extent = x.dim(1);
+  const Extent& extent = x.extent(1);
   if (extent <= kLongSum) return ir::reduce(fn, x, {1});
-  int64_t parts = parts_for(x, extent);
-  if (parts == 1) {
-    const int64_t whole = extent / kPartLength * kPartLength;
-    return ir::binary(fn, reduce_rows(fn, ir::slice_axis(x, 1, 0, whole)),
-                      ir::reduce(fn, ir::slice_axis(x, 1, whole, extent - whole), {1}));
-  }
-  const Value partial =
-      ir::reduce(fn, ir::transpose(ir::reshape(x, {x.dim(0), parts, -1}), {1, 0, 2}), {2});
-  return reduce_rows(fn, ir::transpose(partial, {1, 0}));
+  const auto [parts, covered] = split_of(x, extent);
+  const Value rows = ir::reshape(ir::slice_axis(x, 1, 0, covered), {x.extent(0), parts, -1});
+  const Value partial = ir::reduce(fn, ir::transpose(rows, {1, 0, 2}), {2});
+  const Value most = reduce_rows(fn, ir::transpose(partial, {1, 0}));
+  if (has_value(covered, extent)) return most;
+  return ir::binary(fn, most, ir::reduce(fn, ir::slice_axis(x, 1, covered, extent - covered), {1}));
 }
 
-int64_t reduced_extent(const ir::Graph& graph, const Node& node) {
+Extent reduced_extent(const ir::Graph& graph, const Node& node) {
   return node.prim == Prim::Dot ? graph[node.inputs[0]].type.shape[2]
-                                : graph[node.inputs[0]].size() / node.size();
+                                : graph[node.inputs[0]].count / node.count;
 }
 
-Value shaped_dot(Value a, Value b) {
-  const int64_t batch = a.dim(0);
-  const int64_t depth = a.dim(2);
-  if (b.dim(2) == 1 || depth == 1) {
+/// Whether a product is better done as a reduction of each output's terms. That holds for one column,
+/// and for one row whose other operand lies transposed and is no weight: each element of that would
+/// be turned round to be used only once.
+bool suits_reduction(const ir::Graph& graph, ir::Id left, ir::Id right) {
+  const Node& b = graph[right];
+  if (b.type.shape[2].is(1) || b.type.shape[1].is(1)) return true;
+  const Node& view = graph[ir::storage_of(graph, right)];
+  if (!graph[left].type.shape[1].is(1) || b.known || view.prim != Prim::View) return false;
+  const ir::Strided strided = ir::strided_of(graph, view);
+  const size_t rank = strided.extents.size();
+  return rank >= 2 && strided.strides[rank - 2].is(1) &&
+         strided.extents[rank - 2].is(b.type.shape[1]) &&
+         strided.extents[rank - 1].is(b.type.shape[2]);
+}
+
+Value shaped_dot(Value a, Value b, bool as_reduction) {
+  const Extent& batch = a.extent(0);
+  const Extent& depth = a.extent(2);
+  if (as_reduction) {
     const Value products = ir::expand_dims(a, 2) * ir::expand_dims(ir::transpose(b, {0, 2, 1}), 1);
     if (depth <= kLongSum) return ir::reduce(ir::Fn::Add, products, {3});
     return reduce_rows(ir::Fn::Add, ir::reshape(products, {-1, depth}));
   }
-  const int64_t parts = parts_for(a, depth);
-  if (parts == 1) return ir::dot(a, b);
-  const Value left = ir::transpose(ir::reshape(a, {batch, a.dim(1), parts, -1}), {2, 0, 1, 3});
-  const Value right = ir::transpose(ir::reshape(b, {batch, parts, -1, b.dim(2)}), {1, 0, 2, 3});
-  const Value partial = ir::dot(ir::reshape(left, {parts * batch, a.dim(1), -1}),
-                                ir::reshape(right, {parts * batch, -1, b.dim(2)}));
-  return reduce_rows(ir::Fn::Add, ir::transpose(ir::reshape(partial, {parts, -1}), {1, 0}));
+  const auto [parts, covered] = split_of(a, depth);
+  const Value rows = ir::reshape(ir::slice_axis(a, 2, 0, covered), {batch, a.extent(1), parts, -1});
+  const Value columns =
+      ir::reshape(ir::slice_axis(b, 1, 0, covered), {batch, parts, -1, b.extent(2)});
+  const Value partial =
+      ir::dot(ir::reshape(ir::transpose(rows, {2, 0, 1, 3}), {parts * batch, a.extent(1), -1}),
+              ir::reshape(ir::transpose(columns, {1, 0, 2, 3}), {parts * batch, -1, b.extent(2)}));
+  const Value most =
+      reduce_rows(ir::Fn::Add, ir::transpose(ir::reshape(partial, {parts, -1}), {1, 0}));
+  if (has_value(covered, depth)) return most;
+  const Value rest = ir::dot(ir::slice_axis(a, 2, covered, depth - covered),
+                             ir::slice_axis(b, 1, covered, depth - covered));
+  return most + ir::reshape(rest, most.extents());
 }
 
 }  // namespace
@@ -98,18 +131,17 @@ ir::GraphPtr shape_contractions(const ir::GraphPtr& graph) {
   const auto applies = [&](const Node& node) {
     if ((node.prim != Prim::Reduce && node.prim != Prim::Dot) || !ir::is_generated(node.type.dtype))
       return false;
-    const int64_t extent = reduced_extent(*graph, node);
+    const Extent extent = reduced_extent(*graph, node);
     if (node.prim == Prim::Reduce) return extent > kLongSum;
-    const bool deep =
-        extent > 2 * kPartLength && node.size() < kFewOutputs && !(*graph)[node.inputs[1]].known;
-    return node.type.shape[2] == 1 || extent == 1 || deep;
+    if (suits_reduction(*graph, node.inputs[0], node.inputs[1])) return true;
+    return !(*graph)[node.inputs[1]].known && extent > 2 * kPartLength && node.count < kFewOutputs;
   };
   return rewrite_where(
       graph, applies, [&](ir::Graph&, ir::Id id, const ir::Values& inputs) -> ir::Values {
         const Node& node = (*graph)[id];
         const Value result = node.prim == Prim::Dot
-                                 ? shaped_dot(inputs[0], inputs[1])
-                                 : reduce_rows(node.fn, ir::reshape(inputs[0], {node.size(), -1}));
+                                 ? shaped_dot(inputs[0], inputs[1], suits_reduction(*graph, node.inputs[0], node.inputs[1]))
+                                 : reduce_rows(node.fn, ir::reshape(inputs[0], {node.count, -1}));
         return {ir::reshape(result, node.type.shape)};
       });
 }

@@ -23,14 +23,14 @@ DType term_dtype(DType dtype) {
 
 /// The reduced axis of a Reduce's input that holds the positions, if there is one.
 std::optional<int> reduced_positions(const ir::Graph& body, const Node& reduce, int64_t extent) {
-  const Shape& shape = body[reduce.inputs[0]].type.shape;
+  const Shape& shape = body[reduce.inputs[0]].shape();
   const auto axis = std::find(shape.end() - reduce.reduced_axes(), shape.end(), extent);
   return axis == shape.end() ? std::nullopt : std::optional(static_cast<int>(axis - shape.begin()));
 }
 
 // A product of many factors is left out: its parts can overflow where the whole does not.
 bool is_total(const ir::Graph& body, const Node& node, int64_t extent) {
-  if (node.prim == Prim::Dot) return body[node.inputs[0]].type.shape[2] == extent;
+  if (node.prim == Prim::Dot) return body[node.inputs[0]].shape()[2] == extent;
   return node.prim == Prim::Reduce && node.fn != Fn::Mul && reduced_positions(body, node, extent);
 }
 
@@ -137,7 +137,7 @@ class TileBody {
     return whole_[id] = copy(node, inputs);
   }
 
-  Value banded(Id id, Band band) {
+  Value banded(Id id, const Band& band) {
     if (const auto known = banded_.find({id, band}); known != banded_.end()) return known->second;
     const Node& node = old_[id];
     if (node.prim == Prim::Param && band_of_param(node.position()) == band)
@@ -157,7 +157,7 @@ class TileBody {
   Value term_of(const Node& total) {
     const auto along = [&](int input, int axis) {
       const Id id = total.inputs[input];
-      return ir::cast(banded(id, band_of(old_[id].type.shape, axis)), term_dtype(total.type.dtype));
+      return ir::cast(banded(id, band_of(old_[id].shape(), axis)), term_dtype(total.type.dtype));
     };
     if (total.prim == Prim::Dot) return copy(total, {along(0, 2), along(1, 1)});
     return copy(total, {along(0, reduced_positions(old_, total, division_.extent).value_or(0))});
@@ -218,7 +218,7 @@ Division::Division(const Loop& loop, int64_t positions)
   }
 }
 
-Value Tiling::part(Value whole, Band band, Value tile) const {
+Value Tiling::part(Value whole, const Band& band, Value tile) const {
   ir::Graph& graph = whole.graph();
   const Value covered = take(whole, band, ir::integer(graph, DType::I64, first), length * count);
   return ir::reshape(take(covered, {length * count, band.inner}, tile * length, length),
@@ -226,7 +226,7 @@ Value Tiling::part(Value whole, Band band, Value tile) const {
 }
 
 ir::Type record_type(const Node& total, Round round) {
-  return {term_dtype(total.type.dtype), joined({round.steps}, total.type.shape)};
+  return {term_dtype(total.type.dtype), joined({round.steps}, total.shape())};
 }
 
 Fn combiner_of(const Node& total) { return total.prim == Prim::Dot ? Fn::Add : total.fn; }
@@ -252,7 +252,7 @@ ir::GraphPtr recurrence_body(const Loop& loop, const Division& division, Round r
   for (Id id : division.totals) records.push_back(body->add_param(record_type(old[id], round)));
   for (size_t t = 0; t < records.size(); ++t) {
     const Node& total = old[division.totals[t]];
-    const Value row = ir::reshape(ir::dynamic_slice(records[t], 0, step, 1), total.type.shape);
+    const Value row = ir::reshape(ir::dynamic_slice(records[t], 0, step, 1), total.shape());
     copies[division.totals[t]] = ir::cast(row, total.type.dtype);
   }
   for (Id root : roots) {

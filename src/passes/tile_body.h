@@ -36,7 +36,7 @@ struct Tiling {
   int64_t count;
 
   /// One tile's part of a tensor.
-  ir::Value part(ir::Value whole, Band band, ir::Value tile) const;
+  ir::Value part(ir::Value whole, const Band& band, ir::Value tile) const;
 };
 
 /// How many steps run before the tiles' terms of each total are combined.

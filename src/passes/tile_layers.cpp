@@ -54,22 +54,24 @@ struct Reach {
 
 std::optional<Reach> reach_of_view(const ir::Graph& graph, const Node& node) {
   const ir::ViewMap& map = node.view();
-  const Shape& source = graph[node.inputs[0]].type.shape;
-  if (source.size() != 4 || source[0] != node.type.shape[0] || map.axis[1] != 1 ||
+  const Shape& source = graph[node.inputs[0]].shape();
+  if (source.size() != 4 || source[0] != node.shape()[0] || map.axis[1] != 1 ||
       (source[0] > 1 && (map.axis[0] != 0 || map.step[0] != 1)))
     return std::nullopt;
   Reach reach{map.step[1], map.start[1]};
   for (size_t j = 1; j < map.axis.size(); ++j) {
     if (map.axis[j] == 0 || map.step[j] < 0) return std::nullopt;
-    if (j > 1 && map.axis[j] == 1) reach.span += map.step[j] * (node.type.shape[j] - 1);
+    if (j > 1 && map.axis[j] == 1) reach.span += map.step[j] * (node.shape()[j] - 1);
   }
   return reach;
 }
 
 /// For a node of shape [batch, rows, ...] that can be computed in rows.
 std::optional<Reach> reach_of(const ir::Graph& graph, const Node& node) {
-  if (!ir::is_tensor_op(node.prim) || node.known || node.type.shape.size() < 4 ||
-      node.size() == 0 || !ir::is_generated(node.type.dtype))
+  const auto is_open = [&](Id id) { return !graph[id].type.shape.is_fixed(); };
+  if (!node.type.shape.is_fixed() || std::ranges::any_of(node.inputs, is_open)) return std::nullopt;
+  if (!ir::is_tensor_op(node.prim) || node.known || node.shape().size() < 4 || node.size() == 0 ||
+      !ir::is_generated(node.type.dtype))
     return std::nullopt;
   switch (node.prim) {
     case Prim::Map: return Reach{};
@@ -77,17 +79,16 @@ std::optional<Reach> reach_of(const ir::Graph& graph, const Node& node) {
     case Prim::Reduce: return node.fn == ir::Fn::Max ? std::optional(Reach{}) : std::nullopt;
     case Prim::Pad: {
       const ir::Padding& padding = node.padding();
-      if (node.type.shape[0] != graph[node.inputs[0]].type.shape[0] || padding.interior[1] > 0)
-        break;
+      if (node.shape()[0] != graph[node.inputs[0]].shape()[0] || padding.interior[1] > 0) break;
       return Reach{.offset = -padding.low[1]};
     }
     case Prim::Conv: {
       const Node& filter = graph[node.inputs[1]];
-      const Shape& taps = filter.type.shape;
+      const Shape& taps = filter.shape();
       const ir::ConvSpec& spec = node.conv();
       const bool is_depthwise = taps[2] == 1 && taps[3] == spec.groups;
       if (taps.size() != 4 || !filter.known || filter.size() > kLargestFilter || taps[3] == 1 ||
-          (spec.groups > 1 && !is_depthwise) || may_use_winograd(taps, spec, node.type.shape))
+          (spec.groups > 1 && !is_depthwise) || may_use_winograd(taps, spec, node.shape()))
         break;
       return Reach{spec.strides[0], -spec.low[0], (taps[0] - 1) * spec.dilations[0] + 1};
     }
@@ -156,14 +157,13 @@ Estimate estimate_tile(const ir::Graph& graph, const Region& region, int64_t las
   for (const auto& [id, reach] : region) {
     const Node& node = graph[id];
     for (Id input : images_of(node)) {
-      rows[input] = std::min(reach.rows_for(rows[id]), graph[input].type.shape[1]);
+      rows[input] = std::min(reach.rows_for(rows[id]), graph[input].shape()[1]);
       if (is_layer(node) || stored.contains(id)) stored.insert(input);
     }
     if (!is_layer(node)) continue;
-    const int64_t elements = node.size() / node.type.shape[0] / node.type.shape[1] * rows[id];
-    const int64_t terms = node.prim == Prim::Conv
-                              ? graph[node.inputs[1]].size() / node.type.shape[3]
-                              : graph[node.inputs[0]].size() / node.size();
+    const int64_t elements = node.size() / node.shape()[0] / node.shape()[1] * rows[id];
+    const int64_t terms = node.prim == Prim::Conv ? graph[node.inputs[1]].size() / node.shape()[3]
+                                                  : graph[node.inputs[0]].size() / node.size();
     const bool is_product = node.prim == Prim::Conv && node.conv().groups == 1;
     estimate.cycles += static_cast<double>(elements * terms) * (is_product ? kPerProduct : kPerTap);
     if (stored.contains(id))
@@ -174,7 +174,7 @@ Estimate estimate_tile(const ir::Graph& graph, const Region& region, int64_t las
 
 /// The rows of the last node in a tile, or zero if the layers are best run whole.
 int64_t best_rows(const ir::Graph& graph, const Region& region, int threads) {
-  const Shape& shape = graph[region.begin()->first].type.shape;
+  const Shape& shape = graph[region.begin()->first].shape();
   const Estimate whole = estimate_tile(graph, region, shape[1]);
   double lowest = (whole.cycles + kPerStoredByte * static_cast<double>(whole.bytes)) *
                   static_cast<double>(shape[0]) / threads;
@@ -200,7 +200,7 @@ class Tiler {
 
   Value build(ir::Graph& out, int64_t rows) {
     const auto last = region_.begin()->first;
-    const Shape& shape = graph_[last].type.shape;
+    const Shape& shape = graph_[last].shape();
     const int64_t per_image = shape[1] / rows;
     const Value tile = nest_.graph().add_param({DType::I64, {}});
     image_ = tile / per_image;
@@ -217,7 +217,7 @@ class Tiler {
   /// Rows of a padded image, of which `padding` has the other axes' margins.
   Value padded_part(Id id, ir::Padding padding, const ir::Operand& fill, Value first,
                     int64_t rows) {
-    const int64_t height = graph_[id].type.shape[1];
+    const int64_t height = graph_[id].shape()[1];
     const int64_t held = std::min(rows, height);
     const Value nearest = ir::clamp(first, 0, height - held);
     const Value padded =
@@ -273,6 +273,8 @@ ir::GraphPtr tile_layers(const ir::GraphPtr& source, int threads) {
   const std::vector<int> uses = count_uses(graph, live);
   std::vector<int> uses_by_maps(graph.size());
   for (Id id = 0; id < graph.size(); ++id) {
+    if (live[id] && has_open_batch(graph[id]) && graph[id].count > threads * kCachedBytes / 4)
+      graph[id].shape();
     if (!live[id] || graph[id].prim != Prim::Map) continue;
     for (Id input : graph[id].inputs) ++uses_by_maps[input];
   }

@@ -208,7 +208,10 @@ ir::GraphPtr tile_loops(const ir::GraphPtr& graph, LoopNotes& notes) {
     std::set<int64_t, std::greater<>> extents;
     bool is_plain_state = true;
     for (size_t s = 0; s < loop.states; ++s) {
-      extents.insert(loop.arguments[s].shape().begin(), loop.arguments[s].shape().end());
+      // A tiling is worth a plan for each number of positions.
+      for (const Extent& extent : loop.arguments[s].extents()) {
+        if (extent >= kFewestPositions) extents.insert(extent.fixed());
+      }
       is_plain_state = is_plain_state && is_plain(loop.arguments[s].dtype());
     }
     std::string note =
@@ -217,7 +220,8 @@ ir::GraphPtr tile_loops(const ir::GraphPtr& graph, LoopNotes& notes) {
     if (loop.body.size() > kLargestBody)
       note = fmt::format("its body has more than {} nodes", kLargestBody);
     for (int64_t extent : extents) {
-      if (extent < kFewestPositions || !is_plain_state || loop.body.size() > kLargestBody) break;
+      if (!is_plain_state || loop.body.size() > kLargestBody) break;
+      ir::fix_extents(loop.body);
       try {
         Values last = TiledLoop(loop, extent).build(out);
         // The loops that take its place have its name, and are not at fault.

@@ -288,6 +288,12 @@ Value filter_gradient(Value x, Value gradient, const Shape& low) {
 
 }  // namespace
 
+bool has_open_batch(const ir::Node& node) {
+  const Extents& shape = node.type.shape;
+  return node.prim == ir::Prim::Conv && !shape[0].is_fixed() &&
+         subshape(shape, 1, static_cast<int>(shape.size())).is_fixed();
+}
+
 bool may_use_winograd(const Shape& filter, const ir::ConvSpec& spec, const Shape& result) {
   if (spec.groups != 1 || spec.strides != Shape{1, 1} || spec.dilations != Shape{1, 1})
     return false;

@@ -10,6 +10,11 @@ namespace headrace::passes {
 ir::Value winograd(ir::Value x, ir::Value filter, const ir::ConvSpec& spec, const Shape& result,
                    Context& context);
 
+/// Whether a node is a convolution whose batch alone is open. Batches take few values, so the
+/// methods that need numbers fix it, at the cost of a plan for each. Open heights and widths take
+/// too many, so they stay open and do without those methods.
+bool has_open_batch(const ir::Node& node);
+
 /// False only if `winograd` would refuse the convolution, and any rows of it.
 bool may_use_winograd(const Shape& filter, const ir::ConvSpec& spec, const Shape& result);
 

@@ -17,7 +17,7 @@ using ir::Prim;
 using Tensors = std::vector<Tensor>;
 
 Tensor iota(const ir::Type& type) {
-  const Tensor positions = Tensor::empty(DType::I64, type.shape);
+  const Tensor positions = Tensor::empty(DType::I64, type.shape.fixed());
   const std::span<int64_t> values = positions.values<int64_t>();
   std::iota(values.begin(), values.end(), int64_t{0});
   return convert(positions, type.dtype);
@@ -31,7 +31,7 @@ Tensor map_in_parts(const Node& node, std::span<const Tensor> operands, Workers&
   if (size < 16 * kPart || only_moves || !is_plain(node.type.dtype)) {
     return map(node.fn, operands, node.type.dtype);
   }
-  Tensor result = Tensor::empty(node.type.dtype, node.type.shape);
+  Tensor result = Tensor::empty(node.type.dtype, node.type.shape.fixed());
   for (int64_t first = 0; first < size; first += kPart) {
     workers.poll();
     const int64_t count = std::min(kPart, size - first);
@@ -43,7 +43,7 @@ Tensor map_in_parts(const Node& node, std::span<const Tensor> operands, Workers&
 }
 
 Tensor evaluate_single(const Node& node, std::span<const Tensor> in, Workers& workers) {
-  const Shape& shape = node.type.shape;
+  const Shape shape = node.type.shape.fixed();
   switch (node.prim) {
     case Prim::Constant: return node.constant()->tensor().reshaped(shape);
     case Prim::Iota: return iota(node.type);
@@ -72,7 +72,7 @@ Tensors call_routine(const Node& node, std::span<const Tensor> inputs, Workers& 
   try {
     Tensors outputs;
     for (const ir::Type& type : node.routine().results) {
-      outputs.push_back(Tensor::empty(type.dtype, type.shape));
+      outputs.push_back(Tensor::empty(type.dtype, type.shape.fixed()));
     }
     node.routine().run(inputs, outputs, workers);
     return outputs;
@@ -115,7 +115,7 @@ Tensors run_tiled(const Node& node, std::span<const Tensor> inputs, Workers& wor
   for (size_t r = 0; r < parts.size(); ++r) {
     const int axis = node.joined_axis(r);
     if (parts[r].empty()) {
-      results.push_back(Tensor::zeros(types[r].dtype, types[r].shape));
+      results.push_back(Tensor::zeros(types[r].dtype, types[r].shape.fixed()));
     } else {
       results.push_back(axis < 0 ? parts[r][0] : concat(parts[r], axis));
     }
@@ -166,7 +166,7 @@ class Evaluation {
     if (node.prim == Prim::Param) {
       HR_ASSERT(node.position() < std::ssize(arguments));
       const Tensor& argument = arguments[node.position()];
-      HR_ASSERT(argument.dtype() == node.type.dtype && argument.shape() == node.type.shape);
+      HR_ASSERT(argument.dtype() == node.type.dtype && argument.shape() == node.shape());
       return {argument};
     }
     Tensors inputs;

@@ -62,7 +62,7 @@ int mantissa_bits(DType dtype) {
 }
 
 Tensor draw_bits(Philox& stream, const ir::Type& type) {
-  const Tensor result = Tensor::empty(DType::U64, type.shape);
+  const Tensor result = Tensor::empty(DType::U64, type.shape.fixed());
   for (uint64_t& value : result.values<uint64_t>()) {
     value = stream.word();
     if (size_of(type.dtype) == 8) value |= uint64_t{stream.word()} << 32;
@@ -71,13 +71,13 @@ Tensor draw_bits(Philox& stream, const ir::Type& type) {
 }
 
 Tensor draw_uniform(Philox& stream, const ir::Type& type) {
-  const Tensor result = Tensor::empty(DType::F64, type.shape);
+  const Tensor result = Tensor::empty(DType::F64, type.shape.fixed());
   for (double& value : result.values<double>()) value = stream.fraction(mantissa_bits(type.dtype));
   return convert(result, type.dtype);
 }
 
 Tensor draw_normal(Philox& stream, const ir::Type& type) {
-  Tensor result = Tensor::empty(type.dtype, type.shape);
+  Tensor result = Tensor::empty(type.dtype, type.shape.fixed());
   const int bits = mantissa_bits(type.dtype);
   visit_float(type.dtype, [&]<class T>(std::type_identity<T>) {
     const std::span<T> out = result.values<T>();

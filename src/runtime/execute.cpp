@@ -1,6 +1,7 @@
 #include <cstring>
 
 #include "base/elements.h"
+#include "base/error.h"
 #include "base/memory.h"
 #include "base/shape.h"
 #include "runtime/plan.h"
@@ -26,7 +27,8 @@ class Alone final : public Workers {
 
 struct Context {
   Workers* workers;
-
+  /// The values of the plan's sizes in this call.
+  const int64_t* registers;
   Observer* observer;
   int depth = 0;
   std::optional<ForkDelay>* overwriting = nullptr;
@@ -35,21 +37,25 @@ struct Context {
 /// A plan's table of addresses, laid over `memory`. The caller fills in arguments and results.
 class Frame {
  public:
-  Frame(const Plan& plan, void* memory) : table_(static_cast<void**>(memory)) {
+  Frame(const Plan& plan, void* memory, const int64_t* registers)
+      : table_(static_cast<void**>(memory)) {
     const Guard guard = guard_mode();
     for (const Plan::Placed& buffer : plan.placed) {
-      table_[buffer.slot] = guard == Guard::None
-                                ? static_cast<char*>(memory) + buffer.offset
-                                : owned_.emplace_back(allocate_guarded(buffer.bytes, guard)).get();
+      table_[buffer.slot] =
+          guard == Guard::None
+              ? static_cast<char*>(memory) + buffer.offset.in(registers)
+              : owned_.emplace_back(allocate_guarded(buffer.bytes.in(registers), guard)).get();
     }
     for (const Plan::Fixed& constant : plan.constants) table_[constant.slot] = constant.address;
     for (const Operand& buffer : plan.constructed) {
       table_[buffer.slot] =
-          owned_.emplace_back(Tensor::empty(buffer.dtype, buffer.shape).owner()).get();
+          owned_
+              .emplace_back(Tensor::empty(buffer.dtype, shape_in(buffer.shape, registers)).owner())
+              .get();
     }
   }
-  Frame(const Nested& nested, void* const* caller, Slot memory)
-      : Frame(*nested.plan, caller[memory]) {
+  Frame(const Nested& nested, void* const* caller, Slot memory, const int64_t* registers)
+      : Frame(*nested.plan, caller[memory], registers) {
     for (size_t i = 0; i < nested.bindings.size(); ++i) table_[i] = caller[nested.bindings[i]];
   }
   void** table() const { return table_; }
@@ -61,6 +67,10 @@ class Frame {
 
 void run_steps(std::span<const Step> steps, void* const* table, const Context& context);
 
+StepInfoPtr info_of(const Step& step, const Context& context) {
+  return step.open_info ? step.open_info->at(context.registers) : step.info;
+}
+
 void in_parallel(const Step& step, int64_t count, double cycles, const Context& context,
                  RangeFn body) {
   const auto stride = static_cast<int64_t>(kCyclesBetweenPolls / std::max(cycles, 1.0)) + 1;
@@ -70,31 +80,38 @@ void in_parallel(const Step& step, int64_t count, double cycles, const Context& 
       context.workers->poll();
       body(first, std::min(first + stride, end));
     }
-    if (context.observer != nullptr) context.observer->span(step.info, start, now());
+    if (context.observer != nullptr) context.observer->span(info_of(step, context), start, now());
   });
 }
 
 void run(const KernelStep& kernel, const Step& step, void* const* table, const Context& context) {
+  const int64_t* registers = context.registers;
+  const int64_t* settings =
+      kernel.first_register < 0 ? kernel.settings.data() : registers + kernel.first_register;
+  const int64_t scratch_bytes = kernel.scratch_bytes.in(registers);
   const auto body = [&](int64_t begin, int64_t end) {
-    const Scratch scratch(kernel.scratch_bytes);
-    kernel.fn(table, kernel.slots.data(), kernel.settings.data(), scratch.data(), begin, end);
+    const Scratch scratch(scratch_bytes);
+    kernel.fn(table, kernel.slots.data(), settings, scratch.data(), begin, end);
   };
-  if (step.cycles < kInlineCycles && context.observer == nullptr) {
-    body(0, kernel.tasks);
+  const int64_t tasks = kernel.tasks.in(registers);
+  const double cycles = kernel.cycles_per_unit * static_cast<double>(kernel.units.in(registers));
+  if (cycles < kInlineCycles && context.observer == nullptr) {
+    body(0, tasks);
   } else {
-    in_parallel(step, kernel.tasks, kernel.cycles_per_task, context, body);
+    in_parallel(step, tasks, cycles / static_cast<double>(tasks), context, body);
   }
 }
 
 void run(const CopyStep& copy, const Step& /*step*/, void* const* table, const Context& context) {
   auto* from = static_cast<char*>(table[copy.from]);
   auto* to = static_cast<char*>(table[copy.to]);
+  const int64_t count = copy.count.in(context.registers);
   if (!is_plain(copy.dtype)) {
-    copy_elements(Tensor::borrow(copy.dtype, {copy.count}, to), 0,
-                  Tensor::borrow(copy.dtype, {copy.count}, from), 0, copy.count);
+    copy_elements(Tensor::borrow(copy.dtype, {count}, to), 0,
+                  Tensor::borrow(copy.dtype, {count}, from), 0, count);
     return;
   }
-  const auto bytes = static_cast<int64_t>(copy.count * size_of(copy.dtype));
+  const auto bytes = static_cast<int64_t>(count * size_of(copy.dtype));
   if (bytes <= kCopyChunk) {
     std::memcpy(to, from, bytes);
     return;
@@ -112,7 +129,8 @@ void run(const CallStep& call, const Step& /*step*/, void* const* table, const C
     std::vector<Tensor> tensors;
     tensors.reserve(operands.size());
     for (const Operand& operand : operands)
-      tensors.push_back(Tensor::borrow(operand.dtype, operand.shape, table[operand.slot]));
+      tensors.push_back(Tensor::borrow(operand.dtype, shape_in(operand.shape, context.registers),
+                                       table[operand.slot]));
     return tensors;
   };
   std::vector<Tensor> outputs = tensors_of(call.outputs);
@@ -121,14 +139,15 @@ void run(const CallStep& call, const Step& /*step*/, void* const* table, const C
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Operand& wanted = call.outputs[i];
     if (outputs[i].raw() == table[wanted.slot]) continue;
-    const Tensor target = Tensor::borrow(wanted.dtype, wanted.shape, table[wanted.slot]);
+    const Tensor target =
+        Tensor::borrow(wanted.dtype, shape_in(wanted.shape, context.registers), table[wanted.slot]);
     copy_elements(target, 0, outputs[i], 0, target.size());
   }
 }
 
 void run(const LoopStep& loop, const Step& /*step*/, void* const* table, Context context) {
   ++context.depth;
-  const Frame frame(loop.body, table, loop.frame);
+  const Frame frame(loop.body, table, loop.frame, context.registers);
   const auto* proceed = static_cast<const bool*>(table[loop.proceed]);
   for (uint32_t trip = 0; *proceed; ++trip) {
     if (trip % 16 == 0) context.workers->poll();
@@ -140,7 +159,7 @@ void run(const CaseStep& choice, const Step& /*step*/, void* const* table, Conte
   ++context.depth;
   const auto index = *static_cast<const uint32_t*>(table[choice.index]);
   const Nested& branch = choice.branches[std::min<size_t>(index, choice.branches.size() - 1)];
-  const Frame frame(branch, table, choice.frame);
+  const Frame frame(branch, table, choice.frame, context.registers);
   run_steps(branch.plan->steps, frame.table(), context);
 }
 
@@ -153,18 +172,19 @@ void run_tiles(const TiledStep& tiled, int64_t begin, int64_t end, void* const* 
   const auto is_direct = [](const TiledStep::Result& result) {
     return result.joined && result.rows == 1;
   };
-  int64_t bytes = body.frame_bytes;
+  const int64_t frame_bytes = body.frame_bytes.in(context.registers);
+  int64_t bytes = frame_bytes;
   for (const TiledStep::Result& result : tiled.results) bytes += bytes_of(result);
   // Apart from the arenas of calls, or each of these small frames would grow as large as one.
   // A thread keeps its own, which its cache still holds.
   thread_local ArenaCache frames;
   const ArenaCache::Lease memory(frames, bytes);
-  const Frame frame(body, memory.data());
+  const Frame frame(body, memory.data(), context.registers);
   void** const inner = frame.table();
   int64_t tile = begin;
   inner[0] = &tile;
   for (size_t i = 0; i < tiled.operands.size(); ++i) inner[i + 1] = table[tiled.operands[i]];
-  char* next = memory.data() + body.frame_bytes;
+  char* next = memory.data() + frame_bytes;
   for (size_t r = 0; r < tiled.results.size(); ++r) {
     inner[body.arguments + r] = next;
     next += bytes_of(tiled.results[r]);
@@ -178,7 +198,8 @@ void run_tiles(const TiledStep& tiled, int64_t begin, int64_t end, void* const* 
         inner[body.arguments + r] =
             static_cast<char*>(table[result.slot]) + tile * result.run_bytes;
     }
-    run_steps(body.steps, inner, {.workers = &alone, .observer = nullptr});
+    run_steps(body.steps, inner,
+              {.workers = &alone, .registers = context.registers, .observer = nullptr});
     for (size_t r = 0; r < tiled.results.size(); ++r) {
       const TiledStep::Result& result = tiled.results[r];
       if (is_direct(result) || (!result.joined && tile > 0)) continue;
@@ -220,7 +241,7 @@ void run_steps(std::span<const Step> steps, void* const* table, const Context& c
     if (context.observer != nullptr && step.info) {
       const int64_t start = now();
       run_step(step, table, context);
-      context.observer->step(step.info, context.depth, start, now());
+      context.observer->step(info_of(step, context), context.depth, start, now());
     } else if (step.wave > 1) {
       run_wave(steps.subspan(i, step.wave), table, context);
       i += step.wave - 1;
@@ -240,12 +261,12 @@ void run_stage(const Plan& plan, void* const* table, Context context) {
   run_steps(steps.subspan(plan.commit_step), table, context);
 }
 
-Tensor new_result(const Operand& result) {
-  if (!is_plain(result.dtype)) return Tensor::empty(result.dtype, result.shape);
-  std::shared_ptr<void> memory =
-      allocate_recycled(element_count(result.shape) * size_of(result.dtype));
+Tensor new_result(const Operand& result, const int64_t* registers) {
+  Shape shape = shape_in(result.shape, registers);
+  if (!is_plain(result.dtype)) return Tensor::empty(result.dtype, std::move(shape));
+  std::shared_ptr<void> memory = allocate_recycled(element_count(shape) * size_of(result.dtype));
   void* start = memory.get();
-  return Tensor::borrow(result.dtype, result.shape, start, std::move(memory));
+  return Tensor::borrow(result.dtype, std::move(shape), start, std::move(memory));
 }
 
 Tensor guarded(DType dtype, const Shape& shape) {
@@ -285,18 +306,23 @@ void execute_guarded(const Plan& plan, std::span<const Tensor> arguments, std::s
 
 }  // namespace
 
-void execute(const Plan& plan, std::span<const Tensor> arguments, std::span<Tensor> results,
-             Workers& workers, ArenaCache& arenas, std::optional<ForkDelay>* overwriting) {
-  const ArenaCache::Lease memory(arenas, plan.frame_bytes);
-  const Frame frame(plan, memory.data());
+void execute(const Plan& plan, const Invocation& call, ArenaCache& arenas) {
+  const auto& [arguments, results, workers, sizes, overwriting] = call;
+  SizeProgram::Registers registers;
+  if (!plan.sizes.empty() && !plan.sizes.run(sizes, registers))
+    fail(ErrorCode::ResourceExhausted, "the call needs more memory than there is");
+  const ArenaCache::Lease memory(arenas, plan.frame_bytes.in(registers.data()));
+  const Frame frame(plan, memory.data(), registers.data());
   void** const table = frame.table();
   for (int i = 0; i < plan.arguments; ++i) table[i] = arguments[i].raw();
   for (size_t r = 0; r < plan.results.size(); ++r) {
     const int replaced = plan.replaces[r];
-    results[r] = replaced >= 0 ? arguments[replaced] : new_result(plan.results[r]);
+    results[r] =
+        replaced >= 0 ? arguments[replaced] : new_result(plan.results[r], registers.data());
     table[plan.arguments + r] = results[r].raw();
   }
   const Context context{.workers = &workers,
+                        .registers = registers.data(),
                         .observer = observer().load(std::memory_order_acquire),
                         .overwriting = overwriting};
   if (guard_mode() == Guard::None) {

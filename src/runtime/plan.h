@@ -4,16 +4,17 @@
 
 #include <functional>
 #include <memory>
-#include <optional>
 #include <span>
 #include <variant>
 #include <vector>
 
-#include "base/fork.h"
+#include "base/sizes/size_program.h"
 #include "base/workers.h"
 #include "headrace/tensor.h"
 #include "runtime/arena.h"
+#include "runtime/invocation.h"
 #include "runtime/observer.h"
+#include "runtime/open_step_info.h"
 
 namespace headrace::runtime {
 
@@ -26,24 +27,29 @@ using Slot = int32_t;
 struct Operand {
   Slot slot = -1;
   DType dtype = DType::F32;
-  Shape shape;
+  std::vector<Size> shape;
 };
 
 struct KernelStep {
   void (*fn)(void* const* table, const Slot* slots, const int64_t* settings, void* scratch,
              int64_t begin, int64_t end) = nullptr;
   std::vector<Slot> slots;
+  /// Settings that are all fixed lie here. Otherwise they lie in registers, from `first_register`
+  /// on.
   std::vector<int64_t> settings;
-  int64_t scratch_bytes = 0;
-  int64_t tasks = 1;
-  double cycles_per_task = 0;
+  int first_register = -1;
+  Size scratch_bytes;
+  Size tasks = 1;
+  /// The kernel takes about `cycles_per_unit` for each of its units of work.
+  Size units = 1;
+  double cycles_per_unit = 0;
 };
 
 struct CopyStep {
   Slot from;
   Slot to;
   DType dtype;
-  int64_t count;
+  Size count;
 };
 
 /// Library code. With a `unless` slot, it runs only if the bool there is false.
@@ -94,15 +100,17 @@ struct Step {
   StepInfoPtr info;  ///< Null for a copy.
   /// This step and the next `wave - 1` are independent, and run side by side.
   int wave = 1;
-  double cycles = 0;
+  double cycles = 0;  ///< For typical sizes.
+  /// Set if `info` describes only the sizes for which the plan was built.
+  std::shared_ptr<const OpenStepInfo> open_info = {};
 };
 
 /// The table starts with the arguments and then the results. A frame holds the table and the arena.
 struct Plan {
   struct Placed {
     Slot slot;
-    int64_t offset;  ///< From the start of the frame.
-    int64_t bytes;
+    Size offset;  ///< From the start of the frame.
+    Size bytes;
   };
   struct Fixed {
     Slot slot;
@@ -113,7 +121,7 @@ struct Plan {
   /// For each result, the argument that it overwrites, or -1.
   std::vector<int> replaces;
   int slots = 0;
-  int64_t frame_bytes = 0;
+  Size frame_bytes;
   std::vector<Placed> placed;
   std::vector<Fixed> constants;
   /// Strings and objects, which need constructing.
@@ -122,14 +130,14 @@ struct Plan {
   /// From this step on variables are being overwritten, so the call cannot be cancelled.
   size_t commit_step = SIZE_MAX;
   double cycles = 0;
+  /// In the outermost plan: computes every Size, in it and in its nested plans, for one call.
+  SizeProgram sizes;
   /// Weights and machine code.
   std::vector<std::shared_ptr<const void>> keep_alive;
 };
 
-/// Runs a plan, and sets `results` to new tensors or to the arguments that they overwrite.
-/// `overwriting`, if given, is engaged before the first argument is overwritten.
-void execute(const Plan& plan, std::span<const Tensor> arguments, std::span<Tensor> results,
-             Workers& workers, ArenaCache& arenas, std::optional<ForkDelay>* overwriting = nullptr);
+/// Runs a plan, and sets the results to new tensors or to the arguments that they overwrite.
+void execute(const Plan& plan, const Invocation& call, ArenaCache& arenas);
 
 std::string to_text(const Plan& plan);
 

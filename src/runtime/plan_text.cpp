@@ -7,13 +7,13 @@ namespace {
 
 void print(const Plan& plan, const std::string& indent, std::string& out) {
   out += fmt::format("{}plan: {} arguments, {} results, frame of {} bytes\n", indent,
-                     plan.arguments, plan.results.size(), plan.frame_bytes);
+                     plan.arguments, plan.results.size(), plan.frame_bytes.text());
   const std::string inner = indent + "    ";
   for (const Step& step : plan.steps) {
     out += indent;
     if (const auto* copy = std::get_if<CopyStep>(&step.work)) {
-      out +=
-          fmt::format("copy {} {} from {} to {}", copy->count, copy->dtype, copy->from, copy->to);
+      out += fmt::format("copy {} {} from {} to {}", copy->count.text(), copy->dtype, copy->from,
+                         copy->to);
     } else {
       out += step.info->kind;
       for (const Shape& shape : step.info->shapes) out += fmt::format(" {}", shape);
@@ -23,7 +23,7 @@ void print(const Plan& plan, const std::string& indent, std::string& out) {
     const auto* kernel = std::get_if<KernelStep>(&step.work);
     const auto* tiled = std::get_if<TiledStep>(&step.work);
     if (kernel != nullptr) {
-      out += fmt::format(" tasks={} slots={}", kernel->tasks,
+      out += fmt::format(" tasks={} slots={}", kernel->tasks.text(),
                          Shape(kernel->slots.begin(), kernel->slots.end()));
     }
     if (tiled != nullptr) out += fmt::format(" tasks={}", tiled->count);

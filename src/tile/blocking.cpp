@@ -22,87 +22,139 @@ int tile_vectors(int64_t vectors, int widest) {
 }
 
 void choose_tile(Blocking& cut, const Product& product, const Options& options) {
-  const int64_t m = product.m;
-  const int64_t n = product.n;
-  const bool fixed_width = product.right == Right::Packed || !options.general;
+  const Extent& m = product.m;
+  const Extent& n = product.n;
   const int widest = options.target.vector_registers >= 32 ? 4 : 2;
-  const int vectors = fixed_width ? tile_vectors(ceil_div(n, product.lanes), widest) : widest;
+  const int vectors =
+      n.is_fixed() ? tile_vectors(ceil_div(n.fixed(), product.lanes), widest) : widest;
   cut.panel = vectors * product.lanes;
   // Each row that is not a fixed distance from the last takes a scalar register.
   const int tallest =
       std::min(options.target.vector_registers * 3 / 4 / vectors, vectors == 1 ? 10 : 8);
-  cut.height = static_cast<int>(m == 1            ? 1
-                                : options.general ? tallest
-                                                  : ceil_div(m, ceil_div(m, tallest)));
+  cut.height = m.is_fixed() ? static_cast<int>(ceil_div(m, ceil_div(m, tallest)).fixed()) : tallest;
   // A few rows take several panels at once, to keep enough sums in flight. Four keep up with the
   // second-level cache, which is quickest with one stream.
   const bool is_cached =
-      element_count(product.depth_loops) * n * product.element_bytes <= options.target.l2_bytes;
+      (element_count(product.depth_loops) * n).typical() * product.element_bytes <=
+      options.target.l2_bytes;
   const int sums = vectors == 4 && is_cached ? 4 : 8;
   const int64_t panels = std::clamp<int64_t>(sums / (cut.height * vectors), 1,
-                                             fixed_width ? ceil_div(n, cut.panel) : 1);
+                                             n.is_fixed() ? ceil_div(n.fixed(), cut.panel) : 1);
   cut.width = static_cast<int>(panels) * cut.panel;
   cut.tiles = ceil_div(m, cut.height);
   cut.strips = ceil_div(n, cut.width);
-  cut.ragged = n % cut.width != 0 || !fixed_width;
+  cut.ragged = !exact_quotient(n, cut.width);
 }
 
 // This fixes the order of the sums, so it depends on the depth alone.
-void choose_depth(Blocking& cut, const Shape& loops) {
+void choose_depth(Blocking& cut, const Extents& loops) {
   cut.depth_period = strides_of(loops)[0];
-  cut.depth_blocks = ceil_div(loops[0], std::max<int64_t>(kBlockDepth / cut.depth_period, 1));
+  const Extent longest = greater(kBlockDepth / cut.depth_period, 1);
+  // A product of one block needs no sums in memory, which is worth a plan of its own.
+  cut.depth_blocks = loops[0] <= longest ? 1 : ceil_div(loops[0], longest);
   cut.block_depth = ceil_div(loops[0], cut.depth_blocks);
-  if (cut.depth_period == 1) cut.block_depth = round_up(cut.block_depth, kWidestVector);
+  if (cut.depth_period.is(1)) cut.block_depth = round_up(cut.block_depth, kWidestVector);
 }
 
-// The kernels before and after divide their work by rows. A thread that keeps to its own rows finds
-// them in its own cache, but must stream all the weights.
-int64_t threads_with_own_rows(const Product& product, int threads) {
-  int64_t groups = product.right == Right::Packed ? threads : 1;
-  while (groups > 1 && (threads % groups != 0 || product.m < groups * kOwnRows)) --groups;
-  return groups;
-}
+/// Divides the tiles of a product whose sizes are numbers into tasks.
+class Tasks {
+ public:
+  /// What `sizes` holds, in this order.
+  enum Input : uint8_t { kBatches, kRows, kColumns, kDepth, kDepthInBlock };
+  /// What the schedule has settled, which does not depend on the sizes of a call.
+  struct Tile {
+    int width;
+    int height;
+    int lanes;
+    int64_t element_bytes;
+    Right right;
+  };
 
-double task_cycles(const Blocking& cut, const Product& product) {
-  const int64_t vectors = cut.width / product.lanes;
-  const double per_step = static_cast<double>(std::max(cut.height, 2) * vectors) / 2;
-  return static_cast<double>(cut.block_tiles * cut.block_strips) *
-         static_cast<double>(element_count(product.depth_loops) + 4) * per_step;
-}
+  Tasks(std::span<const int64_t> sizes, const Tile& tile, const Options& options)
+      : sizes_(sizes),
+        tile_(tile),
+        tiles_(ceil_div(sizes[kRows], tile.height)),
+        strips_(ceil_div(sizes[kColumns], tile.width)) {
+    fit_caches(options);
+    share_out(options.threads == 1 ? 1 : kTasksPerThread * options.threads);
+    row_blocks = round_up(ceil_div(tiles_, block_tiles), row_groups);
+    block_tiles = ceil_div(tiles_, row_blocks);
+    if (sizes[kRows] > sizes[kColumns]) row_groups = row_blocks;
+    block_strips = ceil_div(strips_, ceil_div(strips_, block_strips));
+  }
+
+  double cycles() const {
+    const int64_t vectors = tile_.width / tile_.lanes;
+    const double per_step = static_cast<double>(std::max(tile_.height, 2) * vectors) / 2;
+    return static_cast<double>(block_tiles * block_strips) *
+           static_cast<double>(sizes_[kDepth] + 4) * per_step;
+  }
+
+  // As in Blocking.
+  int64_t block_tiles = 0;
+  int64_t block_strips = 0;
+  int64_t row_blocks = 0;
+  int64_t row_groups = 1;
+
+ private:
+  bool is_copied() const { return tile_.right == Right::Copied; }
+  int64_t count() const {
+    return sizes_[kBatches] * ceil_div(tiles_, block_tiles) * ceil_div(strips_, block_strips);
+  }
+
+  void fit_caches(const Options& options) {
+    const int64_t m = sizes_[kRows];
+    const int64_t strip_bytes = sizes_[kDepthInBlock] * tile_.width * tile_.element_bytes;
+    // Few rows wait for their weights, which arrive soonest when they are fetched in order.
+    const bool is_streamed = tile_.right == Right::Packed && m > 1 && m < 2 * kOwnRows;
+    const int64_t block_bytes =
+        is_streamed ? options.target.l1_bytes : options.target.l2_bytes * 2 / 5;
+    block_strips =
+        std::clamp<int64_t>(block_bytes / strip_bytes, 1, std::min<int64_t>(strips_, 32));
+    // The kernels before and after divide their work by rows. A thread that keeps to its own rows
+    // finds them in its own cache, but must stream all the weights.
+    row_groups = tile_.right == Right::Packed ? options.threads : 1;
+    while (row_groups > 1 && (options.threads % row_groups != 0 || m < row_groups * kOwnRows))
+      --row_groups;
+    block_tiles = std::min<int64_t>(ceil_div(tiles_, row_groups), is_copied() ? 64 : 40);
+  }
+
+  void share_out(int64_t wanted) {
+    while (cycles() > kSmallestTask && count() < wanted) {
+      const bool by_columns =
+          block_strips > 1 &&
+          (is_copied() || sizes_[kColumns] >= sizes_[kRows] || block_tiles == 1);
+      int64_t& length = by_columns ? block_strips : block_tiles;
+      // Each block of rows fetches the right operand again.
+      const bool is_thin = !by_columns && length < 8;
+      if (length == 1 || (is_thin && (is_copied() || 4 * count() >= wanted))) break;
+      length = ceil_div(length, 2);
+    }
+  }
+
+  std::span<const int64_t> sizes_;
+  Tile tile_;
+  int64_t tiles_;
+  int64_t strips_;
+};
 
 void choose_tasks(Blocking& cut, const Product& product, const Options& options) {
-  const bool is_copied = product.right == Right::Copied;
-  const int64_t strip_bytes =
-      cut.block_depth * cut.depth_period * cut.width * product.element_bytes;
-  // Few rows wait for their weights, which arrive soonest when they are fetched in order.
-  const bool is_streamed =
-      product.right == Right::Packed && product.m > 1 && product.m < 2 * kOwnRows;
-  const int64_t block_bytes =
-      is_streamed ? options.target.l1_bytes : options.target.l2_bytes * 2 / 5;
-  cut.block_strips =
-      std::clamp<int64_t>(block_bytes / strip_bytes, 1, std::min<int64_t>(cut.strips, 32));
-  cut.row_groups = threads_with_own_rows(product, options.threads);
-  cut.block_tiles = std::min<int64_t>(ceil_div(cut.tiles, cut.row_groups), is_copied ? 64 : 40);
-
-  const int64_t wanted = options.threads == 1 ? 1 : kTasksPerThread * options.threads;
-  const auto tasks = [&] {
-    return product.batches * ceil_div(cut.tiles, cut.block_tiles) *
-           ceil_div(cut.strips, cut.block_strips);
+  const Tasks::Tile tile{cut.width, cut.height, product.lanes, product.element_bytes,
+                         product.right};
+  const Extents sizes = {product.batches, product.m, product.n, element_count(product.depth_loops),
+                         cut.block_depth * cut.depth_period};
+  const auto chosen = [&](int64_t Tasks::* field) {
+    return computed(sizes, [=](std::span<const int64_t> values) {
+      return Tasks(values, tile, options).*field;
+    });
   };
-  while (tasks() < wanted && task_cycles(cut, product) > kSmallestTask) {
-    const bool by_columns =
-        cut.block_strips > 1 && (is_copied || product.n >= product.m || cut.block_tiles == 1);
-    int64_t& length = by_columns ? cut.block_strips : cut.block_tiles;
-    // Each block of rows fetches the right operand again.
-    const bool is_thin = !by_columns && length < 8;
-    if (length == 1 || (is_thin && (is_copied || 4 * tasks() >= wanted))) break;
-    length = ceil_div(length, 2);
-  }
-  cut.row_blocks = round_up(ceil_div(cut.tiles, cut.block_tiles), cut.row_groups);
-  cut.block_tiles = ceil_div(cut.tiles, cut.row_blocks);
-  if (product.m > product.n) cut.row_groups = cut.row_blocks;
-  cut.block_strips = ceil_div(cut.strips, ceil_div(cut.strips, cut.block_strips));
-  cut.task_cycles = task_cycles(cut, product);
+  cut.block_tiles = chosen(&Tasks::block_tiles);
+  cut.block_strips = chosen(&Tasks::block_strips);
+  cut.row_blocks = chosen(&Tasks::row_blocks);
+  cut.row_groups = chosen(&Tasks::row_groups);
+  Shape typical;
+  for (const Extent& size : sizes) typical.push_back(size.typical());
+  cut.task_cycles = Tasks(typical, tile, options).cycles();
 }
 
 }  // namespace

@@ -16,34 +16,36 @@ enum class Right : uint8_t {
 
 /// [batches, m, k] times [batches, k, n].
 struct Product {
-  int64_t batches;
-  int64_t m;
-  int64_t n;
-  Shape depth_loops;  ///< The extents whose product is k, outermost first.
+  Extent batches;
+  Extent m;
+  Extent n;
+  Extents depth_loops;  ///< The extents whose product is k, outermost first.
   int64_t element_bytes;
   int lanes;
   Right right;
 };
 
+/// The shape of a tile is compiled in. The counts are worked out at each call, if the product's
+/// extents are open.
 struct Blocking {
   int panel = 0;   ///< Columns in a panel of packed weights. It does not depend on m.
   int width = 0;   ///< Columns in a tile, and so in a strip.
   int height = 0;  ///< Rows in a tall tile.
-  int64_t tiles = 0;
-  int64_t strips = 0;
+  Extent tiles;
+  Extent strips;
   bool ragged = false;  ///< Whether the last strip may be narrower.
 
-  int64_t depth_period = 1;  ///< The depth covered by one step of the outermost depth loop.
-  int64_t block_depth = 0;   ///< In such steps.
-  int64_t depth_blocks = 0;
+  Extent depth_period = 1;  ///< The depth covered by one step of the outermost depth loop.
+  Extent block_depth;       ///< In such steps.
+  Extent depth_blocks;
 
   /// A task has up to this many tiles of each of this many strips.
-  int64_t block_tiles = 0;
-  int64_t block_strips = 0;
-  int64_t row_blocks = 0;
+  Extent block_tiles;
+  Extent block_strips;
+  Extent row_blocks;
   /// The tasks of one group of row blocks are neighbours, and so go to one thread.
-  int64_t row_groups = 1;
-  double task_cycles = 0;
+  Extent row_groups = 1;
+  double task_cycles = 0;  ///< For typical sizes.
 };
 
 Blocking choose_blocking(const Product& product, const Options& options);

@@ -146,10 +146,10 @@ int Builder::add_buffer(DType dtype, Access access) {
   return static_cast<int>(kernel_.buffers.size()) - 1;
 }
 
-int Builder::add_scratch(DType dtype, int64_t elements) {
-  HR_ASSERT(is_supported(dtype) && elements >= 0);
+int Builder::add_scratch(DType dtype, const Extent& elements) {
+  HR_ASSERT(is_supported(dtype) && elements.example() >= 0);
   kernel_.buffers.push_back({dtype, Access::Scratch, size(kernel_.scratch_bytes).id});
-  kernel_.scratch_bytes += (elements * static_cast<int64_t>(size_of(dtype)) + 63) / 64 * 64;
+  kernel_.scratch_bytes += round_up(elements * size_of(dtype), 64);
   return static_cast<int>(kernel_.buffers.size()) - 1;
 }
 
@@ -176,12 +176,20 @@ Expr Builder::literal_bits(DType dtype, uint64_t bits) {
   return add({.op = Op::Literal, .type = {dtype, 1}, .imm = imm}, true);
 }
 
-Expr Builder::size(int64_t value) { return setting(DType::I64, value); }
+Expr Builder::size(const Extent& value) {
+  if (value.is_fixed()) return setting(DType::I64, value.fixed());
+  const auto [entry, is_new] = open_sizes_.try_emplace(value);
+  if (is_new) {
+    entry->second = setting(DType::I64, 0);
+    kernel_.settings.back() = value;
+  }
+  return entry->second;
+}
 
 Expr Builder::setting(DType dtype, uint64_t bits) {
   HR_ASSERT(is_supported(dtype));
   const auto number = static_cast<int64_t>(kernel_.settings.size());
-  kernel_.settings.push_back(static_cast<int64_t>(low_bits(dtype, bits)));
+  kernel_.settings.emplace_back(static_cast<int64_t>(low_bits(dtype, bits)));
   return add({.op = Op::Setting, .type = {dtype, 1}, .imm = number}, true);
 }
 
@@ -401,7 +409,7 @@ void Builder::at_depth(int depth, const std::function<void()>& emit) {
   open_ = std::move(all);
 }
 
-Kernel Builder::finish(std::string name, int64_t tasks, double cycles_per_task) {
+Kernel Builder::finish(std::string name, const Extent& tasks, double cycles_per_task) {
   HR_ASSERT(depth() == 0);
   Kernel kernel = prune(std::move(kernel_));
   kernel.name = std::move(name);

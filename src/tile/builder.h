@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <span>
 #include <unordered_map>
 
@@ -31,14 +32,15 @@ class Builder {
   Builder& operator=(const Builder&) = delete;
 
   int add_buffer(DType dtype, Access access);
-  int add_scratch(DType dtype, int64_t elements);
+  int add_scratch(DType dtype, const Extent& elements);
 
   /// An int64 that is part of the kernel's structure.
   Expr index(int64_t value);
   Expr literal(DType dtype, double value);
   Expr literal_bits(DType dtype, uint64_t bits);
-  /// An int64 that may differ between kernels of one structure. Each call makes a new setting.
-  Expr size(int64_t value);
+  /// An int64 that may differ between kernels of one structure. Each call makes a new setting,
+  /// but for an open extent that has one already.
+  Expr size(const Extent& value);
   Expr setting(DType dtype, uint64_t bits);
   Expr task_begin();
   Expr task_end();
@@ -87,7 +89,7 @@ class Builder {
 
   const Inst& inst(Id id) const { return kernel_.insts[id]; }
   /// Drops the instructions that nothing uses.
-  Kernel finish(std::string name, int64_t tasks, double cycles_per_task);
+  Kernel finish(std::string name, const Extent& tasks, double cycles_per_task);
 
  private:
   Expr add(Inst inst, bool movable);
@@ -99,6 +101,7 @@ class Builder {
   std::vector<int> block_of_;  ///< For each instruction.
   std::vector<int> depth_of_block_;
   std::unordered_multimap<uint64_t, Id> by_hash_;
+  std::map<Extent, Expr, Extent::ByForm> open_sizes_;
 };
 
 Expr operator+(Expr a, Expr b);

@@ -29,21 +29,25 @@ struct Around {
   Index outer;
   Index coordinate;
   Index inner;
-  int64_t inner_size;
+  Extent inner_size;
 
   /// The index of `at` in a tensor whose axis has `extent`.
-  Index with(const Index& at, int64_t extent) const {
+  Index with(const Index& at, const Extent& extent) const {
     return (outer * extent + at) * inner_size + inner;
   }
 };
 
-Around cut_around(Indexer& indexer, const Index& index, int64_t total, int64_t extent,
-                  int64_t inner_size) {
+Around cut_around(Indexer& indexer, const Index& index, const Extent& total, const Extent& extent,
+                  const Extent& inner_size) {
   Around parts{.inner_size = inner_size};
   std::tie(parts.coordinate, parts.inner) = indexer.divide(index, inner_size);
-  if (total > extent * inner_size)
+  if (!total.is(extent * inner_size))
     std::tie(parts.outer, parts.coordinate) = indexer.divide(parts.coordinate, extent);
   return parts;
+}
+
+Extent count_of(const Extents& shape, size_t begin, size_t end) {
+  return element_count(subshape(shape, static_cast<int>(begin), static_cast<int>(end)));
 }
 
 uint64_t bits_of(const Tensor& scalar) {
@@ -54,12 +58,13 @@ uint64_t bits_of(const Tensor& scalar) {
 
 }  // namespace
 
-Index Emitter::start_of(ir::Id start, int64_t last) {
-  auto [entry, is_new] = starts_.try_emplace({start, last});
+Index Emitter::start_of(ir::Id start, const Extent& last) {
+  auto [entry, is_new] = starts_.try_emplace({start, key_of(last)});
   if (is_new) {
     const int64_t known =
         is_stored(start) ? input_facts_[input_of_.at(start)].factor : known_factor(graph_, start);
-    const int64_t factor = std::max<int64_t>(std::gcd(known, last), 1);
+    const int64_t factor =
+        last.is_fixed() ? std::max<int64_t>(std::gcd(known, last.fixed()), 1) : 1;
     const Expr at_least_zero = builder_.apply(Fn::Max, {value(start, {}), builder_.index(0)});
     Expr clamped = builder_.apply(Fn::Min, {at_least_zero, builder_.size(last)});
     if (factor > 1) clamped = builder_.divide(clamped, builder_.size(factor));
@@ -83,23 +88,23 @@ Emitter::Place Emitter::resolve(ir::Id id, Index index) {
       index = std::move(source);
     } else if (node.prim == Prim::DynamicSlice) {
       const int64_t axis = node.axis();
-      const int64_t extent = graph_[node.inputs[0]].type.shape[axis];
-      const int64_t inner = strides_of(node.type.shape)[axis];
-      const int64_t run = node.type.shape[axis] * inner;
+      const Extent extent = graph_[node.inputs[0]].type.shape[axis];
+      const Extent inner = strides_of(node.type.shape)[axis];
+      const Extent run = node.type.shape[axis] * inner;
       const Index start = start_of(node.inputs[1], extent - node.type.shape[axis]) * inner;
       const auto [outer, within] =
-          node.size() > run ? indexer_.divide(index, run) : std::pair(Index(), index);
+          !node.count.is(run) ? indexer_.divide(index, run) : std::pair(Index(), index);
       index = outer * (extent * inner) + within + start;
     } else if (node.prim != Prim::Reshape) {
       break;
     }
     id = node.inputs[0];
   }
-  return {id, graph_[id].size() == 1 ? Index() : std::move(index)};
+  return {id, graph_[id].count.is(1) ? Index() : std::move(index)};
 }
 
 void Emitter::define(ir::Id id, const Index& index, Expr value) {
-  const Index at = graph_[id].size() == 1 ? Index() : index;
+  const Index at = graph_[id].count.is(1) ? Index() : index;
   values_[{id, at, mask_for(at).id}] = value;
 }
 
@@ -121,6 +126,7 @@ Expr Emitter::compute_node(ir::Id id, const Index& index) {
   if (is_stored(id)) return load(bind({Binding::Role::Input, input_of_.at(id)}, dtype), index);
   switch (node.prim) {
     case Prim::Constant: return scalar_constant(node);
+    case Prim::Size: return builder_.size(node.size_value());
     case Prim::Iota: return charged(builder_.cast(indexer_.all(index), dtype), 1);
     case Prim::Map: {
       Exprs operands;
@@ -143,28 +149,30 @@ Expr Emitter::scalar_constant(const Node& node) {
   const Tensor tensor = node.constant()->tensor();
   const uint64_t bits = bits_of(tensor);
   // Floats are seldom derived from shapes, and functions of a literal have cheaper forms.
-  const bool is_fixed = is_float(tensor.dtype()) && (bits == 0 || !options_.general);
+  const bool is_fixed = is_float(tensor.dtype()) && (bits == 0 || !options_.sizes_vary);
   return is_fixed ? builder_.literal_bits(tensor.dtype(), bits)
                   : builder_.setting(tensor.dtype(), bits);
 }
 
 Expr Emitter::both(Expr a, Expr b) { return !a.defined() ? b : !b.defined() ? a : a & b; }
 
-Emitter::Bounded Emitter::bounded(const Index& coordinate, int64_t extent, int64_t pitch) {
+Emitter::Bounded Emitter::bounded(const Index& coordinate, const Extent& extent, int64_t pitch) {
   const auto [low, high] = indexer_.range(coordinate);
-  const int64_t last = (extent - 1) * pitch;
-  if (high < 0 || low > last) return {.never = true};
-  if (low >= 0 && high <= last && pitch == 1) return {coordinate};
-  auto [entry, is_new] = bounds_.try_emplace({coordinate, extent, pitch});
+  const Extent last = (extent - 1) * pitch;
+  if (always_at_most(high, -1) || always_at_most(last + 1, low)) return {.never = true};
+  if (always_at_most(0, low) && always_at_most(high, last) && pitch == 1) return {coordinate};
+  auto [entry, is_new] = bounds_.try_emplace({coordinate, key_of(extent), pitch});
   Bounded& result = entry->second;
   if (!is_new) return result;
 
   const Expr at = indexer_.all(coordinate);
   const Expr limit = builder_.size(last);
-  const DType narrow =
-      at.lanes() > 1 && std::max({-low, high, last}) < INT32_MAX / 2 ? DType::U32 : DType::U64;
+  constexpr int64_t kNarrow = INT32_MAX / 2;
+  const DType narrow = at.lanes() > 1 && -low < kNarrow && high < kNarrow && last < kNarrow
+                           ? DType::U32
+                           : DType::U64;
   result.inside = builder_.cast(at, narrow) <= builder_.cast(limit, narrow);
-  if (pitch == 1 && at.lanes() > 1 && indexer_.lane_stride(coordinate) == 1) {
+  if (pitch == 1 && at.lanes() > 1 && indexer_.has_lane_stride(coordinate, 1)) {
     result.index = indexer_.run(indexer_.first(coordinate), at.lanes(), extent,
                                 indexer_.starts_at_multiple(coordinate, 4) ? 4 : 1);
     return result;
@@ -190,26 +198,25 @@ Expr Emitter::value_under(Expr condition, ir::Id id, const Index& index) {
 }
 
 Expr Emitter::padded(const Node& node, const Index& index) {
-  const Shape& source = graph_[node.inputs[0]].type.shape;
+  const Extents& source = graph_[node.inputs[0]].type.shape;
   const ir::Padding& padding = node.padding();
   const Expr fill = value(node.inputs[1], {});
   Index rest = index;
   Index inner;
   Expr inside;
-  int64_t stride = 1;
-  const auto plain = [&](size_t axis) { return source[axis] == node.type.shape[axis]; };
+  Extent stride = 1;
+  const auto plain = [&](size_t axis) { return source[axis].is(node.type.shape[axis]); };
   // Neighbouring axes without padding stay one coordinate. A few channels join the padded axis
   // before them, so that the lanes run across pixels.
   for (size_t end = source.size(); end > 0;) {
     size_t begin = end - 1;
     while (begin > 0 && plain(begin) && plain(begin - 1)) --begin;
-    const int64_t run =
-        plain(begin) ? element_count(std::span(source).subspan(begin, end - begin)) : 1;
-    if (plain(begin) && begin > 0 && end == source.size() && run < kFewChannels &&
+    const Extent run = plain(begin) ? count_of(source, begin, end) : 1;
+    if (plain(begin) && begin > 0 && end == source.size() && run.typical() < kFewChannels &&
         padding.interior[begin - 1] == 0)
       --begin;
-    const int64_t extent = element_count(std::span(node.type.shape).subspan(begin, end - begin));
-    const int64_t held = plain(begin) ? extent : source[begin] * run;
+    const Extent extent = count_of(node.type.shape, begin, end);
+    const Extent held = plain(begin) ? extent : source[begin] * run;
     Index coordinate = rest;
     if (begin > 0) std::tie(rest, coordinate) = indexer_.divide(rest, extent);
     if (!plain(begin)) {
@@ -230,15 +237,15 @@ Expr Emitter::padded(const Node& node, const Index& index) {
 Expr Emitter::concatenated(const Node& node, const Index& index) {
   // Each part is one run of the elements from the axis on.
   const int64_t axis = node.axis();
-  const int64_t inner = strides_of(node.type.shape)[axis];
-  const Around parts = cut_around(indexer_, index, node.size(), node.type.shape[axis] * inner, 1);
+  const Extent inner = strides_of(node.type.shape)[axis];
+  const Around parts = cut_around(indexer_, index, node.count, node.type.shape[axis] * inner, 1);
   const int lanes = indexer_.lanes(index);
-  const bool may_skip =
-      node.size() > kSmallConcat && indexer_.lane_stride(parts.coordinate) == (lanes > 1 ? 1 : 0);
+  const bool may_skip = node.typical_size() > kSmallConcat &&
+                        indexer_.has_lane_stride(parts.coordinate, lanes > 1 ? 1 : 0);
   Expr result = builder_.splat(builder_.literal_bits(node.type.dtype, 0), lanes);
-  int64_t begin = 0;
+  Extent begin;
   for (ir::Id part : node.inputs) {
-    const int64_t extent = graph_[part].type.shape[axis] * inner;
+    const Extent extent = graph_[part].type.shape[axis] * inner;
     const Index within = parts.coordinate + -begin;
     begin += extent;
     const auto merge = [&](const Index& at) {
@@ -267,9 +274,9 @@ Expr Emitter::concatenated(const Node& node, const Index& index) {
 }
 
 Expr Emitter::gathered(const Node& node, const Index& index) {
-  const Shape& source = graph_[node.inputs[0]].type.shape;
+  const Extents& source = graph_[node.inputs[0]].type.shape;
   const int64_t axis = node.axis();
-  const Around parts = cut_around(indexer_, index, node.size(), graph_[node.inputs[1]].size(),
+  const Around parts = cut_around(indexer_, index, node.count, graph_[node.inputs[1]].count,
                                   strides_of(source)[axis]);
   const Expr given = builder_.cast(value(node.inputs[1], parts.coordinate), DType::I64);
   const Expr safe = builder_.apply(Fn::Min, {builder_.apply(Fn::Max, {given, builder_.index(0)}),
@@ -282,7 +289,7 @@ Expr Emitter::drawn(const Node& node, const Index& index) {
                       value(node.inputs[1], {}), value(node.inputs[2], {})};
   const int lanes = indexer_.lanes(index);
   const int block = values_per_block(stream);
-  if (lanes % block == 0 && indexer_.lane_stride(index) == 1 &&
+  if (lanes % block == 0 && indexer_.has_lane_stride(index, 1) &&
       indexer_.starts_at_multiple(index, block)) {
     return charged(draw_consecutive(stream, indexer_.first(index), lanes), 70);
   }
@@ -301,22 +308,22 @@ Expr Emitter::accumulate(const Node& reduce, Expr total, const Index& index) {
 }
 
 // Each block starts from zero, so that no term is added to a total far larger than itself.
-Exprs Emitter::sum_in_blocks(int space, const Shape& loops, int lanes, Expr zero,
+Exprs Emitter::sum_in_blocks(int space, const Extents& loops, int lanes, Expr zero,
                              const Body& add_term) {
-  const int64_t period = strides_of(loops)[0];
+  const Extent period = strides_of(loops)[0];
   const int step = loops.size() == 1 ? lanes : 1;
-  const int64_t length = ceil_div(kSumBlock, period) * step;
-  const int64_t blocks = ceil_div(loops[0], length);
+  const Extent length = ceil_div(kSumBlock, period) * step;
+  const Extent blocks = ceil_div(loops[0], length);
   const Range all{.begin = builder_.index(0),
                   .end = count(blocks),
                   .extent = blocks,
-                  .length = static_cast<double>(blocks)};
+                  .length = static_cast<double>(blocks.typical())};
   return walk(all, {zero}, [&](const Index& block, const Exprs& total) {
     const Expr begin = indexer_.first(block) * count(length);
     const Range some{.begin = begin,
                      .end = builder_.apply(Fn::Min, {begin + count(length), count(loops[0])}),
                      .extent = loops[0],
-                     .length = static_cast<double>(length),
+                     .length = static_cast<double>(std::min(length.typical(), loops[0].typical())),
                      .lanes = step,
                      .origin = LoopOrigin{space, period}};
     const Exprs part = walk(some, {zero}, [&](const Index& outer, const Exprs& so_far) {
@@ -335,15 +342,16 @@ Expr Emitter::identity_of(const Node& reduce) {
 
 void Emitter::reduce_together(ir::Id id, const std::vector<Index>& indices) {
   const Node& node = graph_[id];
-  const int64_t extent = graph_[node.inputs[0]].size() / node.size();
+  const Extent extent = graph_[node.inputs[0]].count / node.count;
   const auto add_terms = [&](const Index& at, Exprs totals) {
     for (size_t i = 0; i < totals.size(); ++i)
       totals[i] = accumulate(node, totals[i], indices[i] * extent + at);
     return totals;
   };
-  const Shape loops = extent <= kSmallWindow ? Shape{extent} : spaces_.loops(id, extent);
+  const Extents loops =
+      always_at_most(extent, kSmallWindow) ? Extents{extent} : spaces_.loops(id, extent);
   const Exprs totals = walk_nest(
-      id, loops, 0, loops.back() <= kSmallWindow ? kUnrolled : 1,
+      id, loops, 0, always_at_most(loops.back(), kSmallWindow) ? kUnrolled : 1,
       Exprs(indices.size(), builder_.splat(identity_of(node), indexer_.lanes(indices[0]))),
       add_terms);
   for (size_t i = 0; i < totals.size(); ++i) define(id, indices[i], totals[i]);
@@ -351,16 +359,17 @@ void Emitter::reduce_together(ir::Id id, const std::vector<Index>& indices) {
 
 Expr Emitter::reduced(ir::Id id, const Index& index) {
   const Node& node = graph_[id];
-  const int64_t extent = graph_[node.inputs[0]].size() / node.size();
+  const Extent extent = graph_[node.inputs[0]].count / node.count;
   const int lanes = indexer_.lanes(index);
   const Index row = index * extent;
   Expr total = identity_of(node);
 
-  const int64_t longest = lanes > 1 ? kMaxUnrolledWindow : options_.general ? 0 : 3;
-  if (extent <= longest && unrolled_ * extent * std::ssize(group_.members) <= kMaxUnrolledNodes) {
-    unrolled_ *= extent;
+  const int64_t longest = lanes > 1 ? kMaxUnrolledWindow : 3;
+  if (extent.is_fixed() && extent <= longest &&
+      extent * unrolled_ * std::ssize(group_.members) <= kMaxUnrolledNodes) {
+    unrolled_ *= extent.fixed();
     for (int64_t i = 0; i < extent; ++i) total = accumulate(node, total, row + i);
-    unrolled_ /= extent;
+    unrolled_ /= extent.fixed();
     return total;
   }
 
@@ -369,19 +378,19 @@ Expr Emitter::reduced(ir::Id id, const Index& index) {
   const int depth = std::max(indexer_.depth(index), mask_.defined() ? builder_.depth_of(mask_) : 0);
   const std::vector<double> outer_trips = trips_;
   trips_.resize(std::min<size_t>(depth + 1, trips_.size()));
-  const Shape loops = spaces_.loops(id, extent);
+  const Extents loops = spaces_.loops(id, extent);
   const int native = native_lanes(node.type.dtype);
-  const bool is_window = loops.size() > 1 && loops.back() <= kMaxUnrolledRow && !options_.general;
-  const int shared = lanes > 1                     ? (is_window ? kUnrolled : 1)
-                     : loops.back() >= 64 * native ? 4 * native
-                                                   : native;
+  const bool is_window = loops.size() > 1 && always_at_most(loops.back(), kMaxUnrolledRow);
+  const int shared = lanes > 1                               ? (is_window ? kUnrolled : 1)
+                     : loops.back().typical() >= 64 * native ? 4 * native
+                                                             : native;
   builder_.at_depth(depth, [&] {
     const Exprs start = {builder_.splat(total, std::max(lanes, shared))};
     const auto add_term = [&](const Index& at, const Exprs& so_far) {
       return Exprs{accumulate(node, so_far[0], row + at)};
     };
     const bool is_long_sum = node.fn == Fn::Add && is_float(node.type.dtype) &&
-                             extent > 2 * kSumBlock * std::max(shared, 1);
+                             !always_at_most(extent, 2 * kSumBlock * std::max(shared, 1));
     const Exprs sums = is_long_sum ? sum_in_blocks(id, loops, shared, start[0], add_term)
                                    : walk_nest(id, loops, 0, shared, start, add_term);
     total = lanes > 1 ? sums[0] : charged(builder_.reduce_lanes(node.fn, sums[0]), 16);

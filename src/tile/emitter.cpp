@@ -13,18 +13,13 @@ Emitter::Emitter(const IsolatedGroup& subject, const Options& options, Spaces& s
       input_facts_(subject.inputs),
       options_(options),
       spaces_(spaces),
-      indexer_(builder_, spaces, options.general ? 2 : 4) {
+      indexer_(builder_, spaces) {
   for (size_t i = 0; i < group_.inputs.size(); ++i)
     input_of_[group_.inputs[i].node] = static_cast<int>(i);
 }
 
 int Emitter::native_lanes(DType dtype) const {
   return options_.target.vector_bytes / std::max(static_cast<int>(size_of(dtype)), 4);
-}
-
-Expr Emitter::count(int64_t value) {
-  return options_.general ? builder_.cast(builder_.setting(DType::U64, value), DType::I64)
-                          : builder_.size(value);
 }
 
 int Emitter::bind(Binding binding, DType dtype) {
@@ -39,7 +34,7 @@ int Emitter::bind(Binding binding, DType dtype) {
                              binding.role == Binding::Role::Output ? Access::Write : Access::Read);
 }
 
-int Emitter::scratch(DType dtype, int64_t elements) {
+int Emitter::scratch(DType dtype, const Extent& elements) {
   bindings_.push_back({Binding::Role::Scratch});
   return builder_.add_scratch(dtype, elements);
 }
@@ -58,9 +53,9 @@ Expr Emitter::charged(Expr result, double instructions) {
 
 Expr Emitter::load(int buffer, const Index& index) {
   const int lanes = indexer_.lanes(index);
-  const std::optional<int64_t> stride = indexer_.lane_stride(index);
+  const std::optional<Extent> stride = indexer_.lane_stride(index);
   const Expr mask = mask_for(index);
-  if (lanes == 1 || stride == 1)
+  if (lanes == 1 || (stride && stride->is(1)))
     return charged(builder_.load(buffer, indexer_.first(index), lanes, mask), 1);
   ++gathers_;
   const double cost = 1.5 * native_lanes(DType::F32);
@@ -83,7 +78,7 @@ Expr Emitter::load(int buffer, const Index& index) {
 
 void Emitter::store(int buffer, const Index& index, Expr value) {
   const int lanes = indexer_.lanes(index);
-  const bool adjacent = lanes == 1 || indexer_.lane_stride(index) == 1;
+  const bool adjacent = lanes == 1 || indexer_.has_lane_stride(index, 1);
   value = builder_.splat(value, lanes);
   builder_.store(buffer, adjacent ? indexer_.first(index) : indexer_.all(index), value,
                  mask_for(index));
@@ -105,9 +100,9 @@ void Emitter::with_lanes_below(Expr count, int lanes, const std::function<void()
   mask_ = outer;
 }
 
-void Emitter::when(Expr condition, const std::function<void()>& body) {
+void Emitter::when(Expr condition, const std::function<void(Expr anchor)>& body) {
   trips_.push_back(trips_.back());
-  builder_.when(condition, [&](Expr) { body(); });
+  builder_.when(condition, body);
   trips_.pop_back();
 }
 
@@ -117,10 +112,10 @@ Exprs Emitter::walk(const Range& range, const Exprs& initial, const Body& body) 
   const auto pass = [&](Expr counter, const Exprs& carried) {
     return body(indexer_.run(counter, lanes, range.extent, lanes, range.origin), carried);
   };
-  const bool ragged = lanes > 1 && (options_.general || range.extent % lanes != 0);
+  const bool ragged = !exact_quotient(range.extent, lanes);
   const Expr whole = ragged ? range.end & builder_.index(-lanes) : range.end;
   Exprs carried = initial;
-  if (options_.general || range.extent >= lanes) {
+  if (!always_at_most(range.extent, lanes - 1)) {
     trips_.push_back(trips_.back() * std::max(range.length / lanes, 0.01));
     cycles_ += trips_.back() / 2;
     carried = builder_.loop(range.begin, whole, step, carried, pass);
@@ -128,9 +123,7 @@ Exprs Emitter::walk(const Range& range, const Exprs& initial, const Body& body) 
   }
   if (!ragged) return carried;
   trips_.push_back(trips_.back() *
-                   (range.extent % lanes == 0
-                        ? 0
-                        : std::min(1.0, range.length / static_cast<double>(range.extent))));
+                   std::min(1.0, range.length / static_cast<double>(range.extent.typical())));
   carried = builder_.loop(whole, range.end, step, carried, [&](Expr counter, const Exprs& so_far) {
     Exprs next;
     with_lanes_below(range.end - counter, lanes, [&] {
@@ -143,20 +136,20 @@ Exprs Emitter::walk(const Range& range, const Exprs& initial, const Body& body) 
   return carried;
 }
 
-Exprs Emitter::walk_nest(int space, const Shape& extents, size_t from, int lanes,
+Exprs Emitter::walk_nest(int space, const Extents& extents, size_t from, int lanes,
                          const Exprs& initial, const Body& body) {
   if (from == extents.size()) return body({}, initial);
-  const int64_t extent = extents[from];
+  const Extent& extent = extents[from];
   if (lanes == kUnrolled && from + 1 == extents.size()) {
     Exprs carried = initial;
-    for (int64_t i = 0; i < extent; ++i) carried = body({.offset = i}, carried);
+    for (int64_t i = 0; i < extent.fixed(); ++i) carried = body({.offset = i}, carried);
     return carried;
   }
-  const int64_t period = strides_of(extents)[from];
+  const Extent period = strides_of(extents)[from];
   const Range range{.begin = builder_.index(0),
                     .end = count(extent),
                     .extent = extent,
-                    .length = static_cast<double>(extent),
+                    .length = static_cast<double>(extent.typical()),
                     .lanes = from + 1 == extents.size() ? lanes : 1,
                     .origin = LoopOrigin{space, period}};
   return walk(range, initial, [&](const Index& outer, const Exprs& carried) {
@@ -167,7 +160,7 @@ Exprs Emitter::walk_nest(int space, const Shape& extents, size_t from, int lanes
   });
 }
 
-Scheduled Emitter::finish(int64_t tasks, double cycles_per_task) {
+Scheduled Emitter::finish(const Extent& tasks, double cycles_per_task) {
   return {builder_.finish("", tasks, cycles_per_task), std::move(bindings_)};
 }
 

@@ -27,11 +27,11 @@ class Emitter {
   /// The lanes of `dtype` in one register, counting narrow types as 32 bits.
   int native_lanes(DType dtype) const;
 
-  /// A loop bound or a block size. In a general kernel it is always read at run time.
-  Expr count(int64_t value);
+  /// A loop bound or a block size.
+  Expr count(const Extent& value) { return builder_.size(value); }
 
   int bind(Binding binding, DType dtype);
-  int scratch(DType dtype, int64_t elements);
+  int scratch(DType dtype, const Extent& elements);
   int output(int index);
 
   /// Elements of a node. A scalar stands for all lanes.
@@ -45,14 +45,14 @@ class Emitter {
   /// Computes and stores every output of the group at one position.
   void store_outputs(const Index& index);
   /// The clamped start of a DynamicSlice or DynamicUpdate, which may be at most `last`.
-  Index start_of(ir::Id start, int64_t last);
+  Index start_of(ir::Id start, const Extent& last);
 
   using Body = std::function<Exprs(const Index& position, const Exprs& carried)>;
   struct Range {
     Expr begin;  ///< A multiple of `lanes`.
     Expr end;
-    int64_t extent;  ///< The positions are below this.
-    double length;   ///< The usual end - begin.
+    Extent extent;  ///< The positions are below this.
+    double length;  ///< The usual end - begin.
     int lanes = 1;
 
     std::optional<LoopOrigin> origin = {};
@@ -61,10 +61,10 @@ class Emitter {
   Exprs walk(const Range& range, const Exprs& initial, const Body& body);
   /// Nested loops over `extents[from...]` of a space, the last with `lanes` or kUnrolled. The
   /// position counts from the start of the nest.
-  Exprs walk_nest(int space, const Shape& extents, size_t from, int lanes, const Exprs& initial,
+  Exprs walk_nest(int space, const Extents& extents, size_t from, int lanes, const Exprs& initial,
                   const Body& body);
-  /// Runs `body` if `condition` holds.
-  void when(Expr condition, const std::function<void()>& body);
+  /// Runs `body` if `condition` holds, as Builder::when does.
+  void when(Expr condition, const std::function<void(Expr anchor)>& body);
   /// Runs `body` with the lanes from `count` on masked off.
   void with_lanes_below(Expr count, int lanes, const std::function<void()>& body);
 
@@ -72,7 +72,7 @@ class Emitter {
   double cycles() const { return cycles_ + indexer_.slow_operations(); }
   /// How many loads so far had lanes that were not adjacent.
   int gathers() const { return gathers_; }
-  Scheduled finish(int64_t tasks, double cycles_per_task);
+  Scheduled finish(const Extent& tasks, double cycles_per_task);
 
  private:
   struct Place {
@@ -96,9 +96,9 @@ class Emitter {
   Expr drawn(const ir::Node& node, const Index& index);
   Expr identity_of(const ir::Node& reduce);
   Expr reduced(ir::Id id, const Index& index);
-  Exprs sum_in_blocks(int space, const Shape& loops, int lanes, Expr zero, const Body& add_term);
+  Exprs sum_in_blocks(int space, const Extents& loops, int lanes, Expr zero, const Body& add_term);
   Expr accumulate(const ir::Node& reduce, Expr total, const Index& index);
-  Bounded bounded(const Index& coordinate, int64_t extent, int64_t pitch = 1);
+  Bounded bounded(const Index& coordinate, const Extent& extent, int64_t pitch = 1);
   Expr value_under(Expr condition, ir::Id id, const Index& index);
   Expr both(Expr a, Expr b);
   Expr mask_for(const Index& index) const { return indexer_.lanes(index) > 1 ? mask_ : Expr(); }
@@ -114,8 +114,8 @@ class Emitter {
   std::vector<Binding> bindings_;
   std::map<ir::Id, int> input_of_;
   std::map<std::tuple<ir::Id, Index, Id>, Expr> values_;
-  std::map<std::tuple<Index, int64_t, int64_t>, Bounded> bounds_;
-  std::map<std::pair<ir::Id, int64_t>, Index> starts_;
+  std::map<std::tuple<Index, Index, int64_t>, Bounded> bounds_;
+  std::map<std::pair<ir::Id, Index>, Index> starts_;
   Expr mask_;
   std::vector<double> trips_ = {1};  ///< How often each open loop's body runs.
   double cycles_ = 0;

@@ -31,7 +31,9 @@ int64_t known_factor(const ir::Graph& graph, Id id) {
 }
 
 Form::Form(const ir::Graph& graph, const ir::Group& group) : graph_(graph), group_(group) {
-  key_.add(static_cast<int64_t>(group.kind)).add(group.row_length).add(std::ssize(group.inputs));
+  key_.add(static_cast<int64_t>(group.kind))
+      .add_extent(group.row_length)
+      .add(std::ssize(group.inputs));
   for (const ir::Group::Input& input : group.inputs) {
     const Node& node = graph[input.node];
     const InputFacts& facts = facts_.emplace_back(InputFacts{

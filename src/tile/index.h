@@ -16,61 +16,65 @@ namespace headrace::tile {
 struct Index {
   struct Term {
     int atom;
-    int64_t coefficient;
-    auto operator<=>(const Term&) const = default;
+    Extent coefficient;
   };
-  int64_t offset = 0;
+  Extent offset;
   std::vector<Term> terms;  ///< Sorted by atom.
-  auto operator<=>(const Index&) const = default;
 };
 
+/// By form, for maps. It records no guard.
+std::strong_ordering operator<=>(const Index& a, const Index& b);
+inline bool operator==(const Index& a, const Index& b) { return (a <=> b) == 0; }
+/// An extent as the key of a map.
+inline Index key_of(const Extent& extent) { return {.offset = extent}; }
+
 Index operator+(const Index& a, const Index& b);
-Index operator+(Index a, int64_t b);
-Index operator*(Index a, int64_t b);
+Index operator+(Index a, const Extent& b);
+Index operator*(Index a, const Extent& b);
 
 /// How each range that a kernel walks is cut into nested loops. A range starts as one loop, and is
 /// cut wherever that saves a division; the kernel is then built again.
 class Spaces {
  public:
   /// The extents of the loops over a range, outermost first.
-  Shape loops(int space, int64_t extent);
+  Extents loops(int space, const Extent& extent);
   /// Asks for a loop boundary every `period` elements.
-  void cut(int space, int64_t period);
+  void cut(int space, const Extent& period);
   /// Whether a cut has been made since the last call.
   bool take_change() { return std::exchange(changed_, false); }
 
  private:
-  std::map<int, Shape> cuts_;  ///< Ascending from 1 to the extent; each divides the next.
+  std::map<int, Extents> cuts_;  ///< Ascending from 1 to the extent; each divides the next.
   bool changed_ = false;
 };
 
 /// The loop of a space that an atom counts.
 struct LoopOrigin {
   int space;
-  int64_t period;
+  Extent period;
 };
 
 /// Makes the atoms of one kernel, and does arithmetic on their ranges.
 class Indexer {
  public:
-  /// A loop over lanes is not cut shorter than `shortest_run`.
-  Indexer(Builder& builder, Spaces& spaces, int64_t shortest_run)
-      : builder_(builder), spaces_(spaces), shortest_run_(shortest_run) {}
+  Indexer(Builder& builder, Spaces& spaces) : builder_(builder), spaces_(spaces) {}
 
   /// An int64 in [0, extent): a scalar, or a vector whose lanes are unrelated.
-  Index atom(Expr value, int64_t extent, std::optional<LoopOrigin> origin = {});
+  Index atom(Expr value, const Extent& extent, std::optional<LoopOrigin> origin = {});
   /// first, first + 1, ..., of which those that are not masked off lie in [0, extent). `first` is a
   /// multiple of `multiple`.
-  Index run(Expr first, int lanes, int64_t extent, int64_t multiple,
+  Index run(Expr first, int lanes, const Extent& extent, int64_t multiple,
             std::optional<LoopOrigin> origin = {});
 
   /// The quotient and remainder of an index that is not negative.
-  std::pair<Index, Index> divide(const Index& index, int64_t divisor);
+  std::pair<Index, Index> divide(const Index& index, const Extent& divisor);
   /// The lowest and highest values.
-  std::pair<int64_t, int64_t> range(const Index& index) const;
+  std::pair<Extent, Extent> range(const Index& index) const;
   int lanes(const Index& index) const;
   /// The difference between neighbouring lanes, if it is constant.
-  std::optional<int64_t> lane_stride(const Index& index) const;
+  std::optional<Extent> lane_stride(const Index& index) const;
+  /// Whether neighbouring lanes are always `stride` apart.
+  bool has_lane_stride(const Index& index, int64_t stride) const;
   /// Whether the first lane is always a multiple of `factor`.
   bool starts_at_multiple(const Index& index, int64_t factor) const;
   /// The depth of the innermost loop on which the index depends.
@@ -86,21 +90,21 @@ class Indexer {
  private:
   struct Atom {
     Expr value;
-    int64_t extent;
+    Extent extent;
     int run_lanes = 1;
     int64_t multiple = 1;
     std::optional<LoopOrigin> origin;
   };
 
   Index add(Atom atom);
-  Expr size(int64_t value, int atom = -1);
-  void ask_for_cut(const Index& index, int64_t divisor);
+  Expr size(const Extent& value, int atom = -1);
+  std::pair<Index, Index> divide_at_run_time(const Index& index, const Extent& divisor);
+  void ask_for_cut(const Index& index, const Extent& divisor);
 
   Builder& builder_;
   Spaces& spaces_;
-  int64_t shortest_run_;
   std::vector<Atom> atoms_;
-  std::map<std::pair<Index, int64_t>, std::pair<Index, Index>> divisions_;
+  std::map<std::pair<Index, Index>, std::pair<Index, Index>> divisions_;
   std::map<std::pair<int, int64_t>, Expr> sizes_;
   int slow_operations_ = 0;
 };

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/sizes/extent.h"
 #include "ir/fn.h"
 
 namespace headrace::tile {
@@ -84,10 +85,11 @@ struct Kernel {
   std::vector<Block> blocks;  ///< blocks[0] is the kernel's body.
   std::vector<Buffer> buffers;
   /// Extents, strides and scalar constants. The code generator may compile each in or read it at
-  /// run time, so kernels that differ only here can share machine code.
-  std::vector<int64_t> settings;
-  int64_t scratch_bytes = 0;
-  int64_t tasks = 1;
+  /// run time, so kernels that differ only here can share machine code. Open ones are always read.
+  Extents settings;
+  Extent scratch_bytes;
+  Extent tasks = 1;
+  /// An estimate for typical sizes.
   double cycles_per_task = 0;
 };
 

@@ -39,9 +39,12 @@ std::string inst_text(const Kernel& kernel, Id id) {
   text += inst.op == Op::Apply ? ir::name_of(inst.fn) : kOpNames.at(static_cast<size_t>(inst.op));
   switch (inst.op) {
     case Op::Literal: return text + " " + number_text(inst.type.dtype, inst.imm);
-    case Op::Setting:
-      return fmt::format("{} {} ({})", text, inst.imm,
-                         number_text(inst.type.dtype, kernel.settings[inst.imm]));
+    case Op::Setting: {
+      const Extent& value = kernel.settings[inst.imm];
+      return fmt::format(
+          "{} {} ({})", text, inst.imm,
+          value.is_fixed() ? number_text(inst.type.dtype, value.fixed()) : value.text());
+    }
     case Op::Load:
     case Op::Store:
     case Op::Prefetch: return fmt::format("{} @{}{}", text, inst.imm, list_text(inst.args, "%"));
@@ -81,7 +84,7 @@ void print_block(const Kernel& kernel, const Block& block, const std::string& in
 std::string to_text(const Kernel& kernel) {
   std::string out =
       fmt::format("kernel {}: {} tasks of {:.0f} cycles, {} bytes of scratch\n", kernel.name,
-                  kernel.tasks, kernel.cycles_per_task, kernel.scratch_bytes);
+                  kernel.tasks.text(), kernel.cycles_per_task, kernel.scratch_bytes.text());
   for (size_t i = 0; i < kernel.buffers.size(); ++i) {
     const Buffer& buffer = kernel.buffers[i];
     out += fmt::format("  @{}: {} ", i, buffer.dtype);

@@ -29,13 +29,14 @@ int64_t terms_per_output(const ir::Graph& graph, const Group& group) {
   int64_t most = 1;
   for (ir::Id id : group.members) {
     if (graph[id].prim == Prim::Reduce)
-      most = std::max(most, graph[graph[id].inputs[0]].size() / graph[group.anchor].size());
+      most = std::max(
+          most, graph[graph[id].inputs[0]].typical_size() / graph[group.anchor].typical_size());
   }
   return most;
 }
 
 // Several registers at a time hide latency, and let Philox use every word of a block.
-int lanes_for(const Emitter& emitter, int64_t extent, bool one_register) {
+int lanes_for(const Emitter& emitter, const Extent& positions, bool one_register) {
   const ir::Graph& graph = emitter.graph();
   const Group& group = emitter.group();
   int native = emitter.native_lanes(DType::F32);
@@ -43,7 +44,8 @@ int lanes_for(const Emitter& emitter, int64_t extent, bool one_register) {
     if (is_float(graph[id].type.dtype))
       native = std::min(native, emitter.native_lanes(graph[id].type.dtype));
   }
-  if (emitter.options().general || one_register) return native;
+  if (!positions.is_fixed() || one_register) return native;
+  const int64_t extent = positions.fixed();
   if (extent <= native) return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(extent)));
   const int64_t terms = terms_per_output(graph, group);
   const bool has_long_chain = std::ranges::any_of(group.members, [&](ir::Id id) {
@@ -51,7 +53,8 @@ int lanes_for(const Emitter& emitter, int64_t extent, bool one_register) {
            (graph[id].fn == Fn::Erfc && graph[id].prim == Prim::Map);
   });
   int registers = has_long_chain || terms > 32 ? 4 : 2;
-  if (group.kind == Group::Kind::Stack || graph[group.anchor].size() * terms < 256) registers = 1;
+  if (group.kind == Group::Kind::Stack || graph[group.anchor].typical_size() * terms < 256)
+    registers = 1;
   while (registers > 1 && extent % (registers * native) != 0 && extent < 16 * registers * native)
     registers /= 2;
   return registers * native;
@@ -60,40 +63,43 @@ int lanes_for(const Emitter& emitter, int64_t extent, bool one_register) {
 enum class Lanes : uint8_t { One, Register, Best };
 
 // Visits `size` positions. One loop is dealt out in chunks, and those around it are task numbers.
-Scheduled walk_tasks(Emitter& emitter, int64_t size, Lanes width,
+Scheduled walk_tasks(Emitter& emitter, const Extent& size, Lanes width,
                      const std::function<void(const Index&)>& visit) {
   Builder& b = emitter.builder();
-  if (size == 1) {
+  if (size.is(1)) {
     visit({});
     return emitter.finish(1, emitter.cycles());
   }
-  const Shape loops = emitter.spaces().loops(Emitter::kOutputSpace, size);
-  const Shape periods = strides_of(loops);
+  const Extents loops = emitter.spaces().loops(Emitter::kOutputSpace, size);
+  const Extents periods = strides_of(loops);
   const int lanes =
       width == Lanes::One ? 1 : lanes_for(emitter, loops.back(), width == Lanes::Register);
-  const int64_t row = emitter.group().row_length;
-  const int64_t wanted =
-      std::max(ceil_div(kTaskElements, terms_per_output(emitter.graph(), emitter.group())),
-               size / kMostTasks);
+  const int64_t row = emitter.group().row_length.typical();
+  const Extent wanted =
+      greater(ceil_div(kTaskElements, terms_per_output(emitter.graph(), emitter.group())),
+              size / kMostTasks);
+  // A loop of open extent may turn out long, so it is dealt out unless that would split a row.
   size_t dealt = loops.size() - 1;
   while (dealt > 0 &&
-         (periods[dealt] < row || periods[dealt - 1] < wanted || emitter.options().general))
+         (periods[dealt].typical() < row ||
+          (periods[dealt - 1].is_fixed() && periods[dealt - 1].fixed() < wanted.typical())))
     --dealt;
-  const int64_t extent = loops[dealt];
+  const Extent& extent = loops[dealt];
   const int step = dealt + 1 == loops.size() ? lanes : 1;
-  const int64_t chunk =
-      round_up(periods[dealt] < row ? extent : ceil_div(wanted, periods[dealt]), step);
-  const int64_t chunks = ceil_div(extent, chunk);
-  const int64_t tasks = chunks * (size / extent / periods[dealt]);
+  const bool is_one_row = periods[dealt].typical() < row;
+  const Extent chunk = round_up(is_one_row ? extent : ceil_div(wanted, periods[dealt]), step);
+  const Extent chunks = is_one_row ? 1 : ceil_div(extent, chunk);
+  const Extent tasks = chunks * (size / (extent * periods[dealt]));
 
   const auto walk_chunks = [&](Expr first, Expr last, const Index& outer) {
     const Expr length = emitter.count(chunk);
-    const Emitter::Range range{.begin = first * length,
-                               .end = b.apply(Fn::Min, {last * length, emitter.count(extent)}),
-                               .extent = extent,
-                               .length = static_cast<double>(std::min(chunk, extent)),
-                               .lanes = step,
-                               .origin = LoopOrigin{Emitter::kOutputSpace, periods[dealt]}};
+    const Emitter::Range range{
+        .begin = first * length,
+        .end = b.apply(Fn::Min, {last * length, emitter.count(extent)}),
+        .extent = extent,
+        .length = static_cast<double>(std::min(chunk.typical(), extent.typical())),
+        .lanes = step,
+        .origin = LoopOrigin{Emitter::kOutputSpace, periods[dealt]}};
     emitter.walk(range, {}, [&](const Index& position, const Exprs&) {
       return emitter.walk_nest(Emitter::kOutputSpace, loops, dealt + 1, lanes, {},
                                [&](const Index& inner, const Exprs&) {
@@ -115,17 +121,17 @@ Scheduled walk_tasks(Emitter& emitter, int64_t size, Lanes width,
     });
   }
   // Memory allows no more than about two floats a cycle.
-  const double cycles =
-      emitter.cycles() + static_cast<double>(size) / static_cast<double>(tasks) / 4;
+  const double cycles = emitter.cycles() + static_cast<double>(size.typical()) /
+                                               static_cast<double>(tasks.typical()) / 4;
   return emitter.finish(tasks, cycles);
 }
 
 // Where a position in a part lies in the tensor that holds it along `axis`, at offset zero.
 Index embedded(Emitter& emitter, const Index& index, const Node& part, const Node& whole,
                int64_t axis) {
-  const int64_t inner = strides_of(whole.type.shape)[axis];
-  const int64_t run = part.type.shape[axis] * inner;
-  if (run == part.size()) return index;
+  const Extent inner = strides_of(whole.type.shape)[axis];
+  const Extent run = part.type.shape[axis] * inner;
+  if (run.is(part.count)) return index;
   const auto [outer, within] = emitter.indexer().divide(index, run);
   return outer * (whole.type.shape[axis] * inner) + within;
 }
@@ -133,9 +139,9 @@ Index embedded(Emitter& emitter, const Index& index, const Node& part, const Nod
 Scheduled emit_stack(Emitter& emitter, Lanes width) {
   const Node& whole = emitter.graph()[emitter.group().anchor];
   const Node& part = emitter.graph()[whole.inputs[0]];
-  const int64_t axis = whole.axis();
-  const int64_t pitch = part.type.shape[axis] * strides_of(whole.type.shape)[axis];
-  return walk_tasks(emitter, part.size(), width, [&](const Index& index) {
+  const int axis = whole.axis();
+  const Extent pitch = part.type.shape[axis] * strides_of(whole.type.shape)[axis];
+  return walk_tasks(emitter, part.count, width, [&](const Index& index) {
     Index at = embedded(emitter, index, part, whole, axis);
     for (ir::Id id : whole.inputs) {
       emitter.store(emitter.output(0), at, emitter.value(id, index));
@@ -147,10 +153,10 @@ Scheduled emit_stack(Emitter& emitter, Lanes width) {
 Scheduled emit_update(Emitter& emitter) {
   const Node& whole = emitter.graph()[emitter.group().anchor];
   const Node& part = emitter.graph()[whole.inputs[1]];
-  const int64_t axis = whole.axis();
+  const int axis = whole.axis();
   const Index start =
       emitter.start_of(whole.inputs[2], whole.type.shape[axis] - part.type.shape[axis]);
-  return walk_tasks(emitter, part.size(), Lanes::Best, [&](const Index& index) {
+  return walk_tasks(emitter, part.count, Lanes::Best, [&](const Index& index) {
     const Index at =
         embedded(emitter, index, part, whole, axis) + start * strides_of(whole.type.shape)[axis];
     emitter.store(emitter.output(0), at, emitter.value(whole.inputs[1], index));
@@ -162,24 +168,24 @@ Scheduled emit_scatter(Emitter& emitter) {
   constexpr int64_t kColumns = 256;
   Builder& b = emitter.builder();
   const Node& node = emitter.graph()[emitter.group().anchor];
-  const int64_t rows = node.type.shape[0];
-  const int64_t width = node.size() / rows;
-  const int64_t count = emitter.graph()[node.inputs[1]].size();
+  const Extent& rows = node.type.shape[0];
+  const Extent width = node.count / rows;
+  const Extent& count = emitter.graph()[node.inputs[1]].count;
   const Emitter::Range columns{
       .begin = b.task_begin() * b.index(kColumns),
       .end = b.apply(Fn::Min, {b.task_end() * b.index(kColumns), emitter.count(width)}),
       .extent = width,
-      .length = static_cast<double>(std::min(width, kColumns)),
-      .lanes = std::min(
-          emitter.native_lanes(node.type.dtype),
-          static_cast<int>(std::bit_floor(static_cast<uint64_t>(std::min(width, kColumns)))))};
+      .length = static_cast<double>(std::min(width.typical(), kColumns)),
+      .lanes = std::min(emitter.native_lanes(node.type.dtype),
+                        static_cast<int>(std::bit_floor(
+                            static_cast<uint64_t>(std::min(width.typical(), kColumns)))))};
   const Emitter::Range updates{.begin = b.index(0),
                                .end = emitter.count(count),
                                .extent = count,
-                               .length = static_cast<double>(count)};
+                               .length = static_cast<double>(count.typical())};
   emitter.walk(updates, {}, [&](const Index& update, const Exprs&) {
     const Expr row = b.cast(emitter.value(node.inputs[1], update), DType::I64);
-    emitter.when((b.index(0) <= row) & (row < emitter.count(rows)), [&] {
+    emitter.when((b.index(0) <= row) & (row < emitter.count(rows)), [&](Expr) {
       const Index base = emitter.indexer().atom(row, rows) * width;
       emitter.walk(columns, {}, [&](const Index& column, const Exprs&) {
         Expr value = emitter.value(node.inputs[2], update * width + column);
@@ -195,27 +201,27 @@ Scheduled emit_scatter(Emitter& emitter) {
 }
 
 double total_cycles(const Scheduled& scheduled) {
-  return scheduled.kernel.cycles_per_task * static_cast<double>(scheduled.kernel.tasks);
+  return scheduled.kernel.cycles_per_task * static_cast<double>(scheduled.kernel.tasks.typical());
 }
 
 // The windows of neighbouring pixels overlap and have the same weights, so a few pixels of a row
 // are reduced together. `loops` are those of the plain schedule.
 std::optional<Scheduled> schedule_windows(const IsolatedGroup& subject, const Options& options,
-                                          const Shape& loops) {
+                                          const Extents& loops) {
   const ir::Graph& graph = *subject.graph;
   const Group& group = subject.group;
   const auto is_reduce = [&](ir::Id id) { return graph[id].prim == Prim::Reduce; };
-  const int64_t size = graph[group.anchor].size();
+  const Extent& size = graph[group.anchor].count;
   const int64_t terms = terms_per_output(graph, group);
-  if (group.kind != Group::Kind::Loop || group.row_length > 1 || loops.size() < 2 ||
+  if (group.kind != Group::Kind::Loop || !group.row_length.is(1) || loops.size() < 2 ||
       terms < kFewestTaps || terms > kMostTaps || group.members.size() > kLargestRepeated ||
       std::ranges::count_if(group.members, is_reduce) != 1)
     return std::nullopt;
   const ir::Id reduce = *std::ranges::find_if(group.members, is_reduce);
-  const int64_t channels = loops.back();
+  const Extent& channels = loops.back();
   int64_t pixels = options.target.vector_registers >= 32 ? 8 : 7;
-  while (loops[loops.size() - 2] % pixels != 0) --pixels;
-  if (pixels == 1 || graph[reduce].size() != size) return std::nullopt;
+  while (!exact_quotient(loops[loops.size() - 2], pixels)) --pixels;
+  if (pixels == 1 || !graph[reduce].count.is(size)) return std::nullopt;
   return settle(subject, options, [&](Emitter& emitter) {
     return walk_tasks(emitter, size / pixels, Lanes::Register, [&](const Index& index) {
       const auto [block, channel] = emitter.indexer().divide(index, channels);
@@ -236,8 +242,8 @@ Scheduled schedule(const IsolatedGroup& subject, const Options& options) {
   if (group.kind == Group::Kind::Update) return settle(subject, options, emit_update);
   if (group.kind == Group::Kind::Scatter) return settle(subject, options, emit_scatter);
   int gathers = 0;
-  Shape loops;
-  const int64_t size = graph[group.anchor].size();
+  Extents loops;
+  const Extent& size = graph[group.anchor].count;
   const auto attempt = [&](Lanes width) {
     return settle(subject, options, [&](Emitter& emitter) {
       Scheduled scheduled = group.kind == Group::Kind::Stack

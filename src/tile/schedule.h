@@ -13,8 +13,9 @@ struct Options {
   Target target;
   /// How many threads will share the tasks. It changes no result.
   int threads = 1;
-  /// Whether the kernel should keep its structure for other extents, at a small cost in speed.
-  bool general = false;
+  /// Whether plans for other sizes are expected. A float constant may then be one over a size, so
+  /// it is read at run time, and their kernels can share machine code.
+  bool sizes_vary = false;
 };
 
 /// What one of a kernel's buffers holds.

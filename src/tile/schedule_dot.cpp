@@ -16,6 +16,8 @@ constexpr int64_t kTileRows = 6;
 constexpr int64_t kManyRows = 48;
 constexpr int64_t kShortDepth = 256;
 constexpr int64_t kCacheLine = 64;
+// How many tiles are taken to share the prefetching of a panel, if their number is open.
+constexpr int64_t kFewTiles = 2;
 
 // Swaps the off-diagonal blocks of a square of vectors, at each block size in turn.
 void transpose(Exprs& square) {
@@ -35,6 +37,12 @@ void transpose(Exprs& square) {
       square[row + block] = a.builder->shuffle(a, b, lower);
     }
   }
+}
+
+/// Whether a node, and every view between it and its source, has fixed extents.
+bool has_fixed_view(const ir::Graph& graph, ir::Id id) {
+  if (!graph[id].type.shape.is_fixed()) return false;
+  return id == ir::source_of(graph, id) || has_fixed_view(graph, graph[id].inputs[0]);
 }
 
 class DotSchedule {
@@ -57,16 +65,16 @@ class DotSchedule {
             emitter.options())) {}
 
   Scheduled emit() {
-    sums_ = e_.scratch(dtype_, cut_.depth_blocks > 1
+    sums_ = e_.scratch(dtype_, has_depth_blocks()
                                    ? cut_.block_tiles * cut_.height * cut_.block_strips * cut_.width
                                    : cut_.height * cut_.width);
     if (right_ == Right::Copied)
       panels_ =
           e_.scratch(dtype_, cut_.block_strips * cut_.width * cut_.block_depth * cut_.depth_period);
     if (right_ == Right::Packed) panels_ = e_.bind({Binding::Role::Packed, cut_.panel}, dtype_);
-    const int64_t column_blocks = ceil_div(cut_.strips, cut_.block_strips);
-    const int64_t tasks = batches_ * cut_.row_blocks * column_blocks;
-    const int64_t blocks_in_group = cut_.row_blocks / cut_.row_groups;
+    const Extent column_blocks = ceil_div(cut_.strips, cut_.block_strips);
+    const Extent tasks = batches_ * cut_.row_blocks * column_blocks;
+    const Extent blocks_in_group = cut_.row_blocks / cut_.row_groups;
     // Neighbouring tasks go to one thread: a group of rows, column block by column block.
     b_.loop(b_.task_begin(), b_.task_end(), one(), [&](Expr task) {
       const auto [rest, within] = split(task, blocks_in_group);
@@ -77,7 +85,7 @@ class DotSchedule {
       tile_range_ =
           even_part(group * e_.count(blocks_in_group) + within, cut_.row_blocks, cut_.tiles);
       strip_range_ = block(column, cut_.block_strips, cut_.strips);
-      b_.loop(zero(), cut_.depth_blocks > 1 ? e_.count(cut_.depth_blocks) : one(), one(),
+      b_.loop(zero(), has_depth_blocks() ? e_.count(cut_.depth_blocks) : one(), one(),
               [&](Expr number) { emit_block(number); });
     });
     return e_.finish(tasks, cut_.task_cycles);
@@ -91,20 +99,21 @@ class DotSchedule {
     Expr end;
   };
 
+  bool has_depth_blocks() const { return !cut_.depth_blocks.is(1); }
   Expr zero() { return b_.index(0); }
   Expr one() { return b_.index(1); }
   Expr lesser(Expr a, Expr b) { return b_.apply(Fn::Min, {a, b}); }
-  std::pair<Expr, Expr> split(Expr x, int64_t divisor) {
+  std::pair<Expr, Expr> split(Expr x, const Extent& divisor) {
     const Expr by = e_.count(divisor);
     const Expr quotient = b_.divide(x, by);
     return {quotient, x - quotient * by};
   }
-  Span block(Expr number, int64_t length, int64_t total) {
+  Span block(Expr number, const Extent& length, const Extent& total) {
     const Expr size = e_.count(length);
     return {number * size, lesser(number * size + size, e_.count(total))};
   }
 
-  Span even_part(Expr number, int64_t parts, int64_t total) {
+  Span even_part(Expr number, const Extent& parts, const Extent& total) {
     const Expr size = e_.count(total);
     const Expr count = e_.count(parts);
     return {b_.divide(number * size, count), b_.divide(number * size + size, count)};
@@ -114,9 +123,9 @@ class DotSchedule {
   Exprs walk_depth(const Exprs& initial, int lanes, const Emitter::Body& body, size_t level = 0,
                    const Index& outer = {}) {
     if (level == depth_loops_.size()) return body(outer, initial);
-    const int64_t extent = depth_loops_[level];
-    const int64_t period = strides_of(depth_loops_)[level];
-    const bool blocked = level == 0 && cut_.depth_blocks > 1;
+    const Extent& extent = depth_loops_[level];
+    const Extent period = strides_of(depth_loops_)[level];
+    const bool blocked = level == 0 && has_depth_blocks();
     const Emitter::Range range{.begin = blocked ? depth_range_.begin : zero(),
                                .end = blocked ? depth_range_.end : e_.count(extent),
                                .extent = extent,
@@ -154,7 +163,7 @@ class DotSchedule {
 
   // Reads squares along the depth, and transposes them in registers.
   void turn_panel(Expr first_column, Expr panel) {
-    right_is_scattered_ = depth_loops_.back() % lanes_ != 0 && depth_loops_.size() > 1;
+    right_is_scattered_ = !exact_quotient(depth_loops_.back(), lanes_) && depth_loops_.size() > 1;
     if (right_is_scattered_) return;
     const Expr last_column = e_.count(n_ - 1);
     const int gathers = e_.gathers();
@@ -203,37 +212,46 @@ class DotSchedule {
     });
   }
 
+  /// An open number of rows may be so small that tiles of every height are needed.
+  int shortest_tile() const {
+    const bool has_many_rows = always_at_most(cut_.height * (cut_.height - 1), m_);
+    return m_.is_fixed() || has_many_rows ? cut_.height - 1 : 1;
+  }
+
   // Some tiles are one row shorter, so that the tiles cover the rows with none to spare.
   void emit_tile(Expr depth_block, Expr tile, Expr strip) {
-    const bool mixed = m_ % cut_.height != 0 || (e_.options().general && m_ > 1);
+    const bool mixed = !exact_quotient(m_, cut_.height);
     const Span rows =
         mixed ? even_part(tile, cut_.tiles, m_)
               : Span{tile * b_.index(cut_.height), (tile + one()) * b_.index(cut_.height)};
     Expr sums = zero();
-    if (cut_.depth_blocks > 1) {
+    if (has_depth_blocks()) {
       sums =
           ((tile - tile_range_.begin) * e_.count(cut_.block_strips) + strip - strip_range_.begin) *
           b_.index(int64_t{cut_.height} * cut_.width);
     }
-    const auto multiply = [&](int height) {
-      emit_product(depth_block, tile, strip, rows.begin, height, sums);
+    const auto multiply = [&](int height, Expr anchor) {
+      // With the anchor, no load of a row that this tile lacks is hoisted out of its test.
+      emit_product(depth_block, tile, strip, rows.begin + anchor, height, sums);
     };
 
     if (mixed) {
-      e_.when(b_.index(cut_.height) <= rows.end - rows.begin, [&] { multiply(cut_.height); });
-      e_.when(rows.end - rows.begin < b_.index(cut_.height), [&] { multiply(cut_.height - 1); });
+      for (int height = cut_.height; height >= shortest_tile(); --height) {
+        const Expr is_this_height = b_.apply(Fn::Eq, {rows.end - rows.begin, b_.index(height)});
+        e_.when(is_this_height, [&](Expr anchor) { multiply(height, anchor); });
+      }
     } else {
-      multiply(cut_.height);
+      multiply(cut_.height, zero());
     }
     if (finishes_in_registers()) return;
-    const auto finish = [&] { emit_epilogue(rows, strip * b_.index(cut_.width), sums); };
-    if (cut_.depth_blocks == 1) return finish();
+    const auto finish = [&](Expr) { emit_epilogue(rows, strip * b_.index(cut_.width), sums); };
+    if (!has_depth_blocks()) return finish(zero());
     e_.when(e_.count(cut_.depth_blocks - 1) <= depth_block, finish);
   }
 
   /// Where each register's worth of a strip's columns would have depth zero, in the packed weights.
   Exprs packed_columns(Expr strip) {
-    const int64_t panels = ceil_div(n_, cut_.panel);
+    const Extent panels = ceil_div(n_, cut_.panel);
     const Expr panel_size = e_.count(k_ * cut_.panel);
     const Expr first = e_.indexer().first(batch_) * e_.count(panels);
     Exprs starts;
@@ -248,10 +266,10 @@ class DotSchedule {
 
   /// Weights come from memory. The tiles of a block each fetch a part of the next block's panel.
   std::function<void(Expr)> prefetcher(Expr depth_block, Expr tile, Expr panel) {
-    const int64_t bytes = k_ * n_ * batches_ * static_cast<int64_t>(size_of(dtype_));
+    const int64_t bytes = (k_ * n_ * batches_).typical() * static_cast<int64_t>(size_of(dtype_));
     if (right_ != Right::Packed || cut_.height < 4 || bytes < e_.options().target.l1_bytes)
       return [](Expr) {};
-    const int64_t depth = cut_.block_depth * cut_.depth_period;
+    const Extent depth = cut_.block_depth * cut_.depth_period;
     const Expr first_depth = depth_range_.begin * e_.count(cut_.depth_period);
     const Expr next = b_.select(depth_block < e_.count(cut_.depth_blocks - 1),
                                 (first_depth + e_.count(depth)) * b_.index(cut_.panel),
@@ -260,8 +278,8 @@ class DotSchedule {
     const Expr base =
         panel + next + ((tile - tile_range_.begin) * e_.count(depth) - first_depth) * step;
     const int64_t line = kCacheLine / static_cast<int64_t>(size_of(dtype_));
-    const int64_t lines =
-        e_.options().general ? 1 : ceil_div(ceil_div(cut_.panel, cut_.block_tiles), line);
+    const int64_t tiles = cut_.block_tiles.is_fixed() ? cut_.block_tiles.fixed() : kFewTiles;
+    const int64_t lines = ceil_div(ceil_div(cut_.panel, tiles), line);
     return [this, base, step, line, lines](Expr at) {
       for (int64_t i = 0; i < lines; ++i)
         b_.prefetch(panels_, base + at * step + b_.index(i * line));
@@ -272,15 +290,8 @@ class DotSchedule {
                     Expr sums) {
     const int registers = cut_.width / lanes_;
     std::vector<Index> rows;
-    const Expr last_row = e_.count(m_ - 1);
-    const Index top =
-        e_.options().general ? Index() : e_.indexer().atom(first_row, m_ - height + 1);
-    for (int r = 0; r < height; ++r) {
-      const Index row = e_.options().general
-                            ? e_.indexer().atom(lesser(first_row + b_.index(r), last_row), m_)
-                            : top + r;
-      rows.push_back((batch_ * m_ + row) * k_);
-    }
+    const Index top = e_.indexer().atom(first_row, m_ - height + 1);
+    for (int r = 0; r < height; ++r) rows.push_back((batch_ * m_ + top + r) * k_);
     Exprs starts = right_ == Right::Packed ? packed_columns(strip) : Exprs();
     std::vector<Index> columns;
     for (int c = 0; right_ != Right::Packed && c < registers; ++c) {
@@ -322,7 +333,7 @@ class DotSchedule {
     for (size_t i = 0; i < totals.size(); ++i) {
       const Expr at = sums + b_.index(static_cast<int64_t>(i) * lanes_);
       Expr total = totals[i];
-      if (cut_.depth_blocks > 1)
+      if (has_depth_blocks())
         total = total + b_.select(zero() < depth_block, b_.load(sums_, at, lanes_), nothing);
       b_.store(sums_, at, total);
     }
@@ -336,8 +347,8 @@ class DotSchedule {
       const Node& node = e_.graph()[id];
       return &node == &node_ || (node.prim == ir::Prim::Map && ir::cost_of(node.fn) <= 2);
     };
-    return !e_.options().general && !cut_.ragged && k_ <= kShortDepth &&
-           batches_ * m_ >= kManyRows && members.size() <= 8 &&
+    return !cut_.ragged && always_at_most(k_, kShortDepth) && shortest_tile() == cut_.height - 1 &&
+           always_at_most(kManyRows, batches_ * m_) && members.size() <= 8 &&
            std::ranges::all_of(members, is_light);
   }
 
@@ -364,7 +375,7 @@ class DotSchedule {
         Expr total = b_.load(
             sums_, sums + (column - first_column) + (row - rows.begin) * b_.index(cut_.width),
             lanes);
-        if (node_.size() == 1) total = b_.shuffle(total, total, {0});
+        if (node_.count.is(1)) total = b_.shuffle(total, total, {0});
         e_.define(e_.group().anchor, at, total);
         e_.store_outputs(at);
       });
@@ -374,11 +385,11 @@ class DotSchedule {
     const Expr whole = cut_.ragged ? first_column + b_.divide(end - first_column, b_.index(lanes)) *
                                                         b_.index(lanes)
                                    : first_column + b_.index(cut_.width);
-    if (n_ >= lanes || e_.options().general) {
+    if (!always_at_most(n_, lanes - 1)) {
       b_.loop(first_column, whole, b_.index(lanes),
               [&](Expr column) { finish_rows(column, lanes); });
     }
-    if (!cut_.ragged || (n_ % lanes == 0 && !e_.options().general)) return;
+    if (!cut_.ragged || exact_quotient(n_, lanes)) return;
     b_.loop(whole, end, b_.index(lanes_), [&](Expr column) {
       e_.with_lanes_below(end - column, lanes_, [&] { finish_rows(column, lanes_); });
     });
@@ -390,9 +401,9 @@ class DotSchedule {
   Right right_;
   bool turned_;
   DType dtype_;
-  int64_t batches_, m_, n_, k_;
+  Extent batches_, m_, n_, k_;
   int lanes_;
-  Shape depth_loops_;
+  Extents depth_loops_;
   Blocking cut_;
 
   int sums_ = -1;
@@ -421,11 +432,13 @@ Scheduled schedule_dot(const IsolatedGroup& subject, const Options& options) {
       return scheduled;
     });
   };
-  if (is_weight && graph[node.inputs[1]].size() <= source.size()) return attempt(Right::Packed);
+  if (is_weight && has_fixed_view(graph, node.inputs[1]) &&
+      graph[node.inputs[1]].size() <= source.size())
+    return attempt(Right::Packed);
   // A copy pays when many tiles read it, unless the operand's rows are close together anyway.
-  const int64_t m = node.type.shape[1];
-  const bool compact = node.type.shape[2] * static_cast<int64_t>(size_of(node.type.dtype)) <= 512;
-  if (options.general ? m == 1 : m <= 2 * kTileRows || (compact && m <= 8 * kTileRows)) {
+  const Extent& m = node.type.shape[1];
+  const bool compact = always_at_most(node.type.shape[2] * size_of(node.type.dtype), 512);
+  if (m.is_fixed() ? m <= 2 * kTileRows || (compact && m <= 8 * kTileRows) : compact) {
     Scheduled in_place = attempt(Right::InPlace);
     if (!scattered) return in_place;
   }

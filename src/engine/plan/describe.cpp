@@ -32,7 +32,7 @@ std::string kind_of(const ir::Graph& graph, const ir::Group& group) {
 }
 
 double flops_of(const ir::Graph& graph, const ir::Node& node) {
-  const auto size = static_cast<double>(node.size());
+  const auto size = static_cast<double>(node.count.example());
   if (node.prim == Prim::Tiled || node.prim == Prim::While) {
     const ir::Graph& body = *node.bodies()[0];
     double flops = 0;
@@ -42,16 +42,51 @@ double flops_of(const ir::Graph& graph, const ir::Node& node) {
   }
   if (!is_float(node.type.dtype)) return 0;
   if (node.prim == Prim::Dot)
-    return 2 * size * static_cast<double>(graph[node.inputs[0]].type.shape[2]);
+    return 2 * size * static_cast<double>(graph[node.inputs[0]].type.shape[2].example());
   if (node.prim == Prim::Conv) {
-    const auto outputs = static_cast<double>(node.type.shape.back());
-    return 2 * size * static_cast<double>(graph[node.inputs[1]].size()) / outputs;
+    const auto outputs = static_cast<double>(node.type.shape.back().example());
+    return 2 * size * static_cast<double>(graph[node.inputs[1]].count.example()) / outputs;
   }
-  if (node.prim == Prim::Reduce) return static_cast<double>(graph[node.inputs[0]].size());
+  if (node.prim == Prim::Reduce) return static_cast<double>(graph[node.inputs[0]].count.example());
   return node.prim == Prim::Map ? size : 0;
 }
 
+std::vector<Extents> shapes_of(const ir::Graph& graph, const ir::Group& group) {
+  const ir::Node& anchor = graph[group.anchor];
+  if (anchor.prim == Prim::Dot)
+    return {graph[anchor.inputs[0]].type.shape, graph[anchor.inputs[1]].type.shape};
+  return {(group.outputs.empty() ? anchor : graph[group.outputs[0]]).type.shape};
+}
+
 }  // namespace
+
+Extent units_of_work(const ir::Graph& graph, const ir::Group& group) {
+  const ir::Node& anchor = graph[group.anchor];
+  if (anchor.prim == Prim::Scatter) return graph[anchor.inputs[2]].count;
+  if (anchor.prim == Prim::DynamicUpdate) return graph[anchor.inputs[1]].count;
+  Extent units = anchor.count;
+  for (ir::Id id : group.members) {
+    const ir::Node& node = graph[id];
+    if (node.prim != Prim::Dot && node.prim != Prim::Reduce) continue;
+    const ir::Node& operand = graph[node.inputs[0]];
+    const Extent terms =
+        node.prim == Prim::Dot ? operand.count * node.type.shape[2] : operand.count;
+    if (terms.typical() > units.typical()) units = terms;
+  }
+  return units;
+}
+
+std::shared_ptr<const runtime::OpenStepInfo> describe_open(const ir::Graph& graph,
+                                                           const ir::Group& group,
+                                                           const runtime::StepInfoPtr& example,
+                                                           SizeProgramWriter& sizes) {
+  if (!graph.has_open_extents()) return nullptr;
+  const Extent units = units_of_work(graph, group);
+  std::vector<std::vector<Size>> shapes;
+  for (const Extents& shape : shapes_of(graph, group)) shapes.push_back(sizes.sizes_of(shape));
+  return std::make_shared<runtime::OpenStepInfo>(example, std::move(shapes), sizes.size_of(units),
+                                                 units.example());
+}
 
 runtime::StepInfoPtr describe(const ir::Graph& graph, const ir::Group& group,
                               const passes::LoopNotes& notes) {
@@ -61,9 +96,7 @@ runtime::StepInfoPtr describe(const ir::Graph& graph, const ir::Group& group,
   info->kind = kind_of(graph, group);
   info->name = anchor.origin ? anchor.origin->node : info->kind;
   info->dtype = (anchor.prim == Prim::Dot ? anchor : written).type.dtype;
-  info->shapes = {written.type.shape};
-  if (anchor.prim == Prim::Dot)
-    info->shapes = {graph[anchor.inputs[0]].type.shape, graph[anchor.inputs[1]].type.shape};
+  for (const Extents& shape : shapes_of(graph, group)) info->shapes.push_back(shape.example());
 
   std::vector<const ir::Origin*> origins;
   const auto add_origin = [&](const ir::Origin* origin) {
@@ -80,18 +113,18 @@ runtime::StepInfoPtr describe(const ir::Graph& graph, const ir::Group& group,
     }
   }
   // An input that is gathered from or sliced is read only in part.
-  int64_t most_read = anchor.size();
+  int64_t most_read = anchor.count.example();
   for (ir::Id id : group.members) {
     const ir::Node& node = graph[id];
     add_origin(node.origin.get());
     // The steps of a loop that is not tiled are reported one by one.
     if (node.prim != Prim::While) info->flops += flops_of(graph, node);
     if (node.prim != Prim::Reduce && node.prim != Prim::Dot) continue;
-    for (ir::Id input : node.inputs) most_read = std::max(most_read, graph[input].size());
+    for (ir::Id input : node.inputs) most_read = std::max(most_read, graph[input].count.example());
   }
   const auto add_bytes = [&](ir::Id id, int64_t most) {
-    info->bytes +=
-        static_cast<double>(std::min(graph[id].size(), most) * size_of(graph[id].type.dtype));
+    info->bytes += static_cast<double>(std::min(graph[id].count.example(), most) *
+                                       size_of(graph[id].type.dtype));
   };
   for (const ir::Group::Input& input : group.inputs)
     add_bytes(input.node, group.kind == ir::Group::Kind::Library ? kMaxElements : most_read);

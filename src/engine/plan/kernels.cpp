@@ -26,7 +26,7 @@ std::vector<std::shared_ptr<const void>> KernelSet::compile(Workers& workers) {
     if (position.emplace(scheduled, kernels.size()).second) kernels.push_back(&scheduled->kernel);
   }
   std::vector<codegen::Code> codes = codegen::compile(
-      kernels, options_.general ? codegen::Reuse::General : codegen::Reuse::Exact, workers);
+      kernels, options_.sizes_vary ? codegen::Reuse::General : codegen::Reuse::Exact, workers);
   runtime::Observer* observer = runtime::observer();
   for (const auto& [step, scheduled] : waiting_) {
     codegen::Code& code = codes[position[scheduled]];

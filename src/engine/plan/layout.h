@@ -1,20 +1,21 @@
 #pragma once
 
-#include <cstdint>
 #include <vector>
+
+#include "base/sizes/extent.h"
 
 namespace headrace::engine {
 
 /// A buffer that is in use from time `first` to time `last`, both included.
 struct Lifetime {
-  int64_t bytes;
+  Extent bytes;
   int first;
   int last;
-  int64_t offset = 0;
+  Extent offset = 0;
 };
 
 /// Sets offsets, from `start` on, at which buffers in use at one time do not overlap. Gives the
-/// end.
-int64_t lay_out(std::vector<Lifetime>& buffers, int64_t start);
+/// end. Which buffers share memory does not depend on the sizes of a call.
+Extent lay_out(std::vector<Lifetime>& buffers, int64_t start);
 
 }  // namespace headrace::engine

@@ -34,7 +34,9 @@ ir::ExternFn library_call(const ir::Node& node) {
   }
   if (node.prim != ir::Prim::Extern && node.prim != ir::Prim::Check) {
     return [node](std::span<const Tensor> inputs, std::span<Tensor> outputs, Workers& workers) {
-      outputs[0] = reference::evaluate(node, inputs, workers).at(0);
+      ir::Node sized = node;
+      sized.type.shape = outputs[0].shape();
+      outputs[0] = reference::evaluate(sized, inputs, workers).at(0);
     };
   }
   return [node](std::span<const Tensor> inputs, std::span<Tensor> outputs, Workers& workers) {

@@ -54,7 +54,7 @@ ConstantPtr packed_operand(const ir::Graph& graph, ir::Id id, int width, passes:
     const int64_t start = runtime::now();
     const ir::Node& stored = graph[ir::storage_of(graph, id)];
     const bool is_whole = stored.prim == ir::Prim::Constant;
-    const Shape& shape = graph[id].type.shape;
+    const Shape& shape = graph[id].shape();
     const Tensor plain =
         is_whole ? stored.constant()->tensor().reshaped(shape) : reference::value_of(graph, id);
     const Tensor panels = context.derived.room_for(
@@ -62,12 +62,13 @@ ConstantPtr packed_operand(const ir::Graph& graph, ir::Id id, int width, passes:
     repack(plain, panels, true, context.workers);
     ConstantPtr packed = make_constant(panels);
     if (is_whole && plain.bytes() >= kReleasedBytes) {
-      stored.constant()->release([packed, shape, original = stored.type] {
-        const Tensor rebuilt = Tensor::empty(original.dtype, shape);
-        Workers alone;
-        repack(rebuilt, packed->tensor(), false, alone);
-        return rebuilt.reshaped(original.shape);
-      });
+      stored.constant()->release(
+          [packed, shape, dtype = stored.type.dtype, original = stored.shape()] {
+            const Tensor rebuilt = Tensor::empty(dtype, shape);
+            Workers alone;
+            repack(rebuilt, packed->tensor(), false, alone);
+            return rebuilt.reshaped(original);
+          });
     }
     if (runtime::Observer* observer = runtime::observer())
       observer->packed(plain.dtype(), shape, start, runtime::now());

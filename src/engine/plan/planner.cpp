@@ -68,6 +68,13 @@ void for_each_slot(runtime::Step& step, const std::function<void(Slot&)>& f) {
   }
 }
 
+// A nested plan's frame is a buffer too, and its size needs no check.
+Extent bytes_of(const ir::Type& type) {
+  Extent bytes = size_of(type.dtype);
+  for (const Extent& extent : type.shape) bytes *= extent;
+  return bytes;
+}
+
 double serial_cycles(const runtime::Plan& plan) {
   double cycles = 0;
   for (const runtime::Step& step : plan.steps) {
@@ -118,6 +125,10 @@ class Planner {
  private:
   Id stored(Id id) const { return ir::storage_of(graph_, id); }
 
+  runtime::Operand operand(Slot slot, const ir::Type& type) {
+    return {slot, type.dtype, planning_.sizes.sizes_of(type.shape)};
+  }
+
   BufferId add_buffer(Buffer buffer) {
     buffers_.push_back(std::move(buffer));
     replaces_.push_back(-1);
@@ -133,7 +144,7 @@ class Planner {
     return buffer_of_[id];
   }
 
-  BufferId add_bytes(int64_t bytes) { return add_buffer({{DType::U8, {bytes}}}); }
+  BufferId add_bytes(const Extent& bytes) { return add_buffer({{DType::U8, {bytes}}}); }
 
   /// For each result of a group that starts as a copy of an input: the result (or -1) and the
   /// input.
@@ -167,7 +178,7 @@ class Planner {
     const size_t count = graph_.results().size();
     for (size_t r = 0; r < count; ++r) {
       const ir::Type& type = graph_[graph_.results()[r]].type;
-      plan_->results.push_back({-1, type.dtype, type.shape});
+      plan_->results.push_back(operand(-1, type));
       add_buffer({.type = type, .slot = static_cast<Slot>(buffers_.size())});
     }
     for (size_t r = 0; r < count; ++r) {
@@ -204,6 +215,7 @@ class Planner {
   void prepare(const Group& group, Job& job, Work& work) {
     const Node& node = graph_[group.anchor];
     work.step.info = describe(graph_, group, planning_.passes.loop_notes);
+    work.step.open_info = describe_open(graph_, group, work.step.info, planning_.sizes);
     job.priority = group.anchor;
     job.can_fail = group.kind == Group::Kind::Library;
     for (Id output : group.outputs) job.writes.push_back(buffer_for(output));
@@ -224,9 +236,12 @@ class Planner {
     }
     if (group.kind != Group::Kind::Library) {
       prepare_kernel(group, work);
-      job.is_narrow = work.step.cycles < kNarrowCycles || work.kernel->kernel.tasks == 1;
+      const Extent& tasks = work.kernel->kernel.tasks;
+      job.is_narrow = tasks.is(1) ||
+                      (units_of_work(graph_, group).is_fixed() && work.step.cycles < kNarrowCycles);
     } else if (node.prim == Prim::While) {
-      job.is_narrow = prepare_loop(node, state, work) && !node.effect;
+      job.is_narrow =
+          prepare_loop(node, state, work) && !node.effect && !node.bodies()[0]->has_open_extents();
     } else {
       prepare_library(group, work);
     }
@@ -236,10 +251,20 @@ class Planner {
   void prepare_kernel(const Group& group, Work& work) {
     work.kernel = &planning_.kernels.schedule(graph_, group, work.step.info->name);
     const tile::Kernel& kernel = work.kernel->kernel;
-    runtime::KernelStep step{.settings = kernel.settings,
-                             .scratch_bytes = kernel.scratch_bytes,
-                             .tasks = kernel.tasks,
-                             .cycles_per_task = kernel.cycles_per_task};
+    const double cycles = kernel.cycles_per_task * static_cast<double>(kernel.tasks.typical());
+    const Extent units = units_of_work(graph_, group);
+    runtime::KernelStep step{.scratch_bytes = planning_.sizes.size_of(kernel.scratch_bytes),
+                             .tasks = planning_.sizes.size_of(kernel.tasks),
+                             .units = planning_.sizes.size_of(units),
+                             .cycles_per_unit = cycles / static_cast<double>(units.typical())};
+    if (kernel.settings.is_fixed()) {
+      step.settings = kernel.settings.fixed();
+    } else {
+      const auto [entry, is_new] = planning_.settings.try_emplace(&kernel);
+      if (is_new) entry->second = planning_.sizes.block_of(kernel.settings);
+      step.first_register = entry->second;
+    }
+    work.step.cycles = kStepCycles + cycles;
     for (const auto& [role, index] : work.kernel->bindings) {
       if (role == tile::Binding::Role::Packed) {
         const Id operand = graph_[group.anchor].inputs[1];
@@ -253,7 +278,6 @@ class Planner {
             role == tile::Binding::Role::Input ? group.inputs[index].node : group.outputs[index]));
       }
     }
-    work.step.cycles = kStepCycles + kernel.cycles_per_task * static_cast<double>(kernel.tasks);
     work.step.work = std::move(step);
   }
 
@@ -273,8 +297,9 @@ class Planner {
     }
     const runtime::PlanPtr body =
         make_plan(node.bodies()[0], aliases, planning_, {.in_tile = nesting_.in_tile});
-    runtime::LoopStep loop{
-        {body, state}, add_buffer({{DType::Bool, {}}}), add_bytes(body->frame_bytes)};
+    runtime::LoopStep loop{{body, state},
+                           add_buffer({{DType::Bool, {}}}),
+                           add_bytes(planning_.frame_bytes.at(body.get()))};
     for (Slot slot : buffers_for(std::span(node.inputs).subspan(state.size() + 1)))
       loop.body.bindings.push_back(slot);
     loop.body.bindings.push_back(loop.proceed);
@@ -302,10 +327,8 @@ class Planner {
     if (node.prim == Prim::Tiled) return prepare_tiled(node, outputs, work);
     runtime::CallStep call{library_call(node)};
     for (Id input : node.inputs)
-      call.inputs.push_back(
-          {buffer_for(input), graph_[input].type.dtype, graph_[input].type.shape});
-    for (size_t r = 0; r < types.size(); ++r)
-      call.outputs.push_back({outputs[r], types[r].dtype, types[r].shape});
+      call.inputs.push_back(operand(buffer_for(input), graph_[input].type));
+    for (size_t r = 0; r < types.size(); ++r) call.outputs.push_back(operand(outputs[r], types[r]));
     if (node.prim == Prim::Check) {
       call.unless = call.inputs[0].slot;
       call.inputs.erase(call.inputs.begin());
@@ -318,10 +341,10 @@ class Planner {
     std::vector<Slot> bindings = buffers_for(std::span(node.inputs).subspan(1));
     bindings.insert(bindings.end(), outputs.begin(), outputs.end());
     runtime::CaseStep choice{.index = buffer_for(node.inputs[0])};
-    int64_t frame = 0;
+    Extent frame;
     for (const ir::GraphPtr& branch : node.bodies()) {
       const runtime::PlanPtr plan = make_plan(branch, {}, planning_, {.in_tile = nesting_.in_tile});
-      frame = std::max(frame, plan->frame_bytes);
+      frame = greater(frame, planning_.frame_bytes.at(plan.get()));
       work.step.cycles = std::max(work.step.cycles, plan->cycles);
       choice.branches.push_back({plan, bindings});
     }
@@ -333,11 +356,12 @@ class Planner {
     runtime::TiledStep tiled{make_plan(node.bodies()[0], {}, planning_, {.in_tile = true}),
                              node.tiles(), buffers_for(node.inputs)};
     for (size_t r = 0; r < outputs.size(); ++r) {
-      const runtime::Operand& part = tiled.body->results[r];
-      HR_ASSERT(is_plain(part.dtype));
+      const ir::Graph& body = *node.bodies()[0];
+      const Node& part = body[body.results()[r]];
+      HR_ASSERT(is_plain(part.type.dtype));
       const int64_t axis = node.joined_axis(r);
-      const int64_t rows = element_count(std::span(part.shape).first(std::max<int64_t>(axis, 0)));
-      const auto bytes = static_cast<int64_t>(element_count(part.shape) * size_of(part.dtype));
+      const int64_t rows = element_count(std::span(part.shape()).first(std::max<int64_t>(axis, 0)));
+      const auto bytes = static_cast<int64_t>(part.size() * size_of(part.type.dtype));
       tiled.results.push_back({outputs[r], rows, bytes / std::max<int64_t>(rows, 1), axis >= 0});
     }
     work.step.cycles = tiled.body->cycles * static_cast<double>(tiled.count);
@@ -358,10 +382,11 @@ class Planner {
   void emit_copies(const std::vector<std::pair<BufferId, BufferId>>& copies) {
     for (const auto& [from, to] : copies) {
       const ir::Type& type = buffers_[to].type;
-      const runtime::CopyStep copy{use(from), use(to), type.dtype, element_count(type.shape)};
-      if (copy.from == copy.to || copy.count == 0) continue;
+      const Extent count = element_count(type.shape);
+      const runtime::CopyStep copy{use(from), use(to), type.dtype, planning_.sizes.size_of(count)};
+      if (copy.from == copy.to || count.is(0)) continue;
       plan_->steps.push_back(
-          {.work = copy, .cycles = kStepCycles + static_cast<double>(copy.count) / 4});
+          {.work = copy, .cycles = kStepCycles + static_cast<double>(count.typical()) / 4});
     }
   }
 
@@ -376,7 +401,7 @@ class Planner {
           input.successor_of >= 0 || input.slot >= plan_->arguments + std::ssize(plan_->results);
       if (read.overwritable_by == Job::kAnyOutput && is_temporary && input.reads_left == 1 &&
           input.type.dtype == output.type.dtype &&
-          element_count(input.type.shape) == element_count(output.type.shape)) {
+          element_count(input.type.shape).is(element_count(output.type.shape))) {
         output.successor_of = input.successor_of >= 0 ? input.successor_of : read.buffer;
         return;
       }
@@ -435,17 +460,19 @@ class Planner {
         plan_->constants.push_back({buffer.slot, tensor.raw()});
         plan_->keep_alive.insert(plan_->keep_alive.end(), {buffer.constant, tensor.owner()});
       } else if (!is_plain(buffer.type.dtype)) {
-        plan_->constructed.push_back({buffer.slot, buffer.type.dtype, buffer.type.shape});
+        plan_->constructed.push_back(operand(buffer.slot, buffer.type));
       } else {
-        const auto bytes =
-            static_cast<int64_t>(element_count(buffer.type.shape) * size_of(buffer.type.dtype));
+        const Extent bytes = bytes_of(buffer.type);
         lifetimes.push_back({bytes, buffer.first, buffer.last});
-        plan_->placed.push_back({buffer.slot, 0, bytes});
+        plan_->placed.push_back({buffer.slot, 0, planning_.sizes.size_of(bytes)});
       }
     }
-    plan_->frame_bytes =
+    const Extent end =
         lay_out(lifetimes, round_up(plan_->slots * int64_t{sizeof(void*)}, kAlignment));
-    for (size_t i = 0; i < lifetimes.size(); ++i) plan_->placed[i].offset = lifetimes[i].offset;
+    planning_.frame_bytes[plan_.get()] = end;
+    plan_->frame_bytes = planning_.sizes.size_of(end);
+    for (size_t i = 0; i < lifetimes.size(); ++i)
+      plan_->placed[i].offset = planning_.sizes.size_of(lifetimes[i].offset);
   }
 
   const ir::Graph& graph_;

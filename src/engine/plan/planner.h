@@ -10,6 +10,11 @@ struct Planning {
   passes::Context& passes;
   KernelSet& kernels;
   int branches;  ///< How many jobs may run side by side.
+  SizeProgramWriter sizes = {};
+  /// The frame that each nested plan needs.
+  std::unordered_map<const runtime::Plan*, Extent> frame_bytes = {};
+  /// The first register of each kernel's settings, if any of them is open.
+  std::unordered_map<const tile::Kernel*, int> settings = {};
 };
 
 struct Nesting {

@@ -23,20 +23,20 @@ Value within_finite_start(Fn fn, Value x) {
   return select(fn == Fn::Max ? x > start : x < start, x, start);
 }
 
-Value extremes_by_id(Fn fn, Value data, Value ids, int64_t count, Value start,
+Value extremes_by_id(Fn fn, Value data, Value ids, const Extent& count, Value start,
                      int64_t skipping_columns) {
-  require(ids.rank() <= data.rank() && ids.shape() == subshape(data.shape(), 0, ids.rank()),
-          "ids of shape {} do not fit data of shape {}", ids.shape(), data.shape());
+  require(ids.rank() <= data.rank() && ids.extents() == subshape(data.extents(), 0, ids.rank()),
+          "ids of shape {} do not fit data of shape {}", ids.extents(), data.extents());
   require(is_integer(ids.dtype()), "ids must be integers, not {}", ids.dtype());
-  const Shape shape = joined({count}, subshape(data.shape(), ids.rank(), data.rank()));
+  const Extents shape = joined({count}, subshape(data.extents(), ids.rank(), data.rank()));
   if (!is_float(data.dtype())) return scatter_rows(broadcast_to(start, shape), ids, data, fn);
 
-  const int64_t width = extent_of(data, ids.rank(), data.rank());
-  const Value rows = reshape(widen(data), {ids.size(), width});
+  const Extent width = extent_of(data, ids.rank(), data.rank());
+  const Value rows = reshape(widen(data), {ids.count(), width});
   const auto run = [=](std::span<const Tensor> in, std::span<Tensor> out, Workers& workers) {
     kernels::extremes_by_id(in[0], in[1], in[2], out[0], fn == Fn::Max, skipping_columns, workers);
   };
-  const Values inputs = {rows, cast(reshape(ids, {ids.size()}), DType::I64), widen(start)};
+  const Values inputs = {rows, cast(reshape(ids, {ids.count()}), DType::I64), widen(start)};
   const Value extremes =
       call(data.graph(), {"extremes_by_id", run, {{rows.dtype(), {count, width}}}}, inputs)[0];
   return cast(reshape(extremes, shape), data.dtype());

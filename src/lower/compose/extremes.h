@@ -24,7 +24,7 @@ Value within_finite_start(Fn fn, Value x);
 /// Combines the rows of `data` by id into `count` rows that begin as the scalar `start`. Ids out of
 /// range are dropped. NaN replaces the extreme so far, and the next value replaces NaN, except that
 /// the first `skipping_columns` elements of each row skip NaN.
-Value extremes_by_id(Fn fn, Value data, Value ids, int64_t count, Value start,
+Value extremes_by_id(Fn fn, Value data, Value ids, const Extent& count, Value start,
                      int64_t skipping_columns = 0);
 
 }  // namespace headrace::lower

@@ -9,28 +9,28 @@
 namespace headrace::lower {
 
 Value merge_leading(Value x, int axes) {
-  return reshape(x, joined({extent_of(x, 0, axes)}, subshape(x.shape(), axes, x.rank())));
+  return reshape(x, joined({extent_of(x, 0, axes)}, subshape(x.extents(), axes, x.rank())));
 }
 
 Value gather_batched(Value x, Value indices, int axis, int batch_dims) {
   if (batch_dims == 0) return gather(x, indices, axis);
-  const int64_t batch = extent_of(x, 0, batch_dims);
-  const int64_t outer = extent_of(x, batch_dims, axis);
-  const int64_t extent = x.dim(axis);
-  const int64_t inner = extent_of(x, axis + 1, x.rank());
+  const Extent batch = extent_of(x, 0, batch_dims);
+  const Extent outer = extent_of(x, batch_dims, axis);
+  const Extent& extent = x.extent(axis);
+  const Extent inner = extent_of(x, axis + 1, x.rank());
   const DType dtype = index_dtype(batch * extent);
   const Value within = reshape(indices, {batch, extent_of(indices, batch_dims, indices.rank())});
   const Value rows = cast(within, dtype) + iota(x.graph(), dtype, {batch, 1}) * extent;
   const Value batch_inside = move_axis(reshape(x, {batch, outer, extent, inner}), 0, 1);
   const Value picked = gather(reshape(batch_inside, {outer, batch * extent, inner}), rows, 1);
-  Shape shape = subshape(x.shape(), 0, axis);
-  shape = joined(shape, subshape(indices.shape(), batch_dims, indices.rank()));
-  return reshape(move_axis(picked, 1, 0), joined(shape, subshape(x.shape(), axis + 1, x.rank())));
+  Extents shape = subshape(x.extents(), 0, axis);
+  shape = joined(shape, subshape(indices.extents(), batch_dims, indices.rank()));
+  return reshape(move_axis(picked, 1, 0), joined(shape, subshape(x.extents(), axis + 1, x.rank())));
 }
 
 Value scatter_rows(Value x, Value indices, Value updates, Fn combine) {
   of_rank_at_least(x, 1, "the tensor to update");
-  of_shape(updates, joined(indices.shape(), subshape(x.shape(), 1, x.rank())), "the updates");
+  of_shape(updates, joined(indices.extents(), subshape(x.extents(), 1, x.rank())), "the updates");
   if (x.dtype() == DType::Bool && combine == Fn::Add) combine = Fn::Or;
   if (x.dtype() == DType::Bool && combine == Fn::Sub) {
     // Each true update flips its element.
@@ -39,7 +39,7 @@ Value scatter_rows(Value x, Value indices, Value updates, Fn combine) {
     return (flips & 1) != 0;
   }
   if (combine == Fn::Max || combine == Fn::Min) updates = without_nan(combine, updates);
-  return scatter(x, reshape(indices, {indices.size()}), merge_leading(updates, indices.rank()),
+  return scatter(x, reshape(indices, {indices.count()}), merge_leading(updates, indices.rank()),
                  combine);
 }
 
@@ -74,21 +74,21 @@ Value cumulative(Value x, int axis, kernels::ScanSpec spec) {
   require(accepts(Fn::Mul, x.dtype()), "cannot accumulate {}", x.dtype());
   const Value wide = is_integer(x.dtype()) ? cast(x, DType::U64) : widen(x);
   const Value columns =
-      reshape(wide, {extent_of(x, 0, axis), x.dim(axis), extent_of(x, axis + 1, x.rank())});
+      reshape(wide, {extent_of(x, 0, axis), x.extent(axis), extent_of(x, axis + 1, x.rank())});
   const auto run = [spec](std::span<const Tensor> in, std::span<Tensor> out, Workers& workers) {
     kernels::scan(in[0], out[0], spec, workers);
   };
   const Value totals = call(x.graph(), {"scan", run, {columns.type()}}, {columns})[0];
-  return cast(reshape(totals, x.shape()), x.dtype());
+  return cast(reshape(totals, x.extents()), x.dtype());
 }
 
 Repeats find_repeats(Value x) {
   require(accepts(Fn::Eq, x.dtype()), "cannot compare {}", x.dtype());
-  const Value rows = reshape(x, {x.dim(0), extent_of(x, 1, x.rank())});
+  const Value rows = reshape(x, {x.extent(0), extent_of(x, 1, x.rank())});
   const auto run = [](std::span<const Tensor> in, std::span<Tensor> out, Workers& workers) {
     kernels::find_repeats(in[0], out[0], out[1], workers);
   };
-  const Type column{DType::I64, {x.dim(0)}};
+  const Type column{DType::I64, {x.extent(0)}};
   // The kernel compares bytes, but the two zeros are equal, and NaN equals nothing.
   const bool inexact = is_float(x.dtype());
   const Value keys = inexact ? select(rows == 0, 0, rows) : rows;

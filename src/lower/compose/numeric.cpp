@@ -21,23 +21,24 @@ double highest_finite(DType dtype) {
 }  // namespace
 
 Value of_rank(Value x, int rank, std::string_view what) {
-  require(x.rank() == rank, "{} must have rank {}, but has shape {}", what, rank, x.shape());
+  require(x.rank() == rank, "{} must have rank {}, but has shape {}", what, rank, x.extents());
   return x;
 }
 
 Value of_rank_at_least(Value x, int rank, std::string_view what) {
   require(x.rank() >= rank, "{} must have rank {} or more, but has shape {}", what, rank,
-          x.shape());
+          x.extents());
   return x;
 }
 
-Value of_shape(Value x, const Shape& shape, std::string_view what) {
-  require(x.shape() == shape, "{} must have shape {}, but has shape {}", what, shape, x.shape());
+Value of_shape(Value x, const Extents& shape, std::string_view what) {
+  require(x.extents() == shape, "{} must have shape {}, but has shape {}", what, shape,
+          x.extents());
   return x;
 }
 
 Value as_scalar(Value x, std::string_view what) {
-  require(x.size() == 1, "{} must be a scalar, but has shape {}", what, x.shape());
+  require(x.count() == 1, "{} must be a scalar, but has shape {}", what, x.extents());
   return reshape(x, {});
 }
 
@@ -54,21 +55,21 @@ Shape axis_range(int begin, int end) {
   return axes;
 }
 
-int64_t extent_of(Value x, int begin, int end) {
-  return element_count(subshape(x.shape(), begin, end));
+Extent extent_of(Value x, int begin, int end) {
+  return element_count(subshape(x.extents(), begin, end));
 }
 
-DType index_dtype(int64_t limit) {
+DType index_dtype(const Extent& limit) {
   return limit <= std::numeric_limits<int32_t>::max() ? DType::I32 : DType::I64;
 }
 
 Value along_axis(Value vector, int axis, int rank) {
-  Shape shape(rank, 1);
-  shape[normalize_axis(axis, rank)] = vector.size();
+  Extents shape(rank, 1);
+  shape[normalize_axis(axis, rank)] = vector.count();
   return reshape(vector, shape);
 }
 
-Value positions(ir::Graph& graph, int64_t count, int axis, int rank) {
+Value positions(ir::Graph& graph, const Extent& count, int axis, int rank) {
   return along_axis(iota(graph, index_dtype(count), {count}), axis, rank);
 }
 
@@ -117,13 +118,13 @@ Value mean(Value x, const Shape& axes, bool keep_dims) {
                      : is_unsigned(x.dtype()) ? cast(x, DType::U64)
                                               : widen(x);
   const Value total = sum(wide, axes, keep_dims);
-  int64_t count = 1;
-  for (int64_t axis : axes) count *= x.dim(axis);
+  Extent count = 1;
+  for (int64_t axis : axes) count *= x.extent(axis);
   return cast(total / count, x.dtype());
 }
 
 Value first_true(Value mask, int axis) {
-  const int64_t extent = mask.dim(axis);
+  const Extent& extent = mask.extent(axis);
   const Value candidates = select(mask, positions(mask.graph(), extent, axis, mask.rank()), extent);
   return reduce(Fn::Min, candidates, {axis});
 }

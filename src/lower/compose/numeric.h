@@ -9,24 +9,24 @@ namespace headrace::lower {
 /// `x`, after checking its rank. `what` names it in the error.
 Value of_rank(Value x, int rank, std::string_view what);
 Value of_rank_at_least(Value x, int rank, std::string_view what);
-Value of_shape(Value x, const Shape& shape, std::string_view what);
+Value of_shape(Value x, const Extents& shape, std::string_view what);
 /// `x`, which must have one element, as a scalar.
 Value as_scalar(Value x, std::string_view what);
 /// An attribute that gives an op's number of outputs, checked to be positive and not absurd.
 int output_count(const Op& op, std::string_view name);
 /// Whether `number` is from 0 to kMaxElements, so that sums of a few such cannot overflow.
-constexpr bool is_extent(int64_t number) { return number >= 0 && number <= kMaxElements; }
+inline bool is_extent(const Extent& number) { return number >= 0 && number <= kMaxElements; }
 
 /// begin, begin + 1, ..., end - 1.
 Shape axis_range(int begin, int end);
 /// The product of the extents of axes [begin, end).
-int64_t extent_of(Value x, int begin, int end);
+Extent extent_of(Value x, int begin, int end);
 /// The narrower of int32 and int64 that holds `limit`.
-DType index_dtype(int64_t limit);
+DType index_dtype(const Extent& limit);
 /// A vector shaped to broadcast along `axis` of a tensor of `rank`.
 Value along_axis(Value vector, int axis, int rank);
 /// 0, 1, ..., count - 1, shaped to broadcast along `axis` of a tensor of `rank`.
-Value positions(ir::Graph& graph, int64_t count, int axis = 0, int rank = 1);
+Value positions(ir::Graph& graph, const Extent& count, int axis = 0, int rank = 1);
 /// A scalar of `x`'s dtype: zero, or the empty string.
 Value zero_of(Value x);
 

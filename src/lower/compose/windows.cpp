@@ -16,7 +16,7 @@ bool has_channels_first(const std::string& format) {
   return true;
 }
 
-void read_explicit_padding(const Op& op, const Layout& layout, Sliding& sliding) {
+void read_explicit_padding(const Op& op, const Layout& layout, Window& sliding) {
   const Shape pairs = op.attr_ints("explicit_paddings");
   require(std::all_of(pairs.begin(), pairs.end(), is_extent),
           "explicit_paddings {} must not be negative or absurdly large", pairs);
@@ -58,7 +58,7 @@ Value Layout::from_channels_last(Value x) const {
   return channels_first_ ? move_axis(x, -1, 1) : x;
 }
 
-bool Sliding::is_padded() const {
+bool Window::is_padded() const {
   const Shape none(window.size(), 0);
   return low != none || high != none;
 }
@@ -67,7 +67,7 @@ Shape Sliding::result_shape(int64_t channels) const {
   return joined(joined({image.front()}, positions), Shape{channels});
 }
 
-Value Sliding::windows_of(Value x, const ir::Operand& fill) const {
+Value Window::windows_of(Value x, const ir::Operand& fill) const {
   Shape before = joined({0}, low);
   Shape after = joined({0}, high);
   before.resize(x.rank(), 0);
@@ -75,10 +75,10 @@ Value Sliding::windows_of(Value x, const ir::Operand& fill) const {
   return windows(pad(x, before, after, fill), 1, window, strides, dilations);
 }
 
-Shape Sliding::window_axes() const { return axis_range(-spatial(), 0); }
+Shape Window::window_axes() const { return axis_range(-spatial(), 0); }
 
-Sliding slide(const Op& op, const Layout& layout, Shape image, Shape window, Shape strides,
-              Shape dilations) {
+Window padded_window(const Op& op, const Layout& layout, const Extents& image, Shape window,
+                     Shape strides, Shape dilations) {
   const size_t spatial = layout.spatial();
   if (dilations.empty()) dilations.assign(spatial, 1);
   for (const Shape* list : {&window, &strides, &dilations}) {
@@ -86,26 +86,37 @@ Sliding slide(const Op& op, const Layout& layout, Shape image, Shape window, Sha
             "window {}, strides {} and dilations {} must be positive", window, strides, dilations);
   }
   element_count(image);
-  Sliding sliding{std::move(image),     std::move(window), std::move(strides),
-                  std::move(dilations), Shape(spatial, 0), Shape(spatial, 0)};
+  Window sliding{std::move(window), std::move(strides), std::move(dilations), Shape(spatial, 0),
+                 Shape(spatial, 0)};
   const std::string padding = op.attr_string("padding");
   require(padding == "VALID" || padding == "SAME" || padding == "EXPLICIT",
           "padding \"{}\" is not VALID, SAME or EXPLICIT", padding);
   if (padding == "EXPLICIT") read_explicit_padding(op, layout, sliding);
   for (size_t a = 0; a < spatial; ++a) {
-    const int64_t extent = sliding.image.at(a + 1);
+    const Extent& extent = image.at(a + 1);
     const int64_t stride = sliding.strides[a];
     const int64_t span = element_count(Shape{sliding.window[a] - 1, sliding.dilations[a]}) + 1;
     if (padding == "SAME") {
-      const int64_t count = ceil_div(extent, stride);
-      const int64_t missing = std::max<int64_t>((count - 1) * stride + span - extent, 0);
+      const Extent needed = (ceil_div(extent, stride) - 1) * stride + span;
+      const int64_t missing = span == 1 || needed <= extent ? 0 : decided(needed - extent);
       sliding.low[a] = missing / 2;
       sliding.high[a] = missing - missing / 2;
     }
-    const int64_t count = (extent + sliding.low[a] + sliding.high[a] - span + stride) / stride;
-    require(count >= 0, "a window of {} does not fit an input of shape {}", sliding.window,
-            sliding.image);
-    sliding.positions.push_back(count);
+    require(extent + sliding.low[a] + sliding.high[a] - span + 2 * stride > 0,
+            "a window of {} does not fit an input of shape {}", sliding.window, image);
+  }
+  return sliding;
+}
+
+Sliding slide(const Op& op, const Layout& layout, Shape image, Shape window, Shape strides,
+              Shape dilations) {
+  Sliding sliding{
+      padded_window(op, layout, image, std::move(window), std::move(strides), std::move(dilations)),
+      std::move(image)};
+  for (int a = 0; a < sliding.spatial(); ++a) {
+    const int64_t span = (sliding.window[a] - 1) * sliding.dilations[a] + 1;
+    const int64_t padded = sliding.image[a + 1] + sliding.low[a] + sliding.high[a];
+    sliding.positions.push_back((padded - span + sliding.strides[a]) / sliding.strides[a]);
   }
   return sliding;
 }

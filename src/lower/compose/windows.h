@@ -26,20 +26,17 @@ class Layout {
   bool channels_first_;
 };
 
-/// Windows that slide over the spatial axes of an image. Each list has an entry for each such axis.
-struct Sliding {
-  Shape image;  ///< The whole shape of the image.
+/// A window that slides over the spatial axes of an image. Each list has an entry for each such
+/// axis.
+struct Window {
   Shape window;
   Shape strides;
   Shape dilations;
   Shape low;  ///< Padding.
   Shape high;
-  Shape positions;  ///< How many windows fit.
 
   int spatial() const { return static_cast<int>(window.size()); }
   bool is_padded() const;
-  /// [batch, positions..., channels].
-  Shape result_shape(int64_t channels) const;
   /// The windows of `x` padded with `fill`: its shape with positions for the spatial axes, and then
   /// the window. `x` may have any axes after the spatial ones.
   Value windows_of(Value x, const ir::Operand& fill) const;
@@ -47,7 +44,19 @@ struct Sliding {
   Shape window_axes() const;
 };
 
-/// Applies the op's padding and explicit_paddings. `dilations` defaults to ones.
+/// A window on an image of fixed shape.
+struct Sliding : Window {
+  Shape image;      ///< The whole shape of the image.
+  Shape positions;  ///< How many windows fit.
+
+  /// [batch, positions..., channels].
+  Shape result_shape(int64_t channels) const;
+};
+
+/// Applies the op's padding and explicit_paddings. `dilations` defaults to ones. With a stride,
+/// SAME padding depends on an open extent's remainder, so each remainder has a plan of its own.
+Window padded_window(const Op& op, const Layout& layout, const Extents& image, Shape window,
+                     Shape strides, Shape dilations = {});
 Sliding slide(const Op& op, const Layout& layout, Shape image, Shape window, Shape strides,
               Shape dilations = {});
 

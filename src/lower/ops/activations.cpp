@@ -15,7 +15,7 @@ void add_activation(OpTable& table, std::string_view name, Value (*f)(Value x)) 
 /// `x` is the activation's input or its output, as the op defines.
 void add_gradient(OpTable& table, std::string_view name, Value (*f)(Value dy, Value x)) {
   table.add(name, [f](const Op& op) {
-    of_shape(op[0], op[1].shape(), "the gradient");
+    of_shape(op[0], op[1].extents(), "the gradient");
     return cast(f(widen(op[0]), widen(op[1])), op[0].dtype());
   });
 }
@@ -37,7 +37,7 @@ int channel_axis(const Op& op, Value x) {
 Value bias_add(const Op& op) {
   const Value x = op[0];
   const int axis = channel_axis(op, x);
-  return x + along_axis(of_shape(op[1], {x.dim(axis)}, "the bias"), axis, x.rank());
+  return x + along_axis(of_shape(op[1], {x.extent(axis)}, "the bias"), axis, x.rank());
 }
 
 Value bias_add_grad(const Op& op) {
@@ -62,7 +62,7 @@ struct Softmax {
 Value logits_of(const Op& op) { return of_rank_at_least(op[0], 1, "the logits"); }
 
 Values cross_entropy(const Op& op) {
-  const Shape shape = broadcast_shapes(op[0].shape(), op[1].shape());
+  const Extents shape = broadcast_shapes(op[0].extents(), op[1].extents());
   const Softmax softmax(of_rank(broadcast_to(op[0], shape), 2, "the logits"));
   const Value labels = widen(op[1]);
   return {cast(sum(labels * -softmax.logarithms(), {1}), op[0].dtype()),
@@ -71,9 +71,9 @@ Values cross_entropy(const Op& op) {
 
 Values sparse_cross_entropy(const Op& op) {
   const Value logits = of_rank(op[0], 2, "the logits");
-  const Value labels = of_shape(op[1], {logits.dim(0)}, "the labels");
-  const int64_t classes = logits.dim(1);
-  require(classes > 0, "the logits of shape {} have no class", logits.shape());
+  const Value labels = of_shape(op[1], {logits.extent(0)}, "the labels");
+  const Extent& classes = logits.extent(1);
+  require(classes > 0, "the logits of shape {} have no class", logits.extents());
   check_indices(labels, classes, "labels");
   const Softmax softmax(logits);
   const Value hit = expand_dims(labels, 1) == iota(op.graph(), labels.dtype(), {classes});
@@ -107,7 +107,7 @@ void add_activations(OpTable& table) {
   add_gradient(table, "SoftplusGrad", [](Value dy, Value x) { return dy / (exp(-x) + 1); });
   add_gradient(table, "SoftsignGrad", [](Value dy, Value x) { return dy / square(abs(x) + 1); });
   table.add("LeakyReluGrad", [](const Op& op) {
-    return leak(op, op[1], of_shape(op[0], op[1].shape(), "the gradient"));
+    return leak(op, op[1], of_shape(op[0], op[1].extents(), "the gradient"));
   });
 
   table.add("BiasAdd", bias_add);

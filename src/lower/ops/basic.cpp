@@ -1,5 +1,6 @@
 // Constants, placeholders, ops that pass their input on, assertions and printing.
 
+#include <algorithm>
 #include <atomic>
 #include <cstdio>
 
@@ -37,7 +38,12 @@ void pass_all_on(const Op& op) {
 
 void ensure_shape(const Op& op) {
   const Item item = op.site().input(0);
-  merged(op.attr_shape("shape"), item.contents ? Shape{} : item.value.shape());
+  const formats::PartialShape wanted = op.attr_shape("shape");
+  const Extents shape = item.contents ? Extents() : item.value.extents();
+  const auto fits = [](int64_t declared, const Extent& own) {
+    return declared < 0 || own == declared;
+  };
+  if (wanted && !std::ranges::equal(*wanted, shape, fits)) merged(wanted, shape.fixed());
   op.site().give({item});
 }
 
@@ -72,7 +78,7 @@ std::string summary(std::span<const Tensor> tensors, int64_t limit, std::string_
 }
 
 void assertion(const Op& op) {
-  require(op[0].size() == 1, "the condition must be a scalar, but has shape {}", op[0].shape());
+  require(op[0].count() == 1, "the condition must be a scalar, but has shape {}", op[0].extents());
   ir::check(op[0], op.inputs(1),
             [limit = op.attr_int("summarize", 3)](std::span<const Tensor> data) {
               fail("assertion failed: {}", summary(data, limit, " "));

@@ -90,7 +90,7 @@ Value space_to_depth(const Op& op) {
   const Value x = layout.to_channels_last(op[0], "the input");
   const Value cells = transpose(blocks_to_front(x, square_blocks(op, x)), {2, 3, 4, 0, 1, 5});
   return layout.from_channels_last(
-      reshape(cells, joined(subshape(cells.shape(), 0, 3), Shape{extent_of(cells, 3, 6)})));
+      reshape(cells, joined(subshape(cells.shape(), 0, 3), Shape{extent_of(cells, 3, 6).fixed()})));
 }
 
 Value depth_to_space(const Op& op) {

@@ -56,11 +56,11 @@ Value bitcast_op(const Op& op) {
   const auto from = static_cast<int64_t>(size_of(x.dtype()));
   const auto to = static_cast<int64_t>(size_of(dtype));
   if (from == to) return bitcast(x, dtype);
-  Shape shape = x.shape();
+  Extents shape = x.extents();
   if (from > to) {
     shape.push_back(from / to);
   } else {
-    require(x.rank() > 0 && x.dim(-1) == to / from,
+    require(x.rank() > 0 && x.extent(-1) == to / from,
             "a bitcast from {} to {} needs a last axis of {}, but the shape is {}", x.dtype(),
             dtype, to / from, shape);
     shape.pop_back();

@@ -29,11 +29,10 @@ struct Convolution {
   Shape result_shape() const { return sliding.result_shape(filter.back()); }
 };
 
-Convolution describe(const Op& op, const Layout& layout, const Shape& image, Shape filter,
-                     bool depthwise) {
+/// The filter's shape, checked, as [window..., in / groups, out].
+Shape grouped_filter(const Layout& layout, int64_t channels, Shape filter, bool depthwise) {
   require(std::ssize(filter) == layout.rank() && element_count(filter) >= 0,
           "the filter must have rank {}, but has shape {}", layout.rank(), filter);
-  const int64_t channels = image.back();
   int64_t& inputs = filter[layout.spatial()];
   require(inputs > 0 && channels > 0 && (depthwise ? channels == inputs : channels % inputs == 0),
           "a filter of shape {} does not fit an input with {} channels", filter, channels);
@@ -41,18 +40,33 @@ Convolution describe(const Op& op, const Layout& layout, const Shape& image, Sha
   const int64_t groups = channels / inputs;
   require(filter.back() % groups == 0, "{} output channels do not split into {} groups",
           filter.back(), groups);
-  Shape dilations = op.attr_ints("dilations");
-  if (!dilations.empty()) dilations = layout.spatial_entries(dilations, "dilations");
-  return {slide(op, layout, image, subshape(filter, 0, layout.spatial()),
-                layout.spatial_entries(op.attr_ints("strides"), "strides"), dilations),
-          filter, groups};
+  return filter;
+}
+
+Shape strides_in(const Op& op, const Layout& layout) {
+  return layout.spatial_entries(op.attr_ints("strides"), "strides");
+}
+
+Shape dilations_in(const Op& op, const Layout& layout) {
+  const Shape dilations = op.attr_ints("dilations");
+  return dilations.empty() ? dilations : layout.spatial_entries(dilations, "dilations");
+}
+
+Convolution describe(const Op& op, const Layout& layout, const Shape& image, const Shape& given,
+                     bool depthwise) {
+  const Shape filter = grouped_filter(layout, image.back(), given, depthwise);
+  return {slide(op, layout, image, subshape(filter, 0, layout.spatial()), strides_in(op, layout),
+                dilations_in(op, layout)),
+          filter, image.back() / filter[layout.spatial()]};
 }
 
 Value convolve(const Op& op, Kind kind, Value input, Value filter) {
   const Layout layout(op, kind.spatial);
   const Value x = layout.to_channels_last(input, "the input");
-  const auto [sliding, shape, groups] =
-      describe(op, layout, x.shape(), filter.shape(), kind.depthwise);
+  const Shape shape = grouped_filter(layout, x.dim(-1), filter.shape(), kind.depthwise);
+  const int64_t groups = x.dim(-1) / shape[kind.spatial];
+  const Window sliding = padded_window(op, layout, x.extents(), subshape(shape, 0, kind.spatial),
+                                       strides_in(op, layout), dilations_in(op, layout));
   const Value y = conv(widen(x), reshape(widen(filter), shape),
                        {sliding.strides, sliding.dilations, sliding.low, sliding.high, groups});
   return layout.from_channels_last(cast(y, x.dtype()));
@@ -64,11 +78,11 @@ Value general_conv(const Op& op) {
   const int spatial = of_rank_at_least(op[1], 3, "the filter").rank() - 2;
   const int64_t batch_dims = op.attr_int("batch_dims", 1);
   require(batch_dims == x.rank() - spatial - 1 && batch_dims >= 0,
-          "an input of shape {} does not have {} batch axes and {} spatial ones", x.shape(),
+          "an input of shape {} does not have {} batch axes and {} spatial ones", x.extents(),
           batch_dims, spatial);
   const auto batch = static_cast<int>(batch_dims);
   const Value y = convolve(op, {spatial}, merge_leading(x, batch), op[1]);
-  return reshape(y, joined(subshape(x.shape(), 0, batch), subshape(y.shape(), 1, y.rank())));
+  return reshape(y, joined(subshape(x.extents(), 0, batch), subshape(y.extents(), 1, y.rank())));
 }
 
 Value fused_pad_conv(const Op& op) {
@@ -185,7 +199,7 @@ Value filter_gradient(Value x, Value dy, const Convolution& c) {
         transpose(patches, joined(joined(tap, pixel), Shape{group, group + 1})) * outputs;
     return reshape(sum(terms, axis_range(spatial, 2 * spatial + 1)), c.filter);
   }
-  const int64_t pixels = extent_of(dy, 0, spatial + 1);
+  const int64_t pixels = extent_of(dy, 0, spatial + 1).fixed();
   const Value left =
       transpose(patches, joined(joined(joined({group}, tap), Shape{group + 1}), pixel));
   const Value right = move_axis(merge_leading(outputs, spatial + 1), 1, 0);

@@ -212,12 +212,12 @@ void parse(const Request& request, const Batch& batch, bool lists, Inputs defaul
 }
 
 // The result types, if the records do not decide any shape.
-std::optional<std::vector<Type>> fixed_types(const Request& request, const Shape& batch) {
+std::optional<std::vector<Type>> fixed_types(const Request& request, const Extents& batch) {
   if (request.keys.size() != request.dense_shapes.size()) return std::nullopt;
   std::vector<Type> types;
   for (const Shape& shape : request.dense_shapes) {
     if (!shape.empty() && shape[0] < 0) return std::nullopt;
-    types.push_back({request.keys[types.size()].dtype, joined(batch, shape)});
+    types.push_back({request.keys[types.size()].dtype, joined(batch, Extents(shape))});
   }
   return types;
 }
@@ -226,7 +226,7 @@ Values parse_records(const Op& op, const Request& features, const Values& defaul
                      const std::optional<Request>& lists = std::nullopt,
                      bool with_lengths = false) {
   require(op[0].rank() <= 1, "serialized must be a scalar or a vector, but has shape {}",
-          op[0].shape());
+          op[0].extents());
   require(defaults.size() == features.dense_shapes.size(), "there are {} defaults for {} features",
           defaults.size(), features.dense_shapes.size());
   Values inputs = {op[0]};
@@ -238,7 +238,7 @@ Values parse_records(const Op& op, const Request& features, const Values& defaul
     if (lists) parse(*lists, batch, true, {}, with_lengths, results, workers);
     return results;
   };
-  const auto types = lists ? std::nullopt : fixed_types(features, op[0].shape());
+  const auto types = lists ? std::nullopt : fixed_types(features, op[0].extents());
   if (!types) return op.dynamic(inputs, run);
   return call_library(op, inputs, *types, [run](Inputs in, Outputs out, Workers& workers) {
     const Tensors results = run(in, workers);

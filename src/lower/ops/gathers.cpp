@@ -9,13 +9,13 @@ namespace {
 Value checked_gather(Value x, Value indices, int64_t given_axis, int64_t batch_dims) {
   const int axis = normalize_axis(given_axis, of_rank_at_least(x, 1, "params").rank());
   require(batch_dims >= -indices.rank() && batch_dims <= indices.rank(),
-          "batch_dims is {}, but the indices have shape {}", batch_dims, indices.shape());
+          "batch_dims is {}, but the indices have shape {}", batch_dims, indices.extents());
   const auto batch = static_cast<int>(batch_dims < 0 ? batch_dims + indices.rank() : batch_dims);
-  require(batch <= axis && subshape(x.shape(), 0, batch) == subshape(indices.shape(), 0, batch),
-          "shapes {} and {} do not share {} batch axes before axis {}", x.shape(), indices.shape(),
-          batch, axis);
+  require(batch <= axis && subshape(x.extents(), 0, batch) == subshape(indices.extents(), 0, batch),
+          "shapes {} and {} do not share {} batch axes before axis {}", x.extents(),
+          indices.extents(), batch, axis);
   const Value result = gather_batched(x, indices, axis, batch);
-  if (result.size() > 0) check_indices(indices, x.dim(axis));
+  if (!result.count().is(0)) check_indices(indices, x.extent(axis));
   return result;
 }
 
@@ -50,23 +50,24 @@ void refuse_coordinates(const Tensor& indices, const Shape& shape) {
 /// axes merged. Coordinates out of range are an error or, if the op ignores them, give -1.
 Value rows_at(const Op& op, Value x, Value indices) {
   require(is_integer(indices.dtype()), "indices must be integers, not {}", indices.dtype());
-  require(indices.rank() > 0 && indices.dim(-1) <= x.rank(),
-          "indices of shape {} do not fit shape {}", indices.shape(), x.shape());
+  require(indices.rank() > 0 && indices.extent(-1) <= x.rank(),
+          "indices of shape {} do not fit shape {}", indices.extents(), x.extents());
   const auto depth = static_cast<int>(indices.dim(-1));
   const DType dtype = index_dtype(extent_of(x, 0, depth));
-  const Shape shape = subshape(indices.shape(), 0, indices.rank() - 1);
+  const Extents shape = subshape(indices.extents(), 0, indices.rank() - 1);
   Value rows = zeros(op.graph(), {dtype, shape});
   Value inside = !zeros(op.graph(), {DType::Bool, shape});
   for (int axis = 0; axis < depth; ++axis) {
     const Value at = cast(squeeze(slice_axis(indices, -1, axis, 1), -1), DType::I64);
-    inside = inside && at >= 0 && at < x.dim(axis);
-    rows = rows * x.dim(axis) + cast(at, dtype);
+    inside = inside && at >= 0 && at < x.extent(axis);
+    rows = rows * x.extent(axis) + cast(at, dtype);
   }
   if (ignores_bad_indices(op)) return select(inside, rows, -1);
   if (depth > 0) {
-    check(inside, {indices}, [whole = x.shape()](std::span<const Tensor> details) {
-      refuse_coordinates(details[0], whole);
-    });
+    check(inside, {indices, integers(op.graph(), DType::I64, x.extents())},
+          [](std::span<const Tensor> details) {
+            refuse_coordinates(details[0], to_ints(details[1]));
+          });
   }
   return rows;
 }
@@ -75,21 +76,21 @@ Value gather_nd(const Op& op, Value x) {
   const Value rows = rows_at(op, of_rank_at_least(x, 1, "params"), op[1]);
   const Value result = gather(merge_leading(x, static_cast<int>(op[1].dim(-1))), rows, 0);
   if (!ignores_bad_indices(op)) return result;
-  const Shape column = joined(rows.shape(), Shape(result.rank() - rows.rank(), 1));
+  const Extents column = joined(rows.extents(), Extents(result.rank() - rows.rank(), 1));
   return select(reshape(rows >= 0, column), result, zero_of(x));
 }
 
 Value scatter_nd(const Op& op, Value x, Value indices, Value updates, Fn combine) {
-  if (indices.size() == 0 && updates.size() == 0) return x;
+  if (indices.count().is(0) && updates.count().is(0)) return x;
   if (indices.rank() == 1 && updates.rank() == x.rank()) indices = expand_dims(indices, 1);
   const Value rows = rows_at(op, of_rank_at_least(x, 1, "the tensor to update"), indices);
   const Value merged = merge_leading(x, static_cast<int>(indices.dim(-1)));
-  return reshape(scatter_rows(merged, rows, updates, combine), x.shape());
+  return reshape(scatter_rows(merged, rows, updates, combine), x.extents());
 }
 
 Value scatter_nd_op(const Op& op) {
   of_rank(op[2], 1, "the shape");
-  return scatter_nd(op, zeros(op.graph(), {op[1].dtype(), op.ints(2)}), op[0], op[1], Fn::Add);
+  return scatter_nd(op, zeros(op.graph(), {op[1].dtype(), op.extents(2)}), op[0], op[1], Fn::Add);
 }
 
 Value scatter_nd_variable(const Op& op, Fn combine) {
@@ -103,9 +104,9 @@ Value scatter_variable(const Op& op, Fn combine) {
   const Value indices = op[1];
   Value updates = op[2];
   if (updates.rank() == 0) {
-    updates = broadcast_to(updates, joined(indices.shape(), subshape(x.shape(), 1, x.rank())));
+    updates = broadcast_to(updates, joined(indices.extents(), subshape(x.extents(), 1, x.rank())));
   }
-  check_indices(indices, x.dim(0));
+  check_indices(indices, x.extent(0));
   if (combine == Fn::Div) check_divisor(updates);
   const Value result = scatter_rows(x, indices, updates, combine);
   op.write_variable(0, result);
@@ -115,7 +116,7 @@ Value scatter_variable(const Op& op, Fn combine) {
 // These ops wrap their indices round instead of checking them.
 Value inplace(const Op& op, Fn combine) {
   const Value x = of_rank_at_least(op[0], 1, "the tensor to update");
-  const Value extent = integer(op.graph(), op[1].dtype(), x.dim(0));
+  const Value extent = integer(op.graph(), op[1].dtype(), x.extent(0));
   return scatter_rows(x, floor_mod(of_rank(op[1], 1, "the indices"), extent), op[2], combine);
 }
 

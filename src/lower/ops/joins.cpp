@@ -19,12 +19,12 @@ Value concat_v2(const Op& op) {
 }
 
 Values concat_offset(const Op& op) {
-  const Shape first = op.ints(1);
+  const Extents first = op.extents(1);
   const int axis = axis_input(op, 0, static_cast<int>(first.size()));
-  Shape offset(first.size(), 0);
+  Extents offset(first.size(), 0);
   Values offsets;
   for (int i = 1; i < op.num_inputs(); ++i) {
-    Shape shape = op.ints(i);
+    Extents shape = op.extents(i);
     require(shape.size() == first.size() && is_extent(shape[axis]), "cannot join shapes {} and {}",
             first, shape);
     offsets.push_back(integers(op.graph(), op[i].dtype(), offset));
@@ -38,10 +38,10 @@ Value pack(const Op& op) {
   return stack(op.inputs(), normalize_axis(op.attr_int("axis", 0), op[0].rank() + 1));
 }
 
-Values cut(Value x, int axis, const Shape& sizes) {
+Values cut(Value x, int axis, const Extents& sizes) {
   Values parts;
-  int64_t start = 0;
-  for (int64_t size : sizes) {
+  Extent start;
+  for (const Extent& size : sizes) {
     parts.push_back(slice_axis(x, axis, start, size));
     start += size;
   }
@@ -52,23 +52,23 @@ Values split(const Op& op) {
   const Value x = op[1];
   const int axis = axis_input(op, 0, x.rank());
   const int count = output_count(op, "num_split");
-  require(x.dim(axis) % count == 0, "axis {} of shape {} does not split evenly into {}", axis,
-          x.shape(), count);
-  return cut(x, axis, Shape(count, x.dim(axis) / count));
+  require(has_value(x.extent(axis) % count, 0), "axis {} of shape {} does not split evenly into {}",
+          axis, x.extents(), count);
+  return cut(x, axis, Extents(count, x.extent(axis) / count));
 }
 
 Values split_v(const Op& op) {
   const Value x = op[0];
   const int axis = axis_input(op, 2, x.rank());
   of_shape(op[1], {output_count(op, "num_split")}, "size_splits");
-  const Shape asked = op.ints(1);
-  Shape sizes = asked;
+  const Extents asked = op.extents(1);
+  Extents sizes = asked;
   const auto free = std::find(sizes.begin(), sizes.end(), -1);
   if (free != sizes.end()) *free = 0;
-  int64_t left = x.dim(axis);
-  for (int64_t size : sizes) left = size >= 0 && size <= left ? left - size : -1;
+  Extent left = x.extent(axis);
+  for (const Extent& size : sizes) left = size >= 0 && size <= left ? left - size : -1;
   require(left == 0 || (left > 0 && free != sizes.end()),
-          "sizes {} do not split axis {} of shape {}", asked, axis, x.shape());
+          "sizes {} do not split axis {} of shape {}", asked, axis, x.extents());
   if (free != sizes.end()) *free = left;
   return cut(x, axis, sizes);
 }
@@ -76,17 +76,17 @@ Values split_v(const Op& op) {
 Values unpack(const Op& op) {
   const Value x = op[0];
   const int axis = normalize_axis(op.attr_int("axis", 0), x.rank());
-  require(x.dim(axis) == op.attr_int("num"), "axis {} of shape {} does not have {} elements", axis,
-          x.shape(), op.attr_int("num"));
-  if (x.dim(axis) == 0) return {};
+  require(x.extent(axis) == op.attr_int("num"), "axis {} of shape {} does not have {} elements",
+          axis, x.extents(), op.attr_int("num"));
+  if (x.extent(axis) == 0) return {};
   Values parts = cut(x, axis, Shape(output_count(op, "num"), 1));
   for (Value& part : parts) part = squeeze(part, axis);
   return parts;
 }
 
-Shape multiples_of(const Op& op) {
+Extents multiples_of(const Op& op) {
   of_shape(op[1], {op[0].rank()}, "multiples");
-  Shape multiples = op.ints(1);
+  Extents multiples = op.extents(1);
   require(std::all_of(multiples.begin(), multiples.end(), is_extent),
           "multiples {} must not be negative or absurdly large", multiples);
   return multiples;
@@ -94,21 +94,21 @@ Shape multiples_of(const Op& op) {
 
 Value tile(const Op& op) {
   const Value x = op[0];
-  const Shape multiples = multiples_of(op);
-  Shape once;
-  Shape repeated;
-  Shape shape;
+  const Extents multiples = multiples_of(op);
+  Extents once;
+  Extents repeated;
+  Extents shape;
   for (int axis = 0; axis < x.rank(); ++axis) {
-    once = joined(once, Shape{1, x.dim(axis)});
-    repeated = joined(repeated, Shape{multiples[axis], x.dim(axis)});
-    shape.push_back(element_count(Shape{multiples[axis], x.dim(axis)}));
+    once = joined(once, Extents{1, x.extent(axis)});
+    repeated = joined(repeated, Extents{multiples[axis], x.extent(axis)});
+    shape.push_back(element_count(Extents{multiples[axis], x.extent(axis)}));
   }
   return reshape(broadcast_to(reshape(x, once), repeated), shape);
 }
 
 Value tile_grad(const Op& op) {
   const Value x = op[0];
-  const Shape multiples = multiples_of(op);
+  const Shape multiples = multiples_of(op).fixed();
   Shape repeated;
   Shape axes;
   for (int axis = 0; axis < x.rank(); ++axis) {

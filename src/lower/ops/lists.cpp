@@ -62,8 +62,8 @@ void pop_back(const Op& op) {
 Value stack(const Op& op) {
   const Value rows = list_stack(op, list_at(op, 0), hint_of(op, 1));
   const int64_t expected = op.attr_int("num_elements", -1);
-  require(expected < 0 || rows.dim(0) == expected, "expected a list of {} elements, got one of {}",
-          expected, rows.dim(0));
+  require(expected < 0 || rows.extent(0) == expected, "expected a list of {} elements, got one of {}",
+          expected, rows.extent(0));
   return rows;
 }
 
@@ -128,7 +128,7 @@ void add_lists(OpTable& table) {
   table.add("EmptyTensorList", empty_list);
   table.add("TensorListReserve", [](const Op& op) {
     const ListType type = type_of(op, 0);
-    give(op, reserved_list(op.graph(), type, op.integer(1)));
+    give(op, reserved_list(op.graph(), type, op.extent(1)));
   });
   table.add("TensorListFromTensor",
             [](const Op& op) { give(op, list_of_rows(op[0], type_of(op, 1))); });

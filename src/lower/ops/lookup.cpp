@@ -51,9 +51,18 @@ std::shared_ptr<LookupTable> table_of(const Op& op) {
   return table;
 }
 
+/// The shape of the values for keys of this shape.
+Extents values_shape(const LookupTable& table, const Extents& keys) {
+  const int rank = static_cast<int>(keys.size());
+  const int leading = std::max(rank - static_cast<int>(table.layout().key_shape.size()), 0);
+  if (subshape(keys, leading, rank) != table.layout().key_shape)
+    return table.values_shape(keys.fixed());
+  return joined(subshape(keys, 0, leading), Extents(table.layout().value_shape));
+}
+
 Values find(const Op& op) {
   const auto table = table_of(op);
-  const Type type = {table->layout().value_type, table->values_shape(op[1].shape())};
+  const Type type = {table->layout().value_type, values_shape(*table, op[1].extents())};
   return call_library(
       op, {op[1], op[2]}, {type},
       [table](Inputs in, Outputs out, Workers& workers) {
@@ -91,7 +100,7 @@ void assign(const Op& op) {
 }
 
 void insert(const Op& op) {
-  of_shape(op[2], table_of(op)->values_shape(op[1].shape()), "values");
+  of_shape(op[2], values_shape(*table_of(op), op[1].extents()), "values");
   update(op, 2, [](LookupTable& table, Inputs in, Workers& workers) {
     table.insert(in[0], in[1], workers);
   });

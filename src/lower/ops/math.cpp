@@ -55,7 +55,7 @@ void add_binary(OpTable& table, std::string_view name, Value (*f)(Value, Value))
 
 /// `y`, checked as the divisor of `x`. An empty quotient divides nothing.
 Value divisor(Value x, Value y) {
-  if (x.size() > 0) check_divisor(y);
+  if (!x.count().is(0)) check_divisor(y);
   return y;
 }
 
@@ -78,7 +78,7 @@ Value floor_div(const Op& op) {
 }
 
 Value power(Value x, Value y) {
-  if (is_signed(y.dtype()) && x.size() > 0 && splat_of(y).value_or(-1) < 0) {
+  if (is_signed(y.dtype()) && !x.count().is(0) && splat_of(y).value_or(-1) < 0) {
     check(y >= 0, "integers cannot be raised to negative powers");
   }
   return pow(x, y);
@@ -86,7 +86,7 @@ Value power(Value x, Value y) {
 
 Value squared_difference(Value x, Value y) { return conj(x - y) * (x - y); }
 
-bool broadcastable(const Shape& a, const Shape& b) {
+bool broadcastable(const Extents& a, const Extents& b) {
   for (auto x = a.rbegin(), y = b.rbegin(); x != a.rend() && y != b.rend(); ++x, ++y) {
     if (*x != *y && *x != 1 && *y != 1) return false;
   }
@@ -95,14 +95,14 @@ bool broadcastable(const Shape& a, const Shape& b) {
 
 Value equality(const Op& op, Fn fn) {
   if (!op.attr_bool("incompatible_shape_error", true) &&
-      !broadcastable(op[0].shape(), op[1].shape())) {
+      !broadcastable(op[0].extents(), op[1].extents())) {
     return constant(op.graph(), Tensor::scalar(fn == Fn::Ne));
   }
   return map(fn, {op[0], op[1]});
 }
 
 Value approximate_equal(const Op& op) {
-  const Value gap = abs(op[0] - of_shape(op[1], op[0].shape(), "y"));
+  const Value gap = abs(op[0] - of_shape(op[1], op[0].extents(), "y"));
   return gap <= op.attr_float("tolerance", 1e-5F);
 }
 
@@ -111,11 +111,11 @@ Value select_rows(const Op& op) {
   Value condition = op[0];
   const Value x = op[1];
   if (condition.rank() == 1 && x.rank() > 1) {
-    condition = along_axis(of_shape(condition, {x.dim(0)}, "a vector condition"), 0, x.rank());
+    condition = along_axis(of_shape(condition, {x.extent(0)}, "a vector condition"), 0, x.rank());
   } else if (condition.rank() > 0) {
-    of_shape(condition, x.shape(), "the condition");
+    of_shape(condition, x.extents(), "the condition");
   }
-  return select(condition, x, of_shape(op[2], x.shape(), "the second choice"));
+  return select(condition, x, of_shape(op[2], x.extents(), "the second choice"));
 }
 
 // A bound of NaN is ignored, unlike in Maximum and Minimum. Complex numbers are clipped by part.
@@ -130,21 +130,22 @@ Value clipped(Value x, Value low, Value high) {
 
 Value clip_by_value(const Op& op) {
   for (Value bound : {op[1], op[2]}) {
-    if (bound.rank() > 0) of_shape(bound, op[0].shape(), "a bound that is not a scalar");
+    if (bound.rank() > 0) of_shape(bound, op[0].extents(), "a bound that is not a scalar");
   }
   return clipped(op[0], op[1], op[2]);
 }
 
 Value add_n(const Op& op) {
   Value total = widen(op[0]);
-  for (Value term : op.inputs(1)) total = total + widen(of_shape(term, op[0].shape(), "each term"));
+  for (Value term : op.inputs(1))
+    total = total + widen(of_shape(term, op[0].extents(), "each term"));
   return cast(total, op[0].dtype());
 }
 
 Value cross(Value a, Value b) {
-  require(a.shape() == b.shape() && a.rank() > 0 && a.dim(-1) == 3,
-          "both operands must have one shape that ends in 3, but have {} and {}", a.shape(),
-          b.shape());
+  require(a.extents() == b.extents() && a.rank() > 0 && a.extent(-1) == 3,
+          "both operands must have one shape that ends in 3, but have {} and {}", a.extents(),
+          b.extents());
   const auto part = [](Value x, int i) { return slice_axis(x, -1, i % 3, 1); };
   Values parts;
   for (int i = 1; i <= 3; ++i) {

@@ -10,13 +10,13 @@ namespace {
 
 Layout layout_of(const Op& op, Value x) {
   require(x.rank() == 4 || x.rank() == 5, "the input must have rank 4 or 5, but has shape {}",
-          x.shape());
+          x.extents());
   return {op, x.rank() - 2};
 }
 
 /// An input that has an element for each channel of `x`.
 Value per_channel(const Op& op, int input, Value x, std::string_view what) {
-  return widen(of_shape(op[input], {x.dim(-1)}, what));
+  return widen(of_shape(op[input], {x.extent(-1)}, what));
 }
 
 Value inverse_deviation(const Op& op, Value variance) {
@@ -40,7 +40,7 @@ Values fused_batch_norm(const Op& op) {
   const Value centre = mean(x, axes);
   const Value variance = mean(square(x - centre), axes);
   const Value y = (x - centre) * (scale * inverse_deviation(op, variance)) + offset;
-  const auto count = static_cast<double>(extent_of(x, 0, x.rank() - 1));
+  const auto count = static_cast<double>(extent_of(x, 0, x.rank() - 1).fixed());
   const double rate = op.attr_float("exponential_avg_factor", 1.0F);
   const auto running = [&](int input, Value latest, std::string_view what) {
     return rate == 1 ? latest : (1 - rate) * per_channel(op, input, x, what) + rate * latest;
@@ -67,7 +67,7 @@ Values fused_batch_norm_grad(const Op& op) {
   const Value d_scale = sum(dy * centred, axes) * inverse;
   Value through = dy;
   if (op.attr_bool("is_training", true)) {
-    const int64_t count = extent_of(x, 0, x.rank() - 1);
+    const Extent count = extent_of(x, 0, x.rank() - 1);
     through = dy - d_offset / count - centred * (d_scale * inverse / count);
   }
   const Value dx = through * (per_channel(op, 2, x, "scale") * inverse);

@@ -10,7 +10,7 @@ namespace {
 /// A name for each axis. Letters are positive. Batch axes count down from -1, starting at the last,
 /// and are the only ones that broadcast.
 using Labels = Shape;
-using Extents = std::map<int64_t, int64_t>;
+using LabelExtents = std::map<int64_t, Extent>;
 
 struct Factor {
   Value value;
@@ -27,22 +27,23 @@ bool has(const Labels& labels, int64_t label) {
 
 Labels batch_labels(int count) { return axis_range(-count, 0); }
 
-Shape shape_of(const Labels& labels, const Extents& extents) {
-  Shape shape;
+Extents shape_of(const Labels& labels, const LabelExtents& extents) {
+  Extents shape;
   for (int64_t label : labels) shape.push_back(extents.at(label));
   return shape;
 }
 
-Extents measure(const std::vector<Factor>& factors) {
-  Extents extents;
+LabelExtents measure(const std::vector<Factor>& factors) {
+  LabelExtents extents;
   for (const auto& [value, labels] : factors) {
     for (int axis = 0; axis < value.rank(); ++axis) {
-      const int64_t own = value.dim(axis);
-      int64_t& extent = extents.try_emplace(labels[axis], own).first->second;
-      if (labels[axis] < 0 && extent == 1) extent = own;
-      require(extent == own || (labels[axis] < 0 && own == 1),
+      const Extent& own = value.extent(axis);
+      Extent& extent = extents.try_emplace(labels[axis], own).first->second;
+      if (labels[axis] < 0 && !own.is(1) && (extent.is(1) || (extent != own && extent == 1)))
+        extent = own;
+      require((labels[axis] < 0 && own.is(1)) || extent == own || (labels[axis] < 0 && own == 1),
               "shapes {} and {} do not fit: an extent of {} meets one of {}",
-              factors.front().value.shape(), factors.back().value.shape(), extent, own);
+              factors.front().value.extents(), factors.back().value.extents(), extent, own);
     }
   }
   return extents;
@@ -51,21 +52,22 @@ Extents measure(const std::vector<Factor>& factors) {
 /// Drops axes of extent 1, and takes the diagonal where a label repeats.
 Factor distinct_axes(const Factor& factor) {
   const Value x = factor.value;
-  const Shape strides = strides_of(x.shape());
+  const Extents strides = strides_of(x.extents());
   Labels labels;
-  Shape shape;
-  Shape steps;
+  Extents shape;
+  Extents steps;
   for (int axis = 0; axis < x.rank(); ++axis) {
-    if (x.dim(axis) == 1) continue;
+    if (x.extent(axis).is(1)) continue;
     if (!has(labels, factor.labels[axis])) {
       labels.push_back(factor.labels[axis]);
-      shape.push_back(x.dim(axis));
+      shape.push_back(x.extent(axis));
       steps.push_back(0);
     }
     steps[position_of(labels, factor.labels[axis])] += strides[axis];
   }
-  if (element_count(shape) == x.size()) return {reshape(x, shape), labels};
-  return {view(reshape(x, {x.size()}), shape, {{0}, Shape(shape.size(), 0), steps}), labels};
+  if (element_count(shape).is(x.count())) return {reshape(x, shape), labels};
+  return {view(reshape(x, {x.size()}), shape, {{0}, Shape(shape.size(), 0), steps.fixed()}),
+          labels};
 }
 
 /// Sums over the axes whose labels are not `needed`.
@@ -85,11 +87,11 @@ Factor keep_only(const Factor& factor, const Labels& needed) {
 /// The factor with an axis for each of `labels`: of extent 1 where it has none.
 Value arranged(const Factor& factor, const Labels& labels) {
   Shape permutation;
-  Shape shape;
+  Extents shape;
   for (int64_t label : labels) {
     const bool present = has(factor.labels, label);
     if (present) permutation.push_back(position_of(factor.labels, label));
-    shape.push_back(present ? factor.value.dim(permutation.back()) : 1);
+    shape.push_back(present ? factor.value.extent(permutation.back()) : 1);
   }
   return reshape(transpose(factor.value, permutation), shape);
 }
@@ -105,7 +107,7 @@ bool belongs_on_right(const Factor& a, const Factor& b, const Labels& result) {
   return last_of_b != result.rend() && std::any_of(result.rbegin(), last_of_b, own(a, b));
 }
 
-Factor multiply(Factor a, Factor b, const Labels& result, const Extents& extents) {
+Factor multiply(Factor a, Factor b, const Labels& result, const LabelExtents& extents) {
   if (belongs_on_right(a, b, result)) std::swap(a, b);
   Labels batch;
   Labels rows;
@@ -139,7 +141,7 @@ Value contract(std::vector<Factor> factors, const Labels& result) {
   const DType dtype = factors.front().value.dtype();
   require(dtype == factors.back().value.dtype(), "cannot multiply {} by {}", dtype,
           factors.back().value.dtype());
-  const Extents extents = measure(factors);
+  const LabelExtents extents = measure(factors);
   for (int64_t label : result) {
     require(extents.contains(label), "the result names an axis that no operand has");
   }
@@ -196,10 +198,10 @@ Labels parse_term(std::string_view term, int batch) {
 /// Spreads `x`, which has an axis for each of `distinct`, over the diagonal where `labels` repeat.
 Value inflate(Value x, const Labels& distinct, const Labels& labels) {
   const auto rank = static_cast<int>(labels.size());
-  Shape shape;
+  Extents shape;
   for (int axis = 0; axis < rank; ++axis) {
     const bool first = position_of(labels, labels[axis]) == axis;
-    shape.push_back(first ? x.dim(position_of(distinct, labels[axis])) : 1);
+    shape.push_back(first ? x.extent(position_of(distinct, labels[axis])) : 1);
   }
   x = reshape(x, shape);
   for (int axis = 0; axis < rank; ++axis) {
@@ -227,7 +229,7 @@ Value einsum(const Op& op) {
   int widest_batch = 0;
   for (int i = 0; i < op.num_inputs(); ++i) {
     const int64_t batch = op[i].rank() - std::ssize(parse_term(terms[i], 0));
-    require(batch >= 0, "the term \"{}\" does not fit shape {}", terms[i], op[i].shape());
+    require(batch >= 0, "the term \"{}\" does not fit shape {}", terms[i], op[i].extents());
     factors.push_back({op[i], parse_term(terms[i], static_cast<int>(batch))});
     widest_batch = std::max(widest_batch, static_cast<int>(batch));
   }

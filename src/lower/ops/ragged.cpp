@@ -41,9 +41,9 @@ Tensors range_layout(Inputs in, bool single_precision, DType splits_as) {
 Values ragged_range(const Op& op) {
   const DType dtype = op[0].dtype();
   Values bounds = op.inputs(0, 3);
-  Shape shape = {1};
+  Extents shape = {1};
   for (Value bound : bounds) {
-    if (bound.rank() > 0) shape = of_rank(bound, 1, "a bound").shape();
+    if (bound.rank() > 0) shape = of_rank(bound, 1, "a bound").extents();
   }
   Values wide;
   for (Value& bound : bounds) {
@@ -54,8 +54,8 @@ Values ragged_range(const Op& op) {
     return range_layout(in, dtype != DType::F64, type);
   });
   const Value rows = layout[1];
-  const Value steps =
-      ir::iota(op.graph(), DType::I64, rows.shape()) - cast(gather(layout[0], rows, 0), DType::I64);
+  const Value steps = ir::iota(op.graph(), DType::I64, rows.extents()) -
+                      cast(gather(layout[0], rows, 0), DType::I64);
   return {layout[0], gather(bounds[0], rows, 0) + cast(steps, dtype) * gather(bounds[2], rows, 0)};
 }
 
@@ -98,7 +98,7 @@ Values ragged_to_tensor(const Op& op) {
   const kernels::Strings kinds = attr_strings(op, "row_partition_types");
   require(std::ssize(kinds) + 3 == op.num_inputs(), "row_partition_types does not fit the inputs");
   Values inputs = op.inputs();
-  const Shape value_shape = subshape(op[1].shape(), 1, op[1].rank());
+  const Extents value_shape = subshape(op[1].extents(), 1, op[1].rank());
   if (op[2].size() != 1) inputs[2] = broadcast_to(op[2], value_shape);
   return op.dynamic(inputs, [kinds](Inputs in, Workers&) {
     const Ragged ragged = read_partitions(in.subspan(3), kinds, in[1]);

@@ -10,7 +10,7 @@ namespace {
 using ir::Distribution;
 
 /// Draws a tensor of `shape`, with the op's attributes and last inputs as parameters.
-using Drawer = Value (*)(const Op& op, const Stream& stream, const Shape& shape);
+using Drawer = Value (*)(const Op& op, const Stream& stream, const Extents& shape);
 
 DType float_dtype(const Op& op) {
   const DType dtype = op.attr_dtype("dtype", DType::F32);
@@ -21,16 +21,16 @@ DType float_dtype(const Op& op) {
 /// float16 and bfloat16 normals are rounded from float32 ones.
 DType drawn_as(DType dtype) { return dtype == DType::F64 ? dtype : DType::F32; }
 
-Value uniform(const Op& op, const Stream& stream, const Shape& shape) {
+Value uniform(const Op& op, const Stream& stream, const Extents& shape) {
   return draw(stream, Distribution::Uniform, {float_dtype(op), shape});
 }
 
-Value normal(const Op& op, const Stream& stream, const Shape& shape) {
+Value normal(const Op& op, const Stream& stream, const Extents& shape) {
   const DType dtype = float_dtype(op);
   return ir::cast(draw(stream, Distribution::Normal, {drawn_as(dtype), shape}), dtype);
 }
 
-Value truncated_normal(const Op& op, const Stream& stream, const Shape& shape) {
+Value truncated_normal(const Op& op, const Stream& stream, const Extents& shape) {
   const DType dtype = float_dtype(op);
   const auto sampler = [](kernels::Philox philox, auto, std::span<Tensor> out, Workers& workers) {
     kernels::sample_truncated_normal(philox, out[0], workers);
@@ -40,25 +40,25 @@ Value truncated_normal(const Op& op, const Stream& stream, const Shape& shape) {
 }
 
 /// Unsigned words as wide as `dtype`.
-Value words(const Stream& stream, DType dtype, const Shape& shape) {
+Value words(const Stream& stream, DType dtype, const Extents& shape) {
   require(is_integer(dtype) && size_of(dtype) >= 4, "cannot draw integers of dtype {}", dtype);
   return draw(stream, Distribution::Bits, {size_of(dtype) == 4 ? DType::U32 : DType::U64, shape});
 }
 
 template <DType Default>
-Value full_integers(const Op& op, const Stream& stream, const Shape& shape) {
+Value full_integers(const Op& op, const Stream& stream, const Extents& shape) {
   const DType dtype = op.attr_dtype("dtype", Default);
   return ir::cast(words(stream, dtype, shape), dtype);
 }
 
-Value bounded_integers(const Op& op, const Stream& stream, const Shape& shape) {
+Value bounded_integers(const Op& op, const Stream& stream, const Extents& shape) {
   const Value low = op[op.num_inputs() - 2];
   const Value high = op[op.num_inputs() - 1];
   require(low.rank() == 0 && high.rank() == 0,
-          "minval and maxval must be scalars, but have shapes {} and {}", low.shape(),
-          high.shape());
+          "minval and maxval must be scalars, but have shapes {} and {}", low.extents(),
+          high.extents());
   const Value bits = words(stream, low.dtype(), shape);
-  if (bits.size() > 0) {
+  if (!bits.count().is(0)) {
     ir::check(low < high, {low, high}, [](std::span<const Tensor> bounds) {
       fail("need minval < maxval, but got {} and {}", to_ints(bounds[0])[0], to_ints(bounds[1])[0]);
     });
@@ -68,14 +68,14 @@ Value bounded_integers(const Op& op, const Stream& stream, const Shape& shape) {
 
 auto drawing(Drawer drawer, StreamSource source, int shape_input = 0) {
   return [=](const Op& op) {
-    const Shape shape = sample_shape(op, shape_input);
+    const Extents shape = sample_shape(op, shape_input);
     return drawer(op, source(op, blocks_for(shape)), shape);
   };
 }
 
 /// The oldest generator op, which has no algorithm among its inputs.
-Stream philox_generator_stream(const Op& op, uint64_t blocks) {
-  return advance_generator(op, ir::integer(op.graph(), DType::U64, static_cast<int64_t>(blocks)));
+Stream philox_generator_stream(const Op& op, const Extent& blocks) {
+  return advance_generator(op, ir::integer(op.graph(), DType::U64, blocks));
 }
 
 auto shuffling(StreamSource source) {

@@ -31,7 +31,7 @@ int64_t samples_each(const Shape& shape, const Shape& parameters) {
 /// The shape input of a stateful op leaves out the parameter's shape, and that of a stateless one
 /// ends with it.
 Shape result_shape(const Op& op, StreamSource source, Value parameter) {
-  Shape shape = sample_shape(op, 0);
+  Shape shape = sample_shape(op, 0).fixed();
   if (source == seeded_stream) return joined(shape, parameter.shape());
   samples_each(shape, parameter.shape());
   return shape;
@@ -83,7 +83,7 @@ auto binomial(StreamSource source, int shape_input) {
   return [=](const Op& op) {
     const Value counts = op[op.num_inputs() - 2];
     const Value probabilities = op[op.num_inputs() - 1];
-    const Shape shape = sample_shape(op, shape_input);
+    const Shape shape = sample_shape(op, shape_input).fixed();
     const Shape batch = broadcast_shapes(counts.shape(), probabilities.shape());
     const uint64_t samples = samples_each(shape, batch);
     const Stream stream = source(op, 50 * (samples + 3) * blocks_for(batch));
@@ -120,7 +120,7 @@ Value bounded_normals(const Stream& stream, const Values& parameters, const Shap
 }
 
 Value parameterized_truncated_normal(const Op& op) {
-  const Shape shape = sample_shape(op, 0);
+  const Shape shape = sample_shape(op, 0).fixed();
   require(!shape.empty(), "shape must have a batch axis");
   const Values parameters = {op[1], op[2], op[3], op[4]};
   for (Value x : parameters) {
@@ -141,7 +141,7 @@ Value parameterized_truncated_normal(const Op& op) {
 }
 
 Value stateless_parameterized_truncated_normal(const Op& op) {
-  const Shape shape = sample_shape(op, 0);
+  const Shape shape = sample_shape(op, 0).fixed();
   const Values parameters = {op[2], op[3], op[4], op[5]};
   Shape batch;
   for (Value x : parameters) batch = broadcast_shapes(batch, x.shape());

@@ -2,6 +2,7 @@
 // taps for each of the two axes, so that a resize is gathers and a gradient is scatters. Positions
 // are float32, as in TensorFlow: a rounding decides which pixel is read.
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <limits>
@@ -11,6 +12,8 @@
 
 namespace headrace::lower {
 namespace {
+
+constexpr int64_t kLongest = 1 << 24;  // float32 counts exactly up to here.
 
 struct Tap {
   int64_t source;
@@ -49,7 +52,7 @@ Value row(Value table, int64_t k) { return squeeze(slice_axis(table, 0, k, 1), 0
 
 // Shapes a table's rows to broadcast along `axis` of an image.
 Value along(Value weights, int axis) {
-  return reshape(weights, joined(weights.shape(), Shape(3 - axis, 1)));
+  return reshape(weights, joined(weights.extents(), Extents(3 - axis, 1)));
 }
 
 Value resample(Value x, int axis, const Table& table) {
@@ -232,7 +235,6 @@ std::array<Table, 2> tables(const Op& op, Method method, const Shape& from, cons
   element_count(to);
   std::array<Table, 2> result;
   for (int axis : {1, 2}) {
-    constexpr int64_t kLongest = 1 << 24;  // float32 counts exactly up to here.
     require(from[axis] > 0 && to[axis] > 0 && from[axis] <= kLongest && to[axis] <= kLongest,
             "cannot resize images of shape {} to {}", from, to);
     const Mapping map(op, from[axis], to[axis]);
@@ -242,11 +244,13 @@ std::array<Table, 2> tables(const Op& op, Method method, const Shape& from, cons
 }
 
 // The shape of input 0, with the size that input 1 gives.
-Shape sized(const Op& op) {
+Extents open_sized(const Op& op) {
   of_shape(op[1], {2}, "size");
-  const Shape size = op.ints(1);
-  return {of_rank(op[0], 4, "images").dim(0), size[0], size[1], op[0].dim(3)};
+  const Extents size = op.extents(1);
+  return {of_rank(op[0], 4, "images").extent(0), size[0], size[1], op[0].extent(3)};
 }
+
+Shape sized(const Op& op) { return open_sized(op).fixed(); }
 
 Value resize(const Op& op, Method method) {
   const auto [rows, columns] = tables(op, method, op[0].shape(), sized(op));
@@ -271,12 +275,40 @@ Value resize_nearest(const Op& op) {
   return gather(gather(x, row(rows.sources, 0), 1), row(columns.sources, 0), 2);
 }
 
+/// The table of `bilinear` for an axis of open extent, which each call computes.
+Table bilinear_table(const Op& op, const Extent& from, const Extent& to) {
+  ir::Graph& graph = op.graph();
+  const Mapping map(op, 1, 1);
+  const int64_t corners = map.align_corners && from > 1 && to > 1 ? 1 : 0;
+  const Value scale =
+      integer(graph, DType::F32, from - corners) / integer(graph, DType::F32, to - corners);
+  const Value i = iota(graph, DType::F32, {to});
+  const Value place = map.half_pixel ? (i + 0.5) * scale - 0.5 : i * scale;
+  const Value share = place - floor(place);
+  const auto inside = [&](Value pixel) { return clamp(cast(pixel, DType::I32), 0, from - 1); };
+  return {ir::stack({inside(floor(place)), inside(ir::map(Fn::Ceil, {place}))}, 0),
+          ir::stack({1 - share, share}, 0)};
+}
+
+std::array<Table, 2> bilinear_tables(const Op& op, const Extents& from, const Extents& to) {
+  const auto is_usual = [](const Extent& extent) { return extent > 0 && extent <= kLongest; };
+  const Extents sides = {from[1], from[2], to[1], to[2]};
+  if (!std::ranges::all_of(sides, is_usual)) return tables(op, bilinear, from.fixed(), to.fixed());
+  const auto table = [&](int axis) {
+    if (!from[axis].is_fixed() || !to[axis].is_fixed())
+      return bilinear_table(op, from[axis], to[axis]);
+    const Mapping map(op, from[axis].fixed(), to[axis].fixed());
+    return tabulate(op.graph(), map.to, bilinear(op, axis, map));
+  };
+  return {table(1), table(2)};
+}
+
 // Interpolates by differences, which keeps flat regions exactly flat.
 Value resize_bilinear(const Op& op) {
-  const Shape shape = sized(op);
-  const std::array<Table, 2> table = tables(op, bilinear, op[0].shape(), shape);
+  const Extents shape = open_sized(op);
+  const std::array<Table, 2> table = bilinear_tables(op, op[0].extents(), shape);
   const Value x = cast(op[0], DType::F32);
-  if (shape == x.shape()) return x;
+  if (shape == x.extents()) return x;
   const auto between = [](Value a, Value b, const Table& taps, int axis) {
     return a + (b - a) * along(row(taps.weights, 1), axis);
   };

@@ -13,60 +13,61 @@ namespace {
 /// How a segment's sum is scaled by its number of rows.
 enum class Scaling : uint8_t { None, Mean, SqrtN };
 
-int64_t count_input(const Op& op, int input, std::string_view what) {
-  const int64_t count = op.integer(input);
+Extent count_input(const Op& op, int input, std::string_view what) {
+  const Extent count = op.extent(input);
   require(count >= 0, "{} must not be negative, but is {}", what, count);
   return count;
 }
 
 /// One more than the greatest id. May end the stage.
-int64_t count_from(const Op& op, Value ids) {
-  if (ids.size() == 0) return 0;
-  const int64_t last = to_ints(op.constant(reduce_all(Fn::Max, ids)))[0];
-  return std::clamp<int64_t>(last, -1, kMaxElements) + 1;
+Extent count_from(const Op& op, Value ids) {
+  if (ids.count().is(0)) return 0;
+  // The count is asked for, and not the last id, so that it stays open when that id is zero.
+  const Value last = cast(reduce_all(Fn::Max, ids), DType::I64);
+  return op.extents(clamp(last, -1, kMaxElements) + 1)[0];
 }
 
 /// Combines the rows of `data` by id. Ids out of range are dropped.
-Value combine_by_id(Value data, Value ids, int64_t count, Fn fn) {
+Value combine_by_id(Value data, Value ids, const Extent& count, Fn fn) {
   if (fn == Fn::Min || fn == Fn::Max) {
     return extremes_by_id(fn, data, ids, count, finite_identity(fn, data));
   }
-  require(ids.rank() <= data.rank() && ids.shape() == subshape(data.shape(), 0, ids.rank()),
-          "ids of shape {} do not fit data of shape {}", ids.shape(), data.shape());
+  require(ids.rank() <= data.rank() && ids.extents() == subshape(data.extents(), 0, ids.rank()),
+          "ids of shape {} do not fit data of shape {}", ids.extents(), data.extents());
   const Value start = scalar(data.graph(), data.dtype(), fn == Fn::Mul ? 1 : 0);
-  const Shape shape = joined({count}, subshape(data.shape(), ids.rank(), data.rank()));
+  const Extents shape = joined({count}, subshape(data.extents(), ids.rank(), data.rank()));
   return cast(scatter_rows(broadcast_to(widen(start), shape), ids, widen(data), fn), data.dtype());
 }
 
 /// How many ids name each segment, shaped to broadcast over a result of `rank`.
-Value sizes_by_id(Value ids, int64_t count, int rank) {
-  const Value ones = broadcast_to(integer(ids.graph(), DType::I32, 1), ids.shape());
+Value sizes_by_id(Value ids, const Extent& count, int rank) {
+  const Value ones = broadcast_to(integer(ids.graph(), DType::I32, 1), ids.extents());
   return along_axis(combine_by_id(ones, ids, count, Fn::Add), 0, rank);
 }
 
 /// `x`, which has a row for each segment, divided as `scaling` says.
 Value scaled(Value x, Value ids, Scaling scaling) {
   if (scaling == Scaling::None) return x;
-  const Value sizes = cast(maximum(sizes_by_id(ids, x.dim(0), x.rank()), 1), x.dtype());
+  const Value sizes = cast(maximum(sizes_by_id(ids, x.extent(0), x.rank()), 1), x.dtype());
   return x / (scaling == Scaling::Mean ? sizes : sqrt(sizes));
 }
 
-void check_sorted(Value ids, int64_t count) {
+void check_sorted(Value ids, const Extent& count) {
   check_indices(of_rank(ids, 1, "segment_ids"), count, "segment_ids");
-  const int64_t pairs = std::max<int64_t>(ids.size() - 1, 0);
+  const Extent pairs = std::max<Extent>(ids.count() - 1, 0);
   check(slice_axis(ids, 0, 0, pairs) <= slice_axis(ids, 0, 1, pairs), "segment_ids are not sorted");
 }
 
 Value unsorted_segments(const Op& op, Fn fn) {
-  const int64_t count = count_input(op, 2, "num_segments");
-  check_indices(maximum(op[1], 0), std::max<int64_t>(count, 1), "segment_ids");
-  if (count == 0) check(op[1] < 0, "there are segment_ids, but num_segments is 0");
+  const Extent count = count_input(op, 2, "num_segments");
+  check_indices(maximum(op[1], 0), greater(count, 1), "segment_ids");
+  if (count.is(0)) check(op[1] < 0, "there are segment_ids, but num_segments is 0");
   return combine_by_id(op[0], op[1], count, fn);
 }
 
 // An empty segment gives 0.
-Value sorted_extremes(Value data, Value ids, int64_t count, Fn fn) {
-  const int64_t width = extent_of(of_rank_at_least(data, 1, "the data"), 1, data.rank());
+Value sorted_extremes(Value data, Value ids, const Extent& count, Fn fn) {
+  const int64_t width = extent_of(of_rank_at_least(data, 1, "the data"), 1, data.rank()).fixed();
   const Value start = losing_value(fn, data);
   const auto lanes = static_cast<int64_t>(kTensorFlowVectorBytes / size_of(widen(data).dtype()));
   const int64_t in_vectors = is_float(data.dtype()) ? width / lanes * lanes : 0;
@@ -74,7 +75,7 @@ Value sorted_extremes(Value data, Value ids, int64_t count, Fn fn) {
   const Value sizes = sizes_by_id(ids, count, data.rank());
   if (in_vectors > 0) {
     // TensorFlow copies a segment of one row, so its NaN is not skipped.
-    const Value numbers = iota(ids.graph(), DType::I64, ids.shape());
+    const Value numbers = iota(ids.graph(), DType::I64, ids.extents());
     const Value rows = scatter(zeros(ids.graph(), {DType::I64, {count}}), ids, numbers, Fn::None);
     extremes = select(sizes == 1, gather(data, rows, 0), extremes);
   }
@@ -83,17 +84,17 @@ Value sorted_extremes(Value data, Value ids, int64_t count, Fn fn) {
 
 Value sorted_segments(const Op& op, Fn fn, Scaling scaling) {
   const Value ids = op[1];
-  const int64_t count = count_from(op, ids);
+  const Extent count = count_from(op, ids);
   check_sorted(ids, count);
   if (fn == Fn::Min || fn == Fn::Max) return sorted_extremes(op[0], ids, count, fn);
   return cast(scaled(combine_by_id(widen(op[0]), ids, count, fn), ids, scaling), op[0].dtype());
 }
 
 /// The gradient of a sparse segment op's data, added up in the rows that `targets` name.
-Value sparse_segments_grad(const Op& op, Scaling scaling, Value targets, int64_t count) {
+Value sparse_segments_grad(const Op& op, Scaling scaling, Value targets, const Extent& count) {
   const Value dy = of_rank_at_least(op[0], 1, "the gradient");
-  const Value ids = of_shape(op[2], of_rank(op[1], 1, "the indices").shape(), "segment_ids");
-  check_indices(ids, dy.dim(0), "segment_ids");
+  const Value ids = of_shape(op[2], of_rank(op[1], 1, "the indices").extents(), "segment_ids");
+  check_indices(ids, dy.extent(0), "segment_ids");
   check_indices(op[1], count_input(op, 3, "the number of rows"));
   const Value shares = gather(scaled(widen(dy), ids, scaling), ids, 0);
   return cast(combine_by_id(shares, targets, count, Fn::Add), dy.dtype());
@@ -111,15 +112,15 @@ Values sparse_segments_grad_v2(const Op& op, Scaling scaling) {
     }
     return std::vector<Tensor>{Tensor::of(rows), Tensor::of(targets)};
   });
-  return {sparse_segments_grad(op, scaling, found[1], found[0].size()),
+  return {sparse_segments_grad(op, scaling, found[1], found[0].count()),
           cast(found[0], op[1].dtype())};
 }
 
 Values dynamic_partition(const Op& op) {
   const Value data = op[0];
   const Value ids = op[1];
-  require(ids.rank() <= data.rank() && ids.shape() == subshape(data.shape(), 0, ids.rank()),
-          "partitions of shape {} do not fit data of shape {}", ids.shape(), data.shape());
+  require(ids.rank() <= data.rank() && ids.extents() == subshape(data.extents(), 0, ids.rank()),
+          "partitions of shape {} do not fit data of shape {}", ids.extents(), data.extents());
   const int count = output_count(op, "num_partitions");
   Values parts = op.dynamic({cast(ids, DType::I64)},
                             [count](std::span<const Tensor> in, Workers& /*workers*/) {
@@ -136,8 +137,8 @@ Value dynamic_stitch(const Op& op) {
   for (int i = 0; i < count; ++i) {
     const Value data = op[count + i];
     const int rank = op[i].rank();
-    require(rank <= data.rank() && op[i].shape() == subshape(data.shape(), 0, rank),
-            "indices of shape {} do not fit data of shape {}", op[i].shape(), data.shape());
+    require(rank <= data.rank() && op[i].extents() == subshape(data.extents(), 0, rank),
+            "indices of shape {} do not fit data of shape {}", op[i].extents(), data.extents());
     indices.push_back(merge_leading(op[i], rank));
     rows.push_back(merge_leading(data, rank));
   }
@@ -151,24 +152,27 @@ Value dynamic_stitch(const Op& op) {
 
 /// Counts each row of the matrix `values` in its own bins. Values past the last bin are dropped.
 Value bin_rows(const Op& op, Value values) {
-  const int64_t bins = count_input(op, 1, "size");
-  const int64_t rows = values.dim(0);
+  const Extent bins = count_input(op, 1, "size");
+  const Extent& rows = values.extent(0);
   check(values >= 0, "the values to count must not be negative");
   const bool binary = op.attr_bool("binary_output", false);
   const Value weights =
-      op[2].size() == 0 || binary
-          ? broadcast_to(scalar(op.graph(), op[2].dtype(), 1), values.shape())
-          : reshape(of_shape(op[2], op[0].shape(), "the weights"), values.shape());
+      op[2].count().is(0) || binary
+          ? broadcast_to(scalar(op.graph(), op[2].dtype(), 1), values.extents())
+          : reshape(of_shape(op[2], op[0].extents(), "the weights"), values.extents());
   const Value wide = cast(values, DType::I64);
   const Value ids = select(wide < bins, wide + iota(op.graph(), DType::I64, {rows, 1}) * bins, -1);
-  const Value empty = zeros(op.graph(), {weights.dtype(), {element_count(Shape{rows, bins})}});
+  const Value empty = zeros(op.graph(), {weights.dtype(), {element_count(Extents{rows, bins})}});
   return reshape(scatter_rows(empty, ids, weights, binary ? Fn::None : Fn::Add), {rows, bins});
 }
 
-Value bincount(const Op& op) { return squeeze(bin_rows(op, reshape(op[0], {1, op[0].size()})), 0); }
+Value bincount(const Op& op) {
+  return squeeze(bin_rows(op, reshape(op[0], {1, op[0].count()})), 0);
+}
 
 Value dense_bincount(const Op& op) {
-  require(op[0].rank() <= 2, "the input must have rank 2 or less, but has shape {}", op[0].shape());
+  require(op[0].rank() <= 2, "the input must have rank 2 or less, but has shape {}",
+          op[0].extents());
   return op[0].rank() == 2 ? bin_rows(op, op[0]) : bincount(op);
 }
 

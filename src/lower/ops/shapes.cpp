@@ -7,9 +7,9 @@
 namespace headrace::lower {
 namespace {
 
-Value sizes(const Op& op, const Shape& values) {
+Value sizes(const Op& op, const Extents& values) {
   const DType dtype = op.attr_dtype("out_type", DType::I32);
-  for (int64_t value : values) {
+  for (const Extent& value : values) {
     require(dtype == DType::I64 || index_dtype(value) == dtype, "{} does not fit {}", value, dtype);
   }
   return integers(op.graph(), dtype, values);
@@ -17,28 +17,28 @@ Value sizes(const Op& op, const Shape& values) {
 
 Values shape_n(const Op& op) {
   Values shapes;
-  for (Value x : op.inputs()) shapes.push_back(sizes(op, x.shape()));
+  for (Value x : op.inputs()) shapes.push_back(sizes(op, x.extents()));
   return shapes;
 }
 
 /// An input that holds a shape. Old graphs give a scalar for a vector of one.
-Shape shape_input(const Op& op, int input) {
-  require(op[input].rank() <= 1, "a shape must be a vector, but has shape {}", op[input].shape());
-  return op.ints(input);
+Extents shape_input(const Op& op, int input) {
+  require(op[input].rank() <= 1, "a shape must be a vector, but has shape {}", op[input].extents());
+  return op.extents(input);
 }
 
 Value reshape_op(const Op& op) {
   const Value x = op[0];
-  Shape shape = shape_input(op, 1);
-  const auto free = std::find(shape.begin(), shape.end(), -1);
-  if (free != shape.end() && std::count(shape.begin(), shape.end(), 0) > 0) {
+  Extents shape = shape_input(op, 1);
+  const auto free = std::ranges::find_if(shape, [](const Extent& e) { return e.is(-1); });
+  if (free != shape.end() && std::ranges::any_of(shape, [](const Extent& e) { return e.is(0); })) {
     // Between two empty shapes, the free extent is inferred from the extents that are not zero.
     const auto nonzero_count = [](Shape extents) {
       std::erase(extents, 0);
       return element_count(extents);
     };
     *free = 1;
-    *free = nonzero_count(x.shape()) / nonzero_count(shape);
+    *free = nonzero_count(x.shape()) / nonzero_count(shape.fixed());
   }
   return reshape(x, shape);
 }
@@ -48,12 +48,12 @@ Value squeeze_op(const Op& op) {
   const Shape listed = op.attr_ints("squeeze_dims");
   std::vector<bool> dropped(x.rank(), listed.empty());
   for (int64_t axis : listed) {
-    require(x.dim(axis) == 1, "cannot squeeze axis {} of shape {}", axis, x.shape());
+    require(x.extent(axis) == 1, "cannot squeeze axis {} of shape {}", axis, x.extents());
     dropped[normalize_axis(axis, x.rank())] = true;
   }
-  Shape shape;
+  Extents shape;
   for (int axis = 0; axis < x.rank(); ++axis) {
-    if (!dropped[axis] || x.dim(axis) != 1) shape.push_back(x.dim(axis));
+    if (!dropped[axis] || x.extent(axis) != 1) shape.push_back(x.extent(axis));
   }
   return reshape(x, shape);
 }
@@ -66,18 +66,19 @@ Value transpose_op(const Op& op) {
 }
 
 Value broadcast_args(const Op& op) {
-  return integers(op.graph(), op[0].dtype(), broadcast_shapes(op.ints(0), op.ints(1)));
+  return integers(op.graph(), op[0].dtype(), broadcast_shapes(op.extents(0), op.extents(1)));
 }
 
 // The axes over which the gradient of each operand of a broadcast is summed.
 Values broadcast_gradient_args(const Op& op) {
-  const std::array shapes = {op.ints(0), op.ints(1)};
+  const std::array shapes = {op.extents(0), op.extents(1)};
   const int64_t rank = std::ssize(broadcast_shapes(shapes[0], shapes[1]));
+  const bool differ = !shapes[0].is(shapes[1]);
   Values results;
-  for (const Shape& shape : shapes) {
+  for (const Extents& shape : shapes) {
     const int64_t added = rank - std::ssize(shape);
     Shape axes;
-    for (int64_t axis = 0; axis < rank && shapes[0] != shapes[1]; ++axis) {
+    for (int64_t axis = 0; axis < rank && differ; ++axis) {
       if (axis < added || shape[axis - added] == 1) axes.push_back(axis);
     }
     results.push_back(integers(op.graph(), op[0].dtype(), axes));
@@ -93,7 +94,7 @@ Value check_numerics(const Op& op) {
   return op[0];
 }
 
-// Only the count is specialised on, so a range may start at a loop's counter.
+// Only the count must be known, so a range may start at a loop's counter.
 Value range(const Op& op) {
   const Value start = widen(as_scalar(op[0], "start"));
   const Value limit = widen(as_scalar(op[1], "limit"));
@@ -107,7 +108,7 @@ Value range(const Op& op) {
     count = select(gap > 0, (gap - 1) / abs(wide(delta)) + 1, gap);
   }
   const Value valid = (delta > 0 && start <= limit) || (delta < 0 && start >= limit);
-  const int64_t size = to_ints(op.constant(select(valid, count, -1)))[0];
+  const Extent size = op.extents(select(valid, count, -1))[0];
   require(size >= 0, "delta must lead from start to limit, in a number of steps that can be held");
   return cast(start + iota(op.graph(), start.dtype(), {size}) * delta, op[0].dtype());
 }
@@ -126,7 +127,7 @@ Value lin_space(const Op& op) {
 Value one_hot(const Op& op) {
   const int rank = op[0].rank() + 1;
   const int axis = normalize_axis(op.attr_int("axis", -1), rank);
-  const int64_t depth = op.integer(1);
+  const Extent depth = op.extent(1);
   require(depth >= 0, "depth must not be negative, but is {}", depth);
   const DType dtype = op[0].dtype() == DType::I64 ? DType::I64 : index_dtype(depth);
   const Value classes = along_axis(iota(op.graph(), dtype, {depth}), axis, rank);
@@ -137,7 +138,7 @@ Value one_hot(const Op& op) {
 Value invert_permutation(const Op& op) {
   const Value x = of_rank(op[0], 1, "the permutation");
   const Value inverse =
-      scatter(full_like(x, -1), x, iota(op.graph(), x.dtype(), x.shape()), Fn::None);
+      scatter(full_like(x, -1), x, iota(op.graph(), x.dtype(), x.extents()), Fn::None);
   check(inverse >= 0, "the input is not a permutation");
   return inverse;
 }
@@ -197,9 +198,9 @@ Value data_format_vec_permute(const Op& op) {
 
 void add_shapes(OpTable& table) {
   table.add("Rank", [](const Op& op) { return integer(op.graph(), DType::I32, op[0].rank()); });
-  table.add("Shape", [](const Op& op) { return sizes(op, op[0].shape()); });
+  table.add("Shape", [](const Op& op) { return sizes(op, op[0].extents()); });
   table.add("ShapeN", shape_n).outputs({{"output", "N"}});
-  table.add("Size", [](const Op& op) { return reshape(sizes(op, {op[0].size()}), {}); });
+  table.add("Size", [](const Op& op) { return reshape(sizes(op, {op[0].count()}), {}); });
   table.add("BroadcastArgs", broadcast_args);
   table.add("BroadcastGradientArgs", broadcast_gradient_args).outputs({{"r0"}, {"r1"}});
 

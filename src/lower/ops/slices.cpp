@@ -1,5 +1,5 @@
 // Slices, their gradients, and assignments to them. An offset that is known only at run time stays
-// a value of the program; only extents are specialised on.
+// a value of the program; only the extents of a slice must follow from sizes.
 
 #include <algorithm>
 #include <bit>
@@ -11,24 +11,24 @@ namespace {
 
 /// The elements that a slice takes along one axis, from the lowest to the highest.
 struct Range {
-  int64_t start = 0;
+  Extent start = 0;
   Value moving_start;  ///< Replaces `start` when it is defined: an int64 scalar.
-  int64_t count = 0;
+  Extent count = 0;
   int64_t step = 1;
   bool reversed = false;
 
-  int64_t span() const { return count == 0 ? 0 : (count - 1) * step + 1; }
-  bool is_moving() const { return moving_start.defined() && count > 0; }
+  Extent span() const { return count.is(0) ? 0 : (count - 1) * step + 1; }
+  bool is_moving() const { return moving_start.defined() && !count.is(0); }
 };
 
 struct Region {
   std::vector<Range> ranges;  ///< One for each axis of the whole.
-  Shape shape;                ///< Of the slice, with axes added and dropped.
+  Extents shape;              ///< Of the slice, with axes added and dropped.
 };
 
-/// An integer that may be known only at run time.
+/// An integer that is an extent, or else is known only at run time.
 struct Index {
-  int64_t fixed = 0;
+  Extent fixed = 0;
   Value moving;
 
   Value value(ir::Graph& graph) const {
@@ -48,44 +48,53 @@ std::vector<Index> indices_of(const Op& op, int input, int64_t count, std::strin
   for (int64_t i = 0; i < count; ++i) {
     const Value element = squeeze(slice_axis(vector, 0, i, 1), 0);
     const std::optional<Tensor> known = op.if_known(element);
-    indices.push_back(known ? Index{to_ints(*known)[0], {}} : Index{0, cast(element, DType::I64)});
+    if (known || element.node().follows_from_sizes) {
+      indices.push_back({known ? to_ints(*known)[0] : op.extents(element)[0], {}});
+    } else {
+      indices.push_back({0, cast(element, DType::I64)});
+    }
   }
   return indices;
 }
 
 /// One element. A negative index counts from the end.
-Range single_range(const Index& index, int64_t extent, int axis) {
-  const auto refuse = [=](int64_t given) {
-    fail("slice index {} is out of range for axis {}, which has {} elements", given, axis, extent);
+Range single_range(const Index& index, const Extent& extent, int axis) {
+  const auto refuse = [axis](const Extent& given, const Extent& length) {
+    fail("slice index {} is out of range for axis {}, which has {} elements", given, axis, length);
   };
   if (!index.moving.defined()) {
-    if (index.fixed < -extent || index.fixed >= extent) refuse(index.fixed);
+    if (index.fixed < -extent || index.fixed >= extent) refuse(index.fixed, extent);
     return {.start = index.fixed < 0 ? index.fixed + extent : index.fixed, .count = 1};
   }
   const Value at = index.moving;
-  check(at >= -extent && at < extent, {at},
-        [=](std::span<const Tensor> details) { refuse(to_ints(details[0])[0]); });
+  check(at >= -extent && at < extent, {at, integer(at.graph(), DType::I64, extent)},
+        [refuse](std::span<const Tensor> details) {
+          refuse(to_ints(details[0])[0], to_ints(details[1])[0]);
+        });
   return {.moving_start = select(at < 0, at + extent, at), .count = 1};
 }
 
 /// An end of a range as Python reads it: negative from the end, and clamped.
-Index clamped_bound(const Index& index, int64_t extent, int64_t stride) {
+Index clamped_bound(const Index& index, const Extent& extent, int64_t stride) {
   const int64_t low = stride > 0 ? 0 : -1;
   const Value at = index.moving;
   if (at.defined()) return {0, clamp(select(at < 0, at + extent, at), low, low + extent)};
-  return {std::clamp(index.fixed < 0 ? index.fixed + extent : index.fixed, low, low + extent), {}};
+  // Programs write the largest integers for "to the end", and no extent reaches them.
+  const Extent given = std::clamp<Extent>(index.fixed, -kMaxElements - 1, kMaxElements + 1);
+  return {std::clamp<Extent>(given < 0 ? given + extent : given, low, low + extent), {}};
 }
 
 /// From `begin` up to but not including `end`, which are both clamped already.
 Range strided_range(const Op& op, const Index& begin, const Index& end, int64_t stride) {
   Range range{.step = std::abs(stride), .reversed = stride < 0};
-  int64_t distance = end.fixed - begin.fixed;
+  Extent distance = end.fixed - begin.fixed;
   if (begin.moving.defined() || end.moving.defined()) {
-    distance = to_ints(op.constant(end.value(op.graph()) - begin.value(op.graph())))[0];
+    distance = op.extents(end.value(op.graph()) - begin.value(op.graph()))[0];
   }
-  range.count = ceil_div(std::max<int64_t>(range.reversed ? -distance : distance, 0), range.step);
-  if (range.count == 0) return {};
-  const int64_t below = range.reversed ? range.span() - 1 : 0;
+  if (range.reversed) distance = -distance;
+  if (distance <= 0) return {};
+  range.count = ceil_div(distance, range.step);
+  const Extent below = range.reversed ? range.span() - 1 : 0;
   if (begin.moving.defined()) {
     range.moving_start = begin.moving - below;
   } else {
@@ -95,7 +104,7 @@ Range strided_range(const Op& op, const Index& begin, const Index& end, int64_t 
 }
 
 /// Reads the begin, end and strides that start at input `first`, and the five masks.
-Region strided_region(const Op& op, const Shape& whole, int first) {
+Region strided_region(const Op& op, const Extents& whole, int first) {
   const int64_t entries = of_rank(op[first + 2], 1, "strides").size();
   require(entries <= 32, "a slice may have at most 32 entries, but has {}", entries);
   const Shape strides = op.ints(first + 2);
@@ -131,7 +140,7 @@ Region strided_region(const Op& op, const Shape& whole, int first) {
       continue;
     }
     const auto axis = static_cast<int>(region.ranges.size());
-    const int64_t extent = whole[axis];
+    const Extent extent = whole[axis];
     const int64_t stride = std::clamp(strides[i], -kMaxElements, kMaxElements);
     require(stride != 0, "stride {} is zero", i);
     if ((shrink & bit) != 0) {
@@ -170,9 +179,9 @@ Value oriented(Value x, const Region& region) {
 }
 
 Value read_region(Value x, const Region& region) {
-  if (element_count(region.shape) == 0) return zeros(x.graph(), {x.dtype(), region.shape});
-  Shape starts;
-  Shape counts;
+  if (element_count(region.shape).is(0)) return zeros(x.graph(), {x.dtype(), region.shape});
+  Extents starts;
+  Extents counts;
   Shape steps;
   for (int axis = 0; axis < x.rank(); ++axis) {
     const Range& range = region.ranges[axis];
@@ -186,7 +195,7 @@ Value read_region(Value x, const Region& region) {
 
 /// A tensor of the slice's shape, with the axes and the order that it has in the whole.
 Value as_in_whole(Value part, const Region& region) {
-  Shape counts;
+  Extents counts;
   for (const Range& range : region.ranges) counts.push_back(range.count);
   return oriented(reshape(part, counts), region);
 }
@@ -197,7 +206,7 @@ Value write_from_axis(Value x, Value update, const Region& region, int axis) {
   const Value old = read_span(x, axis, range);
   Value span =
       write_from_axis(slice_axis(old, axis, 0, range.count, range.step), update, region, axis + 1);
-  if (range.span() > range.count) {
+  if (range.step > 1 && range.count > 1) {
     const Shape none(x.rank(), 0);
     Shape gaps = none;
     gaps[axis] = range.step - 1;
@@ -209,12 +218,12 @@ Value write_from_axis(Value x, Value update, const Region& region, int axis) {
 
 /// Inputs 1 to 3 name a region of `x`, and input 4 broadcasts to it.
 Value updated(const Op& op, Value x) {
-  const Region region = strided_region(op, x.shape(), 1);
+  const Region region = strided_region(op, x.extents(), 1);
   Value update = op[4];
   require(update.dtype() == x.dtype(), "cannot assign {} to {}", update.dtype(), x.dtype());
-  while (update.rank() > std::ssize(region.shape) && update.dim(0) == 1)
+  while (update.rank() > std::ssize(region.shape) && update.extent(0) == 1)
     update = squeeze(update, 0);
-  if (element_count(region.shape) == 0) return x;
+  if (element_count(region.shape).is(0)) return x;
   return write_from_axis(x, as_in_whole(broadcast_to(update, region.shape), region), region, 0);
 }
 
@@ -226,23 +235,31 @@ Value strided_slice_assign(const Op& op) {
 
 Value strided_slice_grad(const Op& op) {
   of_rank(op[0], 1, "the shape");
-  const Shape whole = op.ints(0);
+  const Extents whole = op.extents(0);
   const Value nothing = zeros(op.graph(), {op[4].dtype(), whole});
   const Region region = strided_region(op, whole, 1);
   const Value gradient = of_shape(op[4], region.shape, "the gradient");
-  if (gradient.size() == 0) return nothing;
+  if (gradient.count().is(0)) return nothing;
+  // Padding has fixed margins. Along any other axis, the gradient is written into zeros.
+  const auto margin_after = [&](size_t axis) {
+    return whole[axis] - region.ranges[axis].start - region.ranges[axis].span();
+  };
+  const auto is_padded = [&](size_t axis) {
+    const Range& range = region.ranges[axis];
+    return !range.is_moving() && range.start.is_fixed() && margin_after(axis).is_fixed();
+  };
   Shape low;
   Shape high;
   Shape gaps;
   for (size_t axis = 0; axis < whole.size(); ++axis) {
     const Range& range = region.ranges[axis];
-    low.push_back(range.start);
-    high.push_back(range.is_moving() ? 0 : whole[axis] - range.start - range.span());
-    gaps.push_back(range.count > 1 ? range.step - 1 : 0);
+    low.push_back(is_padded(axis) ? range.start.fixed() : 0);
+    high.push_back(is_padded(axis) ? margin_after(axis).fixed() : 0);
+    gaps.push_back(range.step > 1 && range.count > 1 ? range.step - 1 : 0);
   }
   Value result = pad(as_in_whole(gradient, region), low, high, zero_of(gradient), gaps);
   for (int axis = 0; axis < result.rank(); ++axis) {
-    if (!region.ranges[axis].is_moving()) continue;
+    if (is_padded(axis)) continue;
     Type grown = result.type();
     grown.shape[axis] = whole[axis];
     result = write_span(zeros(op.graph(), grown), result, axis, region.ranges[axis]);
@@ -253,24 +270,28 @@ Value strided_slice_grad(const Op& op) {
 Value slice_op(const Op& op) {
   const Value x = op[0];
   of_shape(op[2], {x.rank()}, "size");
-  Region region{{}, op.ints(2)};
+  Region region{{}, op.extents(2)};
   const std::vector<Index> begins = indices_of(op, 1, x.rank(), "begin");
   for (int axis = 0; axis < x.rank(); ++axis) {
     Index begin = begins[axis];
-    const int64_t extent = x.dim(axis);
-    int64_t& count = region.shape[axis];
+    const Extent extent = x.extent(axis);
+    Extent& count = region.shape[axis];
     if (count == -1) {
-      if (begin.moving.defined()) begin = {to_ints(op.constant(begin.moving))[0], {}};
-      count = extent - std::clamp<int64_t>(begin.fixed, 0, extent);
+      if (begin.moving.defined()) begin = {op.extents(begin.moving)[0], {}};
+      count = extent - std::clamp<Extent>(begin.fixed, 0, extent);
     }
-    const auto refuse = [=](int64_t start) {
-      fail("cannot take {} elements from position {} of axis {}, which has {}", count, start, axis,
-           extent);
+    const auto refuse = [axis](const Extent& wanted, const Extent& start, const Extent& length) {
+      fail("cannot take {} elements from position {} of axis {}, which has {}", wanted, start, axis,
+           length);
     };
-    if (count < 0 || begin.fixed < 0 || begin.fixed > extent - count) refuse(begin.fixed);
+    if (count < 0 || begin.fixed < 0 || begin.fixed > extent - count)
+      refuse(count, begin.fixed, extent);
     if (const Value start = begin.moving; start.defined()) {
-      check(start >= 0 && start <= extent - count, {start},
-            [=](std::span<const Tensor> details) { refuse(to_ints(details[0])[0]); });
+      check(start >= 0 && start <= extent - count,
+            {start, integers(op.graph(), DType::I64, {count, extent})},
+            [refuse](std::span<const Tensor> details) {
+              refuse(to_ints(details[1])[0], to_ints(details[0])[0], to_ints(details[1])[1]);
+            });
     }
     region.ranges.push_back({.start = begin.fixed, .moving_start = begin.moving, .count = count});
   }
@@ -283,8 +304,9 @@ void add_slices(OpTable& table) {
   table.add("ResourceStridedSliceAssign", [](const Op& op) { strided_slice_assign(op); })
       .writes({0});
   table.add("Slice", slice_op);
-  table.add("StridedSlice",
-            [](const Op& op) { return read_region(op[0], strided_region(op, op[0].shape(), 1)); });
+  table.add("StridedSlice", [](const Op& op) {
+    return read_region(op[0], strided_region(op, op[0].extents(), 1));
+  });
   table.add("StridedSliceAssign", strided_slice_assign).writes({0});
   table.add("StridedSliceGrad", strided_slice_grad);
   table.add("TensorStridedSliceUpdate", [](const Op& op) { return updated(op, op[0]); });

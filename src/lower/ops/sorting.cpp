@@ -23,21 +23,23 @@ Value as_keys(Value x) {
 /// `x` with its last axis replaced by the elements at `positions`, which has a row for each run.
 Value take(Value x, Value positions) {
   const Value picked = gather_batched(merge_leading(x, x.rank() - 1), positions, 1, 1);
-  return reshape(picked, joined(subshape(x.shape(), 0, x.rank() - 1), Shape{positions.dim(1)}));
+  return reshape(picked,
+                 joined(subshape(x.extents(), 0, x.rank() - 1), Extents{positions.extent(1)}));
 }
 
 Values top_k(const Op& op, Value x, int64_t k) {
   of_rank_at_least(x, 1, "the input");
-  require(k >= 0 && k <= x.dim(-1), "cannot take the top {} of {} elements", k, x.dim(-1));
+  require(k >= 0 && k <= x.extent(-1), "cannot take the top {} of {} elements", k, x.extent(-1));
   // TensorFlow finds a single best element by a maximum that skips NaN.
   const Value keys = as_keys(k == 1 ? without_nan(Fn::Max, x) : x);
   const auto run = [sorted = op.attr_bool("sorted", true)](Inputs in, Outputs out,
                                                            Workers& workers) {
     kernels::top_positions(in[0], out[0], sorted, workers);
   };
-  const Value best = call(op.graph(), {"top_k", run, {{DType::I64, {keys.dim(0), k}}}}, {keys})[0];
+  const Value best =
+      call(op.graph(), {"top_k", run, {{DType::I64, {keys.extent(0), k}}}}, {keys})[0];
   const Value values = take(x, best);
-  return {values, cast(reshape(best, values.shape()), op.attr_dtype("index_type", DType::I32))};
+  return {values, cast(reshape(best, values.extents()), op.attr_dtype("index_type", DType::I32))};
 }
 
 // The exact answer meets any recall target.
@@ -53,23 +55,23 @@ Values approximate_top_k(const Op& op) {
 Value nth_element(const Op& op) {
   const Value x = of_rank_at_least(op[0], 1, "the input");
   int64_t n = op.integer(1);
-  require(n >= 0 && n < x.dim(-1), "there is no element {} among {}", n, x.dim(-1));
+  require(n >= 0 && n < x.extent(-1), "there is no element {} among {}", n, x.extent(-1));
   if (op.attr_bool("reverse", false)) n = x.dim(-1) - 1 - n;
   const Value keys = as_keys(x);
   const auto run = [n](Inputs in, Outputs out, Workers& workers) {
     kernels::nth_positions(in[0], out[0], n, workers);
   };
-  const Type column{DType::I64, {keys.dim(0), 1}};
+  const Type column{DType::I64, {keys.extent(0), 1}};
   return squeeze(take(x, call(op.graph(), {"nth_element", run, {column}}, {keys})[0]), -1);
 }
 
 // A row with a bad target, or with a prediction that is not finite, is never in the top.
 Value in_top_k(const Op& op, Value k) {
   const Value predictions = of_rank(op[0], 2, "the predictions");
-  const Value targets = of_shape(op[1], {predictions.dim(0)}, "the targets");
+  const Value targets = of_shape(op[1], {predictions.extent(0)}, "the targets");
   const Value own = gather_batched(predictions, expand_dims(targets, 1), 1, 1);
   const Value better = sum(cast(predictions > own, DType::I64), {1});
-  return better < cast(k, DType::I64) && targets >= 0 && targets < predictions.dim(1) &&
+  return better < cast(k, DType::I64) && targets >= 0 && targets < predictions.extent(1) &&
          reduce(Fn::And, is_finite(predictions), {1});
 }
 
@@ -77,16 +79,16 @@ Value search_sorted(Value sorted, Value keys, bool upper) {
   const auto run = [upper](Inputs in, Outputs out, Workers& workers) {
     kernels::search_sorted(in[0], in[1], out[0], upper, workers);
   };
-  return call(keys.graph(), {"search_sorted", run, {{DType::I64, keys.shape()}}},
+  return call(keys.graph(), {"search_sorted", run, {{DType::I64, keys.extents()}}},
               {as_keys(sorted), as_keys(keys)})[0];
 }
 
 Value bound(const Op& op, bool upper) {
   const Value sorted = of_rank(op[0], 2, "sorted_inputs");
   const Value keys = of_rank(op[1], 2, "the values");
-  require(sorted.dim(0) == keys.dim(0) && sorted.dtype() == keys.dtype(),
-          "cannot search {}{} for {}{}", sorted.dtype(), sorted.shape(), keys.dtype(),
-          keys.shape());
+  require(sorted.extent(0) == keys.extent(0) && sorted.dtype() == keys.dtype(),
+          "cannot search {}{} for {}{}", sorted.dtype(), sorted.extents(), keys.dtype(),
+          keys.extents());
   return cast(search_sorted(sorted, keys, upper), op.attr_dtype("out_type", DType::I32));
 }
 
@@ -96,9 +98,9 @@ Value bucketize(const Op& op) {
   require(std::is_sorted(edges.begin(), edges.end()), "the boundaries must be sorted");
   const DType dtype = op[0].dtype() == DType::F64 ? DType::F64 : DType::F32;
   const Value sorted = constant(op.graph(), Tensor::of(edges, {1, std::ssize(edges)}));
-  const Value keys = reshape(op[0], {1, op[0].size()});
+  const Value keys = reshape(op[0], {1, op[0].count()});
   const Value buckets = search_sorted(cast(sorted, dtype), cast(keys, dtype), true);
-  return cast(reshape(buckets, op[0].shape()), DType::I32);
+  return cast(reshape(buckets, op[0].extents()), DType::I32);
 }
 
 Value where(const Op& op) {
@@ -120,7 +122,7 @@ Values unique_with_counts(const Op& op) {
       gather(cumulative(cast(is_new, dtype), 0, {.exclusive = true}), repeats.first, 0);
   const Value kept = true_positions(op, is_new);
   const Value counts =
-      scatter(zeros(op.graph(), {dtype, kept.shape()}), places, full_like(places, 1), Fn::Add);
+      scatter(zeros(op.graph(), {dtype, kept.extents()}), places, full_like(places, 1), Fn::Add);
   return {gather(x, kept, axis), places, counts};
 }
 
@@ -134,7 +136,7 @@ Values list_diff(const Op& op) {
   const Value x = of_rank(op[0], 1, "x");
   const Value y = of_rank(op[1], 1, "y");
   const Value first = find_repeats(ir::concat({y, x}, 0)).first;
-  const Value kept = true_positions(op, slice_axis(first, 0, y.size(), x.size()) >= y.size());
+  const Value kept = true_positions(op, slice_axis(first, 0, y.count(), x.count()) >= y.count());
   return {gather(x, kept, 0), cast(kept, op.attr_dtype("out_idx", DType::I32))};
 }
 

@@ -17,8 +17,8 @@ Sparse sparse_at(Inputs in, size_t first) { return {in[first], in[first + 1], in
 
 // Inputs 0 to 2, as indices [entries, rank], values [entries] and a shape [rank].
 void check_parts(const Op& op) {
-  of_shape(op[1], {of_rank(op[0], 2, "indices").dim(0)}, "values");
-  of_shape(op[2], {op[0].dim(1)}, "the dense shape");
+  of_shape(op[1], {of_rank(op[0], 2, "indices").extent(0)}, "values");
+  of_shape(op[2], {op[0].extent(1)}, "the dense shape");
 }
 
 Value index_column(Value indices, int64_t axis) {
@@ -26,8 +26,8 @@ Value index_column(Value indices, int64_t axis) {
 }
 
 // Each entry's position in a dense tensor of `shape`.
-Value offsets_in(Value indices, const Shape& shape) {
-  Value offsets = ir::zeros(indices.graph(), {DType::I64, {indices.dim(0)}});
+Value offsets_in(Value indices, const Extents& shape) {
+  Value offsets = ir::zeros(indices.graph(), {DType::I64, {indices.extent(0)}});
   for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
     check_indices(index_column(indices, axis), shape[axis]);
     offsets = offsets * shape[axis] + index_column(indices, axis);
@@ -45,14 +45,14 @@ Value to_dense(const Op& op, const Values& inputs, bool validate) {
 
 Value sparse_to_dense(const Op& op) {
   Value indices = cast(op[0], DType::I64);
-  if (indices.rank() < 2) indices = reshape(indices, {indices.size(), 1});
+  if (indices.rank() < 2) indices = reshape(indices, {indices.count(), 1});
   return to_dense(op, {indices, of_rank(op[1], 1, "output_shape"), op[2], op[3]},
                   op.attr_bool("validate_indices", true));
 }
 
 Values sparse_reshape(const Op& op) {
   const int64_t rank = of_rank(op[2], 1, "new_shape").size();
-  const int64_t count = of_rank(op[0], 2, "indices").dim(0);
+  const Extent count = of_rank(op[0], 2, "indices").extent(0);
   return call_library(op, op.inputs(0, 3), {{DType::I64, {count, rank}}, {DType::I64, {rank}}},
                       [](Inputs in, Outputs out, Workers&) {
                         kernels::sparse_reshape(Indices(in[0]), to_ints(in[1]), to_ints(in[2]),
@@ -62,7 +62,7 @@ Values sparse_reshape(const Op& op) {
 
 Values sparse_reorder(const Op& op) {
   check_parts(op);
-  const Value order = call_for(op, {op[0]}, {DType::I64, op[1].shape()},
+  const Value order = call_for(op, {op[0]}, {DType::I64, op[1].extents()},
                                [](Inputs in, Outputs out, Workers& workers) {
                                  const Shape sorted = Indices(in[0]).order(workers);
                                  std::copy(sorted.begin(), sorted.end(), out[0].data<int64_t>());
@@ -110,16 +110,16 @@ Tensors ragged_fill_empty_rows(Inputs in) {
 Values fill_empty_rows_gradient(const Op& op) {
   const Value places = of_rank(op[0], 1, "reverse_index_map");
   const Value gradient = of_rank(op[1], 1, "grad_values");
-  check_indices(places, gradient.size(), "reverse_index_map");
+  check_indices(places, gradient.count(), "reverse_index_map");
   const Value own = gather(gradient, places, 0);
   return {own, reduce(Fn::Add, scatter(gradient, places, full_like(own, 0), Fn::None), {0})};
 }
 
 // The values that `among` has at `wanted`, and zero where it has none.
 Value values_at(const Op& op, Value wanted, Value among, Value values) {
-  of_shape(values, {of_rank(among, 2, "indices").dim(0)}, "the gradient");
+  of_shape(values, {of_rank(among, 2, "indices").extent(0)}, "the gradient");
   const Value positions =
-      call_for(op, {wanted, among}, {DType::I64, {of_rank(wanted, 2, "indices").dim(0)}},
+      call_for(op, {wanted, among}, {DType::I64, {of_rank(wanted, 2, "indices").extent(0)}},
                [](Inputs in, Outputs out, Workers& workers) {
                  locate(Indices(in[0]), Indices(in[1]), out[0], workers);
                });
@@ -151,24 +151,24 @@ Value with_dense(const Op& op, Fn fn) {
   check_parts(op);
   const Value dense = op[3];
   const int64_t extra = op[0].dim(1) - dense.rank();
-  require(extra >= 0, "a dense operand of shape {} has too many axes", dense.shape());
-  const Value extents = ir::integers(op.graph(), DType::I64, dense.shape());
+  require(extra >= 0, "a dense operand of shape {} has too many axes", dense.extents());
+  const Value extents = ir::integers(op.graph(), DType::I64, dense.extents());
   ir::check(extents == 1 || extents == slice_axis(op[2], 0, extra, dense.rank()),
             "the dense operand does not broadcast to the sparse one");
   const Value indices = select(extents == 1, 0, slice_axis(op[0], 1, extra, dense.rank()));
   return binary(fn, op[1],
-                gather(reshape(dense, {dense.size()}), offsets_in(indices, dense.shape()), 0));
+                gather(reshape(dense, {dense.count()}), offsets_in(indices, dense.extents()), 0));
 }
 
 Value add_to_dense(const Op& op) {
   check_parts(op);
   const Value dense = op[3];
   of_shape(op[2], {dense.rank()}, "a_shape");
-  ir::check(op[2] == ir::integers(op.graph(), op[2].dtype(), dense.shape()),
+  ir::check(op[2] == ir::integers(op.graph(), op[2].dtype(), dense.extents()),
             "the sparse and dense operands differ in shape");
   return reshape(
-      scatter(reshape(dense, {dense.size()}), offsets_in(op[0], dense.shape()), op[1], Fn::Add),
-      dense.shape());
+      scatter(reshape(dense, {dense.count()}), offsets_in(op[0], dense.extents()), op[1], Fn::Add),
+      dense.extents());
 }
 
 Value times_dense(const Op& op) {
@@ -177,14 +177,14 @@ Value times_dense(const Op& op) {
   const int outer = op.attr_bool("adjoint_a", false) ? 1 : 0;
   Value dense = of_rank(op[3], 2, "b");
   if (op.attr_bool("adjoint_b", false)) dense = conj(transpose(dense, {1, 0}));
-  ir::check(slice_axis(op[2], 0, 1 - outer, 1) == dense.dim(0), "the inner extents differ");
-  const int64_t rows = to_ints(op.constant(slice_axis(op[2], 0, outer, 1)))[0];
+  ir::check(slice_axis(op[2], 0, 1 - outer, 1) == dense.extent(0), "the inner extents differ");
+  const Extent rows = op.extents(slice_axis(op[2], 0, outer, 1))[0];
   check_indices(index_column(op[0], outer), rows, "a_indices");
-  check_indices(index_column(op[0], 1 - outer), dense.dim(0), "a_indices");
+  check_indices(index_column(op[0], 1 - outer), dense.extent(0), "a_indices");
   Value terms = gather(dense, index_column(op[0], 1 - outer), 0) *
                 expand_dims(outer == 1 ? conj(op[1]) : op[1], 1);
   if (is_float(terms.dtype())) terms = at_least_float32(terms);
-  const Value none = ir::zeros(op.graph(), {terms.dtype(), {rows, dense.dim(1)}});
+  const Value none = ir::zeros(op.graph(), {terms.dtype(), {rows, dense.extent(1)}});
   return cast(scatter(none, index_column(op[0], outer), terms, Fn::Add), dense.dtype());
 }
 
@@ -197,12 +197,12 @@ Values groups_of(const Op& op, Value axes, bool keep_dims) {
 
 Value by_group(Fn fn, Value values, const Values& groups) {
   const Value start = ir::constant(values.graph(), ir::identity_of(fn, values.dtype()));
-  return scatter(broadcast_to(start, {groups[0].dim(0)}), groups[1], values, fn);
+  return scatter(broadcast_to(start, {groups[0].extent(0)}), groups[1], values, fn);
 }
 
 Values sparse_reduce(const Op& op, Fn fn) {
   const Values groups = groups_of(op, op[3], op.attr_bool("keep_dims", false));
-  const Value reduced = fn == Fn::Max ? extremes_by_id(fn, op[1], groups[1], groups[0].dim(0),
+  const Value reduced = fn == Fn::Max ? extremes_by_id(fn, op[1], groups[1], groups[0].extent(0),
                                                        losing_value(fn, op[1]))
                                       : by_group(fn, op[1], groups);
   return {groups[0], reduced, groups[2]};

@@ -17,7 +17,7 @@ namespace {
 // Joins along the last axis.
 Value join_last(const Op& op, Value parts) {
   const std::string separator = op.attr_string("separator", "");
-  const Type type = {DType::String, subshape(parts.shape(), 0, parts.rank() - 1)};
+  const Type type = {DType::String, subshape(parts.extents(), 0, parts.rank() - 1)};
   return call_for(op, {parts}, type, [separator](Inputs in, Outputs out, Workers& workers) {
     const std::string* next = in[0].data<std::string>();
     const int64_t count = in[0].dim(-1);
@@ -33,10 +33,10 @@ Value join_last(const Op& op, Value parts) {
 Value string_join(const Op& op) {
   Values parts = op.inputs();
   require(!parts.empty(), "there is nothing to join");
-  Shape shape;
+  Extents shape;
   for (Value part : parts) {
     if (part.rank() > 0)
-      shape = shape.empty() ? part.shape() : of_shape(part, shape, "an input").shape();
+      shape = shape.empty() ? part.extents() : of_shape(part, shape, "an input").extents();
   }
   for (Value& part : parts) part = broadcast_to(part, shape);
   return join_last(op, ir::stack(parts, static_cast<int>(shape.size())));
@@ -187,7 +187,7 @@ Value match_strings(const Op& op, const F& function) {
       }
     });
   };
-  return call_for(op, {op[0]}, {dtype_of<Result>, op[0].shape()}, run);
+  return call_for(op, {op[0]}, {dtype_of<Result>, op[0].extents()}, run);
 }
 
 Value regex_full_match(const Op& op) {

@@ -102,7 +102,7 @@ Values concat(const Op& op) {
 Value split(const Op& op) {
   const Item before = contents_of(op);
   if (!may_grow(array_of(op))) {
-    const int64_t length = fixed_length(op, before);
+    const int64_t length = length_as_extent(op, before).fixed();
     require(length == op[2].size(), "cannot split into {} pieces an array of {}", op[2].size(),
             length);
   }

@@ -44,8 +44,8 @@ Value assign(const Op& op, bool keeps_shape) {
 
 Value update(const Op& op, Fn fn) {
   const Value old = op.read_variable(0);
-  require(old.shape() == op[1].shape(), "cannot update a variable of shape {} with shape {}",
-          old.shape(), op[1].shape());
+  require(old.extents() == op[1].extents(), "cannot update a variable of shape {} with shape {}",
+          old.extents(), op[1].extents());
   const Value value = ir::binary(fn, old, op[1]);
   op.write_variable(0, value);
   return value;

@@ -34,7 +34,7 @@ std::string difference(const Tensor& got, const Tensor& wanted, double tolerance
 }  // namespace
 
 Tensor random_tensor(Random& random, const ir::Type& type) {
-  const Tensor tensor = Tensor::empty(type.dtype, type.shape);
+  const Tensor tensor = Tensor::empty(type.dtype, type.shape.fixed());
   std::uniform_real_distribution<double> uniform(-1, 1);
   if (type.dtype == DType::F32) {
     for (float& value : tensor.values<float>()) value = static_cast<float>(uniform(random));
@@ -61,20 +61,20 @@ Tensor random_tensor(Random& random, const ir::Type& type) {
                                        codegen::Isa::Neon};
   const tile::Target target = codegen::target_of(kIsas[seed % kIsas.size()]);
   engine::Compiler compiler(&target);
-  for (bool general : {false, true}) {
-    const auto executable = compiler.compile(graph, {.shapes_vary = general}, team);
+  for (bool shapes_vary : {false, true}) {
+    const auto executable = compiler.compile(graph, {.shapes_vary = shapes_vary}, team);
     for (Guard guard : {Guard::After, Guard::Before, Guard::None}) {
       set_guard_mode(guard);
       std::vector<Tensor> copies;
       copies.reserve(arguments.size());
       for (const Tensor& argument : arguments) copies.push_back(argument.clone());
       std::vector<Tensor> got(wanted.size());
-      executable->run(copies, got, team);
+      executable->run({copies, got, team});
       for (size_t r = 0; r < got.size(); ++r) {
         const std::string problem = difference(got[r], wanted[r], tolerance);
         if (problem.empty()) continue;
         return ::testing::AssertionFailure()
-               << "seed " << seed << (general ? ", general" : ", exact") << ": result " << r
+               << "seed " << seed << (shapes_vary ? ", for varying shapes" : "") << ": result " << r
                << " has " << problem << "\n"
                << ir::to_text(*graph);
       }
@@ -92,7 +92,7 @@ Tensor random_tensor(Random& random, const ir::Type& type) {
     const ForcedThreads forced(threads);
     runtime::Team team;
     std::vector<Tensor> got(graph->results().size());
-    engine::Compiler().compile(graph, {}, team)->run(arguments, got, team);
+    engine::Compiler().compile(graph, {}, team)->run({arguments, got, team});
     if (threads == 1) alone = got;
     for (size_t r = 0; r < got.size(); ++r) {
       if (to_doubles(got[r]) != to_doubles(alone[r]))

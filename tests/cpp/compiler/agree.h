@@ -43,6 +43,6 @@ ir::Value weights(ir::Graph& graph, const ir::Type& type);
 ir::GraphPtr graph_of(const std::vector<ir::Type>& params,
                       const std::function<ir::Values(ir::Graph&, const ir::Values&)>& body);
 
-inline ir::Type f32(Shape shape) { return {DType::F32, std::move(shape)}; }
+inline ir::Type f32(Extents shape) { return {DType::F32, std::move(shape)}; }
 
 }  // namespace headrace::testing

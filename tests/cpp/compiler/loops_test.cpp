@@ -188,8 +188,8 @@ TEST(Variables, StayAsTheyWereAfterAFailedCheck) {
   const auto executable = engine::Compiler().compile(graph, {}, team);
   const std::vector<Tensor> arguments = {Tensor::zeros(DType::F32, {100})};
   std::vector<Tensor> results(1);
-  executable->run(arguments, results, team);
-  EXPECT_THROW(executable->run(arguments, results, team), Error);
+  executable->run({arguments, results, team});
+  EXPECT_THROW(executable->run({arguments, results, team}), Error);
   EXPECT_EQ(to_doubles(arguments[0]), std::vector<double>(100, 1));
 }
 

@@ -81,8 +81,8 @@ class Generator {
   Value step(Value x) {
     const int axis = static_cast<int>(pick(random_, x.rank()));
     const int64_t extent = x.dim(axis);
-    const auto index = [&](Shape shape) {
-      return graph_->add_param({DType::I32, std::move(shape)});
+    const auto index = [&](const Shape& shape) {
+      return graph_->add_param({DType::I32, shape});
     };
     switch (pick(random_, 19)) {
       case 0:
