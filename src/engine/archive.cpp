@@ -14,7 +14,7 @@
 #include "base/text.h"
 #include "engine/attrs.h"
 #include "engine/loaded_model.h"
-#include "lower/functions.h"
+#include "lower/graph/functions.h"
 
 namespace headrace::engine {
 namespace {

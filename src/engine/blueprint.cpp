@@ -5,8 +5,8 @@
 #include <unordered_set>
 
 #include "base/text.h"
-#include "lower/functions.h"
-#include "lower/source_graph.h"
+#include "lower/graph/functions.h"
+#include "lower/graph/source_graph.h"
 
 namespace headrace::engine {
 namespace {

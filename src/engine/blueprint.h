@@ -12,7 +12,7 @@
 
 #include "formats/model_file.h"
 #include "headrace/model.h"
-#include "lower/program.h"
+#include "lower/graph/program.h"
 
 namespace headrace::engine {
 

@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "engine/attrs.h"
 #include "engine/replace_variables.h"
-#include "lower/source_graph.h"
+#include "lower/graph/source_graph.h"
 
 namespace headrace::engine {
 namespace {

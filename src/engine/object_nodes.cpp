@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "engine/attrs.h"
 #include "engine/separate_resources.h"
-#include "lower/program.h"
+#include "lower/graph/program.h"
 
 namespace headrace::engine {
 namespace {

@@ -4,8 +4,8 @@
 
 #include "base/text.h"
 #include "engine/attrs.h"
-#include "lower/functions.h"
-#include "lower/source_graph.h"
+#include "lower/graph/functions.h"
+#include "lower/graph/source_graph.h"
 
 namespace headrace::engine {
 namespace {

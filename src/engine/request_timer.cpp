@@ -6,7 +6,7 @@
 #include <new>
 #include <utility>
 
-#include "lower/program.h"
+#include "lower/graph/program.h"
 #include "observe/events.h"
 
 namespace headrace::engine {

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "lower/stage.h"
+#include "lower/stages/stage.h"
 
 namespace headrace::engine {
 

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "engine/attrs.h"
-#include "lower/program.h"
+#include "lower/graph/program.h"
 
 namespace headrace::engine {
 namespace {

@@ -12,7 +12,7 @@
 #include "engine/pending_build.h"
 #include "engine/size_pattern.h"
 #include "engine/transaction.h"
-#include "lower/stage.h"
+#include "lower/stages/stage.h"
 
 namespace headrace::engine {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "lower/functions.h"
-#include "lower/saving.h"
+#include "lower/graph/functions.h"
+#include "lower/graph/saving.h"
 
 namespace headrace::engine {
 namespace {

@@ -8,7 +8,7 @@
 #include <set>
 #include <string>
 
-#include "lower/program.h"
+#include "lower/graph/program.h"
 
 namespace headrace::engine {
 

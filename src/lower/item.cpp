@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/elements.h"
-#include "lower/extract.h"
-#include "lower/objects.h"
+#include "lower/graph/objects.h"
+#include "lower/stages/extract.h"
 
 namespace headrace::lower {
 namespace {
@@ -152,7 +152,8 @@ Tensor pack_leaves(const Item& item, std::span<const Tensor>& leaves) {
         components, [](const Tensor& part) { return components_in(part) != nullptr; });
     return held == components.end() ? optional_tensor(false, {}) : *held;
   }
-  const int64_t length = std::clamp<int64_t>(*first.data<int32_t>(), 0, item.contents->capacity.fixed());
+  const int64_t length =
+      std::clamp<int64_t>(*first.data<int32_t>(), 0, item.contents->capacity.fixed());
   TensorList list(item.contents->type, length);
   const bool* is_set = nullptr;
   if (item.contents->is_set) {
@@ -232,9 +233,10 @@ void write_structure(KeyWriter& key, const Item& item) {
   key.number(static_cast<int64_t>(item.kind));
   if (!item.contents) return;
   const Contents& contents = *item.contents;
-  key.shape({static_cast<int64_t>(contents.type.dtype), contents.type.max_length, contents.capacity.fixed(),
-             contents.bound.fixed(), std::ssize(contents.parts), contents.type.element_shape.has_value(),
-             contents.is_set.has_value(), contents.has_alternatives});
+  key.shape({static_cast<int64_t>(contents.type.dtype), contents.type.max_length,
+             contents.capacity.fixed(), contents.bound.fixed(), std::ssize(contents.parts),
+             contents.type.element_shape.has_value(), contents.is_set.has_value(),
+             contents.has_alternatives});
   key.shape(contents.type.element_shape.value_or(Shape{}));
   for (const Item& part : contents.parts) write_structure(key, part);
 }

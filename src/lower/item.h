@@ -17,7 +17,7 @@ struct Contents;
 
 /// A tensor, or a tree whose leaves are tensors. Lists and optionals are such trees for as long as
 /// their shapes allow, so that the IR sees plain arrays. Otherwise they are packed into a Tensor of
-/// dtype Variant, which holds an object of lower/objects.h.
+/// dtype Variant, which holds an object of lower/graph/objects.h.
 struct Item {
   enum class Kind : uint8_t {
     Absent,     ///< Not computed yet, or not needed.

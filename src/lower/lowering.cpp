@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "lower/site.h"
-#include "lower/sizes.h"
+#include "lower/stages/sizes.h"
 
 namespace headrace::lower {
 namespace {

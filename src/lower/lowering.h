@@ -6,8 +6,8 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "lower/extract.h"
-#include "lower/stage.h"
+#include "lower/stages/extract.h"
+#include "lower/stages/stage.h"
 
 namespace headrace::lower {
 
@@ -80,7 +80,7 @@ class Lowering {
   };
   const std::map<int, Original>& originals() const { return originals_; }
 
-  /// For lower/trips.cpp, which would otherwise step through one loop many times.
+  /// For lower/control/trips.cpp, which would otherwise step through one loop many times.
   struct Simulation {
     ir::GraphPtr graph;
     int64_t trips = -1;
@@ -88,7 +88,7 @@ class Lowering {
   };
   std::unordered_map<std::string, Simulation> simulations;
 
-  /// For lower/loop.cpp: the assumptions on which a loop last settled, by its body.
+  /// For lower/control/loop.cpp: the assumptions on which a loop last settled, by its body.
   struct LoopGuess {
     /// For each tensor that it carries: the state that holds it, if any, and whether it varies.
     std::vector<std::pair<State*, bool>> varies;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "lower/sizes.h"
+#include "lower/stages/sizes.h"
 #include "reference/interpreter.h"
 
 namespace headrace::lower {

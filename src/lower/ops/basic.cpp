@@ -4,8 +4,8 @@
 #include <atomic>
 #include <cstdio>
 
-#include "lower/functions.h"
-#include "lower/objects.h"
+#include "lower/graph/functions.h"
+#include "lower/graph/objects.h"
 #include "lower/site.h"
 
 namespace headrace::lower {

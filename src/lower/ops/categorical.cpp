@@ -6,7 +6,7 @@
 #include "kernels/hashing.h"
 #include "kernels/ragged.h"
 #include "kernels/sparse.h"
-#include "lower/library.h"
+#include "lower/compose/library.h"
 
 namespace headrace::lower {
 namespace {

@@ -1,6 +1,6 @@
 // The ops that read a checkpoint, and the stand-in for those that write one.
 
-#include "lower/saving.h"
+#include "lower/graph/saving.h"
 #include "lower/site.h"
 
 namespace headrace::lower {

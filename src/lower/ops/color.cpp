@@ -1,6 +1,6 @@
 // Colour spaces and adjustments. Channels are the last axis.
 
-#include "lower/library.h"
+#include "lower/compose/library.h"
 
 namespace headrace::lower {
 namespace {

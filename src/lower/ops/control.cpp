@@ -1,11 +1,11 @@
 // Loops, branches and optionals. TensorFlow 1's frames reach here as While nodes. Its conditionals
 // are followed one way at a time: the stage ends at a Switch whose predicate is not known.
 
-#include "lower/control.h"
+#include "lower/control/control.h"
 
 #include <algorithm>
 
-#include "lower/objects.h"
+#include "lower/graph/objects.h"
 
 namespace headrace::lower {
 namespace {

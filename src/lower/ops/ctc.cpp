@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "kernels/ragged.h"
-#include "lower/library.h"
+#include "lower/compose/library.h"
 
 namespace headrace::lower {
 namespace {

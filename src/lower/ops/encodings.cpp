@@ -8,7 +8,7 @@
 #include "kernels/interrupts.h"
 #include "kernels/number_text.h"
 #include "kernels/strings.h"
-#include "lower/library.h"
+#include "lower/compose/library.h"
 
 namespace headrace::lower {
 namespace {
@@ -100,7 +100,8 @@ Values decode_raw(const Op& op) {
       require(std::ssize(text) == length, "the strings must have one length, but have {} and {}",
               length, text.size());
     }
-    const Tensor numbers = Tensor::empty(dtype, raw_type(in[0].shape(), length, dtype).shape.fixed());
+    const Tensor numbers =
+        Tensor::empty(dtype, raw_type(in[0].shape(), length, dtype).shape.fixed());
     copy_raw(in[0], length, little_endian, numbers);
     return Tensors{numbers};
   });

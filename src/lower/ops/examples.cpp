@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 #include "formats/example.h"
-#include "lower/library.h"
+#include "lower/compose/library.h"
 
 namespace headrace::lower {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "kernels/image_files.h"
 
-#include "lower/library.h"
+#include "lower/compose/library.h"
 
 namespace headrace::lower {
 namespace {

@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "kernels/interrupts.h"
-#include "lower/library.h"
+#include "lower/compose/library.h"
 
 namespace headrace::lower {
 namespace {

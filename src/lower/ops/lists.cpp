@@ -1,6 +1,6 @@
 // TensorFlow 2's lists, on which tf.TensorArray and the gradients of loops are built.
 
-#include "lower/list.h"
+#include "lower/lists/list.h"
 
 namespace headrace::lower {
 namespace {
@@ -62,8 +62,8 @@ void pop_back(const Op& op) {
 Value stack(const Op& op) {
   const Value rows = list_stack(op, list_at(op, 0), hint_of(op, 1));
   const int64_t expected = op.attr_int("num_elements", -1);
-  require(expected < 0 || rows.extent(0) == expected, "expected a list of {} elements, got one of {}",
-          expected, rows.extent(0));
+  require(expected < 0 || rows.extent(0) == expected,
+          "expected a list of {} elements, got one of {}", expected, rows.extent(0));
   return rows;
 }
 

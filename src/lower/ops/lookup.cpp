@@ -4,8 +4,8 @@
 
 #include "base/file.h"
 #include "kernels/lookup_table.h"
-#include "lower/functions.h"
-#include "lower/library.h"
+#include "lower/compose/library.h"
+#include "lower/graph/functions.h"
 #include "lower/site.h"
 
 namespace headrace::lower {

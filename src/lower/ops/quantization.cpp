@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "lower/compose/extremes.h"
-#include "lower/library.h"
+#include "lower/compose/library.h"
 
 namespace headrace::lower {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "lower/library.h"
+#include "lower/compose/library.h"
 
 namespace headrace::lower {
 namespace {

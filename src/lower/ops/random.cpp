@@ -2,7 +2,7 @@
 
 #include "kernels/random.h"
 
-#include "lower/random_stream.h"
+#include "lower/compose/random_stream.h"
 
 namespace headrace::lower {
 namespace {

@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "kernels/random.h"
-#include "lower/random_stream.h"
+#include "lower/compose/random_stream.h"
 
 namespace headrace::lower {
 namespace {

@@ -1,6 +1,6 @@
 // The fused LSTM and GRU cells, and their gradients.
 
-#include "lower/library.h"
+#include "lower/compose/library.h"
 
 namespace headrace::lower {
 namespace {

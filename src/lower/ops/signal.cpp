@@ -6,7 +6,7 @@
 
 #include "kernels/audio.h"
 #include "kernels/fft.h"
-#include "lower/library.h"
+#include "lower/compose/library.h"
 
 namespace headrace::lower {
 namespace {

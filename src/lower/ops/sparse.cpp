@@ -4,7 +4,7 @@
 #include "kernels/sparse.h"
 
 #include "lower/compose/extremes.h"
-#include "lower/library.h"
+#include "lower/compose/library.h"
 
 namespace headrace::lower {
 namespace {

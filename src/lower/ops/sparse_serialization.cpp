@@ -5,7 +5,7 @@
 
 #include "formats/example.h"
 #include "kernels/sparse.h"
-#include "lower/library.h"
+#include "lower/compose/library.h"
 
 namespace headrace::lower {
 namespace {

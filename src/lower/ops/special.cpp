@@ -7,7 +7,7 @@
 #include <limits>
 #include <numbers>
 
-#include "lower/library.h"
+#include "lower/compose/library.h"
 
 namespace headrace::lower {
 namespace {

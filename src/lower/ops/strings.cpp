@@ -9,7 +9,7 @@
 #include "kernels/interrupts.h"
 #include "kernels/regex.h"
 #include "kernels/unicode.h"
-#include "lower/library.h"
+#include "lower/compose/library.h"
 
 namespace headrace::lower {
 namespace {

@@ -1,9 +1,9 @@
 // TensorFlow 1's arrays and stacks. Each is a list held in a state that lasts for one call. The
 // flow values that order their ops carry nothing, since the ops keep their order anyway.
 
-#include "lower/functions.h"
-#include "lower/list.h"
-#include "lower/variants.h"
+#include "lower/graph/functions.h"
+#include "lower/lists/list.h"
+#include "lower/lists/variants.h"
 
 namespace headrace::lower {
 namespace {

@@ -3,7 +3,7 @@
 #include "kernels/unicode.h"
 
 #include "kernels/interrupts.h"
-#include "lower/library.h"
+#include "lower/compose/library.h"
 
 namespace headrace::lower {
 namespace {

@@ -1,6 +1,6 @@
 // Resource variables and TensorFlow 1's reference variables.
 
-#include "lower/objects.h"
+#include "lower/graph/objects.h"
 #include "lower/site.h"
 
 namespace headrace::lower {

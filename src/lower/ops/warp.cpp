@@ -1,6 +1,6 @@
 // Sampling images, [batch, height, width, channels], at places that are computed at run time.
 
-#include "lower/library.h"
+#include "lower/compose/library.h"
 
 namespace headrace::lower {
 namespace {

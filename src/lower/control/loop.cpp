@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "lower/control.h"
-#include "lower/progress.h"
-#include "lower/trips.h"
+#include "lower/control/control.h"
+#include "lower/control/trips.h"
+#include "lower/stages/progress.h"
 
 namespace headrace::lower {
 namespace {

@@ -1,4 +1,4 @@
-#include "lower/extract.h"
+#include "lower/stages/extract.h"
 
 #include <algorithm>
 #include <array>

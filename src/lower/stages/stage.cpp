@@ -1,10 +1,10 @@
-#include "lower/stage.h"
+#include "lower/stages/stage.h"
 
 #include <algorithm>
 
 #include "lower/lowering.h"
-#include "lower/progress.h"
-#include "lower/sizes.h"
+#include "lower/stages/progress.h"
+#include "lower/stages/sizes.h"
 
 namespace headrace::lower {
 namespace {

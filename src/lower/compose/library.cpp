@@ -1,4 +1,4 @@
-#include "lower/library.h"
+#include "lower/compose/library.h"
 
 namespace headrace::lower {
 

@@ -1,4 +1,4 @@
-#include "lower/list.h"
+#include "lower/lists/list.h"
 
 #include <algorithm>
 #include <numeric>
@@ -86,7 +86,8 @@ Item rows_of(const Item& list, const ElementHint& hint) {
   const Shape shape = hint.dtype == DType::Variant
                           ? Shape{}
                           : unset_shape(merged(contents.type.element_shape, hint.shape));
-  return Item::of(ir::zeros(list.value.graph(), {hint.dtype, joined({contents.capacity}, Extents(shape))}));
+  return Item::of(
+      ir::zeros(list.value.graph(), {hint.dtype, joined({contents.capacity}, Extents(shape))}));
 }
 
 Value row_at(Value rows, Value index) {
@@ -244,9 +245,7 @@ Value list_length(const Item& list) {
   });
 }
 
-Extent length_as_extent(const Op& op, const Item& list) {
-  return op.extents(list_length(list))[0];
-}
+Extent length_as_extent(const Op& op, const Item& list) { return op.extents(list_length(list))[0]; }
 
 Item list_get(const Op& op, const Item& list, Value index, const ElementHint& hint) {
   index = as_index(index);
@@ -343,7 +342,8 @@ Value list_gather(const Op& op, const Item& list, Value indices, const ElementHi
   check_index(list, indices);
   const Value rows = rows_of(list, hint).value;
   const std::optional<Tensor> known = known_tensor(indices);
-  if (known && indices.size() <= rows.extent(0) && to_ints(*known) == first_integers(indices.size())) {
+  if (known && indices.size() <= rows.extent(0) &&
+      to_ints(*known) == first_integers(indices.size())) {
     return ir::slice_axis(rows, 0, 0, indices.size());
   }
   return ir::gather(rows, indices, 0);

@@ -5,7 +5,7 @@
 // nothing can observe that number, Unique's result is padded to the length of its input with
 // negative indices, whose rows every scatter drops.
 
-#include "lower/program.h"
+#include "lower/graph/program.h"
 
 namespace headrace::lower {
 

@@ -1,4 +1,4 @@
-#include "lower/random_stream.h"
+#include "lower/compose/random_stream.h"
 
 #include <random>
 

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "ir/build.h"
-#include "lower/known.h"
+#include "lower/stages/known.h"
 
 namespace headrace::lower {
 

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "lower/functions.h"
-#include "lower/padded_unique.h"
-#include "lower/program.h"
-#include "lower/saving.h"
+#include "lower/graph/functions.h"
+#include "lower/graph/padded_unique.h"
+#include "lower/graph/program.h"
+#include "lower/graph/saving.h"
 
 namespace headrace::lower {
 namespace {

@@ -1,4 +1,4 @@
-#include "lower/trips.h"
+#include "lower/control/trips.h"
 
 #include <algorithm>
 

@@ -1,11 +1,11 @@
-#include "lower/sizes.h"
+#include "lower/stages/sizes.h"
 
 #include <algorithm>
 #include <unordered_map>
 
 #include "base/elements.h"
 #include "ir/key.h"
-#include "lower/known.h"
+#include "lower/stages/known.h"
 #include "reference/interpreter.h"
 
 namespace headrace::lower {

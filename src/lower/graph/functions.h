@@ -5,7 +5,7 @@
 #include <map>
 #include <string>
 
-#include "lower/program.h"
+#include "lower/graph/program.h"
 
 namespace headrace::lower {
 

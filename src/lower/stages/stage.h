@@ -10,8 +10,8 @@
 #include <string>
 #include <vector>
 
+#include "lower/graph/program.h"
 #include "lower/item.h"
-#include "lower/program.h"
 #include "lower/resources.h"
 
 namespace headrace::lower {

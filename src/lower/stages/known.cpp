@@ -1,10 +1,10 @@
-#include "lower/known.h"
+#include "lower/stages/known.h"
 
 #include <algorithm>
 #include <unordered_set>
 
 #include "base/elements.h"
-#include "lower/sizes.h"
+#include "lower/stages/sizes.h"
 #include "reference/interpreter.h"
 
 namespace headrace::lower {

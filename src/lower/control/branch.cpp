@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "lower/control.h"
-#include "lower/progress.h"
+#include "lower/control/control.h"
+#include "lower/stages/progress.h"
 
 namespace headrace::lower {
 namespace {

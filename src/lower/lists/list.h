@@ -3,7 +3,7 @@
 // Operations on a list, whether it is dense (Item::Kind::List) or packed into a variant. A dense
 // list is packed when an operation would leave it ragged, or of unbounded length.
 
-#include "lower/objects.h"
+#include "lower/graph/objects.h"
 #include "lower/site.h"
 
 namespace headrace::lower {

@@ -1,4 +1,4 @@
-#include "lower/source_graph.h"
+#include "lower/graph/source_graph.h"
 
 #include <charconv>
 

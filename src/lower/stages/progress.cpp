@@ -1,11 +1,11 @@
-#include "lower/progress.h"
+#include "lower/stages/progress.h"
 
 #include <algorithm>
 #include <unordered_map>
 #include <unordered_set>
 
-#include "lower/extract.h"
-#include "lower/sizes.h"
+#include "lower/stages/extract.h"
+#include "lower/stages/sizes.h"
 
 namespace headrace::lower {
 namespace {

@@ -1,4 +1,4 @@
-#include "lower/functions.h"
+#include "lower/graph/functions.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "lower/objects.h"
+#include "lower/graph/objects.h"
 
 #include <algorithm>
 #include <array>

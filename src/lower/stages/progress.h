@@ -2,7 +2,7 @@
 
 // Moves items out of one stage's scratch graph and into the next one's.
 
-#include "lower/stage.h"
+#include "lower/stages/stage.h"
 
 namespace headrace::lower {
 

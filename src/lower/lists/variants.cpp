@@ -1,9 +1,9 @@
-#include "lower/variants.h"
+#include "lower/lists/variants.h"
 
 #include <algorithm>
 #include <array>
 
-#include "lower/objects.h"
+#include "lower/graph/objects.h"
 #include "lower/site.h"
 #include "reference/interpreter.h"
 

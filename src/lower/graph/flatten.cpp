@@ -4,11 +4,11 @@
 #include <map>
 #include <unordered_set>
 
-#include "lower/functions.h"
-#include "lower/program.h"
-#include "lower/saving.h"
-#include "lower/source_graph.h"
-#include "lower/variants.h"
+#include "lower/graph/functions.h"
+#include "lower/graph/program.h"
+#include "lower/graph/saving.h"
+#include "lower/graph/source_graph.h"
+#include "lower/lists/variants.h"
 
 namespace headrace::lower {
 namespace {

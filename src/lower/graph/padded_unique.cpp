@@ -1,10 +1,10 @@
-#include "lower/padded_unique.h"
+#include "lower/graph/padded_unique.h"
 
 #include <algorithm>
 #include <array>
 #include <unordered_map>
 
-#include "lower/functions.h"
+#include "lower/graph/functions.h"
 #include "lower/site.h"
 
 namespace headrace::lower {
