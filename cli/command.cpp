@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "base/text.h"
-#include "formats/numbers.h"
+#include "formats/tensors/numbers.h"
 #include "headrace/threads.h"
 
 namespace headrace::cli {

@@ -10,10 +10,10 @@
 #include "base/text.h"
 #include "cli/made_up.h"
 #include "cli/terminal.h"
-#include "formats/element_text.h"
-#include "formats/input_spec.h"
-#include "formats/json.h"
-#include "formats/tensor_file.h"
+#include "formats/tensors/element_text.h"
+#include "formats/tensors/input_spec.h"
+#include "formats/tensors/json.h"
+#include "formats/tensors/tensor_file.h"
 
 namespace headrace::cli {
 namespace {

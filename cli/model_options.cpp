@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "cli/terminal.h"
-#include "formats/model_file.h"
+#include "formats/models/model_file.h"
 
 namespace headrace::cli {
 namespace {

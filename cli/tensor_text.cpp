@@ -2,7 +2,7 @@
 
 #include "base/shape.h"
 #include "base/text.h"
-#include "formats/element_text.h"
+#include "formats/tensors/element_text.h"
 
 namespace headrace::cli {
 namespace {

@@ -1,10 +1,10 @@
 // A checkpoint, as the length of its index in four bytes, the index, and its one shard.
 
-#include "formats/checkpoint.h"
+#include "formats/checkpoints/checkpoint.h"
 
 #include "base/file.h"
-#include "formats/crc32c.h"
-#include "formats/wire.h"
+#include "formats/checkpoints/crc32c.h"
+#include "formats/proto/wire.h"
 #include "target.h"
 
 namespace headrace {

@@ -1,6 +1,6 @@
 // CSV files, for models with one input and with several.
 
-#include "formats/csv.h"
+#include "formats/tensors/csv.h"
 
 #include "target.h"
 

@@ -1,6 +1,6 @@
 // Binary GraphDefs. Whatever is read must be written, and read back the same.
 
-#include "formats/graph_def.h"
+#include "formats/models/graph_def.h"
 
 #include "base/shape.h"
 #include "target.h"

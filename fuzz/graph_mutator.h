@@ -8,7 +8,7 @@
 
 #include "base/elements.h"
 #include "base/shape.h"
-#include "formats/graph_def.h"
+#include "formats/models/graph_def.h"
 
 namespace headrace {
 

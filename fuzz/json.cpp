@@ -1,8 +1,8 @@
 // JSON files, for models with one input and with several. What is written must be JSON again.
 
-#include "formats/json.h"
+#include "formats/tensors/json.h"
 
-#include "formats/json_value.h"
+#include "formats/tensors/json_value.h"
 #include "target.h"
 
 void headrace::fuzz(std::string_view bytes) {

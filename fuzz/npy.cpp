@@ -1,9 +1,9 @@
 // .npy and .npz files. Whatever is read must be written, and read back the same.
 
-#include "formats/npy.h"
+#include "formats/tensors/npy.h"
 
 #include "base/elements.h"
-#include "formats/tensor_file.h"
+#include "formats/tensors/tensor_file.h"
 #include "target.h"
 
 void headrace::fuzz(std::string_view bytes) {

@@ -1,7 +1,7 @@
 // A model's file, from telling its format to the last message of a SavedModel.
 
 #include "base/file.h"
-#include "formats/model_file.h"
+#include "formats/models/model_file.h"
 #include "target.h"
 
 void headrace::fuzz(std::string_view bytes) {

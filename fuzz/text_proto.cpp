@@ -1,8 +1,8 @@
 // The text form of each kind of model.
 
-#include "formats/text_proto.h"
+#include "formats/proto/text_proto.h"
 
-#include "formats/saved_model.h"
+#include "formats/models/saved_model.h"
 #include "target.h"
 
 void headrace::fuzz(std::string_view bytes) {

@@ -5,7 +5,7 @@
 #include "cli/model_options.h"
 #include "cli/specs.h"
 #include "cli/terminal.h"
-#include "formats/model_file.h"
+#include "formats/models/model_file.h"
 
 namespace headrace::cli {
 namespace {

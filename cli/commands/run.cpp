@@ -10,8 +10,8 @@
 #include "cli/model_options.h"
 #include "cli/tensor_text.h"
 #include "cli/terminal.h"
-#include "formats/json.h"
-#include "formats/tensor_file.h"
+#include "formats/tensors/json.h"
+#include "formats/tensors/tensor_file.h"
 
 namespace headrace::cli {
 namespace {

@@ -6,7 +6,7 @@
 #include "cli/model_options.h"
 #include "cli/specs.h"
 #include "cli/terminal.h"
-#include "formats/model_file.h"
+#include "formats/models/model_file.h"
 #include "observe/text.h"
 
 namespace headrace::cli {

@@ -2,7 +2,7 @@
 
 // Builds and reads the attributes of the nodes that the engine adds to graphs, or changes.
 
-#include "formats/graph_def.h"
+#include "formats/models/graph_def.h"
 
 namespace headrace::engine {
 

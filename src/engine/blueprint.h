@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "formats/model_file.h"
+#include "formats/models/model_file.h"
 #include "headrace/model.h"
 #include "lower/graph/program.h"
 

@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "formats/saved_model.h"
+#include "formats/models/saved_model.h"
 
 namespace headrace::engine {
 

@@ -3,7 +3,7 @@
 #include <map>
 #include <string>
 
-#include "formats/graph_def.h"
+#include "formats/models/graph_def.h"
 
 namespace headrace::engine {
 

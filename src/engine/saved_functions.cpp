@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "engine/attrs.h"
 #include "engine/trace_choice.h"
-#include "formats/numbers.h"
+#include "formats/tensors/numbers.h"
 
 namespace headrace::engine {
 namespace {

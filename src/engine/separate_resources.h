@@ -4,7 +4,7 @@
 // the model lives. The main graph does not always say so: it may create them anonymously, or under
 // a name that another object uses too.
 
-#include "formats/graph_def.h"
+#include "formats/models/graph_def.h"
 
 namespace headrace::engine {
 

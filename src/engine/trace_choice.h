@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "formats/arguments.h"
+#include "formats/models/arguments.h"
 
 namespace headrace::engine {
 

@@ -8,6 +8,6 @@ target_link_libraries(hr_formats PRIVATE PkgConfig::ISAL PkgConfig::SNAPPY ZLIB:
 
 # Every load spends its time here, so a build with no flags of its own optimises these.
 set_source_files_properties(
-  ${CMAKE_CURRENT_LIST_DIR}/wire.cpp ${CMAKE_CURRENT_LIST_DIR}/graph_def.cpp
-  ${CMAKE_CURRENT_LIST_DIR}/tensor_proto.cpp
+  ${CMAKE_CURRENT_LIST_DIR}/proto/wire.cpp ${CMAKE_CURRENT_LIST_DIR}/models/graph_def.cpp
+  ${CMAKE_CURRENT_LIST_DIR}/models/tensor_proto.cpp
   PROPERTIES COMPILE_OPTIONS $<$<CONFIG:None>:-O2>)

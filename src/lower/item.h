@@ -7,7 +7,7 @@
 #include <optional>
 #include <vector>
 
-#include "formats/graph_def.h"
+#include "formats/models/graph_def.h"
 #include "ir/build.h"
 
 namespace headrace::lower {

@@ -7,7 +7,7 @@
 
 #include "base/elements.h"
 #include "base/object.h"
-#include "formats/graph_def.h"
+#include "formats/models/graph_def.h"
 #include "ir/build.h"
 
 namespace headrace::lower {

@@ -10,7 +10,7 @@
 
 #include "base/constant.h"
 #include "base/object.h"
-#include "formats/checkpoint.h"
+#include "formats/checkpoints/checkpoint.h"
 
 namespace headrace::lower {
 

@@ -8,7 +8,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "formats/graph_def.h"
+#include "formats/models/graph_def.h"
 
 namespace headrace::lower {
 

@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "base/file.h"
-#include "formats/example.h"
+#include "formats/proto/example.h"
 #include "kernels/interrupts.h"
 #include "kernels/number_text.h"
 #include "kernels/strings.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "formats/example.h"
+#include "formats/proto/example.h"
 #include "lower/compose/library.h"
 
 namespace headrace::lower {

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "formats/example.h"
+#include "formats/proto/example.h"
 #include "kernels/sparse.h"
 #include "lower/compose/library.h"
 

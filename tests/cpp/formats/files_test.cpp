@@ -10,13 +10,13 @@
 
 #include "base/memory.h"
 #include "base/text.h"
-#include "formats/checkpoint.h"
-#include "formats/crc32c.h"
-#include "formats/model_file.h"
-#include "formats/slice.h"
-#include "formats/table.h"
-#include "formats/text_proto.h"
-#include "formats/wire.h"
+#include "formats/checkpoints/checkpoint.h"
+#include "formats/checkpoints/crc32c.h"
+#include "formats/checkpoints/slice.h"
+#include "formats/checkpoints/table.h"
+#include "formats/models/model_file.h"
+#include "formats/proto/text_proto.h"
+#include "formats/proto/wire.h"
 #include "support.h"
 
 namespace headrace::formats {

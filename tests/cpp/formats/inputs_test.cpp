@@ -3,10 +3,10 @@
 #include <cmath>
 
 #include "base/base64.h"
-#include "formats/csv.h"
-#include "formats/json.h"
-#include "formats/npy.h"
-#include "formats/tensor_file.h"
+#include "formats/tensors/csv.h"
+#include "formats/tensors/json.h"
+#include "formats/tensors/npy.h"
+#include "formats/tensors/tensor_file.h"
 #include "support.h"
 
 namespace headrace::formats {

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "formats/saved_model.h"
-#include "formats/text_proto.h"
+#include "formats/models/saved_model.h"
+#include "formats/proto/text_proto.h"
 #include "support.h"
 
 namespace headrace::formats {

@@ -9,7 +9,7 @@
 #include <numeric>
 #include <thread>
 
-#include "formats/example.h"
+#include "formats/proto/example.h"
 #include "kernels/ctc.h"
 #include "kernels/fft.h"
 #include "kernels/linalg.h"

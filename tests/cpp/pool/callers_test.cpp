@@ -7,7 +7,7 @@
 #include <thread>
 #include <vector>
 
-#include "formats/text_proto.h"
+#include "formats/proto/text_proto.h"
 #include "headrace/model.h"
 #include "runtime/pool.h"
 
