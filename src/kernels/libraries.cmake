@@ -16,9 +16,9 @@ target_link_libraries(hr_kernels PRIVATE Eigen3::Eigen ICU::uc JPEG::JPEG PNG::P
 
 # It exports its own RE2 too. Ours is reached through a module, as regex.cpp explains.
 get_target_property(kernel_sources hr_kernels SOURCES)
-list(REMOVE_ITEM kernel_sources ${CMAKE_CURRENT_LIST_DIR}/regex_module.cpp)
+list(REMOVE_ITEM kernel_sources ${CMAKE_CURRENT_LIST_DIR}/text/regex_module.cpp)
 set_target_properties(hr_kernels PROPERTIES SOURCES "${kernel_sources}")
-add_library(headrace_re2 MODULE ${CMAKE_CURRENT_LIST_DIR}/regex_module.cpp)
+add_library(headrace_re2 MODULE ${CMAKE_CURRENT_LIST_DIR}/text/regex_module.cpp)
 set_target_properties(headrace_re2 PROPERTIES PREFIX "" CXX_VISIBILITY_PRESET hidden
                       VISIBILITY_INLINES_HIDDEN ON)
 target_include_directories(headrace_re2 PRIVATE ${PROJECT_SOURCE_DIR}/src)
@@ -30,6 +30,6 @@ target_link_libraries(headrace_re2 PRIVATE ${RE2_LINK_LIBRARIES})
 include(CheckCXXCompilerFlag)
 check_cxx_compiler_flag(-fcx-limited-range HEADRACE_HAS_CX_LIMITED_RANGE)
 if(HEADRACE_HAS_CX_LIMITED_RANGE)
-  set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/fft.cpp PROPERTIES
+  set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/signal/fft.cpp PROPERTIES
                               COMPILE_OPTIONS -fcx-limited-range SKIP_PRECOMPILE_HEADERS ON)
 endif()

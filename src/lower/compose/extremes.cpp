@@ -1,6 +1,6 @@
 #include "lower/compose/extremes.h"
 
-#include "kernels/extremes.h"
+#include "kernels/arrays/extremes.h"
 #include "lower/compose/indexing.h"
 #include "lower/compose/numeric.h"
 

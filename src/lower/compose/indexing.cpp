@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "kernels/sort.h"
+#include "kernels/arrays/sort.h"
 #include "lower/compose/extremes.h"
 #include "lower/compose/numeric.h"
 

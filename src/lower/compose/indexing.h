@@ -2,7 +2,7 @@
 
 // Compositions that move elements by index, and the library calls that find indices.
 
-#include "kernels/scan.h"
+#include "kernels/arrays/scan.h"
 #include "lower/op.h"
 
 namespace headrace::lower {

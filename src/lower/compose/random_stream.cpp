@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "kernels/random.h"
+#include "kernels/random/random.h"
 
 namespace headrace::lower {
 namespace {

@@ -3,7 +3,7 @@
 // Where the random ops get their Philox streams. All of it is plain IR, so a draw fuses with its
 // neighbours, and no seed is ever specialised on.
 
-#include "kernels/philox.h"
+#include "kernels/random/philox.h"
 #include "lower/op.h"
 
 namespace headrace::lower {

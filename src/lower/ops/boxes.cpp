@@ -1,6 +1,6 @@
 // Non-maximum suppression, and drawing bounding boxes.
 
-#include "kernels/boxes.h"
+#include "kernels/images/boxes.h"
 
 #include <limits>
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <map>
 
-#include "kernels/hashing.h"
-#include "kernels/ragged.h"
-#include "kernels/sparse.h"
+#include "kernels/arrays/ragged.h"
+#include "kernels/arrays/sparse.h"
+#include "kernels/text/hashing.h"
 #include "lower/compose/library.h"
 
 namespace headrace::lower {

@@ -1,10 +1,10 @@
 // Connectionist temporal classification, on logits of [time, batch, classes], and edit distances.
 
-#include "kernels/ctc.h"
+#include "kernels/signal/ctc.h"
 
 #include <algorithm>
 
-#include "kernels/ragged.h"
+#include "kernels/arrays/ragged.h"
 #include "lower/compose/library.h"
 
 namespace headrace::lower {

@@ -6,8 +6,8 @@
 #include "base/file.h"
 #include "formats/proto/example.h"
 #include "kernels/interrupts.h"
-#include "kernels/number_text.h"
-#include "kernels/strings.h"
+#include "kernels/text/number_text.h"
+#include "kernels/text/strings.h"
 #include "lower/compose/library.h"
 
 namespace headrace::lower {

@@ -1,6 +1,6 @@
 // Decoding and encoding JPEG, PNG, GIF and BMP.
 
-#include "kernels/image_files.h"
+#include "kernels/images/image_files.h"
 
 #include "lower/compose/library.h"
 

@@ -1,6 +1,6 @@
 // Decompositions and solvers, on batches of matrices.
 
-#include "kernels/linalg.h"
+#include "kernels/linalg/linalg.h"
 
 #include <limits>
 

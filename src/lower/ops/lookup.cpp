@@ -3,7 +3,7 @@
 #include <bit>
 
 #include "base/file.h"
-#include "kernels/lookup_table.h"
+#include "kernels/arrays/lookup_table.h"
 #include "lower/compose/library.h"
 #include "lower/graph/functions.h"
 #include "lower/site.h"

@@ -1,6 +1,6 @@
 // Ragged tensors: values, and row splits for each level above them.
 
-#include "kernels/ragged.h"
+#include "kernels/arrays/ragged.h"
 
 #include <cmath>
 

@@ -1,6 +1,6 @@
 // Uniform, normal and integer draws, shuffles, and the state of the generators.
 
-#include "kernels/random.h"
+#include "kernels/random/random.h"
 
 #include "lower/compose/random_stream.h"
 

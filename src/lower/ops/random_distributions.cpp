@@ -3,7 +3,7 @@
 #include <limits>
 #include <unordered_map>
 
-#include "kernels/random.h"
+#include "kernels/random/random.h"
 #include "lower/compose/random_stream.h"
 
 namespace headrace::lower {

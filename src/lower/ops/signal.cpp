@@ -4,8 +4,8 @@
 #include <cmath>
 #include <numbers>
 
-#include "kernels/audio.h"
-#include "kernels/fft.h"
+#include "kernels/signal/audio.h"
+#include "kernels/signal/fft.h"
 #include "lower/compose/library.h"
 
 namespace headrace::lower {

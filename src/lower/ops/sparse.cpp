@@ -1,7 +1,7 @@
 // Sparse tensors: indices, values and a dense shape. An op from sparse to dense ends its stage, so
 // that what follows it does not depend on the number of entries.
 
-#include "kernels/sparse.h"
+#include "kernels/arrays/sparse.h"
 
 #include "lower/compose/extremes.h"
 #include "lower/compose/library.h"

@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "formats/proto/example.h"
-#include "kernels/sparse.h"
+#include "kernels/arrays/sparse.h"
 #include "lower/compose/library.h"
 
 namespace headrace::lower {

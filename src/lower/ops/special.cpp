@@ -1,7 +1,7 @@
 // Special functions. Those that samplers and their gradients lean on are compositions, so that they
 // fuse; the rest are library code in double precision.
 
-#include "kernels/special.h"
+#include "kernels/arrays/special.h"
 
 #include <cmath>
 #include <limits>

@@ -1,14 +1,14 @@
 // Joining, splitting, searching and hashing strings.
 
-#include "kernels/strings.h"
+#include "kernels/text/strings.h"
 
 #include <cstring>
 
 #include "kernels/bytes.h"
-#include "kernels/hashing.h"
 #include "kernels/interrupts.h"
-#include "kernels/regex.h"
-#include "kernels/unicode.h"
+#include "kernels/text/hashing.h"
+#include "kernels/text/regex.h"
+#include "kernels/text/unicode.h"
 #include "lower/compose/library.h"
 
 namespace headrace::lower {

@@ -1,6 +1,6 @@
 // Text to and from code points.
 
-#include "kernels/unicode.h"
+#include "kernels/text/unicode.h"
 
 #include "kernels/interrupts.h"
 #include "lower/compose/library.h"

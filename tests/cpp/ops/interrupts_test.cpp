@@ -10,13 +10,13 @@
 #include <thread>
 
 #include "formats/proto/example.h"
-#include "kernels/ctc.h"
-#include "kernels/fft.h"
-#include "kernels/linalg.h"
-#include "kernels/lookup_table.h"
-#include "kernels/scan.h"
-#include "kernels/sort.h"
-#include "kernels/strings.h"
+#include "kernels/arrays/lookup_table.h"
+#include "kernels/arrays/scan.h"
+#include "kernels/arrays/sort.h"
+#include "kernels/linalg/linalg.h"
+#include "kernels/signal/ctc.h"
+#include "kernels/signal/fft.h"
+#include "kernels/text/strings.h"
 
 namespace headrace::kernels {
 namespace {

@@ -1,0 +1,332 @@
+#include "kernels/arrays/sparse.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <utility>
+
+#include "kernels/interrupts.h"
+
+namespace headrace::kernels {
+namespace {
+
+// A sparse tensor may be far larger than any dense one.
+int64_t cell_count(const Shape& shape) {
+  int64_t count = 1;
+  for (int64_t extent : shape) {
+    require(extent >= 0 && !__builtin_mul_overflow(count, extent, &count), "shape {} is invalid",
+            shape);
+  }
+  return count;
+}
+
+int64_t offset_of(Index index, const Shape& shape) {
+  int64_t offset = 0;
+  for (size_t axis = 0; axis < shape.size(); ++axis) offset = offset * shape[axis] + index[axis];
+  return offset;
+}
+
+template <class T>
+void sum_segments(const Tensor& data, const Shape& indices, const Shape& segments,
+                  SegmentScale scale, const Tensor& result, Workers& workers) {
+  const int64_t count = result.dim(0);
+  const int64_t width = result.size() / count;
+  const int64_t cycles = (1 + std::ssize(indices) / count) * (20 + width / 2);
+  workers.parallel_for(count, static_cast<double>(cycles), [&](int64_t begin, int64_t end) {
+    Pacer pacer(workers);
+    size_t next = std::lower_bound(segments.begin(), segments.end(), begin) - segments.begin();
+    for (int64_t segment = begin; segment < end; ++segment) {
+      T* __restrict sum = result.data<T>() + segment * width;
+      const size_t first = next;
+      for (; next < segments.size() && segments[next] == segment; ++next) {
+        pacer.advance(width);
+        const T* __restrict row = data.data<T>() + indices[next] * width;
+        for (int64_t k = 0; k < width; ++k) sum[k] += row[k];
+      }
+      if (scale == SegmentScale::Sum || next == first) continue;
+      const auto members = static_cast<double>(next - first);
+      const auto divisor =
+          static_cast<T>(scale == SegmentScale::Mean ? members : std::sqrt(members));
+      for (int64_t k = 0; k < width; ++k) sum[k] /= divisor;
+    }
+  });
+}
+
+}  // namespace
+
+bool precedes(Index a, Index b) {
+  return std::lexicographical_compare(a.begin(), a.end(), b.begin(), b.end());
+}
+
+bool same(Index a, Index b) { return std::equal(a.begin(), a.end(), b.begin(), b.end()); }
+
+Indices::Indices(const Tensor& matrix)
+    : matrix_(of_rank(matrix, 2, "indices")), data_(matrix.data<int64_t>()), rank_(matrix.dim(1)) {}
+
+Shape Indices::order(Workers& workers) const {
+  require_room(size(), sizeof(int64_t));
+  Shape order(size());
+  std::iota(order.begin(), order.end(), 0);
+  Pacer pacer(workers);
+  const auto less = [&](int64_t a, int64_t b) {
+    pacer.advance();
+    return precedes((*this)[a], (*this)[b]) || (a < b && same((*this)[a], (*this)[b]));
+  };
+  if (!std::is_sorted(order.begin(), order.end(), less))
+    std::sort(order.begin(), order.end(), less);
+  return order;
+}
+
+void Indices::check_inside(const Shape& shape) const {
+  require(rank_ == std::ssize(shape), "indices of rank {} do not fit shape {}", rank_, shape);
+  for (int64_t i = 0; i < size() && rank_ > 0; ++i) {
+    const Index index = (*this)[i];
+    for (int64_t axis = 0; axis < rank_; ++axis) {
+      if (index[axis] >= 0 && index[axis] < shape[axis]) continue;
+      fail("indices[{}] = {} is outside shape {}", i, Shape(index.begin(), index.end()), shape);
+    }
+  }
+}
+
+void Indices::check_ordered() const {
+  for (int64_t i = 1; i < size(); ++i) {
+    const Index index = (*this)[i];
+    if (precedes((*this)[i - 1], index)) continue;
+    fail("indices[{}] = {} is {}", i, Shape(index.begin(), index.end()),
+         same((*this)[i - 1], index) ? "repeated" : "out of order; use tf.sparse.reorder");
+  }
+}
+
+Sparse::Sparse(const Tensor& index_matrix, const Tensor& value_vector, const Tensor& shape_vector)
+    : indices(index_matrix),
+      values(of_rank(value_vector, 1, "values")),
+      shape(to_ints(of_rank(shape_vector, 1, "the dense shape"))) {
+  require(indices.size() == values.size(), "there are {} indices for {} values", indices.size(),
+          values.size());
+  require(!shape.empty() && indices.rank() == std::ssize(shape) && shape.size() <= kMaxRank &&
+              *std::min_element(shape.begin(), shape.end()) >= 0,
+          "indices of rank {} do not fit shape {}", indices.rank(), shape);
+}
+
+void Entries::add(Index index, int64_t source) {
+  flat_indices.insert(flat_indices.end(), index.begin(), index.end());
+  sources.push_back(source);
+}
+
+Tensor Entries::indices(int64_t rank) const {
+  return Tensor::of(flat_indices, {std::ssize(sources), rank});
+}
+
+Tensors Entries::to_sparse(const Tensor& values, const Shape& shape) const {
+  return {indices(std::ssize(shape)), take_rows(values, sources), Tensor::of(shape)};
+}
+
+Tensor sparse_to_dense(const Indices& indices, const Shape& shape, const Tensor& values,
+                       const Tensor& otherwise) {
+  require(values.rank() == 0 || values.shape() == Shape{indices.size()},
+          "values of shape {} do not fit {} indices", values.shape(), indices.size());
+  indices.check_inside(shape);
+  Tensor dense = Tensor::empty(values.dtype(), shape);
+  fill(dense, single(otherwise, "the default value"));
+  for (int64_t i = 0; i < indices.size(); ++i) {
+    copy_elements(dense, offset_of(indices[i], shape), values, values.rank() == 0 ? 0 : i, 1);
+  }
+  return dense;
+}
+
+void sparse_reshape(const Indices& indices, const Shape& shape, Shape wanted, Outputs out) {
+  const int64_t cells = cell_count(shape);
+  if (const auto unknown = std::find(wanted.begin(), wanted.end(), -1); unknown != wanted.end()) {
+    *unknown = 1;
+    require(cell_count(wanted) > 0, "cannot infer an extent of an empty shape");
+    *unknown = cells / cell_count(wanted);
+  }
+  require(cell_count(wanted) == cells, "cannot reshape {} to {}", shape, wanted);
+  indices.check_inside(shape);
+  std::copy(wanted.begin(), wanted.end(), out[1].data<int64_t>());
+  for (int64_t i = 0; i < indices.size(); ++i) {
+    int64_t offset = offset_of(indices[i], shape);
+    int64_t* index = out[0].data<int64_t>() + i * wanted.size();
+    for (size_t axis = wanted.size(); axis-- > 0; offset /= wanted[axis]) {
+      index[axis] = offset % wanted[axis];
+    }
+  }
+}
+
+Tensors sparse_slice(const Sparse& sparse, const Shape& start, const Shape& size) {
+  const size_t rank = sparse.shape.size();
+  require(start.size() == rank && size.size() == rank, "cannot slice shape {} from {} by {}",
+          sparse.shape, start, size);
+  Shape shape(rank);
+  for (size_t axis = 0; axis < rank; ++axis) {
+    require(start[axis] >= 0 && size[axis] >= 0, "cannot slice from {} by {}", start, size);
+    shape[axis] = std::clamp<int64_t>(sparse.shape[axis] - start[axis], 0, size[axis]);
+  }
+  Entries entries;
+  Shape moved(rank);
+  for (int64_t i = 0; i < sparse.indices.size(); ++i) {
+    bool inside = true;
+    for (size_t axis = 0; axis < rank && inside; ++axis) {
+      inside = sparse.indices[i][axis] >= start[axis];
+      if (inside) moved[axis] = sparse.indices[i][axis] - start[axis];
+      inside = inside && moved[axis] < size[axis];
+    }
+    if (inside) entries.add(moved, i);
+  }
+  return entries.to_sparse(sparse.values, shape);
+}
+
+Tensors sparse_concat(const std::vector<Sparse>& parts, int64_t axis, Workers& workers) {
+  Shape shape = parts.at(0).shape;
+  axis = normalize_axis(axis, static_cast<int>(shape.size()));
+  shape[axis] = 0;
+  Tensors all_indices;
+  Tensors all_values;
+  for (const Sparse& part : parts) {
+    Shape expected = shape;
+    if (part.shape.size() == shape.size()) expected[axis] = part.shape[axis];
+    require(part.shape == expected, "cannot join shapes {} and {}", parts[0].shape, part.shape);
+    part.indices.check_inside(part.shape);
+    const int64_t offset = shape[axis];
+    require(!__builtin_add_overflow(offset, part.shape[axis], &shape[axis]), "the shape overflows");
+    const Tensor& moved = all_indices.emplace_back(part.indices.matrix().clone());
+    for (int64_t i = 0; i < moved.dim(0); ++i)
+      moved.data<int64_t>()[i * moved.dim(1) + axis] += offset;
+    all_values.push_back(part.values);
+  }
+  const Indices indices(join_rows(all_indices));
+  const Shape order = indices.order(workers);
+  return {take_rows(indices.matrix(), order), take_rows(join_rows(all_values), order),
+          Tensor::of(shape)};
+}
+
+Tensors sparse_split(const Sparse& sparse, int64_t axis, int64_t count, Workers& workers) {
+  axis = normalize_axis(axis, static_cast<int>(sparse.shape.size()));
+  const int64_t extent = sparse.shape[axis];
+  require(count >= 1 && count <= extent, "cannot split an axis of {} in {}", extent, count);
+  require_room(count, 1024);
+  Tensors results(3 * count);
+  Shape start(sparse.shape.size());
+  Shape size = sparse.shape;
+  for (int64_t part = 0; part < count; ++part, start[axis] += size[axis]) {
+    workers.poll();
+    size[axis] = extent / count + (part < extent % count ? 1 : 0);
+    const Tensors slice = sparse_slice(sparse, start, size);
+    for (int64_t k = 0; k < 3; ++k) results[k * count + part] = slice[k];
+  }
+  return results;
+}
+
+Tensors fill_empty_rows(const Indices& indices, const Tensor& values, int64_t rows,
+                        const Tensor& otherwise) {
+  require(values.shape() == Shape{indices.size()} && indices.rank() > 0,
+          "values of shape {} do not fit indices of shape {}", values.shape(),
+          indices.matrix().shape());
+  require_room(rows, 4 * sizeof(int64_t));
+  Shape next(rows);  // First each row's count, then where its next entry goes.
+  for (int64_t i = 0; i < indices.size(); ++i) {
+    const int64_t row = indices[i][0];
+    require(row >= 0 && row < rows, "indices[{}] is in row {}, but there are {} rows", i, row,
+            rows);
+    ++next[row];
+  }
+  const Tensor was_empty = Tensor::empty(DType::Bool, {rows});
+  int64_t total = 0;
+  for (int64_t row = 0; row < rows; ++row) {
+    was_empty.data<bool>()[row] = next[row] == 0;
+    total += std::max<int64_t>(std::exchange(next[row], total), 1);
+  }
+  const Tensor filled = Tensor::zeros(DType::I64, {total, indices.rank()});
+  for (int64_t row = 0; row < rows; ++row) filled.data<int64_t>()[next[row] * indices.rank()] = row;
+  Shape sources(total, -1);
+  Shape places(indices.size());
+  for (int64_t i = 0; i < indices.size(); ++i) {
+    places[i] = next[indices[i][0]]++;
+    sources[places[i]] = i;
+    std::copy_n(indices[i].begin(), indices.rank(),
+                filled.data<int64_t>() + places[i] * indices.rank());
+  }
+  return {filled, take_rows(values, sources, otherwise), was_empty, Tensor::of(places)};
+}
+
+Tensors sparse_union(const Sparse& a, const Sparse& b) {
+  require(a.shape == b.shape, "the shapes differ: {} and {}", a.shape, b.shape);
+  Entries entries;
+  Shape from_b;
+  std::vector<bool> shared;
+  for (int64_t i = 0, j = 0; i < a.indices.size() || j < b.indices.size();) {
+    const bool both_left = i < a.indices.size() && j < b.indices.size();
+    const bool in_a = both_left ? !precedes(b.indices[j], a.indices[i]) : i < a.indices.size();
+    const bool in_b = both_left ? !precedes(a.indices[i], b.indices[j]) : !in_a;
+    entries.add(in_a ? a.indices[i] : b.indices[j], in_a ? i : -1);
+    from_b.push_back(in_b ? j++ : -1);
+    shared.push_back(in_a && in_b);
+    if (in_a) ++i;
+  }
+  return {entries.indices(a.indices.rank()),
+          take_rows(a.values, entries.sources, Tensor::zeros(a.values.dtype(), {})),
+          take_rows(b.values, from_b, Tensor::zeros(b.values.dtype(), {})), Tensor::of(shared)};
+}
+
+void locate(const Indices& wanted, const Indices& among, const Tensor& positions,
+            Workers& workers) {
+  const Shape order = among.order(workers);
+  Pacer pacer(workers);
+  for (int64_t i = 0; i < wanted.size(); ++i) {
+    pacer.advance();
+    const auto found = std::partition_point(
+        order.begin(), order.end(), [&](int64_t row) { return precedes(among[row], wanted[i]); });
+    const bool present = found != order.end() && same(among[*found], wanted[i]);
+    positions.data<int64_t>()[i] = present ? *found : among.size();
+  }
+}
+
+Tensors sparse_groups(const Sparse& sparse, const Shape& axes, bool keep_dims, Workers& workers) {
+  const int rank = static_cast<int>(sparse.shape.size());
+  std::vector<bool> reduced(rank);
+  for (int64_t axis : axes) reduced[normalize_axis(axis, rank)] = true;
+  const auto project = [&](Index index, int64_t in_place_of_reduced, Shape& to) {
+    for (int axis = 0; axis < rank; ++axis) {
+      if (keep_dims || !reduced[axis])
+        to.push_back(reduced[axis] ? in_place_of_reduced : index[axis]);
+    }
+  };
+  Shape shape;
+  project(sparse.shape, 1, shape);
+  Shape flat;
+  for (int64_t i = 0; i < sparse.indices.size(); ++i) project(sparse.indices[i], 0, flat);
+  const Indices projected(Tensor::of(flat, {sparse.indices.size(), std::ssize(shape)}));
+  Entries groups;
+  Shape group_of(projected.size());
+  for (int64_t i : projected.order(workers)) {
+    if (groups.sources.empty() || !same(projected[groups.sources.back()], projected[i])) {
+      groups.add(projected[i], i);
+    }
+    group_of[i] = std::ssize(groups.sources) - 1;
+  }
+  return {groups.indices(projected.rank()), Tensor::of(group_of), Tensor::of(shape)};
+}
+
+Tensor sparse_segments(const Tensor& data, const Shape& indices, const Shape& segments,
+                       int64_t count, SegmentScale scale, Workers& workers) {
+  require(indices.size() == segments.size(), "there are {} indices for {} segment ids",
+          indices.size(), segments.size());
+  require(std::is_sorted(segments.begin(), segments.end()), "the segment ids are not increasing");
+  const int64_t rows = data.dim(0);
+  for (int64_t index : indices) {
+    if (index < 0 || index >= rows) fail("index {} is not in [0, {})", index, rows);
+  }
+  if (count < 0) count = segments.empty() ? 0 : std::min(segments.back(), kMaxElements) + 1;
+  require(segments.empty() || (segments.front() >= 0 && segments.back() < count),
+          "a segment id is not in [0, {})", count);
+  Tensor result =
+      Tensor::zeros(data.dtype(), joined({count}, subshape(data.shape(), 1, data.rank())));
+  if (result.size() == 0) return result;
+  const auto sum = data.dtype() == DType::F32   ? sum_segments<float>
+                   : data.dtype() == DType::F64 ? sum_segments<double>
+                                                : sum_segments<int64_t>;
+  sum(data, indices, segments, scale, result, workers);
+  return result;
+}
+
+}  // namespace headrace::kernels

@@ -1,0 +1,121 @@
+// Truncated normal variates.
+
+#include "base/dispatch.h"
+#include "base/shape.h"
+#include "kernels/interrupts.h"
+#include "kernels/random/random.h"
+
+namespace headrace::kernels {
+namespace {
+
+constexpr int kMostRejections = 1000;
+constexpr int64_t kValuesBetweenPolls = 1 << 16;
+
+template <class T>
+void truncated_normal(Philox stream, std::span<T> out, Workers& workers) {
+  // A group of as many values as a block gives starts afresh, and has their share of words.
+  constexpr auto kGroup = static_cast<int64_t>(Batch<T>().size());
+  const int64_t size = std::ssize(out);
+  workers.parallel_for(ceil_div(size, kGroup), 300, [&](int64_t begin, int64_t end) {
+    Pacer pacer(workers);
+    for (int64_t group = begin; group < end; ++group) {
+      pacer.advance();
+      Philox own = stream.after(group * kGroup * kBlocksPerValue / 4);
+      Draws<T> normal(own, &Philox::normals<T>);
+      for (int64_t i = group * kGroup; i < std::min(size, (group + 1) * kGroup);) {
+        const T x = normal();
+        if (std::abs(x) < 2) out[i++] = x;
+      }
+    }
+  });
+}
+
+/// Robert, "Simulation of truncated normal variables", 1995: proposals come from a normal, a
+/// uniform or an exponential distribution, whichever is rejected least.
+template <class T>
+class BoundedNormal {
+ public:
+  BoundedNormal(Philox& stream, T mean, T deviation, T low, T high)
+      : mean_(mean),
+        deviation_(deviation),
+        normal_(stream, &Philox::normals<T>),
+        uniform_(stream, &Philox::uniforms<T>),
+        judge_(stream, &Philox::uniforms<T>) {
+    require(deviation > 0 && low < high && (std::isfinite(low) || std::isfinite(high)),
+            "a truncated normal needs stddev > 0, minval < maxval and a finite bound, but got "
+            "stddev {}, minval {} and maxval {}",
+            deviation, low, high);
+    // Mirrored if need be, so that the tail is on the right.
+    if (std::isinf(low) || high < mean) {
+      std::swap(low, high);
+      deviation_ = -deviation;
+    }
+    low_ = (low - mean) / deviation_;
+    high_ = (high - mean) / deviation_;
+    const T root = std::sqrt(low_ * low_ + 4);
+    rate_ = (low_ + root) / 2;
+    constexpr auto kWide = static_cast<T>(1.3);
+    is_central_ = (low_ < -kWide && high_ >= 0) || (high_ > kWide && low_ <= 0);
+    is_narrow_ = high_ - low_ < 2 * std::exp(T{0.5} + low_ * (low_ - root) / 4) / (low_ + root);
+  }
+
+  T operator()() {
+    for (int attempt = 0; attempt < kMostRejections; ++attempt) {
+      T z = 0;
+      if (propose(z)) return z * deviation_ + mean_;
+    }
+    fail("cannot draw a normal between {} and {} deviations from its mean", low_, high_);
+  }
+
+ private:
+  bool propose(T& z) {
+    if (is_central_) {
+      z = normal_();
+      return z >= low_ && z <= high_;
+    }
+    if (is_narrow_) {
+      z = uniform_() * (high_ - low_) + low_;
+      const T peak = low_ < 0 ? 0 : low_ * low_;
+      return judge_() <= std::exp((peak - z * z) / 2);
+    }
+    z = -std::log(uniform_()) / rate_ + low_;
+    const T distance = low_ < rate_ ? rate_ - z : low_ - rate_;
+    return uniform_() <= std::exp(-distance * distance / 2) && z < high_;
+  }
+
+  T mean_;
+  T deviation_;
+  T low_;  ///< The bounds, in deviations from the mean.
+  T high_;
+  T rate_;
+  bool is_central_;
+  bool is_narrow_;
+  Draws<T> normal_;
+  Draws<T> uniform_;
+  Draws<T> judge_;
+};
+
+}  // namespace
+
+void sample_truncated_normal(Philox stream, const Tensor& out, Workers& workers) {
+  visit_float(out.dtype(), [&]<class T>(std::type_identity<T>) {
+    truncated_normal(stream, out.values<T>(), workers);
+  });
+}
+
+void sample_bounded_normal(Philox stream, std::span<const Tensor> parameters, int64_t per_batch,
+                           const Tensor& out, Workers& workers) {
+  visit_float(out.dtype(), [&]<class T>(std::type_identity<T>) {
+    T* values = out.data<T>();
+    for (int64_t batch = 0, i = 0; i < out.size(); ++batch) {
+      const auto parameter = [&](int which) { return parameters[which].data<T>()[batch]; };
+      BoundedNormal<T> draw(stream, parameter(0), parameter(1), parameter(2), parameter(3));
+      for (const int64_t end = std::min(i + per_batch, out.size()); i < end; ++i) {
+        if (i % kValuesBetweenPolls == 0) workers.poll();
+        values[i] = draw();
+      }
+    }
+  });
+}
+
+}  // namespace headrace::kernels

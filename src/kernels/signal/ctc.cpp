@@ -1,0 +1,281 @@
+#include "kernels/signal/ctc.h"
+
+#include <algorithm>
+#include <cmath>
+#include <deque>
+#include <limits>
+#include <map>
+#include <numeric>
+#include <queue>
+
+#include "kernels/interrupts.h"
+
+namespace headrace::kernels {
+namespace {
+
+constexpr double kImpossible = -std::numeric_limits<double>::infinity();
+
+double log_sum(double a, double b) {
+  if (a < b) std::swap(a, b);
+  return b == kImpossible ? a : a + std::log1p(std::exp(b - a));
+}
+
+// Log probabilities of the alignments that give a prefix, by how they end.
+struct Odds {
+  double blank = kImpossible;
+  double label = kImpossible;
+  double total = kImpossible;
+};
+
+struct Prefix {
+  Prefix* parent = nullptr;
+  int64_t label = -1;
+  Odds before;
+  Odds now;
+  std::map<int64_t, Prefix*> children;
+
+  bool in_beam() const { return now.total != kImpossible; }
+  // Of reaching this prefix in a way that lets `next` start a new label.
+  double ready_for(int64_t next) const { return next == label ? before.blank : before.total; }
+};
+
+// Prefixes enter and leave the beam in TensorFlow's order, which decides what survives.
+class BeamSearch {
+ public:
+  explicit BeamSearch(int64_t width) : width_(width) {
+    Prefix& root = prefixes_.emplace_back();
+    root.now = {0, kImpossible, 0};
+    beam_.push(&root);
+  }
+
+  void step(std::span<const double> frame, Pacer& pacer) {
+    const std::vector<Prefix*> branches = take_best_first();
+    for (Prefix* prefix : branches) prefix->before = prefix->now;
+    for (Prefix* prefix : branches) {
+      Odds& odds = prefix->now;
+      if (prefix->parent != nullptr) {
+        if (prefix->parent->in_beam()) {
+          odds.label = log_sum(odds.label, prefix->parent->ready_for(prefix->label));
+        }
+        odds.label += frame[prefix->label];
+      }
+      odds.blank = prefix->before.total + frame.back();
+      odds.total = log_sum(odds.blank, odds.label);
+      beam_.push(prefix);
+    }
+    for (Prefix* prefix : branches) {
+      pacer.advance(std::ssize(frame));
+      if (!would_enter(prefix->before.total)) continue;
+      for (int64_t label = 0; label + 1 < std::ssize(frame); ++label) {
+        extend(*prefix, label, frame[label] + prefix->ready_for(label));
+      }
+    }
+  }
+
+  // Empties the beam.
+  std::vector<Prefix*> take_best_first() {
+    std::vector<Prefix*> sorted(beam_.size());
+    for (size_t i = sorted.size(); i-- > 0; beam_.pop()) sorted[i] = beam_.top();
+    return sorted;
+  }
+
+ private:
+  struct Better {
+    bool operator()(const Prefix* a, const Prefix* b) const { return a->now.total > b->now.total; }
+  };
+
+  bool would_enter(double total) const {
+    return total > kImpossible && (std::ssize(beam_) < width_ || total > beam_.top()->now.total);
+  }
+
+  void extend(Prefix& parent, int64_t label, double total) {
+    const auto known = parent.children.find(label);
+    Prefix* child = known != parent.children.end() ? known->second : nullptr;
+    if (child != nullptr && child->in_beam()) return;
+    if (!would_enter(total)) {
+      if (child != nullptr) child->before = {};
+      return;
+    }
+    if (child == nullptr) {
+      require_room(std::ssize(prefixes_), 4 * sizeof(Prefix));
+      child = parent.children[label] = &prefixes_.emplace_back(Prefix{&parent, label});
+    }
+    if (std::ssize(beam_) == width_) {
+      Prefix* worst = beam_.top();
+      beam_.pop();
+      worst->now = {};
+    }
+    child->now = {kImpossible, total, total};
+    beam_.push(child);
+  }
+
+  int64_t width_;
+  std::deque<Prefix> prefixes_;
+  std::priority_queue<Prefix*, std::vector<Prefix*>, Better> beam_;  // The worst is on top.
+};
+
+// For each frame and state, the log probability of the frames before it on the way there. States
+// are the labels with blanks around them; `backwards` walks both from their ends.
+std::vector<double> arrivals(const Frames& frames, Shape states, bool merge_repeated,
+                             bool backwards, Pacer& pacer) {
+  if (backwards) std::reverse(states.begin(), states.end());
+  const int64_t size = std::ssize(states);
+  std::vector<double> odds(frames.count * size, kImpossible);
+  std::fill_n(odds.begin(), std::min<int64_t>(size, 2), 0);
+  for (int64_t t = 0; t + 1 < frames.count; ++t) {
+    const auto frame = frames[backwards ? frames.count - 1 - t : t];
+    pacer.advance(size);
+    double* next = &odds[(t + 1) * size];
+    for (int64_t s = 0; s < size; ++s) {
+      const double leaving = odds[t * size + s] + frame[states[s]];
+      const bool is_label = s % 2 == 1;
+      if (merge_repeated || !is_label) next[s] = log_sum(next[s], leaving);
+      if (s + 1 < size) next[s + 1] = log_sum(next[s + 1], leaving);
+      if (is_label && s + 2 < size && !(merge_repeated && states[s + 2] == states[s])) {
+        next[s + 2] = log_sum(next[s + 2], leaving);
+      }
+    }
+  }
+  if (backwards) std::reverse(odds.begin(), odds.end());
+  return odds;
+}
+
+// Each element's bytes.
+std::vector<std::string_view> elements_of(const Tensor& values) {
+  if (values.dtype() == DType::String) {
+    return {values.data<std::string>(), values.data<std::string>() + values.size()};
+  }
+  require(is_plain(values.dtype()), "cannot compare values of {}", values.dtype());
+  const size_t width = size_of(values.dtype());
+  std::vector<std::string_view> elements(values.size());
+  for (size_t i = 0; i < elements.size(); ++i) {
+    elements[i] = {static_cast<const char*>(values.raw()) + i * width, width};
+  }
+  return elements;
+}
+
+int64_t levenshtein(std::span<const std::string_view> a, std::span<const std::string_view> b,
+                    Workers& workers) {
+  Shape costs(b.size() + 1);
+  std::iota(costs.begin(), costs.end(), 0);
+  for (std::string_view element : a) {
+    workers.poll();
+    int64_t diagonal = costs[0]++;
+    for (size_t j = 0; j < b.size(); ++j) {
+      const int64_t replaced = diagonal + (element == b[j] ? 0 : 1);
+      diagonal = costs[j + 1];
+      costs[j + 1] = std::min({replaced, costs[j] + 1, diagonal + 1});
+    }
+  }
+  return costs.back();
+}
+
+}  // namespace
+
+std::vector<Frames> split_sequences(const Tensor& scores, const Tensor& lengths) {
+  const int64_t batch = of_rank(scores, 3, "inputs").dim(1);
+  const int64_t classes = scores.dim(2);
+  require(classes > 0 && scores.dim(0) > 0, "the inputs are empty: {}", scores.shape());
+  require(lengths.shape() == Shape{batch}, "sequence_length has shape {}, but the batch is {}",
+          lengths.shape(), batch);
+  std::vector<Frames> sequences;
+  for (int64_t length : to_ints(lengths)) {
+    require(length >= 0 && length <= scores.dim(0), "a sequence length of {} is not in [0, {}]",
+            length, scores.dim(0));
+    sequences.push_back(
+        {scores.data<double>() + sequences.size() * classes, batch * classes, length, classes});
+  }
+  return sequences;
+}
+
+Decoded greedy_decode(const Frames& logits, int64_t blank, bool merge_repeated) {
+  Decoded decoded;
+  int64_t previous = -1;
+  for (int64_t t = 0; t < logits.count; ++t) {
+    const auto frame = logits[t];
+    const int64_t best = std::max_element(frame.begin(), frame.end()) - frame.begin();
+    decoded.score -= frame[best];
+    if (best != blank && !(merge_repeated && best == previous)) decoded.labels.push_back(best);
+    previous = best;
+  }
+  return decoded;
+}
+
+std::vector<Decoded> beam_decode(const Frames& log_probabilities, int64_t width, int64_t paths,
+                                 bool merge_repeated, Workers& workers) {
+  BeamSearch search(width);
+  Pacer pacer(workers);
+  for (int64_t t = 0; t < log_probabilities.count; ++t) {
+    workers.poll();
+    search.step(log_probabilities[t], pacer);
+  }
+  const std::vector<Prefix*> best = search.take_best_first();
+  require(paths <= std::ssize(best), "{} paths were asked for, but the beam holds {}", paths,
+          best.size());
+  std::vector<Decoded> results(paths);
+  for (int64_t i = 0; i < paths; ++i) {
+    Shape& labels = results[i].labels;
+    for (const Prefix* at = best[i]; at->parent != nullptr; at = at->parent) {
+      if (!merge_repeated || at->label != at->parent->label) labels.push_back(at->label);
+    }
+    std::reverse(labels.begin(), labels.end());
+    results[i].score = best[i]->now.total;
+  }
+  return results;
+}
+
+double ctc_loss(const Frames& log_probabilities, const Shape& labels, bool merge_repeated,
+                double* gradient, Workers& workers) {
+  const Frames& frames = log_probabilities;
+  Shape states = {frames.classes - 1};
+  for (int64_t label : labels) states.insert(states.end(), {label, frames.classes - 1});
+  const int64_t size = std::ssize(states);
+  require_room(frames.count, 4 * size * sizeof(double));
+  Pacer pacer(workers);
+  const std::vector<double> before = arrivals(frames, states, merge_repeated, false, pacer);
+  const std::vector<double> after = arrivals(frames, states, merge_repeated, true, pacer);
+  const auto through = [&](int64_t t, int64_t s) {
+    return before[t * size + s] + frames[t][states[s]] + after[t * size + s];
+  };
+  double total = kImpossible;
+  for (int64_t s = 0; s < size; ++s) total = log_sum(total, through(0, s));
+  for (int64_t t = 0; t < frames.count; ++t) {
+    pacer.advance(size + frames.classes);
+    double* row = gradient + t * frames.stride;
+    for (int64_t k = 0; k < frames.classes; ++k) row[k] = std::exp(frames[t][k]);
+    for (int64_t s = 0; s < size && total != kImpossible; ++s) {
+      row[states[s]] -= std::exp(through(t, s) - total);
+    }
+  }
+  return -total;
+}
+
+Tensor edit_distances(const Sparse& hypothesis, const Sparse& truth, bool normalize,
+                      Workers& workers) {
+  require(truth.shape.size() >= 2 && truth.shape.size() == hypothesis.shape.size(),
+          "shapes {} and {} must have one rank, of 2 or more", hypothesis.shape, truth.shape);
+  Shape shape(truth.shape.size() - 1);
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    shape[axis] = std::max(hypothesis.shape[axis], truth.shape[axis]);
+  }
+  Tensor distances = Tensor::zeros(DType::F32, shape);
+  const Shape strides = strides_of(shape);
+  std::map<int64_t, std::array<std::vector<std::string_view>, 2>> pairs;
+  for (const Sparse* side : {&hypothesis, &truth}) {
+    side->indices.check_inside(joined(shape, Shape{std::numeric_limits<int64_t>::max()}));
+    const std::vector<std::string_view> elements = elements_of(side->values);
+    for (int64_t i = 0; i < side->indices.size(); ++i) {
+      const int64_t offset =
+          std::inner_product(strides.begin(), strides.end(), side->indices[i].begin(), int64_t{0});
+      pairs[offset].at(side == &truth ? 1 : 0).push_back(elements[i]);
+    }
+  }
+  for (const auto& [offset, pair] : pairs) {
+    const auto distance = static_cast<float>(levenshtein(pair[0], pair[1], workers));
+    distances.data<float>()[offset] =
+        distance / (normalize ? static_cast<float>(pair[1].size()) : 1);
+  }
+  return distances;
+}
+
+}  // namespace headrace::kernels

@@ -1,0 +1,42 @@
+#pragma once
+
+// Connectionist temporal classification, and the distance by which its output is judged.
+
+#include "kernels/arrays/sparse.h"
+
+namespace headrace::kernels {
+
+/// The float64 scores of one sequence, which lie in a tensor of [time, batch, classes].
+struct Frames {
+  const double* first;
+  int64_t stride;
+  int64_t count;
+  int64_t classes;
+
+  std::span<const double> operator[](int64_t t) const {
+    return {first + t * stride, static_cast<size_t>(classes)};
+  }
+};
+std::vector<Frames> split_sequences(const Tensor& scores, const Tensor& lengths);
+
+struct Decoded {
+  Shape labels;
+  double score = 0;
+};
+
+/// The best class of each frame. The score is minus the sum of theirs.
+Decoded greedy_decode(const Frames& logits, int64_t blank, bool merge_repeated);
+/// The best `paths` labellings and their log probabilities. The last class is the blank.
+std::vector<Decoded> beam_decode(const Frames& log_probabilities, int64_t width, int64_t paths,
+                                 bool merge_repeated, Workers& workers);
+
+/// Minus the log probability of `labels`, whose gradient by the logits goes to `gradient`, laid out
+/// as the frames are. The last class is the blank.
+double ctc_loss(const Frames& log_probabilities, const Shape& labels, bool merge_repeated,
+                double* gradient, Workers& workers);
+
+/// The Levenshtein distances between sequences along the last axes.
+Tensor edit_distances(const Sparse& hypothesis, const Sparse& truth, bool normalize,
+                      Workers& workers);
+
+}  // namespace headrace::kernels

@@ -1,0 +1,110 @@
+// Loads RE2 where it cannot meet TensorFlow's copy.
+//
+// TensorFlow exports another release of RE2 to the whole process, and its functions would stand in
+// for those of a shared RE2 that was linked in the usual way. Debian's static RE2 is not
+// position-independent, so it cannot be hidden inside libheadrace.so as LLVM is. Hence a small
+// module links RE2, and is opened with RTLD_DEEPBIND, so that it and RE2 prefer their own symbols,
+// and with RTLD_LOCAL, so that nothing else sees them.
+
+#include "kernels/text/regex.h"
+
+#include <dlfcn.h>
+
+#include <atomic>
+#include <filesystem>
+
+#include "base/error.h"
+#include "base/fork.h"
+#include "base/text.h"
+
+namespace headrace::kernels {
+namespace {
+
+using NewRegex = decltype(&headrace_new_regex);
+
+// NOLINTNEXTLINE(*-avoid-non-const-global-variables)
+std::atomic<NewRegex> loaded_entry{nullptr};
+
+/// The module lies beside the file that holds this code.
+std::string module_path() {
+  Dl_info self{};
+  HR_ASSERT(dladdr(&loaded_entry, &self) != 0);
+  std::error_code ignored;
+  return std::filesystem::absolute(self.dli_fname, ignored).replace_filename("headrace_re2.so");
+}
+
+// Found as the library loads, since its path may be relative to a folder that the program leaves.
+const std::string kModulePath = module_path();  // NOLINT(cert-err58-cpp)
+
+NewRegex load_entry() {
+  // A sanitiser ends any process that asks for RTLD_DEEPBIND.
+  const bool is_sanitised = dlsym(RTLD_DEFAULT, "__sanitizer_print_stack_trace") != nullptr;
+  void* module =
+      dlopen(kModulePath.c_str(), RTLD_NOW | RTLD_LOCAL | (is_sanitised ? 0 : RTLD_DEEPBIND));
+  void* entry = module != nullptr ? dlsym(module, "headrace_new_regex") : nullptr;
+  if (entry == nullptr) {
+    fail(ErrorCode::Unimplemented, "regular expressions need RE2, which could not be loaded: {}",
+         dlerror());  // NOLINT(concurrency-mt-unsafe): glibc keeps the text for each thread.
+  }
+  return reinterpret_cast<NewRegex>(entry);
+}
+
+/// RE2 takes locks that a `fork` knows nothing of. Those that the whole process shares are taken
+/// while a pattern is compiled or freed, so a `fork` waits for that. A match takes only the locks
+/// of its own pattern, and may last for minutes after its caller has given up on it, so a `fork`
+/// does not wait for it. Instead the child compiles the pattern again, and never touches the
+/// parent's copy, not even to free it.
+class ForkSafeRegex final : public Regex {
+ public:
+  explicit ForkSafeRegex(std::string_view pattern)
+      : pattern_(pattern), compiled_(new Compiled(pattern)) {}
+  ~ForkSafeRegex() override {
+    const Compiled* compiled = compiled_.load();
+    if (compiled->generation == fork_generation()) delete compiled;
+  }
+
+  std::string_view error() const override { return in_this_process().error(); }
+  bool matches(std::string_view text) const override { return in_this_process().matches(text); }
+  std::string replace(std::string_view text, std::string_view rewrite, bool all) const override {
+    return in_this_process().replace(text, rewrite, all);
+  }
+
+ private:
+  struct Compiled {
+    explicit Compiled(std::string_view pattern) {
+      const ForkDelay no_fork;
+      // Threads that race here all open the same module.
+      if (loaded_entry.load() == nullptr) loaded_entry.store(load_entry());
+      regex.reset(loaded_entry.load()(pattern));
+    }
+    ~Compiled() {
+      const ForkDelay no_fork;
+      regex.reset();
+    }
+
+    std::unique_ptr<const Regex> regex;
+    uint32_t generation = fork_generation();
+  };
+
+  const Regex& in_this_process() const {
+    const Compiled* known = compiled_.load();
+    if (known->generation == fork_generation()) return *known->regex;
+    auto fresh = std::make_unique<const Compiled>(pattern_);
+    // If another thread was quicker, the exchange puts that thread's copy in `known`.
+    if (compiled_.compare_exchange_strong(known, fresh.get())) known = fresh.release();
+    return *known->regex;
+  }
+
+  std::string pattern_;
+  mutable std::atomic<const Compiled*> compiled_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Regex> compile_regex(std::string_view pattern) {
+  std::shared_ptr<const Regex> regex = std::make_shared<ForkSafeRegex>(pattern);
+  require(regex->error().empty(), "invalid pattern {}: {}", in_quotes(pattern), regex->error());
+  return regex;
+}
+
+}  // namespace headrace::kernels

@@ -1,0 +1,128 @@
+// Triangular and tridiagonal systems. Rows of the right-hand side are contiguous, so the inner
+// loops run over all of its columns at once.
+
+#include <algorithm>
+#include <limits>
+
+#include "base/dispatch.h"
+#include "kernels/interrupts.h"
+#include "kernels/linalg/linalg.h"
+
+namespace headrace::kernels {
+namespace {
+
+template <class T>
+void subtract_scaled(T* __restrict row, const T* __restrict other, T factor, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) row[i] -= factor * other[i];
+}
+
+template <class T>
+void divide(T* row, T divisor, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) row[i] /= divisor;
+}
+
+// Gaussian elimination on one system, whose right-hand side `x` becomes the solution.
+template <class T>
+bool eliminate(const T* diagonals, T* x, int64_t size, int64_t columns, Pivoting pivoting,
+               Pacer& pacer) {
+  using Real = decltype(std::abs(T{}));
+  std::vector<T> above(diagonals, diagonals + size);
+  std::vector<T> middle(diagonals + size, diagonals + 2 * size);
+  std::vector<T> far_above(size);  // Filled in by row exchanges.
+  const T* below = diagonals + 2 * size;
+  above.back() = 0;
+  for (int64_t i = 0; i + 1 < size; ++i) {
+    pacer.advance(columns);
+    T next = below[i + 1];
+    if (pivoting != Pivoting::None && std::abs(next) > std::abs(middle[i])) {
+      std::swap(middle[i], next);
+      std::swap(above[i], middle[i + 1]);
+      std::swap(far_above[i], above[i + 1]);
+      std::swap_ranges(x + i * columns, x + (i + 1) * columns, x + (i + 1) * columns);
+    }
+    if (next == T(0)) continue;
+    const T factor = next / middle[i];
+    middle[i + 1] -= factor * above[i];
+    above[i + 1] -= factor * far_above[i];
+    subtract_scaled(x + (i + 1) * columns, x + i * columns, factor, columns);
+  }
+  Real least_pivot = 0;
+  if (pivoting == Pivoting::PartialWithPerturbation) {
+    for (int64_t i = 0; i < size; ++i) {
+      least_pivot =
+          std::max({least_pivot, std::abs(middle[i]), std::abs(above[i]), std::abs(far_above[i])});
+    }
+    least_pivot = (least_pivot == 0 ? 1 : least_pivot) * std::numeric_limits<Real>::epsilon();
+  }
+  for (int64_t i = size; i-- > 0;) {
+    pacer.advance(columns);
+    T pivot = middle[i];
+    if (std::abs(pivot) < least_pivot) pivot += std::real(pivot) < 0 ? -least_pivot : least_pivot;
+    if (pivot == T(0)) return false;
+    T* row = x + i * columns;
+    if (i + 1 < size) subtract_scaled(row, row + columns, above[i], columns);
+    if (i + 2 < size) subtract_scaled(row, row + 2 * columns, far_above[i], columns);
+    divide(row, pivot, columns);
+  }
+  return true;
+}
+
+}  // namespace
+
+void triangular_solve(const Tensor& rows, const Tensor& right, const Tensor& result, bool lower,
+                      bool banded, Workers& workers) {
+  if (result.size() == 0) return;
+  copy_elements(result, 0, right, 0, right.size());
+  const int64_t size = right.dim(-2);
+  const int64_t columns = right.dim(-1);
+  const int64_t width = rows.dim(-1);
+  constexpr int64_t kPanel = 64;
+  const int64_t panels = ceil_div(columns, kPanel);
+  const int64_t tasks = result.size() / (size * columns) * panels;
+  const int64_t row_cycles = 4 + std::min(columns, kPanel) / 4;
+  const auto cycles = static_cast<double>(size * (width + 8) * row_cycles);
+  visit_field(result.dtype(), [&]<class T>(std::type_identity<T>) {
+    workers.parallel_for(tasks, cycles, [&](int64_t begin, int64_t end) {
+      Pacer pacer(workers);
+      for (int64_t task = begin; task < end; ++task) {
+        const int64_t first_column = task % panels * kPanel;
+        const int64_t count = std::min(kPanel, columns - first_column);
+        const T* matrix = rows.data<T>() + task / panels * size * width;
+        T* x = result.data<T>() + task / panels * size * columns + first_column;
+        for (int64_t step = 0; step < size; ++step) {
+          pacer.advance(width);
+          const int64_t i = lower ? step : size - 1 - step;
+          const T* diagonal = matrix + i * width + (!banded ? i : lower ? width - 1 : 0);
+          for (int64_t distance = std::min(step, width - 1); distance > 0; --distance) {
+            const int64_t offset = lower ? -distance : distance;
+            subtract_scaled(x + i * columns, x + (i + offset) * columns, diagonal[offset], count);
+          }
+          divide(x + i * columns, *diagonal, count);
+        }
+      }
+    });
+  });
+}
+
+void tridiagonal_solve(const Tensor& diagonals, const Tensor& right, const Tensor& result,
+                       Pivoting pivoting, Workers& workers) {
+  if (result.size() == 0) return;
+  copy_elements(result, 0, right, 0, right.size());
+  const int64_t size = right.dim(-2);
+  const int64_t cells = size * right.dim(-1);
+  const auto cycles = static_cast<double>(50 * size + 5 * cells);
+  visit_field(result.dtype(), [&]<class T>(std::type_identity<T>) {
+    workers.parallel_for(result.size() / cells, cycles, [&](int64_t begin, int64_t end) {
+      Pacer pacer(workers);
+      for (int64_t system = begin; system < end; ++system) {
+        T* x = result.data<T>() + system * cells;
+        if (!eliminate(diagonals.data<T>() + system * 3 * size, x, size, cells / size, pivoting,
+                       pacer)) {
+          std::fill_n(x, cells, T(std::numeric_limits<float>::quiet_NaN()));
+        }
+      }
+    });
+  });
+}
+
+}  // namespace headrace::kernels
