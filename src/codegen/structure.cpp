@@ -38,7 +38,7 @@ std::string structure_of(const tile::Kernel& kernel) {
   out.reserve(12 * kernel.insts.size());
   put(out, kernel.settings.size());
   put(out, kernel.buffers.size());
-  for (const tile::Buffer& buffer : kernel.buffers) {
+  for (const tile::KernelBuffer& buffer : kernel.buffers) {
     put(out, static_cast<uint64_t>(buffer.dtype));
     put(out, static_cast<uint64_t>(buffer.access));
     put(out, buffer.offset + 1);

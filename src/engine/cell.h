@@ -17,7 +17,7 @@ class Cell {
   /// Guards `buffer`. A call that writes the variable holds it throughout, and changes the
   /// buffer only under a ForkDelay.
   AbandonableMutex mutex;
-  lower::Buffer buffer;
+  lower::StoredValue buffer;
   std::atomic<uint64_t> version = 0;
 };
 

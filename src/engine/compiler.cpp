@@ -70,7 +70,7 @@ std::shared_ptr<const Executable> Compiler::compile(ir::GraphPtr graph,
   const int64_t start = runtime::now();
   Watcher watcher;
   watcher.graph("lowered", *graph);
-  passes::Context passes{caches_->derived, workers};
+  passes::PassContext passes{caches_->derived, workers};
   passes.watch = [&](std::string_view pass, const ir::Graph& result) {
     watcher.graph(pass, result);
   };

@@ -71,7 +71,7 @@ void ModelState::restore(ModelSetup setup) {
   }
   const auto set_states = [&] {
     for (const auto& [key, value] : setup.states) {
-      lower::Buffer& buffer = resources_.state(key.first, key.second).state->buffer;
+      lower::StoredValue& buffer = resources_.state(key.first, key.second).state->buffer;
       if (!is_old_asset_path(value, buffer.tensor)) buffer = {value};
     }
   };

@@ -24,7 +24,7 @@ std::vector<std::string> data_inputs(const NodeDef& def) {
 }
 
 // The key of the entry that an output of a RestoreV2 node gives, or an empty one.
-std::string restored_key(const lower::Node* names, int64_t output) {
+std::string restored_key(const lower::OpNode* names, int64_t output) {
   if (names == nullptr || !names->def->attrs.contains("value")) return "";
   for (const formats::TensorLiteral& literal : names->def->attrs.at("value").tensors) {
     const Tensor keys = literal.expanded();
@@ -38,7 +38,7 @@ std::string restored_key(const lower::Node* names, int64_t output) {
 std::map<std::string, std::string> handles_by_key(const lower::Block& restore,
                                                   const std::vector<std::string>& feeds) {
   struct Origin {
-    const lower::Node* node = nullptr;  ///< Null for a feed.
+    const lower::OpNode* node = nullptr;  ///< Null for a feed.
     int64_t position = -1;
   };
   std::vector<Origin> origins(restore.num_slots);
@@ -47,7 +47,7 @@ std::map<std::string, std::string> handles_by_key(const lower::Block& restore,
     return slot == lower::kNoSlot ? Origin() : origins[slot];
   };
   std::map<std::string, std::string> handles;
-  for (const lower::Node& node : restore.nodes) {
+  for (const lower::OpNode& node : restore.nodes) {
     const bool passes_on = node.def->op == "Identity" && node.inputs.size() == 1;
     for (int64_t k = 0; k < std::ssize(node.outputs); ++k) {
       if (node.outputs[k] == lower::kNoSlot) continue;

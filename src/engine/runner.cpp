@@ -112,7 +112,7 @@ class Runner::Call {
 
   // Every value is fetched before any is written, since one variable may take another's.
   void write_variables(const Stage& stage, std::span<const Tensor> given, Tensors& results) {
-    std::vector<lower::Buffer> values;
+    std::vector<lower::StoredValue> values;
     values.reserve(stage.writes.size());
     for (const Stage::Write& write : stage.writes) {
       const Source& source = write.value;
@@ -251,8 +251,8 @@ CompiledStagePtr Runner::build(const StageInput& input, Transaction& variables, 
 
 CompiledStage Runner::compile(const StageInput& input, const Extents& sizes, bool shapes_vary,
                               Transaction& variables, Workers& workers) {
-  const lower::Progress& progress = **input.progress;
-  const lower::Context context{
+  const lower::BlockProgress& progress = **input.progress;
+  const lower::StageContext context{
       program_.get(), resources_, &workers,
       [&](lower::State& state) -> const Tensor& { return variables.value_of(state); }};
   CompiledStage compiled{

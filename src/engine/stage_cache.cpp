@@ -11,10 +11,10 @@ namespace {
 
 constexpr size_t kMaxSeen = 1 << 14;
 
-using Use = lower::Progress::Use;
+using Use = lower::BlockProgress::Use;
 
 uint64_t hash_of(const StageInput& input) {
-  const lower::Progress& progress = **input.progress;
+  const lower::BlockProgress& progress = **input.progress;
   auto hash = static_cast<uint64_t>(std::bit_cast<uintptr_t>(&progress));
   for (size_t i = 0; i < progress.carried.size(); ++i) {
     if (progress.carried[i] == Use::Constant) hash = hash_mix(hash, content_hash(input.given[i]));
@@ -128,21 +128,21 @@ void StageCache::add(const StageInput& input, CompiledStagePtr stage) {
 lower::ProgressPtr StageCache::interned(const lower::ProgressPtr& progress) {
   const std::lock_guard lock(mutex_);
   std::erase_if(progresses_, [](const auto& entry) { return entry.second.expired(); });
-  std::weak_ptr<const lower::Progress>& known = progresses_[progress->key];
+  std::weak_ptr<const lower::BlockProgress>& known = progresses_[progress->key];
   if (lower::ProgressPtr existing = known.lock()) return existing;
   known = progress;
   return progress;
 }
 
 bool StageCache::has_seen(const StageInput& input) {
-  const lower::Progress& progress = **input.progress;
+  const lower::BlockProgress& progress = **input.progress;
   const std::lock_guard lock(mutex_);
   if (seen_.size() >= kMaxSeen) seen_.clear();
   return !seen_.emplace(progress.block, progress.done, input.parallelism).second;
 }
 
 StageCache::Turn::Turn(StageCache& cache, const StageInput& input, bool may_wait) {
-  const lower::Progress* progress = input.progress->get();
+  const lower::BlockProgress* progress = input.progress->get();
   const uint64_t hash = hash_mix(hash_of(input), input.sizes);
   const std::lock_guard lock(cache.mutex_);
   std::erase_if(cache.pending_, [](const Pending& pending) { return pending.build.expired(); });

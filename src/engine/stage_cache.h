@@ -105,7 +105,7 @@ class StageCache {
   };
 
   struct Pending {
-    const lower::Progress* progress;
+    const lower::BlockProgress* progress;
     /// Only decides who waits for whom. What a waiter then finds is compared in full.
     uint64_t hash;
     std::weak_ptr<PendingBuild> build;
@@ -121,7 +121,7 @@ class StageCache {
   std::unordered_multimap<uint64_t, Family> families_;
   size_t stages_ = 0;
   uint64_t clock_ = 0;
-  std::unordered_map<std::string, std::weak_ptr<const lower::Progress>> progresses_;
+  std::unordered_map<std::string, std::weak_ptr<const lower::BlockProgress>> progresses_;
   std::set<std::tuple<const lower::Block*, std::vector<bool>, Parallelism>> seen_;
 };
 

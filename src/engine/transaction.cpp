@@ -4,8 +4,8 @@
 
 namespace headrace::engine {
 
-using lower::Buffer;
 using lower::State;
+using lower::StoredValue;
 
 Transaction::Transaction(Store& store) : store_(&store) {
   if (store.shared.empty()) return;
@@ -33,21 +33,21 @@ Transaction::Entry& Transaction::entry_of(State& state) {
   return entry;
 }
 
-Buffer& Transaction::committed(State& state) {
+StoredValue& Transaction::committed(State& state) {
   if (state.shared >= 0) return store_->shared[state.shared].cell->buffer;
   if (!holds_own_) store_->mutex.lock();
   holds_own_ = true;
   return state.buffer;
 }
 
-Buffer& Transaction::buffer_of(State& state) {
+StoredValue& Transaction::buffer_of(State& state) {
   const bool has_entry =
       state.index < std::ssize(entries_) && entries_[state.index].state != nullptr;
   return has_entry || state.role == State::Role::Local ? entry_of(state).buffer : committed(state);
 }
 
 void Transaction::prepare_overwrite(State& state, bool is_final) {
-  const Buffer& buffer = buffer_of(state);
+  const StoredValue& buffer = buffer_of(state);
   const bool is_private = state.index < std::ssize(entries_) && entries_[state.index].is_written;
   if (buffer.is_writable && buffer.tensor.owner().use_count() == 1 && (is_final || is_private)) {
     return;
@@ -55,7 +55,7 @@ void Transaction::prepare_overwrite(State& state, bool is_final) {
   write(state, {buffer.tensor.clone(), true});
 }
 
-void Transaction::write(State& state, Buffer buffer) {
+void Transaction::write(State& state, StoredValue buffer) {
   if (state.shared >= 0 && !store_->shared[state.shared].is_written) {
     fail(ErrorCode::Unimplemented,
          "variable \"{}\" is written through a handle that headrace could not trace", state.name);

@@ -35,7 +35,7 @@ class Transaction {
   /// Sees to it that nothing else shares the state's buffer, so that it can be overwritten. Unless
   /// `is_final` says that nothing can fail afterwards, that is never the committed buffer.
   void prepare_overwrite(lower::State& state, bool is_final);
-  void write(lower::State& state, lower::Buffer buffer);
+  void write(lower::State& state, lower::StoredValue buffer);
   void commit();
   /// Whether this call keeps others from the model's own states.
   bool holds_own_states() const { return holds_own_; }
@@ -43,12 +43,12 @@ class Transaction {
  private:
   struct Entry {
     lower::State* state = nullptr;
-    lower::Buffer buffer;
+    lower::StoredValue buffer;
     bool is_written = false;
   };
   Entry& entry_of(lower::State& state);
-  lower::Buffer& committed(lower::State& state);
-  lower::Buffer& buffer_of(lower::State& state);
+  lower::StoredValue& committed(lower::State& state);
+  lower::StoredValue& buffer_of(lower::State& state);
 
   Store* store_;
   bool holds_own_ = false;

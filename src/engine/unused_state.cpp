@@ -10,14 +10,14 @@ namespace headrace::engine {
 namespace {
 
 using lower::kNoSlot;
-using lower::Node;
+using lower::OpNode;
 using lower::Slot;
 
-bool is_restore(const Node& node) { return node.op != nullptr && node.def->op == "RestoreV2"; }
-bool is_save(const Node& node) { return node.op == &lower::save_op(); }
+bool is_restore(const OpNode& node) { return node.op != nullptr && node.def->op == "RestoreV2"; }
+bool is_save(const OpNode& node) { return node.op == &lower::save_op(); }
 
 // Appends the keys of the state that a node, or any node in its bodies, may create.
-void find_keys(const Node& node, std::vector<std::string>& keys) {
+void find_keys(const OpNode& node, std::vector<std::string>& keys) {
   const formats::NodeDef& def = *node.def;
   if (lower::is_variable_op(def.op) || def.op.find("HashTable") != std::string::npos ||
       def.attrs.contains("shared_name") ||
@@ -25,12 +25,12 @@ void find_keys(const Node& node, std::vector<std::string>& keys) {
     keys.push_back(lower::resource_key(def, node.origin->node));
   }
   for (const lower::Block& body : node.bodies) {
-    for (const Node& inner : body.nodes) find_keys(inner, keys);
+    for (const OpNode& inner : body.nodes) find_keys(inner, keys);
   }
 }
 
 // What keeps headrace from running the node, or an empty text.
-std::string obstacle_in(const Node& node) {
+std::string obstacle_in(const OpNode& node) {
   if (node.op == nullptr) return "the op " + node.def->op;
   if (is_restore(node) || is_save(node)) return "";
   for (const auto& [name, attr] : node.def->attrs) {
@@ -39,7 +39,7 @@ std::string obstacle_in(const Node& node) {
     }
   }
   for (const lower::Block& body : node.bodies) {
-    for (const Node& inner : body.nodes) {
+    for (const OpNode& inner : body.nodes) {
       if (std::string obstacle = obstacle_in(inner); !obstacle.empty()) return obstacle;
     }
   }
@@ -58,7 +58,7 @@ class Losses {
         is_searched_(block.nodes.size()),
         is_slot_lost_(block.num_slots) {
     for (int n = 0; n < std::ssize(block.nodes); ++n) {
-      const Node& node = block.nodes[n];
+      const OpNode& node = block.nodes[n];
       for (const Slot slot : node.outputs) {
         if (slot != kNoSlot) producers_[slot] = n;
       }
@@ -76,7 +76,7 @@ class Losses {
       spread(cause);
     }
     for (int n = 0; n < std::ssize(block_->nodes); ++n) {
-      const Node& node = block_->nodes[n];
+      const OpNode& node = block_->nodes[n];
       if (const std::string obstacle = obstacle_in(node); !obstacle.empty()) {
         pending_.push_back(n);
         spread(obstacle);
@@ -118,7 +118,7 @@ class Losses {
     for (std::vector<int> sources = {start}; !sources.empty();) {
       const int n = sources.back();
       sources.pop_back();
-      const Node& node = block_->nodes[n];
+      const OpNode& node = block_->nodes[n];
       if (is_searched_[n] || (n != start && node.def->op == "ReadVariableOp")) continue;
       is_searched_[n] = true;
       for (const std::string& key : keys_[n]) lose_state(key, cause);
@@ -158,7 +158,7 @@ void remove_nodes(lower::Program& program, const Losses& losses) {
   std::vector<bool> is_read(program.main.num_slots);
   const auto is_unread = [&](Slot slot) { return slot == kNoSlot || !is_read[slot]; };
   for (size_t n = program.main.nodes.size(); n-- > 0;) {
-    Node& node = program.main.nodes[n];
+    OpNode& node = program.main.nodes[n];
     if (losses.has_node(n) ||
         (node.def->op == "Identity" && std::ranges::all_of(node.outputs, is_unread))) {
       node = {.def = &no_op,
@@ -187,7 +187,7 @@ std::string needed_but_lost(const std::string& key, const std::string& cause) {
 
 std::set<std::string> state_used_by(const lower::Program& program) {
   std::vector<std::string> keys;
-  for (const Node& node : program.main.nodes) find_keys(node, keys);
+  for (const OpNode& node : program.main.nodes) find_keys(node, keys);
   return {keys.begin(), keys.end()};
 }
 

@@ -14,9 +14,9 @@ using Kind = Item::Kind;
 constexpr int64_t kMaxNestedNodes = 1'000'000;
 constexpr int64_t kMaxSpecialisedElements = 16;
 
-bool is_dead(const Node& node, const Items& slots) {
+bool is_dead(const OpNode& node, const Items& slots) {
   const auto dead = [&](Slot slot) { return slot != kNoSlot && slots[slot].is(Kind::Dead); };
-  if (node.kind == Node::Kind::Merge) return std::ranges::all_of(node.inputs, dead);
+  if (node.kind == OpNode::Kind::Merge) return std::ranges::all_of(node.inputs, dead);
   if (std::ranges::none_of(node.inputs, dead) && std::ranges::none_of(node.controls, dead)) {
     return false;
   }
@@ -124,7 +124,7 @@ void Lowering::undo(const Mark& mark) {
   undo_writes(mark);
 }
 
-void Lowering::apply_rule(const Node& node, Items& slots, Answers* answers) {
+void Lowering::apply_rule(const OpNode& node, Items& slots, Answers* answers) {
   Site site(*this, node, slots, answers);
   const Values values = node.op->rule(Op(site));
   const Items outputs = site.take_outputs(values);
@@ -136,7 +136,7 @@ void Lowering::apply_rule(const Node& node, Items& slots, Answers* answers) {
   }
 }
 
-void Lowering::run_node(const Node& node, Items& slots, Answers* answers) {
+void Lowering::run_node(const OpNode& node, Items& slots, Answers* answers) {
   const bool dead = is_dead(node, slots);
   if (dead) {
     for (Slot slot : node.outputs) {
@@ -176,7 +176,7 @@ Items Lowering::run_block(const Block& block, Items arguments) {
   });
   Items slots = std::move(arguments);
   slots.resize(block.num_slots);
-  for (const Node& node : block.nodes) run_node(node, slots, nullptr);
+  for (const OpNode& node : block.nodes) run_node(node, slots, nullptr);
   Items results;
   for (Slot slot : block.results) {
     results.push_back(slot == kNoSlot ? Item() : slots[slot]);

@@ -32,9 +32,9 @@ using Answers = std::vector<Answer>;
 
 class Lowering {
  public:
-  explicit Lowering(const Context& context) : context_(&context) {}
+  explicit Lowering(const StageContext& context) : context_(&context) {}
 
-  const Context& context() const { return *context_; }
+  const StageContext& context() const { return *context_; }
   ir::Graph& graph() { return graph_; }
   Ranges& ranges() { return ranges_; }
   /// Whether a node inside a loop or a branch is being lowered.
@@ -65,7 +65,7 @@ class Lowering {
 
   /// Lowers a node whose inputs are in `slots`, and puts its outputs there. Only a node outside
   /// loops and branches has `answers`: those from earlier stages, to which it adds.
-  void run_node(const Node& node, Items& slots, Answers* answers);
+  void run_node(const OpNode& node, Items& slots, Answers* answers);
   /// Lowers the body of a loop or a branch in place, and gives its results.
   Items run_block(const Block& block, Items arguments);
 
@@ -100,9 +100,9 @@ class Lowering {
   std::unordered_map<const Block*, LoopGuess> loop_guesses;
 
  private:
-  void apply_rule(const Node& node, Items& slots, Answers* answers);
+  void apply_rule(const OpNode& node, Items& slots, Answers* answers);
 
-  const Context* context_;
+  const StageContext* context_;
   ir::Graph graph_;
   Ranges ranges_;
   std::map<int, Original> originals_;

@@ -18,7 +18,7 @@ namespace headrace::lower {
 class OwnObject : public Object {};
 
 /// The value of a variable.
-struct Buffer {
+struct StoredValue {
   Tensor tensor;
   /// Whether headrace allocated it for this variable, and so may write it while nobody shares it.
   bool is_writable = false;
@@ -40,7 +40,7 @@ struct State : OwnObject {
   /// For a variable that the caller owns: its position among those, and `buffer` is unused.
   int shared = -1;
   /// Guarded by the engine.
-  Buffer buffer;
+  StoredValue buffer;
 };
 
 /// Gives checkpoint tensors by key and slice spec.

@@ -9,11 +9,11 @@ namespace headrace::lower {
 
 class Site {
  public:
-  Site(Lowering& lowering, const Node& node, const Items& slots, Answers* answers)
+  Site(Lowering& lowering, const OpNode& node, const Items& slots, Answers* answers)
       : lowering_(&lowering), node_(&node), slots_(&slots), answers_(answers) {}
 
   Lowering& lowering() const { return *lowering_; }
-  const Node& node() const { return *node_; }
+  const OpNode& node() const { return *node_; }
   Resources& resources() const { return *lowering_->context().resources; }
 
   /// An input as it is, which may be a reference. Absent if it was pruned.
@@ -46,7 +46,7 @@ class Site {
   void record(Question question, Values values);
 
   Lowering* lowering_;
-  const Node* node_;
+  const OpNode* node_;
   const Items* slots_;
   Answers* answers_;
   size_t next_answer_ = 0;

@@ -60,7 +60,8 @@ Value expanded(Value x, Value filter, const ir::ConvSpec& spec, const Extents& r
 
 }  // namespace
 
-ir::GraphPtr expand_convolutions(const ir::GraphPtr& graph, Context& context, Placement placement) {
+ir::GraphPtr expand_convolutions(const ir::GraphPtr& graph, PassContext& context,
+                                 Placement placement) {
   std::vector<bool> tolerant;
   const auto applies = [](const ir::Node& node) { return node.prim == ir::Prim::Conv; };
   return rewrite_where(

@@ -55,7 +55,7 @@ Fact fact_of(const ir::Graph& graph, const Node& node, const std::vector<Fact>& 
 
 class Folder {
  public:
-  Folder(const ir::Graph& graph, Context& context)
+  Folder(const ir::Graph& graph, PassContext& context)
       : graph_(graph), context_(context), facts_(graph.size()), folded_(graph.size()) {
     for (Id id = 0; id < graph.size(); ++id) facts_[id] = fact_of(graph, graph[id], facts_);
   }
@@ -124,14 +124,14 @@ class Folder {
   }
 
   const ir::Graph& graph_;
-  Context& context_;
+  PassContext& context_;
   std::vector<Fact> facts_;
   std::vector<ConstantPtr> folded_;
 };
 
 }  // namespace
 
-ir::GraphPtr fold_constants(const ir::GraphPtr& graph, Context& context) {
+ir::GraphPtr fold_constants(const ir::GraphPtr& graph, PassContext& context) {
   const ir::GraphPtr folded = Folder(*graph, context).run();
   return folded ? folded : graph;
 }

@@ -36,7 +36,7 @@ class DerivedConstants {
 /// Why each loop that is not tiled could not be, by the name of its TensorFlow node.
 using LoopNotes = std::map<std::string, std::string>;
 
-struct Context {
+struct PassContext {
   DerivedConstants& derived;
   Workers& workers;
   LoopNotes loop_notes = {};
@@ -57,10 +57,10 @@ struct Placement {
 };
 
 /// Runs every pass.
-ir::GraphPtr optimize(ir::GraphPtr graph, Context& context, Placement placement);
+ir::GraphPtr optimize(ir::GraphPtr graph, PassContext& context, Placement placement);
 
 /// Computes what depends only on constants, unless that would expand a fill or a broadcast.
-ir::GraphPtr fold_constants(const ir::GraphPtr& graph, Context& context);
+ir::GraphPtr fold_constants(const ir::GraphPtr& graph, PassContext& context);
 /// Computes only the slice of a tensor that is read.
 ir::GraphPtr narrow_slices(const ir::GraphPtr& graph);
 /// Computes only the pixels that a strided convolution reads.
@@ -79,7 +79,8 @@ ir::GraphPtr tile_layers(const ir::GraphPtr& graph, int threads);
 /// Does the contractions of 16-bit floats in float32.
 ir::GraphPtr widen_halves(const ir::GraphPtr& graph);
 /// Turns convolutions into products and reductions over windows.
-ir::GraphPtr expand_convolutions(const ir::GraphPtr& graph, Context& context, Placement placement);
+ir::GraphPtr expand_convolutions(const ir::GraphPtr& graph, PassContext& context,
+                                 Placement placement);
 /// Splits long sums into parallel parts, and turns products with one column into reductions.
 ir::GraphPtr shape_contractions(const ir::GraphPtr& graph);
 

@@ -10,7 +10,7 @@ void log_firing(std::string_view name) {
   if (path != nullptr) std::ofstream(path, std::ios::app) << fmt::format("{}\n", name);
 }
 
-ir::GraphPtr optimize(ir::GraphPtr graph, Context& context, Placement placement) {
+ir::GraphPtr optimize(ir::GraphPtr graph, PassContext& context, Placement placement) {
   const bool in_tile = placement.in_tile;
   const auto step = [&](std::string_view name, ir::GraphPtr next) {
     if (next == graph) return;

@@ -111,7 +111,7 @@ Value filter_matrix(ir::Graph& graph, int64_t side) {
       graph, Tensor::of(std::vector<float>(matrix.begin(), matrix.end()), {side * side, 9}));
 }
 
-Value transformed_filter(Value filter, int64_t side, Context& context) {
+Value transformed_filter(Value filter, int64_t side, PassContext& context) {
   ir::Graph& graph = filter.graph();
   const std::vector<double> matrix = filter_matrix(side);
   const Shape shape = {side * side, filter.dim(2), filter.dim(3)};
@@ -234,7 +234,7 @@ Value through_points(const Tiles& tiles, Value x, const Shape& low, int64_t side
 
 // The transposed method tiles the input, and each tile adds 6x6 pixels to the result. It needs
 // fewer tiles where the input is the smaller, as in the gradient of a convolution without padding.
-Value scattered(Value x, Value filter, const Shape& result, Context& context) {
+Value scattered(Value x, Value filter, const Shape& result, PassContext& context) {
   const Tiles tiles(4, x.shape());
   const Value weights = transformed_filter(ir::reverse(filter, {0, 1}), 6, context);
   const Value squares = ir::reshape(through_points(tiles, x, {0, 0}, 4, weights, spread, collect),
@@ -253,7 +253,8 @@ Value scattered(Value x, Value filter, const Shape& result, Context& context) {
   return ir::slice(image, {0, 0, 0, 0}, result);
 }
 
-Value convolved(Value x, Value filter, const Shape& low, const Shape& result, Context& context) {
+Value convolved(Value x, Value filter, const Shape& low, const Shape& result,
+                PassContext& context) {
   const int64_t tile = best_tile(x.dim(3), result, filter.prim() == ir::Prim::Constant ? 16 : 64);
   if (tile == 0) return {};
   const Tiles tiles(tile, result);
@@ -303,7 +304,7 @@ bool may_use_winograd(const Shape& filter, const ir::ConvSpec& spec, const Shape
 }
 
 Value winograd(Value x, Value filter, const ir::ConvSpec& spec, const Shape& result,
-               Context& context) {
+               PassContext& context) {
   if (x.dtype() != DType::F32 || !may_use_winograd(filter.shape(), spec, result)) return {};
   if (filter.dim(0) == 3 && filter.dim(1) == 3)
     return convolved(x, filter, spec.low, result, context);

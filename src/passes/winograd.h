@@ -8,7 +8,7 @@ namespace headrace::passes {
 /// A convolution with a 3x3 filter or a 3x3 result, by Winograd's minimal filtering, or no value
 /// where that would not be faster.
 ir::Value winograd(ir::Value x, ir::Value filter, const ir::ConvSpec& spec, const Shape& result,
-                   Context& context);
+                   PassContext& context);
 
 /// Whether a node is a convolution whose batch alone is open. Batches take few values, so the
 /// methods that need numbers fix it, at the cost of a plan for each. Open heights and widths take

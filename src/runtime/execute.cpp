@@ -25,7 +25,7 @@ class Alone final : public Workers {
   Workers& team_;
 };
 
-struct Context {
+struct RunContext {
   Workers* workers;
   /// The values of the plan's sizes in this call.
   const int64_t* registers;
@@ -65,13 +65,13 @@ class Frame {
   std::vector<std::shared_ptr<void>> owned_;
 };
 
-void run_steps(std::span<const Step> steps, void* const* table, const Context& context);
+void run_steps(std::span<const Step> steps, void* const* table, const RunContext& context);
 
-StepInfoPtr info_of(const Step& step, const Context& context) {
+StepInfoPtr info_of(const Step& step, const RunContext& context) {
   return step.open_info ? step.open_info->at(context.registers) : step.info;
 }
 
-void in_parallel(const Step& step, int64_t count, double cycles, const Context& context,
+void in_parallel(const Step& step, int64_t count, double cycles, const RunContext& context,
                  RangeFn body) {
   const auto stride = static_cast<int64_t>(kCyclesBetweenPolls / std::max(cycles, 1.0)) + 1;
   context.workers->parallel_for(count, cycles, [&](int64_t begin, int64_t end) {
@@ -84,7 +84,8 @@ void in_parallel(const Step& step, int64_t count, double cycles, const Context& 
   });
 }
 
-void run(const KernelStep& kernel, const Step& step, void* const* table, const Context& context) {
+void run(const KernelStep& kernel, const Step& step, void* const* table,
+         const RunContext& context) {
   const int64_t* registers = context.registers;
   const int64_t* settings =
       kernel.first_register < 0 ? kernel.settings.data() : registers + kernel.first_register;
@@ -102,7 +103,8 @@ void run(const KernelStep& kernel, const Step& step, void* const* table, const C
   }
 }
 
-void run(const CopyStep& copy, const Step& /*step*/, void* const* table, const Context& context) {
+void run(const CopyStep& copy, const Step& /*step*/, void* const* table,
+         const RunContext& context) {
   auto* from = static_cast<char*>(table[copy.from]);
   auto* to = static_cast<char*>(table[copy.to]);
   const int64_t count = copy.count.in(context.registers);
@@ -123,7 +125,8 @@ void run(const CopyStep& copy, const Step& /*step*/, void* const* table, const C
       });
 }
 
-void run(const CallStep& call, const Step& /*step*/, void* const* table, const Context& context) {
+void run(const CallStep& call, const Step& /*step*/, void* const* table,
+         const RunContext& context) {
   if (call.unless >= 0 && *static_cast<const bool*>(table[call.unless])) return;
   const auto tensors_of = [&](const std::vector<Operand>& operands) {
     std::vector<Tensor> tensors;
@@ -145,7 +148,7 @@ void run(const CallStep& call, const Step& /*step*/, void* const* table, const C
   }
 }
 
-void run(const LoopStep& loop, const Step& /*step*/, void* const* table, Context context) {
+void run(const LoopStep& loop, const Step& /*step*/, void* const* table, RunContext context) {
   ++context.depth;
   const Frame frame(loop.body, table, loop.frame, context.registers);
   const auto* proceed = static_cast<const bool*>(table[loop.proceed]);
@@ -155,7 +158,7 @@ void run(const LoopStep& loop, const Step& /*step*/, void* const* table, Context
   }
 }
 
-void run(const CaseStep& choice, const Step& /*step*/, void* const* table, Context context) {
+void run(const CaseStep& choice, const Step& /*step*/, void* const* table, RunContext context) {
   ++context.depth;
   const auto index = *static_cast<const uint32_t*>(table[choice.index]);
   const Nested& branch = choice.branches[std::min<size_t>(index, choice.branches.size() - 1)];
@@ -164,7 +167,7 @@ void run(const CaseStep& choice, const Step& /*step*/, void* const* table, Conte
 }
 
 void run_tiles(const TiledStep& tiled, int64_t begin, int64_t end, void* const* table,
-               const Context& context) {
+               const RunContext& context) {
   const Plan& body = *tiled.body;
   const auto bytes_of = [](const TiledStep::Result& result) {
     return round_up(result.rows * result.run_bytes, kAlignment);
@@ -213,29 +216,29 @@ void run_tiles(const TiledStep& tiled, int64_t begin, int64_t end, void* const* 
   }
 }
 
-void run(const TiledStep& tiled, const Step& step, void* const* table, const Context& context) {
+void run(const TiledStep& tiled, const Step& step, void* const* table, const RunContext& context) {
   in_parallel(step, tiled.count, tiled.body->cycles, context,
               [&](int64_t begin, int64_t end) { run_tiles(tiled, begin, end, table, context); });
 }
 
-void run_step(const Step& step, void* const* table, const Context& context) {
+void run_step(const Step& step, void* const* table, const RunContext& context) {
   std::visit([&](const auto& work) { run(work, step, table, context); }, step.work);
 }
 
-void run_wave(std::span<const Step> wave, void* const* table, const Context& context) {
+void run_wave(std::span<const Step> wave, void* const* table, const RunContext& context) {
   double cycles = 0;
   for (const Step& step : wave) cycles += step.cycles;
   context.workers->parallel_for(std::ssize(wave), cycles / static_cast<double>(wave.size()),
                                 [&](int64_t begin, int64_t end) {
                                   Alone alone(*context.workers);
-                                  Context inner = context;
+                                  RunContext inner = context;
                                   inner.workers = &alone;
                                   for (int64_t i = begin; i < end; ++i)
                                     run_step(wave[i], table, inner);
                                 });
 }
 
-void run_steps(std::span<const Step> steps, void* const* table, const Context& context) {
+void run_steps(std::span<const Step> steps, void* const* table, const RunContext& context) {
   for (size_t i = 0; i < steps.size(); ++i) {
     const Step& step = steps[i];
     if (context.observer != nullptr && step.info) {
@@ -251,7 +254,7 @@ void run_steps(std::span<const Step> steps, void* const* table, const Context& c
   }
 }
 
-void run_stage(const Plan& plan, void* const* table, Context context) {
+void run_stage(const Plan& plan, void* const* table, RunContext context) {
   const std::span<const Step> steps = plan.steps;
   run_steps(steps.first(std::min(plan.commit_step, steps.size())), table, context);
   if (plan.commit_step >= steps.size()) return;
@@ -277,7 +280,7 @@ Tensor guarded(DType dtype, const Shape& shape) {
 
 // Runs on copies of the arguments and results that have guard pages.
 void execute_guarded(const Plan& plan, std::span<const Tensor> arguments, std::span<Tensor> results,
-                     void** table, const Context& context) {
+                     void** table, const RunContext& context) {
   std::vector<Tensor> copies;
   for (const Tensor& tensor : arguments) copies.push_back(tensor);
   for (const Tensor& tensor : results) copies.push_back(tensor);
@@ -321,10 +324,10 @@ void execute(const Plan& plan, const Invocation& call, ArenaCache& arenas) {
         replaced >= 0 ? arguments[replaced] : new_result(plan.results[r], registers.data());
     table[plan.arguments + r] = results[r].raw();
   }
-  const Context context{.workers = &workers,
-                        .registers = registers.data(),
-                        .observer = observer().load(std::memory_order_acquire),
-                        .overwriting = overwriting};
+  const RunContext context{.workers = &workers,
+                           .registers = registers.data(),
+                           .observer = observer().load(std::memory_order_acquire),
+                           .overwriting = overwriting};
   if (guard_mode() == Guard::None) {
     run_stage(plan, table, context);
   } else {

@@ -307,14 +307,14 @@ Expr Builder::reduce_lanes(Fn fn, Expr x) {
 
 Expr Builder::load(int buffer, Expr index, int lanes, Expr mask) {
   check_address(index, lanes, mask);
-  const Buffer source = kernel_.buffers.at(buffer);
+  const KernelBuffer source = kernel_.buffers.at(buffer);
   Inst inst{.op = Op::Load, .type = {source.dtype, lanes}, .imm = buffer, .args = {index.id}};
   if (is_needed(mask)) inst.args.push_back(splat(mask, lanes).id);
   return add(std::move(inst), source.access == Access::Read);
 }
 
 void Builder::store(int buffer, Expr index, Expr value, Expr mask) {
-  const Buffer target = kernel_.buffers.at(buffer);
+  const KernelBuffer target = kernel_.buffers.at(buffer);
   HR_ASSERT(target.access != Access::Read && target.dtype == value.dtype());
   value = splat(value, std::max({value.lanes(), index.lanes(), mask.defined() ? mask.lanes() : 1}));
   check_address(index, value.lanes(), mask);

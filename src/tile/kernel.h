@@ -73,7 +73,7 @@ enum class Access : uint8_t {
   Scratch,  ///< Private to the thread, and aligned to 64 bytes.
 };
 
-struct Buffer {
+struct KernelBuffer {
   DType dtype;
   Access access;
   Id offset = -1;  ///< For Scratch: the Setting that holds its offset in bytes.
@@ -83,7 +83,7 @@ struct Kernel {
   std::string name;  ///< For people; not part of the structure.
   std::vector<Inst> insts;
   std::vector<Block> blocks;  ///< blocks[0] is the kernel's body.
-  std::vector<Buffer> buffers;
+  std::vector<KernelBuffer> buffers;
   /// Extents, strides and scalar constants. The code generator may compile each in or read it at
   /// run time, so kernels that differ only here can share machine code. Open ones are always read.
   Extents settings;
@@ -93,7 +93,7 @@ struct Kernel {
   double cycles_per_task = 0;
 };
 
-/// Runs tasks [begin, end). Buffer i, unless it is scratch, is at table[slots[i]].
+/// Runs tasks [begin, end). KernelBuffer i, unless it is scratch, is at table[slots[i]].
 using KernelFn = void (*)(void* const* table, const int32_t* slots, const int64_t* settings,
                           void* scratch, int64_t begin, int64_t end);
 

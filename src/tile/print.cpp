@@ -86,7 +86,7 @@ std::string to_text(const Kernel& kernel) {
       fmt::format("kernel {}: {} tasks of {:.0f} cycles, {} bytes of scratch\n", kernel.name,
                   kernel.tasks.text(), kernel.cycles_per_task, kernel.scratch_bytes.text());
   for (size_t i = 0; i < kernel.buffers.size(); ++i) {
-    const Buffer& buffer = kernel.buffers[i];
+    const KernelBuffer& buffer = kernel.buffers[i];
     out += fmt::format("  @{}: {} ", i, buffer.dtype);
     if (buffer.access == Access::Scratch) {
       out += fmt::format("scratch at %{}\n", buffer.offset);

@@ -20,7 +20,7 @@ class Pruner {
   }
 
   void run() {
-    for (const Buffer& buffer : kernel_.buffers) need(buffer.offset);
+    for (const KernelBuffer& buffer : kernel_.buffers) need(buffer.offset);
     for (Id id = 0; id < std::ssize(kernel_.insts); ++id) {
       if (kernel_.insts[id].op == Op::Store) need(id);
     }
@@ -33,7 +33,7 @@ class Pruner {
     propagate();
 
     copy_block(kernel_.blocks[0]);
-    for (Buffer& buffer : kernel_.buffers) {
+    for (KernelBuffer& buffer : kernel_.buffers) {
       if (buffer.offset >= 0) buffer.offset = renamed_[buffer.offset];
     }
     kernel_.insts = std::move(insts_);

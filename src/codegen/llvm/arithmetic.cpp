@@ -26,12 +26,12 @@ llvm::Constant* number(llvm::Value* beside, uint64_t value) {
 
 }  // namespace
 
-bool Emitter::needs_libm(const Inst& inst) const {
+bool LlvmEmitter::needs_libm(const Inst& inst) const {
   if (inst.op != Op::Apply || !is_float(inst.type.dtype)) return false;
   return ir::is_rounding(inst.fn) ? isa_ == Isa::Sse2 : ir::is_library_function(inst.fn);
 }
 
-llvm::Value* Emitter::emit_apply(tile::Id id) {
+llvm::Value* LlvmEmitter::emit_apply(tile::Id id) {
   const Inst& inst = inst_of(id);
   const tile::Type from = inst_of(inst.args[0]).type;
   lanes_on_[id] = leading_lanes(inst);
@@ -53,7 +53,7 @@ llvm::Value* Emitter::emit_apply(tile::Id id) {
   }
 }
 
-llvm::Value* Emitter::emit_float(const Inst& inst) {
+llvm::Value* LlvmEmitter::emit_float(const Inst& inst) {
   Value* a = arg(inst, 0);
   Value* b = values_[inst.args.back()];
   switch (inst.fn) {
@@ -78,7 +78,7 @@ llvm::Value* Emitter::emit_float(const Inst& inst) {
   }
 }
 
-llvm::Value* Emitter::emit_integer(const Inst& inst, bool cannot_wrap) {
+llvm::Value* LlvmEmitter::emit_integer(const Inst& inst, bool cannot_wrap) {
   const DType dtype = inst_of(inst.args[0]).type.dtype;
   const bool has_sign = is_signed(dtype);
   Value* a = arg(inst, 0);
@@ -119,7 +119,7 @@ llvm::Value* Emitter::emit_integer(const Inst& inst, bool cannot_wrap) {
   }
 }
 
-llvm::Value* Emitter::emit_pick(bool greater, Value* a, Value* b, DType dtype) {
+llvm::Value* LlvmEmitter::emit_pick(bool greater, Value* a, Value* b, DType dtype) {
   if (is_float(dtype)) {
     return ir_.CreateSelect(greater ? ir_.CreateFCmpOGT(a, b) : ir_.CreateFCmpOLT(a, b), a, b);
   }
@@ -129,7 +129,7 @@ llvm::Value* Emitter::emit_pick(bool greater, Value* a, Value* b, DType dtype) {
   return ir_.CreateBinaryIntrinsic(is_signed(dtype) ? with_sign : without_sign, a, b);
 }
 
-llvm::Value* Emitter::emit_extremum(const Inst& inst) {
+llvm::Value* LlvmEmitter::emit_extremum(const Inst& inst) {
   const bool greater = inst.fn == Fn::Max;
   Value* a = arg(inst, 0);
   Value* b = arg(inst, 1);
@@ -147,7 +147,7 @@ llvm::Value* Emitter::emit_extremum(const Inst& inst) {
   return ir_.CreateBitCast(ir_.CreateOr(ir_.CreateBitCast(picked, bits), is_nan), a->getType());
 }
 
-llvm::Value* Emitter::emit_fma(const Inst& inst) {
+llvm::Value* LlvmEmitter::emit_fma(const Inst& inst) {
   Value* a = arg(inst, 0);
   Value* b = arg(inst, 1);
   Value* c = arg(inst, 2);
@@ -155,7 +155,7 @@ llvm::Value* Emitter::emit_fma(const Inst& inst) {
   return ir_.CreateIntrinsic(intrinsic::fma, {a->getType()}, {a, b, c});
 }
 
-llvm::Value* Emitter::emit_division(Fn fn, Value* a, Value* b, bool has_sign) {
+llvm::Value* LlvmEmitter::emit_division(Fn fn, Value* a, Value* b, bool has_sign) {
   Value* by_zero = ir_.CreateIsNull(b);
   Value* divisor = ir_.CreateSelect(by_zero, number(b, 1), b);
   Value* result = nullptr;
@@ -171,7 +171,7 @@ llvm::Value* Emitter::emit_division(Fn fn, Value* a, Value* b, bool has_sign) {
   return ir_.CreateSelect(by_zero, number(a, 0), result);
 }
 
-llvm::Value* Emitter::emit_integer_power(Value* base, Value* exponent, bool has_sign) {
+llvm::Value* LlvmEmitter::emit_integer_power(Value* base, Value* exponent, bool has_sign) {
   if (has_sign) exponent = emit_pick(true, exponent, number(exponent, 0), DType::I64);
   // One squaring for each bit that any lane's exponent has.
   Value* any = exponent->getType()->isVectorTy() ? ir_.CreateOrReduce(exponent) : exponent;
@@ -185,7 +185,7 @@ llvm::Value* Emitter::emit_integer_power(Value* base, Value* exponent, bool has_
                   })[0];
 }
 
-llvm::Value* Emitter::emit_libm(const Inst& inst) {
+llvm::Value* LlvmEmitter::emit_libm(const Inst& inst) {
   llvm::Type* type = type_of(inst.type);
   const llvm::Align alignment(size_of(inst.type.dtype));
   Values slots;
@@ -206,7 +206,7 @@ llvm::Value* Emitter::emit_libm(const Inst& inst) {
   return ir_.CreateAlignedLoad(type, slots.front(), alignment);
 }
 
-llvm::Value* Emitter::emit_cast(Value* x, DType from, DType to) {
+llvm::Value* LlvmEmitter::emit_cast(Value* x, DType from, DType to) {
   if (from == to) return x;
   if (is_half(from)) return emit_cast(widen_half(x, from), DType::F32, to);
   if (is_half(to)) return narrow_to_half(emit_cast(x, from, DType::F32), to);
@@ -239,7 +239,7 @@ llvm::Value* Emitter::emit_cast(Value* x, DType from, DType to) {
   return ir_.CreateTrunc(truncate_float(x, to == DType::I32 ? 32 : 64), type);
 }
 
-llvm::Value* Emitter::truncate_float(Value* x, int bits) {
+llvm::Value* LlvmEmitter::truncate_float(Value* x, int bits) {
   llvm::Type* type = like(x, ir_.getIntNTy(bits));
   Value* fits = ir_.CreateFCmpOLT(ir_.CreateUnaryIntrinsic(intrinsic::fabs, x),
                                   ConstantFP::get(x->getType(), std::ldexp(1.0, bits - 1)));
@@ -247,7 +247,7 @@ llvm::Value* Emitter::truncate_float(Value* x, int bits) {
                           ConstantInt::get(type, uint64_t{1} << (bits - 1)));
 }
 
-llvm::Value* Emitter::widen_half(Value* x, DType dtype) {
+llvm::Value* LlvmEmitter::widen_half(Value* x, DType dtype) {
   llvm::Type* floats = like(x, ir_.getFloatTy());
   if (dtype == DType::F16 && isa_ >= Isa::Avx2) {
     return ir_.CreateFPExt(ir_.CreateBitCast(x, like(x, ir_.getHalfTy())), floats);
@@ -267,7 +267,7 @@ llvm::Value* Emitter::widen_half(Value* x, DType dtype) {
   return ir_.CreateBitCast(ir_.CreateOr(result, sign), floats);
 }
 
-llvm::Value* Emitter::narrow_to_half(Value* x, DType dtype) {
+llvm::Value* LlvmEmitter::narrow_to_half(Value* x, DType dtype) {
   llvm::Type* halves = like(x, ir_.getInt16Ty());
   if (dtype == DType::F16 && isa_ >= Isa::Avx2) {
     // The fence keeps a float64 from being narrowed in one step, which rounds differently.

@@ -22,7 +22,8 @@ std::optional<int64_t> constant_of(llvm::Value* value) {
 
 }  // namespace
 
-Emitter::Emitter(llvm::Module& module, const tile::Kernel& kernel, const Fixed& fixed, Isa isa)
+LlvmEmitter::LlvmEmitter(llvm::Module& module, const tile::Kernel& kernel, const Fixed& fixed,
+                         Isa isa)
     : module_(module),
       kernel_(kernel),
       fixed_(fixed),
@@ -33,7 +34,7 @@ Emitter::Emitter(llvm::Module& module, const tile::Kernel& kernel, const Fixed& 
       loop_values_(kernel.blocks.size()),
       buffers_(kernel.buffers.size()) {}
 
-llvm::Function* Emitter::emit(const std::string& name) {
+llvm::Function* LlvmEmitter::emit(const std::string& name) {
   llvm::Type* pointer = ir_.getPtrTy();
   auto* type = llvm::FunctionType::get(
       ir_.getVoidTy(), {pointer, pointer, pointer, pointer, ir_.getInt64Ty(), ir_.getInt64Ty()},
@@ -46,7 +47,7 @@ llvm::Function* Emitter::emit(const std::string& name) {
   ir_.SetInsertPoint(llvm::BasicBlock::Create(ir_.getContext(), "", function_));
 
   for (size_t i = 0; i < kernel_.buffers.size(); ++i) {
-    const tile::Buffer& buffer = kernel_.buffers[i];
+    const tile::KernelBuffer& buffer = kernel_.buffers[i];
     if (buffer.access == tile::Access::Scratch) {
       buffers_[i] = ir_.CreateInBoundsGEP(ir_.getInt8Ty(), function_->getArg(kScratch),
                                           emit_setting(inst_of(buffer.offset)));
@@ -64,7 +65,7 @@ llvm::Function* Emitter::emit(const std::string& name) {
 }
 
 // Integers wrap, but sums and products that only ever form an address have no reason to.
-void Emitter::find_address_arithmetic() {
+void LlvmEmitter::find_address_arithmetic() {
   is_address_.assign(kernel_.insts.size(), true);
   for (const tile::Block& block : kernel_.blocks) {
     for (tile::Id id : block.yields) is_address_[id] = false;
@@ -80,32 +81,32 @@ void Emitter::find_address_arithmetic() {
   }
 }
 
-llvm::Type* Emitter::type_of(tile::Type type) {
+llvm::Type* LlvmEmitter::type_of(tile::Type type) {
   llvm::Type* element = ir_.getIntNTy(type.dtype == DType::Bool ? 1 : 8 * size_of(type.dtype));
   if (type.dtype == DType::F32) element = ir_.getFloatTy();
   if (type.dtype == DType::F64) element = ir_.getDoubleTy();
   return type.lanes == 1 ? element : llvm::FixedVectorType::get(element, type.lanes);
 }
 
-llvm::Type* Emitter::memory_type_of(tile::Type type) {
+llvm::Type* LlvmEmitter::memory_type_of(tile::Type type) {
   return type_of({type.dtype == DType::Bool ? DType::U8 : type.dtype, type.lanes});
 }
 
-llvm::Value* Emitter::from_bits(Value* bits, DType dtype) {
+llvm::Value* LlvmEmitter::from_bits(Value* bits, DType dtype) {
   llvm::Type* type = type_of({dtype, 1});
   return ir_.CreateBitCast(ir_.CreateTrunc(bits, ir_.getIntNTy(type->getScalarSizeInBits())), type);
 }
 
-llvm::Value* Emitter::stack_slot(llvm::Type* type) {
+llvm::Value* LlvmEmitter::stack_slot(llvm::Type* type) {
   return new llvm::AllocaInst(type, 0, nullptr, llvm::Align(16), "",
                               function_->getEntryBlock().begin());
 }
 
-void Emitter::emit_block(const tile::Block& block) {
+void LlvmEmitter::emit_block(const tile::Block& block) {
   for (tile::Id id : block.body) values_[id] = emit_inst(id);
 }
 
-llvm::Value* Emitter::emit_inst(tile::Id id) {
+llvm::Value* LlvmEmitter::emit_inst(tile::Id id) {
   const Inst& inst = inst_of(id);
   switch (inst.op) {
     case Op::Literal: return from_bits(ir_.getInt64(inst.imm), inst.type.dtype);
@@ -142,7 +143,7 @@ llvm::Value* Emitter::emit_inst(tile::Id id) {
   return nullptr;
 }
 
-llvm::Value* Emitter::emit_setting(const Inst& inst) {
+llvm::Value* LlvmEmitter::emit_setting(const Inst& inst) {
   const DType dtype = inst.type.dtype;
   if (const auto& value = fixed_.at(inst.imm)) return from_bits(ir_.getInt64(*value), dtype);
   Value* place = ir_.CreateConstGEP1_64(ir_.getInt64Ty(), function_->getArg(kSettings), inst.imm);
@@ -151,7 +152,7 @@ llvm::Value* Emitter::emit_setting(const Inst& inst) {
   return dtype == DType::Bool ? ir_.CreateIsNotNull(load) : load;
 }
 
-llvm::Value* Emitter::emit_shuffle(const Inst& inst) {
+llvm::Value* LlvmEmitter::emit_shuffle(const Inst& inst) {
   const int first = inst_of(inst.args[0]).type.lanes;
   const int second = inst_of(inst.args[1]).type.lanes;
   const int width = std::max(first, second);
@@ -175,19 +176,19 @@ llvm::Value* Emitter::emit_shuffle(const Inst& inst) {
   return ir_.CreateShuffleVector(a, b, pattern);
 }
 
-bool Emitter::calls_libm(const tile::Block& block) const {
+bool LlvmEmitter::calls_libm(const tile::Block& block) const {
   return std::any_of(block.body.begin(), block.body.end(),
                      [&](tile::Id id) { return needs_libm(inst_of(id)); });
 }
 
-Emitter::Values Emitter::initial_values(const Inst& inst) const {
+LlvmEmitter::Values LlvmEmitter::initial_values(const Inst& inst) const {
   Values values;
   for (size_t i = tile::control_arguments(inst.op); i < inst.args.size(); ++i)
     values.push_back(values_[inst.args[i]]);
   return values;
 }
 
-Emitter::Values Emitter::emit_branch(const Inst& branch) {
+LlvmEmitter::Values LlvmEmitter::emit_branch(const Inst& branch) {
   const tile::Block& block = kernel_.blocks[branch.imm];
   const Values carried = initial_values(branch);
   // A branch to libm is a function's way out for unusual arguments.
@@ -196,7 +197,7 @@ Emitter::Values Emitter::emit_branch(const Inst& branch) {
       calls_libm(block));
 }
 
-Emitter::Values Emitter::emit_loop(const Inst& loop) {
+LlvmEmitter::Values LlvmEmitter::emit_loop(const Inst& loop) {
   const tile::Block& block = kernel_.blocks[loop.imm];
   Value* begin = arg(loop, 0);
   Value* end = arg(loop, 1);
@@ -213,8 +214,8 @@ Emitter::Values Emitter::emit_loop(const Inst& loop) {
   return carried;
 }
 
-Emitter::Values Emitter::emit_trip(const tile::Block& block, Value* counter,
-                                   const Values& carried) {
+LlvmEmitter::Values LlvmEmitter::emit_trip(const tile::Block& block, Value* counter,
+                                           const Values& carried) {
   values_[block.body[0]] = counter;
   for (size_t i = 0; i < carried.size(); ++i) values_[block.body[1 + i]] = carried[i];
   emit_block(block);
@@ -223,8 +224,8 @@ Emitter::Values Emitter::emit_trip(const tile::Block& block, Value* counter,
   return next;
 }
 
-Emitter::Values Emitter::emit_if(Value* condition, const Values& otherwise,
-                                 llvm::function_ref<Values()> body, bool is_rare) {
+LlvmEmitter::Values LlvmEmitter::emit_if(Value* condition, const Values& otherwise,
+                                         llvm::function_ref<Values()> body, bool is_rare) {
   if (const auto known = constant_of(condition)) return *known != 0 ? body() : otherwise;
   llvm::BasicBlock* before = ir_.GetInsertBlock();
   auto* inside = llvm::BasicBlock::Create(ir_.getContext(), "", function_);
@@ -249,8 +250,9 @@ Emitter::Values Emitter::emit_if(Value* condition, const Values& otherwise,
   return results;
 }
 
-Emitter::Values Emitter::emit_for(Value* begin, Value* end, Value* step, const Values& initial,
-                                  llvm::function_ref<Values(Value*, const Values&)> body) {
+LlvmEmitter::Values LlvmEmitter::emit_for(Value* begin, Value* end, Value* step,
+                                          const Values& initial,
+                                          llvm::function_ref<Values(Value*, const Values&)> body) {
   Values state = initial;
   state.push_back(begin);
   return emit_if(ir_.CreateICmpSLT(begin, end), state, [&] {

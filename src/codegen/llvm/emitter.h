@@ -15,9 +15,9 @@ namespace headrace::codegen {
 /// values, and this folds the compiled-in settings  as it goes.
 ///
 /// A bool is an i1, and float16 and bfloat16 are their bits as an i16.
-class Emitter {
+class LlvmEmitter {
  public:
-  Emitter(llvm::Module& module, const tile::Kernel& kernel, const Fixed& fixed, Isa isa);
+  LlvmEmitter(llvm::Module& module, const tile::Kernel& kernel, const Fixed& fixed, Isa isa);
   llvm::Function* emit(const std::string& name);
 
  private:

@@ -146,7 +146,7 @@ class Compilation {
   void translate(const tile::Kernel& kernel, const Fixed& fixed, Isa isa, const std::string& name) {
     module_.setTargetTriple(machine_->getTargetTriple().str());
     module_.setDataLayout(machine_->createDataLayout());
-    llvm::Function* function = Emitter(module_, kernel, fixed, isa).emit(name);
+    llvm::Function* function = LlvmEmitter(module_, kernel, fixed, isa).emit(name);
     hoist_addresses(*function);
     remove_dead_code(*function);
 

@@ -46,7 +46,7 @@ std::vector<int> first_lanes(int count) {
 
 }  // namespace
 
-llvm::Value* Emitter::leading_lanes(const Inst& mask) {
+llvm::Value* LlvmEmitter::leading_lanes(const Inst& mask) {
   if (mask.fn != Fn::Lt) return nullptr;
   const Inst& left = inst_of(mask.args[0]);
   const Inst& right = inst_of(mask.args[1]);
@@ -58,7 +58,7 @@ llvm::Value* Emitter::leading_lanes(const Inst& mask) {
   return emit_pick(true, count, ir_.getInt64(0), DType::I64);
 }
 
-llvm::Value* Emitter::emit_leading_mask(Value* count, int lanes) {
+llvm::Value* LlvmEmitter::emit_leading_mask(Value* count, int lanes) {
   std::vector<uint32_t> numbers(lanes);
   std::iota(numbers.begin(), numbers.end(), 0);
   return ir_.CreateICmpSLT(llvm::ConstantDataVector::get(ir_.getContext(), numbers),
@@ -67,7 +67,7 @@ llvm::Value* Emitter::emit_leading_mask(Value* count, int lanes) {
 
 // Without mask registers, LLVM packs a mask that crosses blocks, and unpacks it at every use. So it
 // crosses as integers of the width at which it is used.
-llvm::Value* Emitter::mask_for(tile::Id id, DType dtype) {
+llvm::Value* LlvmEmitter::mask_for(tile::Id id, DType dtype) {
   auto* mask = llvm::dyn_cast<llvm::Instruction>(values_[id]);
   if (mask == nullptr || !mask->getType()->isVectorTy() || isa_ == Isa::Avx512 ||
       mask->getParent() == ir_.GetInsertBlock()) {
@@ -82,7 +82,7 @@ llvm::Value* Emitter::mask_for(tile::Id id, DType dtype) {
   return ir_.Insert(new llvm::ICmpInst(llvm::CmpInst::ICMP_SLT, wide, zero));
 }
 
-llvm::Value* Emitter::address(const Inst& inst, Value* index, bool in_bounds) {
+llvm::Value* LlvmEmitter::address(const Inst& inst, Value* index, bool in_bounds) {
   llvm::Type* element = memory_type_of({inst.type.dtype, 1});
   return in_bounds ? ir_.CreateInBoundsGEP(element, buffers_[inst.imm], index)
                    : ir_.CreateGEP(element, buffers_[inst.imm], index);
@@ -90,7 +90,7 @@ llvm::Value* Emitter::address(const Inst& inst, Value* index, bool in_bounds) {
 
 // Given rows a run-time stride apart, LLVM derives each from the last inside the loop. A pointer to
 // each row, whose origin it cannot see, leaves the loop one index to advance.
-llvm::Value* Emitter::address_in_row(const Inst& load) {
+llvm::Value* LlvmEmitter::address_in_row(const Inst& load) {
   llvm::Type* element = memory_type_of(load.type);
   auto* sum = llvm::dyn_cast<llvm::BinaryOperator>(arg(load, 0));
   for (int i = 0; sum != nullptr && sum->getOpcode() == llvm::Instruction::Add && i < 2; ++i) {
@@ -112,11 +112,11 @@ llvm::Value* Emitter::address_in_row(const Inst& load) {
   return address(load, arg(load, 0), true);
 }
 
-bool Emitter::has_masked_moves(tile::Type type) const {
+bool LlvmEmitter::has_masked_moves(tile::Type type) const {
   return type.lanes > 1 && (isa_ == Isa::Avx512 || (isa_ == Isa::Avx2 && size_of(type.dtype) >= 4));
 }
 
-llvm::Value* Emitter::all_lanes_on(tile::Id mask) {
+llvm::Value* LlvmEmitter::all_lanes_on(tile::Id mask) {
   const int lanes = inst_of(mask).type.lanes;
   if (lanes_on_[mask] != nullptr) return ir_.CreateICmpEQ(lanes_on_[mask], ir_.getInt64(lanes));
   const Inst& inst = inst_of(mask);
@@ -124,7 +124,7 @@ llvm::Value* Emitter::all_lanes_on(tile::Id mask) {
   return ir_.CreateAndReduce(mask_for(mask, DType::I32));
 }
 
-void Emitter::copy_masked(tile::Id mask, llvm::Type* element, Value* from, Value* to) {
+void LlvmEmitter::copy_masked(tile::Id mask, llvm::Type* element, Value* from, Value* to) {
   const tile::Type type = inst_of(mask).type;
   Value* end = lanes_on_[mask];
   Value* flags = nullptr;
@@ -148,7 +148,7 @@ void Emitter::copy_masked(tile::Id mask, llvm::Type* element, Value* from, Value
   });
 }
 
-llvm::Value* Emitter::emit_load(const Inst& inst) {
+llvm::Value* LlvmEmitter::emit_load(const Inst& inst) {
   Value* loaded = nullptr;
   if (inst_of(inst.args[0]).type.lanes > 1) {
     loaded = emit_gather(inst);
@@ -161,7 +161,7 @@ llvm::Value* Emitter::emit_load(const Inst& inst) {
   return inst.type.dtype == DType::Bool ? ir_.CreateIsNotNull(loaded) : loaded;
 }
 
-llvm::Value* Emitter::emit_masked_load(const Inst& inst) {
+llvm::Value* LlvmEmitter::emit_masked_load(const Inst& inst) {
   const int lanes = inst.type.lanes;
   const tile::Id mask = inst.args[1];
   llvm::Type* type = memory_type_of(inst.type);
@@ -198,7 +198,7 @@ llvm::Value* Emitter::emit_masked_load(const Inst& inst) {
   return load_from(emit_if(ir_.CreateNot(all_lanes_on(mask)), {place}, copy_to_stack, true)[0]);
 }
 
-llvm::Value* Emitter::emit_gather(const Inst& inst) {
+llvm::Value* LlvmEmitter::emit_gather(const Inst& inst) {
   llvm::Type* type = memory_type_of(inst.type);
   llvm::Type* element = type->getScalarType();
   Value* result = llvm::Constant::getNullValue(type);
@@ -221,7 +221,7 @@ llvm::Value* Emitter::emit_gather(const Inst& inst) {
   return result;
 }
 
-void Emitter::emit_store(const Inst& inst) {
+void LlvmEmitter::emit_store(const Inst& inst) {
   Value* value = arg(inst, 0);
   if (inst.type.dtype == DType::Bool) value = ir_.CreateZExt(value, memory_type_of(inst.type));
   if (inst_of(inst.args[1]).type.lanes > 1) {
@@ -233,7 +233,7 @@ void Emitter::emit_store(const Inst& inst) {
   }
 }
 
-void Emitter::emit_masked_store(const Inst& inst, Value* value) {
+void LlvmEmitter::emit_masked_store(const Inst& inst, Value* value) {
   const int lanes = inst.type.lanes;
   const tile::Id mask = inst.args[2];
   Value* place = address(inst, arg(inst, 1), false);
@@ -277,7 +277,7 @@ void Emitter::emit_masked_store(const Inst& inst, Value* value) {
   }
 }
 
-void Emitter::emit_scatter(const Inst& inst, Value* value) {
+void LlvmEmitter::emit_scatter(const Inst& inst, Value* value) {
   Value* mask = inst.args.size() > 2 ? arg(inst, 2) : nullptr;
   if (isa_ == Isa::Avx512 && size_of(inst.type.dtype) >= 4) {
     ir_.CreateMaskedScatter(value, address(inst, arg(inst, 1), false), alignment_of(inst), mask);
@@ -291,7 +291,7 @@ void Emitter::emit_scatter(const Inst& inst, Value* value) {
   }
 }
 
-void Emitter::emit_prefetch(const Inst& inst) {
+void LlvmEmitter::emit_prefetch(const Inst& inst) {
   Value* for_reading = ir_.getInt32(0);
   Value* second_level = ir_.getInt32(2);
   Value* of_data = ir_.getInt32(1);

@@ -12,7 +12,7 @@ constexpr double kSmallestInWave = 1000;
 
 class Orderer {
  public:
-  Orderer(const std::vector<Job>& jobs, const std::vector<BufferId>& replaces, bool atomic)
+  Orderer(const std::vector<PendingStep>& jobs, const std::vector<BufferId>& replaces, bool atomic)
       : jobs_(jobs),
         replaces_(replaces),
         waiting_(jobs.size()),
@@ -24,7 +24,7 @@ class Orderer {
       for (int earlier : jobs[j].after) followers_[earlier].push_back(static_cast<int>(j));
       waiting_[j] = static_cast<int>(jobs[j].after.size());
       if (waiting_[j] == 0) ready_.emplace(jobs[j].priority, j);
-      for (const Job::Read& read : jobs[j].reads) ++readers_[read.buffer];
+      for (const PendingStep::Read& read : jobs[j].reads) ++readers_[read.buffer];
       may_fail_ += atomic && jobs[j].can_fail ? 1 : 0;
     }
     atomic_ = atomic;
@@ -57,16 +57,16 @@ class Orderer {
   bool is_undecided(BufferId buffer) const { return replaces_[buffer] >= 0 && !written_[buffer]; }
 
   bool is_safe(int job, BufferId buffer) const {
-    return std::ranges::all_of(jobs_[job].reads, [&](const Job::Read& read) {
+    return std::ranges::all_of(jobs_[job].reads, [&](const PendingStep::Read& read) {
       return read.buffer != replaces_[buffer] || read.overwritable_by == buffer ||
-             read.overwritable_by == Job::kAnyOutput;
+             read.overwritable_by == PendingStep::kAnyOutput;
     });
   }
 
   bool is_early(int job, BufferId buffer) const {
     const BufferId param = replaces_[buffer];
-    return may_fail_ > 0 ||
-           readers_[param] > std::ranges::count(jobs_[job].reads, param, &Job::Read::buffer);
+    return may_fail_ > 0 || readers_[param] > std::ranges::count(jobs_[job].reads, param,
+                                                                 &PendingStep::Read::buffer);
   }
 
   bool should_wait(int job) const {
@@ -95,14 +95,14 @@ class Orderer {
 
   void complete(int job) {
     ready_.erase({jobs_[job].priority, job});
-    for (const Job::Read& read : jobs_[job].reads) --readers_[read.buffer];
+    for (const PendingStep::Read& read : jobs_[job].reads) --readers_[read.buffer];
     may_fail_ -= atomic_ && jobs_[job].can_fail ? 1 : 0;
     for (int follower : followers_[job]) {
       if (--waiting_[follower] == 0) ready_.emplace(jobs_[follower].priority, follower);
     }
   }
 
-  const std::vector<Job>& jobs_;
+  const std::vector<PendingStep>& jobs_;
   const std::vector<BufferId>& replaces_;
   std::vector<int> waiting_;
   std::vector<std::vector<int>> followers_;
@@ -116,8 +116,8 @@ class Orderer {
 
 }  // namespace
 
-Order order_jobs(const std::vector<Job>& jobs, const std::vector<BufferId>& replaces, bool atomic,
-                 int widest_wave) {
+Order order_jobs(const std::vector<PendingStep>& jobs, const std::vector<BufferId>& replaces,
+                 bool atomic, int widest_wave) {
   return Orderer(jobs, replaces, atomic).run(widest_wave);
 }
 

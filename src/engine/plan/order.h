@@ -11,7 +11,7 @@ namespace headrace::engine {
 /// An index into the buffers of a stage.
 using BufferId = int;
 
-struct Job {
+struct PendingStep {
   struct Read {
     BufferId buffer;
     /// The job may write its output over this buffer: any output (kAnyOutput), one, or none.
@@ -39,7 +39,7 @@ struct Order {
 
 /// `replaces` gives, for each buffer, the parameter's buffer that it should overwrite, or -1. With
 /// `atomic`, no parameter is overwritten until every job that can fail has run.
-Order order_jobs(const std::vector<Job>& jobs, const std::vector<BufferId>& replaces, bool atomic,
-                 int widest_wave);
+Order order_jobs(const std::vector<PendingStep>& jobs, const std::vector<BufferId>& replaces,
+                 bool atomic, int widest_wave);
 
 }  // namespace headrace::engine

@@ -48,7 +48,8 @@ void repack(const Tensor& plain, const Tensor& packed, bool to_packed, Workers& 
 
 }  // namespace
 
-ConstantPtr packed_operand(const ir::Graph& graph, ir::Id id, int width, passes::Context& context) {
+ConstantPtr packed_operand(const ir::Graph& graph, ir::Id id, int width,
+                           passes::PassContext& context) {
   constexpr auto kPacked = passes::DerivedConstants::Derivation::Packed;
   return context.derived.find_or_make(graph, id, kPacked, width, [&] {
     const int64_t start = runtime::now();

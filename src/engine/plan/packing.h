@@ -7,6 +7,7 @@ namespace headrace::engine {
 /// The constant operand `id` of a Dot, [batch, k, n], as [batch][n / width][k][width] with zeros
 /// past the last column. It is packed once for all of a model's plans, and its plain form is
 /// released.
-ConstantPtr packed_operand(const ir::Graph& graph, ir::Id id, int width, passes::Context& context);
+ConstantPtr packed_operand(const ir::Graph& graph, ir::Id id, int width,
+                           passes::PassContext& context);
 
 }  // namespace headrace::engine

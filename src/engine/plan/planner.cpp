@@ -26,7 +26,7 @@ constexpr double kMostlySerial = 0.9;
 constexpr double kAssumedTrips = 100;
 
 /// Until the order is settled, steps name buffers in place of slots.
-struct Buffer {
+struct PlannedBuffer {
   ir::Type type;
   ConstantPtr constant = {};
   Slot slot = -1;  ///< Set from the start for arguments and results.
@@ -129,7 +129,7 @@ class Planner {
     return {slot, type.dtype, planning_.sizes.sizes_of(type.shape)};
   }
 
-  BufferId add_buffer(Buffer buffer) {
+  BufferId add_buffer(PlannedBuffer buffer) {
     buffers_.push_back(std::move(buffer));
     replaces_.push_back(-1);
     return static_cast<BufferId>(buffers_.size() - 1);
@@ -212,7 +212,7 @@ class Planner {
     }
   }
 
-  void prepare(const Group& group, Job& job, Work& work) {
+  void prepare(const Group& group, PendingStep& job, Work& work) {
     const Node& node = graph_[group.anchor];
     work.step.info = describe(graph_, group, planning_.passes.loop_notes);
     work.step.open_info = describe_open(graph_, group, work.step.info, planning_.sizes);
@@ -232,7 +232,8 @@ class Planner {
     for (size_t i = 0; i < group.inputs.size(); ++i) {
       const bool is_state = node.prim == Prim::While && i >= 1 && i <= state.size();
       if (!is_state)
-        read(group.inputs[i].node, group.inputs[i].in_step ? Job::kAnyOutput : Job::kNoOutput);
+        read(group.inputs[i].node,
+             group.inputs[i].in_step ? PendingStep::kAnyOutput : PendingStep::kNoOutput);
     }
     if (group.kind != Group::Kind::Library) {
       prepare_kernel(group, work);
@@ -371,7 +372,7 @@ class Planner {
   /// The slot of a buffer that a step uses at the current time.
   Slot use(BufferId id) {
     if (id < 0) return -1;
-    Buffer& buffer = buffers_[id];
+    PlannedBuffer& buffer = buffers_[id];
     if (buffer.successor_of >= 0) return use(buffer.successor_of);
     if (buffer.slot < 0) buffer.slot = plan_->slots++;
     if (buffer.first < 0) buffer.first = time_;
@@ -391,16 +392,16 @@ class Planner {
   }
 
   // A kernel writes over an input that it reads in step for the last time, which is in cache.
-  void overwrite_dead_input(const Job& job) {
+  void overwrite_dead_input(const PendingStep& job) {
     if (job.writes.empty()) return;
-    Buffer& output = buffers_[job.writes[0]];
+    PlannedBuffer& output = buffers_[job.writes[0]];
     if (output.slot >= 0 || output.successor_of >= 0) return;
-    for (const Job::Read& read : job.reads) {
-      const Buffer& input = buffers_[read.buffer];
+    for (const PendingStep::Read& read : job.reads) {
+      const PlannedBuffer& input = buffers_[read.buffer];
       const bool is_temporary =
           input.successor_of >= 0 || input.slot >= plan_->arguments + std::ssize(plan_->results);
-      if (read.overwritable_by == Job::kAnyOutput && is_temporary && input.reads_left == 1 &&
-          input.type.dtype == output.type.dtype &&
+      if (read.overwritable_by == PendingStep::kAnyOutput && is_temporary &&
+          input.reads_left == 1 && input.type.dtype == output.type.dtype &&
           element_count(input.type.shape).is(element_count(output.type.shape))) {
         output.successor_of = input.successor_of >= 0 ? input.successor_of : read.buffer;
         return;
@@ -417,8 +418,8 @@ class Planner {
     for (size_t b = 0; b < buffers_.size(); ++b) {
       if (order.in_place[b]) buffers_[b].slot = buffers_[replaces_[b]].slot;
     }
-    for (const Job& job : jobs_) {
-      for (const Job::Read& read : job.reads) ++buffers_[read.buffer].reads_left;
+    for (const PendingStep& job : jobs_) {
+      for (const PendingStep::Read& read : job.reads) ++buffers_[read.buffer].reads_left;
     }
     for (const auto& [from, to] : last_copies_) ++buffers_[from].reads_left;
     std::vector<std::pair<size_t, const tile::Scheduled*>> kernels;
@@ -432,7 +433,7 @@ class Planner {
         overwrite_dead_input(jobs_[job]);
       }
       for (int job : wave) {
-        for (const Job::Read& read : jobs_[job].reads) --buffers_[read.buffer].reads_left;
+        for (const PendingStep::Read& read : jobs_[job].reads) --buffers_[read.buffer].reads_left;
       }
       work_[wave[0]].step.wave = static_cast<int>(wave.size());
       for (int job : wave) {
@@ -453,7 +454,7 @@ class Planner {
 
   void allocate_frame() {
     std::vector<Lifetime> lifetimes;
-    for (const Buffer& buffer : buffers_) {
+    for (const PlannedBuffer& buffer : buffers_) {
       if (buffer.slot < plan_->arguments + std::ssize(plan_->results)) continue;
       if (buffer.constant) {
         const Tensor tensor = buffer.constant->tensor();
@@ -480,12 +481,12 @@ class Planner {
   Nesting nesting_;
   std::vector<Group> groups_;
   std::shared_ptr<runtime::Plan> plan_ = std::make_shared<runtime::Plan>();
-  std::vector<Buffer> buffers_;
+  std::vector<PlannedBuffer> buffers_;
   std::vector<BufferId> replaces_;
   std::vector<BufferId> buffer_of_;
   std::vector<int> producer_;
   std::vector<int> uses_;
-  std::vector<Job> jobs_;
+  std::vector<PendingStep> jobs_;
   std::vector<Work> work_;
   std::vector<std::pair<BufferId, BufferId>> first_copies_;
   std::vector<std::pair<BufferId, BufferId>> last_copies_;

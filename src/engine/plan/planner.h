@@ -7,7 +7,7 @@ namespace headrace::engine {
 
 /// What the plans of one stage share.
 struct Planning {
-  passes::Context& passes;
+  passes::PassContext& passes;
   KernelSet& kernels;
   int branches;  ///< How many jobs may run side by side.
   SizeProgramWriter sizes = {};

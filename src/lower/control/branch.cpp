@@ -19,7 +19,7 @@ struct Arm {
 
 Value selector_of(const Site& site) {
   const Value selector = packed(site.input(0));
-  if (site.node().kind == Node::Kind::If) return folded(ir::cast(truth_of(selector), DType::I32));
+  if (site.node().kind == OpNode::Kind::If) return folded(ir::cast(truth_of(selector), DType::I32));
   require(selector.type() == Type{DType::I32, {}},
           "the branch index of \"{}\" is not an int32 scalar", site.node().origin->node);
   return selector;

@@ -214,7 +214,7 @@ class Flattener {
     return emitted.values[position];
   }
 
-  static int64_t output_position(const Node& node, const Edge& edge) {
+  static int64_t output_position(const OpNode& node, const Edge& edge) {
     if (edge.port.empty() || node.op == nullptr || node.op->output_defs.empty()) return edge.index;
     int64_t first = 0;
     for (const OutputDef& output : node.op->output_defs) {
@@ -240,7 +240,7 @@ class Flattener {
     return done;
   }
 
-  int append(Scope& scope, Node node) {
+  int append(Scope& scope, OpNode node) {
     spend(1 + std::ssize(node.inputs) / 8);
     node.serial = static_cast<int>(size_);
     if (!node.origin) {
@@ -254,7 +254,7 @@ class Flattener {
   }
 
   // A node that the file does not have.
-  Node made_up(std::string_view op, const std::string& name) {
+  OpNode made_up(std::string_view op, const std::string& name) {
     const NodeDef*& def = made_up_[op];
     if (def == nullptr) def = &program_->own_defs.emplace_back(NodeDef{.op = std::string(op)});
     return {.def = def,
@@ -296,7 +296,7 @@ class Flattener {
   Emitted emit_node(Scope& scope, int unit) {
     SourceGraph& source = *scope.source;
     const NodeDef& def = instantiated(scope, source[unit]);
-    Node node{.def = &def};
+    OpNode node{.def = &def};
     if (is_op_or_ref(def, "Exit")) {
       const SourceGraph::Exit exit = source.exit(unit);
       const int loop = scope.emitted.at(source.size() + exit.frame).node;
@@ -318,13 +318,13 @@ class Flattener {
     }
     std::vector<FunctionRef> bodies;
     if (op == "While" || op == "StatelessWhile") {
-      node.kind = Node::Kind::Loop;
+      node.kind = OpNode::Kind::Loop;
       bodies = {function_attr(def, "cond")[0], function_attr(def, "body")[0]};
     } else if (op == "If" || op == "StatelessIf") {
-      node.kind = Node::Kind::If;
+      node.kind = OpNode::Kind::If;
       bodies = {function_attr(def, "else_branch")[0], function_attr(def, "then_branch")[0]};
     } else if (op == "Case" || op == "StatelessCase") {
-      node.kind = Node::Kind::Case;
+      node.kind = OpNode::Kind::Case;
       bodies = function_attr(def, "branches");
       // The branches for other devices may hold ops that no CPU runs.
       if (const NodeDef* device = device_selector(source, unit)) {
@@ -333,7 +333,7 @@ class Flattener {
         return inline_call(scope, node, bodies[chosen]);
       }
     } else if (is_op_or_ref(def, "Merge")) {
-      node.kind = Node::Kind::Merge;
+      node.kind = OpNode::Kind::Merge;
     }
     node.op = bodies.empty() ? find_op(def) : op_table().find(op);
     if (!bodies.empty()) add_bodies(scope, node, bodies);
@@ -347,9 +347,9 @@ class Flattener {
     return selector.op == "DeviceIndex" ? &selector : nullptr;
   }
 
-  void add_bodies(const Scope& scope, Node& node, const std::vector<FunctionRef>& functions) {
+  void add_bodies(const Scope& scope, OpNode& node, const std::vector<FunctionRef>& functions) {
     const NodeDef& def = *node.def;
-    const bool is_loop = node.kind == Node::Kind::Loop;
+    const bool is_loop = node.kind == OpNode::Kind::Loop;
     require(is_loop || !node.inputs.empty(), "node \"{}\" ({}) has no inputs", def.name, def.op);
     for (const FunctionRef& function : functions) {
       Block& body = node.bodies.emplace_back(block_with_params(node.inputs.size() - !is_loop));
@@ -407,15 +407,15 @@ class Flattener {
     active_.erase(&function);
   }
 
-  Emitted inline_call(Scope& scope, const Node& call, const FunctionRef& function) {
+  Emitted inline_call(Scope& scope, const OpNode& call, const FunctionRef& function) {
     Block& block = *scope.block;
     const std::string name = scope.prefix + call.def->name;
     Scope inner{
         .block = &block, .prefix = scope.prefix, .arguments = call.inputs, .gate = scope.gate};
-    Node done = made_up("NoOp", name);
+    OpNode done = made_up("NoOp", name);
     done.controls = call.controls;
     if (scope.source->has_switches()) {
-      Node gate = done;
+      OpNode gate = done;
       gate.inputs = call.inputs;
       inner.gate = done_of(block, append(scope, std::move(gate)));
       done.controls = {inner.gate};
@@ -426,7 +426,7 @@ class Flattener {
     emitted.done = done_of(block, append(scope, std::move(done)));
     if (!must_wait) return emitted;
     for (Slot& value : emitted.values) {
-      Node result = made_up("Identity", name);
+      OpNode result = made_up("Identity", name);
       result.inputs = {value};
       result.controls = {emitted.done};
       value = output_of(block, append(scope, std::move(result)), 0);
@@ -435,8 +435,8 @@ class Flattener {
   }
 
   Emitted emit_frame(Scope& scope, const Frame& frame) {
-    Node loop = made_up("While", scope.prefix + std::string(frame.name));
-    loop.kind = Node::Kind::Loop;
+    OpNode loop = made_up("While", scope.prefix + std::string(frame.name));
+    loop.kind = OpNode::Kind::Loop;
     loop.bodies.assign(2, block_with_params(frame.variables.size()));
     Scope inner{.source = scope.source, .prefix = scope.prefix, .attrs = scope.attrs};
     std::vector<Edge> next_values;

@@ -54,7 +54,7 @@ class Trace {
   bool is_padded(Slot slot) const { return role(slot) != Role::None && role(slot) != Role::Places; }
 
   void visit(size_t n) {
-    const Node& node = block_->nodes[n];
+    const OpNode& node = block_->nodes[n];
     if (std::ranges::none_of(node.inputs, [&](Slot slot) { return is_padded(slot); })) return;
     std::vector<Role> in;
     in.reserve(node.inputs.size());
@@ -147,7 +147,7 @@ void pad_uniques(Program& program, Block& block) {
   constexpr int kMaxTraces = 256;
   int traces = 0;
   for (size_t n = 0; n < block.nodes.size(); ++n) {
-    Node& node = block.nodes[n];
+    OpNode& node = block.nodes[n];
     if (node.def->op != "Unique" || node.op != op_table().find("Unique") ||
         node.outputs.size() != 2 || std::ranges::count(node.outputs, kNoSlot) > 0 ||
         ++traces > kMaxTraces) {

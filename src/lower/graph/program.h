@@ -25,7 +25,7 @@ inline constexpr Slot kNoSlot = -1;
 
 struct Block;
 
-struct Node {
+struct OpNode {
   enum class Kind : uint8_t {
     Plain,
     Merge,  ///< Runs though some inputs are dead.
@@ -56,7 +56,7 @@ enum class Change : uint8_t { None, Adds, Other };
 
 /// Nodes in an order in which they can run. The first slots are the parameters.
 struct Block {
-  std::vector<Node> nodes;
+  std::vector<OpNode> nodes;
   int num_params = 0;
   int num_slots = 0;
   /// kNoSlot where nothing needs the result.

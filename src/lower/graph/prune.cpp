@@ -11,7 +11,7 @@
 namespace headrace::lower {
 namespace {
 
-bool is_identity(const Node& node) {
+bool is_identity(const OpNode& node) {
   return node.inputs.size() == 1 &&
          (node.def->op.ends_with("Identity") || node.def->op.ends_with("NextIteration") ||
           node.def->op.ends_with("Enter") || node.def->op.ends_with("Exit"));
@@ -25,7 +25,7 @@ struct Producer {
 std::vector<Producer> producers_of(const Block& block) {
   std::vector<Producer> producers(block.num_slots);
   for (int n = 0; n < std::ssize(block.nodes); ++n) {
-    const Node& node = block.nodes[n];
+    const OpNode& node = block.nodes[n];
     if (node.done != kNoSlot) producers[node.done] = {n, -1};
     for (int k = 0; k < std::ssize(node.outputs); ++k) {
       if (node.outputs[k] != kNoSlot) producers[node.outputs[k]] = {n, k};
@@ -57,7 +57,7 @@ class Marks {
     Table& table = tables_.at(&block);
     if (table.nodes[n]) return;
     table.nodes[n] = true;
-    const Node& node = block.nodes[n];
+    const OpNode& node = block.nodes[n];
     if (follow_ == Follow::Handles) {
       if (!node.bodies.empty()) return;
       if (node.op != nullptr && !node.op->written_inputs.empty()) return;
@@ -69,7 +69,7 @@ class Marks {
         for (Slot slot : body.targets) mark(body, slot);
       }
     }
-    if (node.kind == Node::Kind::Loop) {
+    if (node.kind == OpNode::Kind::Loop) {
       mark(node.bodies[0], node.bodies[0].results[0]);
     } else if (!node.bodies.empty()) {
       mark(block, node.inputs[0]);
@@ -87,8 +87,8 @@ class Marks {
         const Producer from = table.producers[slot];
         if (from.node >= 0) spread_output(*block, from);
       } else if (table.parent != nullptr) {
-        const Node& owner = table.parent->nodes[table.owner];
-        const bool is_loop = owner.kind == Node::Kind::Loop;
+        const OpNode& owner = table.parent->nodes[table.owner];
+        const bool is_loop = owner.kind == OpNode::Kind::Loop;
         mark(*table.parent, owner.inputs[slot + !is_loop]);
         if (is_loop) mark(owner.bodies[1], owner.bodies[1].results[slot]);
       }
@@ -119,11 +119,11 @@ class Marks {
 
   void spread_output(const Block& block, Producer from) {
     mark_node(block, from.node);
-    const Node& node = block.nodes[from.node];
+    const OpNode& node = block.nodes[from.node];
     if (from.output < 0 || node.bodies.empty()) return;
     require(from.output < std::ssize(node.bodies.back().results), "node \"{}\" has no output {}",
             node.origin->node, from.output);
-    if (node.kind == Node::Kind::Loop) {
+    if (node.kind == OpNode::Kind::Loop) {
       mark(node.bodies[1], from.output);
     } else {
       for (const Block& body : node.bodies) mark(body, body.results[from.output]);
@@ -148,10 +148,10 @@ void find_changes(Block& body) {
     Change change = Change::None;
     for (Slot slot = body.results[param]; slot != param && slot != kNoSlot;) {
       const Producer from = producers[slot];
-      const Node* node = from.node < 0 ? nullptr : &body.nodes[from.node];
+      const OpNode* node = from.node < 0 ? nullptr : &body.nodes[from.node];
       if (node != nullptr && is_identity(*node)) {
         slot = node->inputs[0];
-      } else if (node != nullptr && node->kind == Node::Kind::Loop &&
+      } else if (node != nullptr && node->kind == OpNode::Kind::Loop &&
                  node->bodies[1].changes[from.output] == Change::None) {
         slot = node->inputs[from.output];
       } else {
@@ -165,8 +165,8 @@ void find_changes(Block& body) {
   }
 }
 
-void drop_operands(Node& node, const Block& block, const Marks& live) {
-  const bool is_loop = node.kind == Node::Kind::Loop;
+void drop_operands(OpNode& node, const Block& block, const Marks& live) {
+  const bool is_loop = node.kind == OpNode::Kind::Loop;
   for (Slot param = 0; param < node.bodies[0].num_params; ++param) {
     const auto uses = [&](const Block& body) { return live.has(body, param); };
     if (std::ranges::any_of(node.bodies, uses)) continue;
@@ -183,16 +183,16 @@ void drop_operands(Node& node, const Block& block, const Marks& live) {
 
 void sweep(Block& block, const Marks& live) {
   const auto is_dead = [&](Slot slot) { return !live.has(block, slot); };
-  std::vector<Node> kept;
+  std::vector<OpNode> kept;
   for (int n = 0; n < std::ssize(block.nodes); ++n) {
     if (!live.has_node(block, n)) continue;
-    Node& node = block.nodes[n];
+    OpNode& node = block.nodes[n];
     if (!node.bodies.empty()) drop_operands(node, block, live);
     for (Block& body : node.bodies) {
       sweep(body, live);
-      node.is_stateful = node.is_stateful || std::ranges::any_of(body.nodes, &Node::is_stateful);
+      node.is_stateful = node.is_stateful || std::ranges::any_of(body.nodes, &OpNode::is_stateful);
     }
-    if (node.kind == Node::Kind::Loop) find_changes(node.bodies[1]);
+    if (node.kind == OpNode::Kind::Loop) find_changes(node.bodies[1]);
     std::ranges::replace_if(node.outputs, is_dead, kNoSlot);
     std::erase_if(node.controls, is_dead);
     if (is_dead(node.done)) node.done = kNoSlot;
@@ -207,7 +207,7 @@ void drop_dead_nodes(Program& program, bool saves_only) {
   Marks live(main, saves_only ? Marks::Follow::Values : Marks::Follow::Everything);
   if (saves_only) {
     for (int n = 0; n < std::ssize(main.nodes); ++n) {
-      Node& node = main.nodes[n];
+      OpNode& node = main.nodes[n];
       if (node.op != &save_op() || node.inputs.empty()) continue;
       node.inputs[0] = kNoSlot;
       live.mark_node(main, n);
@@ -226,7 +226,7 @@ void drop_dead_nodes(Program& program, bool saves_only) {
 void find_writes(Program& program) {
   Marks written(program.main, Marks::Follow::Handles);
   for_each_node(program.main, [&](Block& block, int n) {
-    const Node& node = block.nodes[n];
+    const OpNode& node = block.nodes[n];
     if (node.op == nullptr) return;
     for (int input : node.op->written_inputs) {
       if (input < std::ssize(node.inputs)) written.mark(block, node.inputs[input]);
@@ -234,7 +234,7 @@ void find_writes(Program& program) {
   });
   written.spread();
   for_each_node(program.main, [&](Block& block, int n) {
-    const Node& node = block.nodes[n];
+    const OpNode& node = block.nodes[n];
     if (written.has_node(block, n) && is_variable_op(node.def->op)) {
       program.written_variables.insert(resource_key(*node.def, node.origin->node));
     }
@@ -258,7 +258,7 @@ void prune(Program& program, bool saves_only) {
   find_writes(program);
   for_each_node(program.main, [&](Block& block, int n) {
     if (n == 0) pad_uniques(program, block);
-    const Node& node = block.nodes[n];
+    const OpNode& node = block.nodes[n];
     const std::string& op = node.def->op;
     if (node.op == nullptr) {
       program.unsupported_ops.insert(op);

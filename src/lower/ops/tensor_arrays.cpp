@@ -42,7 +42,7 @@ void initialize(const Op& op, State& array, const Item& list, int orders) {
 }
 
 Values create_array(const Op& op) {
-  const Node& node = op.site().node();
+  const OpNode& node = op.site().node();
   const bool grows = op.attr_bool("dynamic_size", false);
   const Resources::Handle handle = op.site().resources().state(
       State::Role::Local,

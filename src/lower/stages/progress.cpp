@@ -10,7 +10,7 @@
 namespace headrace::lower {
 namespace {
 
-std::string key_of(const Progress& progress) {
+std::string key_of(const BlockProgress& progress) {
   KeyWriter key;
   key.address(progress.block);
   Shape done((progress.done.size() + 31) / 32);
@@ -24,11 +24,11 @@ std::string key_of(const Progress& progress) {
   key.shape(Shape(progress.graph_arguments.begin(), progress.graph_arguments.end()));
   key.shape(Shape(progress.leaves.begin(), progress.leaves.end()));
   key.number(std::ssize(progress.crossings));
-  for (const Progress::Crossing& crossing : progress.crossings) {
+  for (const BlockProgress::Crossing& crossing : progress.crossings) {
     key.address(crossing.variable);
     key.number(crossing.given < 0 ? -1 : static_cast<int64_t>(progress.carried[crossing.given]));
   }
-  for (const Progress::Entry& entry : progress.entries) {
+  for (const BlockProgress::Entry& entry : progress.entries) {
     key.shape({static_cast<int64_t>(entry.place), entry.index, static_cast<int64_t>(entry.question),
                std::ssize(entry.items)});
     key.address(entry.local);
@@ -37,8 +37,8 @@ std::string key_of(const Progress& progress) {
   return key.take();
 }
 
-Progress start(const Block& block, const Items& arguments, std::vector<Slot> open_slots) {
-  Progress progress{.block = &block, .done = std::vector<bool>(block.nodes.size())};
+BlockProgress start(const Block& block, const Items& arguments, std::vector<Slot> open_slots) {
+  BlockProgress progress{.block = &block, .done = std::vector<bool>(block.nodes.size())};
   for (Slot slot = 0; slot < block.num_params; ++slot) {
     if (arguments[slot].is(Item::Kind::Absent)) continue;
     progress.entries.push_back({.index = slot, .items = {arguments[slot]}});
@@ -53,7 +53,7 @@ State* no_variable(Value /*value*/) { return nullptr; }
 /// Gathers the values that cross from one stage to the next.
 class Crossings {
  public:
-  Crossings(Progress& progress, const std::function<State*(Value)>& variable_of)
+  Crossings(BlockProgress& progress, const std::function<State*(Value)>& variable_of)
       : progress_(progress), variable_of_(variable_of) {}
 
   /// Gives the value's position among the crossings.
@@ -71,7 +71,7 @@ class Crossings {
  private:
   // What follows from this stage's sizes is still known in the next, so a Shape stays a shape.
   void carry(Value value, bool is_demanded) {
-    using Use = Progress::Use;
+    using Use = BlockProgress::Use;
     const bool is_list = may_hold_sizes(value.type()) && value.dtype() != DType::Bool;
     const std::optional<Extents> open = is_list ? open_elements(value) : std::nullopt;
     const Use use = is_list && (is_demanded || open) ? Use::Sizes
@@ -88,7 +88,7 @@ class Crossings {
     carried_.push_back(value);
   }
 
-  Progress& progress_;
+  BlockProgress& progress_;
   const std::function<State*(Value)>& variable_of_;
   std::unordered_map<ir::Id, int> positions_;
   Values carried_;
@@ -104,10 +104,10 @@ bool is_fixed_broadcast(Value value) {
 
 }  // namespace
 
-Values detach(Progress& progress, ir::Graph& scratch, const Values& demanded,
+Values detach(BlockProgress& progress, ir::Graph& scratch, const Values& demanded,
               const std::function<State*(Value)>& variable_of) {
   Values leaves;
-  for (Progress::Entry& entry : progress.entries) {
+  for (BlockProgress::Entry& entry : progress.entries) {
     for (Item& item : entry.items) {
       append_leaves(item, leaves);
       item = map_leaves(item, [](Value) { return Value(); });
@@ -138,15 +138,15 @@ Values detach(Progress& progress, ir::Graph& scratch, const Values& demanded,
   return crossings.carried();
 }
 
-std::vector<Progress::Entry> attach(const Progress& progress, ir::Graph& scratch,
-                                    const Values& crossings) {
+std::vector<BlockProgress::Entry> attach(const BlockProgress& progress, ir::Graph& scratch,
+                                         const Values& crossings) {
   Values arguments;
   for (int position : progress.graph_arguments) arguments.push_back(crossings[position]);
   const Values rebuilt = ir::inline_graph(scratch, *progress.graph, arguments);
-  std::vector<Progress::Entry> entries = progress.entries;
+  std::vector<BlockProgress::Entry> entries = progress.entries;
   auto next_rebuilt = rebuilt.begin();
   auto next_leaf = progress.leaves.begin();
-  for (Progress::Entry& entry : entries) {
+  for (BlockProgress::Entry& entry : entries) {
     for (Item& item : entry.items) {
       item = map_leaves(item, [&](Value) {
         const int position = *next_leaf++;
@@ -168,14 +168,15 @@ ProgressPtr start_of(const Program& program, std::span<const ConstantPtr> feeds)
       arguments[slot] = Item::of(ir::constant(scratch, feeds[slot]));
     }
   }
-  auto progress = std::make_shared<Progress>(start(program.main, arguments, std::move(open_slots)));
+  auto progress =
+      std::make_shared<BlockProgress>(start(program.main, arguments, std::move(open_slots)));
   detach(*progress, scratch, {}, no_variable);
   return progress;
 }
 
 ProgressPtr start_of_nested(const Block& block, ir::Graph& scratch, const Items& arguments,
                             std::vector<Slot> open_slots, Values& carried) {
-  auto progress = std::make_shared<Progress>(start(block, arguments, std::move(open_slots)));
+  auto progress = std::make_shared<BlockProgress>(start(block, arguments, std::move(open_slots)));
   progress->is_nested = true;
   const Values values = detach(*progress, scratch, {}, no_variable);
   carried.insert(carried.end(), values.begin(), values.end());

@@ -10,12 +10,12 @@ namespace headrace::lower {
 namespace {
 
 using Kind = Item::Kind;
-using Use = Progress::Use;
-using Place = Progress::Entry::Place;
+using Use = BlockProgress::Use;
+using Place = BlockProgress::Entry::Place;
 
 class StageBuilder {
  public:
-  StageBuilder(const Progress& progress, const Context& context)
+  StageBuilder(const BlockProgress& progress, const StageContext& context)
       : progress_(&progress),
         block_(progress.block),
         lowering_(context),
@@ -49,11 +49,11 @@ class StageBuilder {
                                               take_sizes(tensor.size())));
     }
     Values arguments;
-    for (const Progress::Crossing& crossing : progress_->crossings) {
+    for (const BlockProgress::Crossing& crossing : progress_->crossings) {
       arguments.push_back(crossing.variable != nullptr ? lowering_.read(*crossing.variable).value
                                                        : carried[crossing.given]);
     }
-    for (Progress::Entry& entry : attach(*progress_, graph, arguments)) {
+    for (BlockProgress::Entry& entry : attach(*progress_, graph, arguments)) {
       if (entry.place == Place::Slot) {
         slots_[entry.index] = entry.items[0];
       } else if (entry.place == Place::Local) {
@@ -87,7 +87,7 @@ class StageBuilder {
     bool state_is_held = false;
     for (int n = 0; n < std::ssize(block_->nodes); ++n) {
       if (done_[n]) continue;
-      const Node& node = block_->nodes[n];
+      const OpNode& node = block_->nodes[n];
       const bool is_ready = std::ranges::none_of(node.inputs, is_missing) &&
                             std::ranges::none_of(node.controls, is_missing) &&
                             !(node.is_stateful && state_is_held);
@@ -203,7 +203,7 @@ class StageBuilder {
   }
 
   Values suspend() {
-    auto next = std::make_shared<Progress>();
+    auto next = std::make_shared<BlockProgress>();
     next->block = block_;
     next->is_nested = progress_->is_nested;
     next->done = done_;
@@ -225,7 +225,8 @@ class StageBuilder {
     }
     for (const auto& [node, answers] : answers_) {
       for (const Answer& answer : answers) {
-        Progress::Entry entry{.place = Place::Answer, .index = node, .question = answer.question};
+        BlockProgress::Entry entry{
+            .place = Place::Answer, .index = node, .question = answer.question};
         for (Value value : answer.values) entry.items.push_back(Item::of(value));
         next->entries.push_back(std::move(entry));
       }
@@ -293,7 +294,7 @@ class StageBuilder {
     stage_.graph = graph;
   }
 
-  const Progress* progress_;
+  const BlockProgress* progress_;
   const Block* block_;
   Lowering lowering_;
   Items slots_;
@@ -317,7 +318,7 @@ class StageBuilder {
 
 }  // namespace
 
-void list_sizes(const Progress& progress, std::span<const Tensor> given, Shape& sizes) {
+void list_sizes(const BlockProgress& progress, std::span<const Tensor> given, Shape& sizes) {
   sizes.clear();
   for (size_t i = 0; i < given.size(); ++i) {
     const Tensor& tensor = given[i];
@@ -335,8 +336,9 @@ void list_sizes(const Progress& progress, std::span<const Tensor> given, Shape& 
   }
 }
 
-Stage lower_stage(const Progress& progress, std::span<const Tensor> given, const Extents& sizes,
-                  std::span<const int> group_sizes, const Context& context) {
+Stage lower_stage(const BlockProgress& progress, std::span<const Tensor> given,
+                  const Extents& sizes, std::span<const int> group_sizes,
+                  const StageContext& context) {
   StageBuilder builder(progress, context);
   builder.resume(given, sizes, group_sizes);
   builder.lower_nodes();

@@ -23,7 +23,7 @@ enum class Question : uint8_t { Constant, IfKnown, Dynamic };
 ///
 /// That stage is given one tensor for each of `carried`, and then a group of tensors of any types
 /// for each of `awaited`. It says nothing of their shapes, so one progress serves all sizes.
-struct Progress {
+struct BlockProgress {
   /// What the next stage knows of a tensor that it is given.
   enum class Use : uint8_t {
     Data,      ///< Its extents.
@@ -70,7 +70,7 @@ struct Progress {
 
   Use use_of(size_t given) const { return given < carried.size() ? carried[given] : Use::Data; }
 };
-using ProgressPtr = std::shared_ptr<const Progress>;
+using ProgressPtr = std::shared_ptr<const BlockProgress>;
 
 /// Where a stage finds a tensor.
 struct Source {
@@ -127,7 +127,7 @@ struct Stage {
   ProgressPtr next;
 };
 
-struct Context {
+struct StageContext {
   const Program* program;
   Resources* resources;
   Workers* workers;
@@ -140,12 +140,13 @@ ProgressPtr start_of(const Program& program, std::span<const ConstantPtr> feeds)
 
 /// Lists the numbers for which a stage may have symbols: the extents of each tensor that is data,
 /// and the elements of each that holds sizes.
-void list_sizes(const Progress& progress, std::span<const Tensor> given, Shape& sizes);
+void list_sizes(const BlockProgress& progress, std::span<const Tensor> given, Shape& sizes);
 
 /// `sizes` has an extent for each number of `list_sizes`, and `group_sizes` an entry for each of
 /// `progress.awaited`. Throws Narrowing if some symbols must be replaced.
-Stage lower_stage(const Progress& progress, std::span<const Tensor> given, const Extents& sizes,
-                  std::span<const int> group_sizes, const Context& context);
+Stage lower_stage(const BlockProgress& progress, std::span<const Tensor> given,
+                  const Extents& sizes, std::span<const int> group_sizes,
+                  const StageContext& context);
 
 /// TensorFlow's reading of any tensor as a condition.
 bool is_true(const Tensor& condition);

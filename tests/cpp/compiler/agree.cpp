@@ -106,7 +106,7 @@ Tensor random_tensor(Random& random, const ir::Type& type) {
 std::string optimized(const ir::GraphPtr& graph) {
   passes::DerivedConstants derived;
   runtime::Team team;
-  passes::Context context{derived, team};
+  passes::PassContext context{derived, team};
   return ir::to_text(*passes::optimize(graph, context, {.gives_final_results = true}));
 }
 
