@@ -27,8 +27,8 @@ endforeach()
 headrace_fuzzer(log observe runtime)
 
 # The engine without its compiler, for which lowering.cpp stands in.
-file(GLOB engine_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/engine/*.cpp)
-list(FILTER engine_sources EXCLUDE REGEX "/(compiler|environment)[.]cpp$")
+file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/engine/*.cpp)
+list(FILTER engine_sources EXCLUDE REGEX "/engine/(plan/.*|compiler|environment)[.]cpp$")
 headrace_fuzzer(lowering formats ir runtime kernels reference lower observe)
 target_sources(fuzz_lowering PRIVATE ${engine_sources})
 target_compile_options(fuzz_lowering PRIVATE -fsanitize=fuzzer-no-link)

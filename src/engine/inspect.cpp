@@ -1,9 +1,9 @@
 // Describes a model's signatures, and what would keep each from loading.
 
 #include "engine/blueprint.h"
-#include "engine/object_saver.h"
-#include "engine/saved_functions.h"
-#include "engine/unused_state.h"
+#include "engine/load/object_saver.h"
+#include "engine/load/saved_functions.h"
+#include "engine/load/unused_state.h"
 #include "headrace/model.h"
 
 namespace headrace {

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "engine/inputs.h"
-#include "engine/loaded_model.h"
+#include "engine/load/loaded_model.h"
 #include "observe/events.h"
 #include "runtime/pool.h"
 

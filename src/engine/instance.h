@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "engine/model_state.h"
 #include "engine/runner.h"
+#include "engine/state/model_state.h"
 
 namespace headrace::engine {
 

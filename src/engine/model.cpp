@@ -5,12 +5,12 @@
 #include <stdexcept>
 
 #include "base/text.h"
-#include "engine/archive.h"
-#include "engine/freeze.h"
 #include "engine/inputs.h"
-#include "engine/loaded_model.h"
-#include "engine/object_saver.h"
-#include "engine/saved_functions.h"
+#include "engine/load/archive.h"
+#include "engine/load/freeze.h"
+#include "engine/load/loaded_model.h"
+#include "engine/load/object_saver.h"
+#include "engine/load/saved_functions.h"
 #include "observe/events.h"
 
 namespace headrace {

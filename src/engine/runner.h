@@ -4,7 +4,7 @@
 #include <mutex>
 #include <span>
 
-#include "engine/stage_cache.h"
+#include "engine/stages/stage_cache.h"
 
 namespace headrace::engine {
 

@@ -7,7 +7,7 @@
 #include <atomic>
 #include <thread>
 
-#include "engine/attrs.h"
+#include "engine/load/attrs.h"
 
 namespace headrace {
 namespace {

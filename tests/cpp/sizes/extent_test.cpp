@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "engine/size_pattern.h"
+#include "engine/stages/size_pattern.h"
 
 namespace headrace {
 namespace {
@@ -48,14 +48,16 @@ struct Expression {
 Expression random_expression(std::mt19937_64& random, const Extents& leaves, int depth) {
   if (depth == 0) {
     const size_t which = random() % (leaves.size() + 1);
-    if (which < leaves.size()) return {leaves[which], [which](const Shape& at) { return at[which]; }};
+    if (which < leaves.size())
+      return {leaves[which], [which](const Shape& at) { return at[which]; }};
     const int64_t number = static_cast<int64_t>(random() % 13) - 3;
     return {number, [number](const Shape&) { return number; }};
   }
   const Expression a = random_expression(random, leaves, depth - 1);
   const Expression b = random_expression(random, leaves, static_cast<int>(random() % depth));
   const auto both = [&](Extent extent, int64_t (*fn)(int64_t, int64_t)) {
-    return Expression{std::move(extent), [=](const Shape& at) { return fn(a.value(at), b.value(at)); }};
+    return Expression{std::move(extent),
+                      [=](const Shape& at) { return fn(a.value(at), b.value(at)); }};
   };
   switch (random() % 5) {
     case 0: return both(a.extent + b.extent, [](int64_t x, int64_t y) { return x + y; });

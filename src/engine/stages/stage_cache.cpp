@@ -1,4 +1,4 @@
-#include "engine/stage_cache.h"
+#include "engine/stages/stage_cache.h"
 
 #include <algorithm>
 #include <bit>

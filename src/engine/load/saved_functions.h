@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/object_nodes.h"
+#include "engine/load/object_nodes.h"
 
 namespace headrace::engine {
 

@@ -1,6 +1,6 @@
 #include "headrace/variable.h"
 
-#include "engine/cell.h"
+#include "engine/state/cell.h"
 
 namespace headrace {
 namespace {

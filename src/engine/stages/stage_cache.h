@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "engine/compiler.h"
-#include "engine/pending_build.h"
-#include "engine/size_pattern.h"
-#include "engine/transaction.h"
+#include "engine/stages/pending_build.h"
+#include "engine/stages/size_pattern.h"
+#include "engine/state/transaction.h"
 #include "lower/stages/stage.h"
 
 namespace headrace::engine {

@@ -1,12 +1,12 @@
-#include "engine/freeze.h"
+#include "engine/load/freeze.h"
 
 #include <algorithm>
 #include <cctype>
 #include <set>
 
 #include "base/text.h"
-#include "engine/attrs.h"
-#include "engine/replace_variables.h"
+#include "engine/load/attrs.h"
+#include "engine/load/replace_variables.h"
 #include "lower/graph/source_graph.h"
 
 namespace headrace::engine {

@@ -1,4 +1,4 @@
-#include "engine/unused_state.h"
+#include "engine/load/unused_state.h"
 
 #include <algorithm>
 

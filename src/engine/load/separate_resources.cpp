@@ -1,9 +1,9 @@
-#include "engine/separate_resources.h"
+#include "engine/load/separate_resources.h"
 
 #include <algorithm>
 
 #include "base/error.h"
-#include "engine/attrs.h"
+#include "engine/load/attrs.h"
 #include "lower/graph/program.h"
 
 namespace headrace::engine {

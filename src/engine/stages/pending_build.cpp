@@ -1,4 +1,4 @@
-#include "engine/pending_build.h"
+#include "engine/stages/pending_build.h"
 
 #include "runtime/pool.h"
 #include "runtime/waiting.h"

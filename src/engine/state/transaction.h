@@ -6,7 +6,7 @@
 #include <mutex>
 #include <vector>
 
-#include "engine/cell.h"
+#include "engine/state/cell.h"
 
 namespace headrace::engine {
 

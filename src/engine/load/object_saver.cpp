@@ -1,10 +1,10 @@
-#include "engine/object_saver.h"
+#include "engine/load/object_saver.h"
 
 #include <algorithm>
 
 #include "base/error.h"
 #include "base/text.h"
-#include "engine/attrs.h"
+#include "engine/load/attrs.h"
 
 namespace headrace::engine {
 namespace {

@@ -1,4 +1,4 @@
-#include "engine/transaction.h"
+#include "engine/state/transaction.h"
 
 #include "base/error.h"
 

@@ -2,7 +2,7 @@
 // output, tensor and asset. A record of a trace, or of another signature of the model, claims the
 // inputs, outputs and defaults after it.
 
-#include "engine/archive.h"
+#include "engine/load/archive.h"
 
 #include <unistd.h>
 
@@ -12,8 +12,8 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "engine/attrs.h"
-#include "engine/loaded_model.h"
+#include "engine/load/attrs.h"
+#include "engine/load/loaded_model.h"
 #include "lower/graph/functions.h"
 
 namespace headrace::engine {

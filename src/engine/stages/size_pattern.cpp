@@ -1,4 +1,4 @@
-#include "engine/size_pattern.h"
+#include "engine/stages/size_pattern.h"
 
 #include <algorithm>
 #include <tuple>

@@ -1,4 +1,4 @@
-#include "engine/trace_choice.h"
+#include "engine/load/trace_choice.h"
 
 #include <algorithm>
 #include <tuple>

@@ -1,9 +1,9 @@
-#include "engine/replace_variables.h"
+#include "engine/load/replace_variables.h"
 
 #include <algorithm>
 
 #include "base/text.h"
-#include "engine/attrs.h"
+#include "engine/load/attrs.h"
 #include "lower/graph/functions.h"
 #include "lower/graph/source_graph.h"
 

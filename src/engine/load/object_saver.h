@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/object_nodes.h"
+#include "engine/load/object_nodes.h"
 
 namespace headrace::engine {
 

@@ -10,8 +10,8 @@
 
 #include "engine/blueprint.h"
 #include "engine/call_gate.h"
+#include "engine/load/unused_state.h"
 #include "engine/runner.h"
-#include "engine/unused_state.h"
 
 namespace headrace::engine {
 

@@ -1,4 +1,4 @@
-#include "engine/model_state.h"
+#include "engine/state/model_state.h"
 
 #include <algorithm>
 #include <filesystem>

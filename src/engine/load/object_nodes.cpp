@@ -1,12 +1,12 @@
-#include "engine/object_nodes.h"
+#include "engine/load/object_nodes.h"
 
 #include <algorithm>
 #include <deque>
 
 #include "base/error.h"
 #include "base/text.h"
-#include "engine/attrs.h"
-#include "engine/separate_resources.h"
+#include "engine/load/attrs.h"
+#include "engine/load/separate_resources.h"
 #include "lower/graph/program.h"
 
 namespace headrace::engine {

@@ -1,4 +1,4 @@
-#include "engine/loaded_model.h"
+#include "engine/load/loaded_model.h"
 
 #include <utility>
 

@@ -1,4 +1,4 @@
-#include "engine/saved_functions.h"
+#include "engine/load/saved_functions.h"
 
 #include <algorithm>
 #include <cctype>
@@ -7,8 +7,8 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "engine/attrs.h"
-#include "engine/trace_choice.h"
+#include "engine/load/attrs.h"
+#include "engine/load/trace_choice.h"
 #include "formats/tensors/numbers.h"
 
 namespace headrace::engine {
