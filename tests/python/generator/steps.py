@@ -255,7 +255,16 @@ def counting(draft):
     return Value(tf.cast(numbers, draft.dtype), (Open(12),), 12)
 
 
-DIFFERENTIABLE = [arithmetic, arithmetic, unary, total, product, product, convolution, transposition]
+DIFFERENTIABLE = [
+    arithmetic,
+    arithmetic,
+    unary,
+    total,
+    product,
+    product,
+    convolution,
+    transposition,
+]
 DIFFERENTIABLE += [reshaping, slicing, moving_slice, joining, padding, gathering, segment_total]
 KEEPING_SHAPE = [arithmetic, arithmetic, unary, selection, remainder, running_total]
 DATA_DEPENDENT = [masking, masking, distinct, counting]
