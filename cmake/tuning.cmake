@@ -20,6 +20,8 @@ if(HEADRACE_HAS_MOLD)
 endif()
 if(HEADRACE_SANITIZE)
   add_link_options(-fsanitize=${HEADRACE_SANITIZE})
+  set(HEADRACE_SANITIZER_FLAGS
+      -fsanitize=${HEADRACE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
 endif()
 
 # Paths are hashed relative to the checkout, so that every clone shares the user's cache.
@@ -59,6 +61,12 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
     find_package(GTest REQUIRED)
     target_link_libraries(test_headers PRIVATE GTest::gtest)
   endif()
+  if(HEADRACE_SANITIZE AND NOT HEADRACE_SANITIZE_ONLY)
+    foreach(level O0 O1)
+      headrace_precompile(sanitized_headers_${level} "${HEADRACE_SANITIZER_FLAGS};-${level}"
+                          ${HEADRACE_COMMON_HEADERS})
+    endforeach()
+  endif()
 endif()
 
 # headrace_tune(TARGET HOT|COLD|TEST): cold code is optimised less, and tests not at all.
@@ -72,12 +80,14 @@ function(headrace_tune target kind)
   endif()
   if(HEADRACE_SANITIZE AND
      (NOT HEADRACE_SANITIZE_ONLY OR target IN_LIST HEADRACE_SANITIZE_ONLY OR kind STREQUAL "TEST"))
-    target_compile_options(${target} PRIVATE -fsanitize=${HEADRACE_SANITIZE}
-                           -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
-    if(NOT kind STREQUAL "TEST")
-      target_compile_options(${target} PRIVATE -O1)
+    set(level O1)
+    if(kind STREQUAL "TEST" OR (kind STREQUAL "COLD" AND NOT HEADRACE_SANITIZE_ONLY))
+      set(level O0)
     endif()
-  elseif(TARGET ${headers})
+    target_compile_options(${target} PRIVATE ${HEADRACE_SANITIZER_FLAGS} -${level})
+    set(headers sanitized_headers_${level})
+  endif()
+  if(TARGET ${headers})
     target_precompile_headers(${target} REUSE_FROM ${headers})
   endif()
 endfunction()

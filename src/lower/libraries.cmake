@@ -8,5 +8,11 @@ endforeach()
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/lower/families.inc CONTENT "${families}")
 target_include_directories(hr_lower PRIVATE ${PROJECT_BINARY_DIR}/generated)
 
-# An op's rule only calls the builder, so optimising it further buys nothing.
-set_property(SOURCE ${family_files} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+# An op's rule only calls the builder, so optimising it further buys nothing. Under a sanitiser, any
+# optimisation of this folder costs more in the build than it saves in the tests.
+if(TARGET sanitized_headers_O0)
+  target_compile_options(hr_lower PRIVATE -O0)
+  target_precompile_headers(hr_lower REUSE_FROM sanitized_headers_O0)
+else()
+  set_property(SOURCE ${family_files} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+endif()
