@@ -28,7 +28,8 @@ tile::Kernel product_kernel(Isa isa, int64_t depth, int64_t vectors) {
       ir::dot(graph.add_param({DType::F32, {120, depth}}),
               ir::constant(graph, Tensor::zeros(DType::F32, {depth, columns})));
   graph.add_result(ir::clamp(product + graph.add_param({DType::F32, {columns}}), 0, 6));
-  const tile::Form form(graph, passes::fuse(graph).at(0));
+  const ir::Group group = passes::fuse(graph).at(0);
+  const tile::Form form(graph, group);
   return tile::schedule(form.isolated(), {.target = target_of(isa)}).kernel;
 }
 

@@ -25,6 +25,7 @@ def simulation(draft):
     rate = draft.pick([1.0, 3.0, -2.0])
     second = draft.pick([tf.reduce_sum, tf.reduce_max, tf.reduce_min])
     feeds_back = draft.chance(0.15)
+    is_linear = draft.chance(0.5)
 
     def run(start, fed_trips):
         target = tf.reduce_sum(tf.abs(start))
@@ -34,7 +35,8 @@ def simulation(draft):
             x = tf.where(y > 0, -x, x)
             y = clip(y + x - tf.cast(i % 3, tf.float32) + (level if feeds_back else 1.0))
             debt = debt * rate + (tf.reduce_sum(tf.abs(x)) - target)
-            return i + 1, x, y, debt, (level + second(y)) % 7
+            level = tf.reduce_sum(y) - level if is_linear else (level + second(y)) % 7
+            return i + 1, x, y, debt, level
 
         trips = fed_trips if fixed_trips is None else fixed_trips
         state = (0, start, tf.zeros_like(start), 0.0, 0.0)
