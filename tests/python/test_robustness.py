@@ -374,7 +374,7 @@ def test_an_allocation_that_fails_inside_llvm_is_an_error(interfere, tmp_path):
             print(error, flush=True)
         fail_allocation(0)
         assert np.allclose(model(x=x)["y"], 1 / 301)
-    for nth in range(500, 8000, 500):
+    for nth in np.geomspace(500, 60_000, 16).astype(int).tolist():
         assert in_child(lambda: call_failing(nth)) == 0, nth
     """
     spec = tf.TensorSpec([None, None], name="x")
