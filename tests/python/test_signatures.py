@@ -21,6 +21,16 @@ def concrete(function, *specs):
     return tf.function(function, autograph=False).get_concrete_function(*specs)
 
 
+class FileCount(tf.lookup.KeyValueTensorInitializer):
+    """Fills a table with the help of an op that headrace does not have."""
+
+    def initialize(self, table):
+        count = tf.shape(tf.io.matching_files("nothing"), tf.int64)
+        return tf.raw_ops.LookupTableImportV2(
+            table_handle=table.resource_handle, keys=count, values=count
+        )
+
+
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     m = tf.Module()
@@ -28,10 +38,7 @@ def folder(tmp_path_factory):
     m.weights, m.twin = tf.Variable(weights), tf.Variable(weights)
     m.version, m.calls = tf.Variable(0), tf.Variable(0)
     m.table = tf.lookup.experimental.MutableHashTable(tf.int32, tf.int32, -1)
-    numbers = tf.data.Dataset.range(3).map(
-        tf.autograph.experimental.do_not_convert(lambda i: (i, i))
-    )
-    m.unloadable = tf.lookup.StaticHashTable(tf.data.experimental.DatasetInitializer(numbers), -1)
+    m.unloadable = tf.lookup.StaticHashTable(FileCount(np.int64([0]), np.int64([0])), -1)
     key = tf.TensorSpec([], tf.int32, name="key")
 
     def train(x):
