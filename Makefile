@@ -76,6 +76,7 @@ test-programs: build
 test-all: test $(STAMPS)/group-ray
 	$(PYTEST) -m slow
 	HEADRACE_GUARD= $(PYTEST) -m slow $(ARENA_TESTS) tests/python/test_real_models.py
+	HEADRACE_TEST_RESIZES=1 $(PYTEST) -m 'not slow' tests/python/test_ops_*.py
 	$(MAKE) asan tsan gcc
 
 asan tsan tsan-quick gcc: packages

@@ -10,6 +10,7 @@ numbers and lists become constants or attributes. A function may return any nest
 many results in one call cost less than many calls.
 """
 
+import os
 import tempfile
 import zlib
 from pathlib import Path
@@ -19,6 +20,7 @@ import pytest
 import tensorflow as tf
 
 import headrace as hr
+from resizing import check_resized
 
 bfloat16 = tf.bfloat16.as_numpy_dtype
 TF_VERSION = tuple(map(int, tf.__version__.split(".")[:2]))
@@ -157,6 +159,25 @@ class _ShapelessProgram(Program):
         return None
 
 
+class FlexibleProgram(Program):
+    """Declares each input's rank, and none of its extents."""
+
+    def _declared(self, value):
+        return [None] * value.ndim
+
+
+def _check_other_sizes(function, arguments, tolerance):
+    def compare(results, expected):
+        for got, want, label in zip(results, expected, program.labels, strict=True):
+            assert_same(got, want, tolerance, f"{label}, at other sizes")
+
+    try:
+        program = FlexibleProgram(function, *arguments)
+    except (TypeError, ValueError, NotImplementedError):
+        return  # The test's own code needs the extents while it is traced.
+    check_resized(program, compare)
+
+
 def check(function, *arguments, tolerance=None, like=None, calls=1):
     """Asserts that headrace and TensorFlow agree on `function`, over `calls` successive calls.
 
@@ -171,6 +192,8 @@ def check(function, *arguments, tolerance=None, like=None, calls=1):
             results = model.run(program.feeds)
             for name, want, label in zip(program.outputs, expected, program.labels, strict=True):
                 assert_same(results[name], want, tolerance, label)
+    if os.environ.get("HEADRACE_TEST_RESIZES") and not like and calls == 1:
+        _check_other_sizes(function, arguments, tolerance)
 
 
 def check_error(function, *arguments, match=None):

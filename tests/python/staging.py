@@ -8,7 +8,7 @@ from unittest import mock
 
 import tensorflow as tf
 
-from oracle import Program, assert_same
+from oracle import FlexibleProgram, Program, assert_same
 
 
 @contextlib.contextmanager
@@ -31,14 +31,9 @@ def tf1_control_flow():
         tf.compat.v1.enable_control_flow_v2()
 
 
-class _Flexible(Program):
-    def _declared(self, value):
-        return [None] * value.ndim
-
-
 def check_calls(function, *calls, fixed_shapes=True, tolerance=None):
     """Compares one model with TensorFlow on each tuple of arguments, and gives its stages."""
-    program = (Program if fixed_shapes else _Flexible)(function, *calls[0])
+    program = (Program if fixed_shapes else FlexibleProgram)(function, *calls[0])
     model = program.model()
     with program.session() as session, compiled_stages() as stages:
         for arguments in calls:
