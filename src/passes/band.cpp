@@ -20,9 +20,7 @@ int axis_holding(const Extents& shape, const Band& band) {
 
 }  // namespace
 
-Band band_of(const Extents& shape, int axis) {
-  return {shape[axis], strides_of(shape)[axis]};
-}
+Band band_of(const Extents& shape, int axis) { return {shape[axis], strides_of(shape)[axis]}; }
 
 Extents narrowed(const Extents& shape, const Band& band, int64_t count) {
   const int axis = axis_holding(shape, band);

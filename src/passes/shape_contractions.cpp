@@ -87,9 +87,9 @@ Extent reduced_extent(const ir::Graph& graph, const Node& node) {
                                 : graph[node.inputs[0]].count / node.count;
 }
 
-/// Whether a product is better done as a reduction of each output's terms. That holds for one column,
-/// and for one row whose other operand lies transposed and is no weight: each element of that would
-/// be turned round to be used only once.
+/// Whether a product is better done as a reduction of each output's terms. That holds for one
+/// column, and for one row whose other operand lies transposed and is no weight: each element of
+/// that would be turned round to be used only once.
 bool suits_reduction(const ir::Graph& graph, ir::Id left, ir::Id right) {
   const Node& b = graph[right];
   if (b.type.shape[2].is(1) || b.type.shape[1].is(1)) return true;
@@ -139,9 +139,11 @@ ir::GraphPtr shape_contractions(const ir::GraphPtr& graph) {
   return rewrite_where(
       graph, applies, [&](ir::Graph&, ir::Id id, const ir::Values& inputs) -> ir::Values {
         const Node& node = (*graph)[id];
-        const Value result = node.prim == Prim::Dot
-                                 ? shaped_dot(inputs[0], inputs[1], suits_reduction(*graph, node.inputs[0], node.inputs[1]))
-                                 : reduce_rows(node.fn, ir::reshape(inputs[0], {node.count, -1}));
+        const Value result =
+            node.prim == Prim::Dot
+                ? shaped_dot(inputs[0], inputs[1],
+                             suits_reduction(*graph, node.inputs[0], node.inputs[1]))
+                : reduce_rows(node.fn, ir::reshape(inputs[0], {node.count, -1}));
         return {ir::reshape(result, node.type.shape)};
       });
 }

@@ -283,8 +283,7 @@ Value max_pool_grad_grad(const Op& op, int spatial) {
 
 /// What argmax counts from for each image of the batch, less what it would with the batch included.
 Value batch_offsets(const Op& op, Value x) {
-  const Extent step =
-      op.attr_bool("include_batch_in_index", false) ? 0 : extent_of(x, 1, x.rank());
+  const Extent step = op.attr_bool("include_batch_in_index", false) ? 0 : extent_of(x, 1, x.rank());
   return along_axis(iota(op.graph(), DType::I64, {x.dim(0)}), 0, x.rank()) * step;
 }
 

@@ -30,10 +30,12 @@ void run(const Code& code, const tile::Kernel& kernel, const std::vector<Tensor>
   for (const Tensor& buffer : buffers) table.push_back(buffer.raw());
   std::vector<int32_t> slots(table.size());
   std::iota(slots.begin(), slots.end(), 0);
-  const std::shared_ptr<void> scratch = allocate_guarded(kernel.scratch_bytes.fixed(), Guard::After);
+  const std::shared_ptr<void> scratch =
+      allocate_guarded(kernel.scratch_bytes.fixed(), Guard::After);
   const uint64_t mode = runtime::float_mode();
   runtime::set_float_mode(runtime::kComputeFloatMode);
-  code.fn(table.data(), slots.data(), kernel.settings.fixed().data(), scratch.get(), 0, kernel.tasks.fixed());
+  code.fn(table.data(), slots.data(), kernel.settings.fixed().data(), scratch.get(), 0,
+          kernel.tasks.fixed());
   runtime::set_float_mode(mode);
 }
 

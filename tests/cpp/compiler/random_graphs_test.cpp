@@ -81,9 +81,7 @@ class Generator {
   Value step(Value x) {
     const int axis = static_cast<int>(pick(random_, x.rank()));
     const int64_t extent = x.dim(axis);
-    const auto index = [&](const Shape& shape) {
-      return graph_->add_param({DType::I32, shape});
-    };
+    const auto index = [&](const Shape& shape) { return graph_->add_param({DType::I32, shape}); };
     switch (pick(random_, 19)) {
       case 0:
       case 1: return ir::binary(choose({Fn::Add, Fn::Sub, Fn::Mul, Fn::Max}), x, partner(x));
