@@ -39,9 +39,9 @@ class Gaps {
  public:
   explicit Gaps(int64_t start) { add(start, kEndless); }
 
-  /// The start of the smallest gap that has room.
+  /// Gives the start of a gap that has room.
   int64_t take(int64_t room) {
-    const auto [length, start] = *by_length_.lower_bound({room, 0});
+    const auto [start, length] = choose(room);
     remove(start, length);
     if (length > room) add(start + room, length - room);
     return start;
@@ -66,6 +66,18 @@ class Gaps {
 
  private:
   static constexpr int64_t kEndless = INT64_MAX / 2;
+  static constexpr int kLongestSearch = 64;
+
+  // The lowest gap is the likeliest to be in a cache. A long search for it would make planning
+  // quadratic, so it gives way to the smallest gap that has room.
+  std::pair<int64_t, int64_t> choose(int64_t room) const {
+    auto gap = by_start_.begin();
+    for (int searched = 0; searched < kLongestSearch; ++searched, ++gap) {
+      if (gap->second >= room) return *gap;
+    }
+    const auto [length, start] = *by_length_.lower_bound({room, 0});
+    return {start, length};
+  }
 
   void add(int64_t start, int64_t length) {
     by_start_[start] = length;
