@@ -42,10 +42,10 @@ bool is_prefix(std::span<const Source> sources, Source::Kind kind) {
 
 class Runner::Call {
  public:
-  Call(Runner& runner, Workers& workers)
+  Call(Runner& runner, Workers& workers, Parallelism parallelism)
       : runner_(&runner),
         workers_(&workers),
-        parallelism_{workers.threads(), std::min(workers.threads(), runtime::max_branches())},
+        parallelism_(parallelism),
         variables_(*runner.store_) {
     sizes_.reserve(kUsualSizes);
   }
@@ -54,6 +54,9 @@ class Runner::Call {
     const int count = static_cast<int>(arguments.size());
     CompiledStagePtr first = stage_for(runner_->start_, arguments, {&count, 1});
     if (first->takes_given && first->gives_outputs) {
+      if (first->stage.assumptions.empty() && runner_->start_->carried.empty() &&
+          runner_->store_->shared.empty())
+        runner_->direct_.offer({&runner_->start_, arguments, {}, parallelism_, sizes_}, first);
       first->executable->run(
           {arguments.first(first->stage.arguments.size()), results, *workers_, sizes_});
       return;
@@ -221,7 +224,10 @@ Runner::Runner(std::shared_ptr<const lower::Program> program, std::span<const Co
 
 void Runner::run(std::span<const Tensor> arguments, std::span<Tensor> results, Workers& workers) {
   try {
-    Call(*this, workers).run(arguments, results);
+    const int threads = workers.threads();
+    const Parallelism parallelism{threads, std::min(threads, runtime::max_branches())};
+    if (!direct_.run(arguments, results, parallelism, workers))
+      Call(*this, workers, parallelism).run(arguments, results);
   } catch (const std::bad_alloc&) {
     fail(ErrorCode::ResourceExhausted, "the call needs more memory than there is");
   }

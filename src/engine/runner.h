@@ -4,6 +4,7 @@
 #include <mutex>
 #include <span>
 
+#include "engine/stages/direct_call.h"
 #include "engine/stages/stage_cache.h"
 
 namespace headrace::engine {
@@ -38,6 +39,7 @@ class Runner {
   Mode mode_;
   Compiler& compiler_;
   StageCache cache_;
+  DirectCall direct_;
 };
 
 }  // namespace headrace::engine
