@@ -86,11 +86,11 @@ Value view_of_part(Value whole, const Extents& shape, ViewMap map) {
 Value reshape(Value x, Extents shape) {
   if (const auto free = std::ranges::find_if(shape, [](const Extent& e) { return e.is(-1); });
       free != shape.end()) {
-    const Extents asked = shape;
-    *free = 1;
-    const Extent rest = element_count(shape);
+    Extents others = shape;
+    others[free - shape.begin()] = 1;
+    const Extent rest = element_count(others);
     require(rest > 0 && has_value(x.count() % rest, 0), "cannot reshape {} to {}", x.extents(),
-            asked);
+            shape);
     *free = x.count() / rest;
   }
   if (shape.is(x.extents())) return x;

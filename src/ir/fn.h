@@ -43,8 +43,7 @@ enum class Fn : uint8_t {
   Imag,
   /// Float to integer truncates. 8 and 16 bits saturate, and NaN gives 0. For int32 and int64, NaN
   /// and overflow give the lowest value; uint32 and uint64 wrap through int64. Complex to real
-  /// drops
-  /// the imaginary part.
+  /// drops the imaginary part.
   Cast,
   Bitcast,  ///< Between plain dtypes of one size.
   // Two operands of one dtype.

@@ -21,7 +21,8 @@ size_t Retention::note_use(size_t needed, int64_t now) {
     if (needed > released / kFarLess && now - released_at_ < kRecurrence) recurring_ = released;
     return 0;
   }
-  if (small_uses_ < kSmallUsesInARow && ++small_uses_ < kSmallUsesInARow) return 0;
+  if (small_uses_ < kSmallUsesInARow) ++small_uses_;
+  if (small_uses_ < kSmallUsesInARow) return 0;
   if (largest / kFarLess <= recurring_ && now - last_needed_at_ < kRecurrence) return 0;
   largest_ = 0;
   small_uses_ = 0;

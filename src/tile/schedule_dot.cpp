@@ -290,6 +290,7 @@ class DotSchedule {
                     Expr sums) {
     const int registers = cut_.width / lanes_;
     std::vector<Index> rows;
+    rows.reserve(height);
     const Index top = e_.indexer().atom(first_row, m_ - height + 1);
     for (int r = 0; r < height; ++r) rows.push_back((batch_ * m_ + top + r) * k_);
     Exprs starts = right_ == Right::Packed ? packed_columns(strip) : Exprs();

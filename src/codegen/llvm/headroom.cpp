@@ -39,7 +39,8 @@ bool can_map(size_t bytes) {
 Headroom::Headroom(size_t instructions)
     : bytes_((kBytesPerKernel + instructions * kBytesPerInstruction) *
              (has_heap() ? 1 : kWasteWithoutHeap)) {
-  if (can_map(promised += bytes_)) return;
+  const size_t total = promised += bytes_;
+  if (can_map(total)) return;
   promised -= bytes_;
   fail(ErrorCode::ResourceExhausted,
        "compiling a kernel needs {} MB of free memory, which this process does not have",

@@ -140,7 +140,7 @@ Region strided_region(const Op& op, const Extents& whole, int first) {
       continue;
     }
     const auto axis = static_cast<int>(region.ranges.size());
-    const Extent extent = whole[axis];
+    const Extent& extent = whole[axis];
     const int64_t stride = std::clamp(strides[i], -kMaxElements, kMaxElements);
     require(stride != 0, "stride {} is zero", i);
     if ((shrink & bit) != 0) {
@@ -274,7 +274,7 @@ Value slice_op(const Op& op) {
   const std::vector<Index> begins = indices_of(op, 1, x.rank(), "begin");
   for (int axis = 0; axis < x.rank(); ++axis) {
     Index begin = begins[axis];
-    const Extent extent = x.extent(axis);
+    const Extent& extent = x.extent(axis);
     Extent& count = region.shape[axis];
     if (count == -1) {
       if (begin.moving.defined()) begin = {op.extents(begin.moving)[0], {}};
