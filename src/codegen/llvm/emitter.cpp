@@ -20,6 +20,20 @@ std::optional<int64_t> constant_of(llvm::Value* value) {
   return constant != nullptr ? std::optional(constant->getSExtValue()) : std::nullopt;
 }
 
+// A product's inner loop that straddles one more line of the instruction cache can take a tenth
+// longer.
+void align_to_cache_line(llvm::BranchInst& repeat) {
+  llvm::LLVMContext& context = repeat.getContext();
+  llvm::MDBuilder metadata(context);
+  llvm::MDNode* alignment = llvm::MDNode::get(
+      context, {metadata.createString("llvm.loop.align"),
+                metadata.createConstant(llvm::ConstantInt::get(context, llvm::APInt(32, 64)))});
+  // LLVM knows a loop's description by its first operand, which is the description itself.
+  llvm::MDNode* loop = llvm::MDNode::getDistinct(context, {nullptr, alignment});
+  loop->replaceOperandWith(0, loop);
+  repeat.setMetadata(llvm::LLVMContext::MD_loop, loop);
+}
+
 }  // namespace
 
 LlvmEmitter::LlvmEmitter(llvm::Module& module, const tile::Kernel& kernel, const Fixed& fixed,
@@ -279,9 +293,10 @@ LlvmEmitter::Values LlvmEmitter::emit_for(Value* begin, Value* end, Value* step,
     for (size_t i = 0; i < state.size(); ++i) next[i] = phis[i]->getIncomingValue(1);
     auto* exit = llvm::BasicBlock::Create(ir_.getContext(), "", function_);
     // A loop that carries values is the hot one, and must win its registers from those around it.
-    ir_.CreateCondBr(
+    llvm::BranchInst* repeat = ir_.CreateCondBr(
         again, head, exit,
         llvm::MDBuilder(ir_.getContext()).createBranchWeights(initial.empty() ? 8 : 1000, 1));
+    if (!initial.empty() && repeat->getParent() == head) align_to_cache_line(*repeat);
     ir_.SetInsertPoint(exit);
     return next;
   });
