@@ -231,8 +231,7 @@ class DotSchedule {
           b_.index(int64_t{cut_.height} * cut_.width);
     }
     const auto multiply = [&](int height, Expr anchor) {
-      // With the anchor, no load of a row that this tile lacks is hoisted out of its test.
-      emit_product(depth_block, tile, strip, rows.begin + anchor, height, sums);
+      emit_product(depth_block, tile, strip, rows.begin, height, anchor, sums);
     };
 
     if (mixed) {
@@ -286,12 +285,30 @@ class DotSchedule {
     };
   }
 
+  /// Whether every load of the left operand depends on the depth, and so stays in the loop over it.
+  bool left_loads_follow_depth() const {
+    for (ir::Id id = node_.inputs[0];; id = e_.graph()[id].inputs[0]) {
+      const Node& node = e_.graph()[id];
+      if (node.prim == ir::Prim::Param) return !k_.is(1);
+      if (node.prim == ir::Prim::Reshape) continue;
+      if (node.prim != ir::Prim::View) return false;
+      for (size_t i = 0; i < node.type.shape.size(); ++i) {
+        const bool repeats = node.view().axis[i] < 0 || node.view().step[i] == 0;
+        if (repeats && !node.type.shape[i].is(1)) return false;
+      }
+    }
+  }
+
+  /// A load of a row that this tile lacks must not be hoisted out of the test of its height, so any
+  /// that could be depends on `anchor`. Addresses alone are better hoisted.
   void emit_product(Expr depth_block, Expr tile, Expr strip, Expr first_row, int height,
-                    Expr sums) {
+                    Expr anchor, Expr sums) {
     const int registers = cut_.width / lanes_;
     std::vector<Index> rows;
     rows.reserve(height);
-    const Index top = e_.indexer().atom(first_row, m_ - height + 1);
+    const Index anchored_top = e_.indexer().atom(first_row + anchor, m_ - height + 1);
+    const Index top =
+        left_loads_follow_depth() ? e_.indexer().atom(first_row, m_ - height + 1) : anchored_top;
     for (int r = 0; r < height; ++r) rows.push_back((batch_ * m_ + top + r) * k_);
     Exprs starts = right_ == Right::Packed ? packed_columns(strip) : Exprs();
     std::vector<Index> columns;
@@ -330,7 +347,7 @@ class DotSchedule {
           }
           return next;
         });
-    if (finishes_in_registers()) return finish_in_registers(totals, top, strip);
+    if (finishes_in_registers()) return finish_in_registers(totals, anchored_top, strip);
     for (size_t i = 0; i < totals.size(); ++i) {
       const Expr at = sums + b_.index(static_cast<int64_t>(i) * lanes_);
       Expr total = totals[i];
