@@ -133,5 +133,19 @@ def long_sums(draft):
     )
 
 
+def pooled_halves(draft):
+    """A pool of 16-bit floats. Unlike a sum or a product, its op's rule leaves them narrow."""
+    shape = (
+        draft.pick([1, 3, Open(9)]),
+        draft.between(3, 9),
+        draft.between(3, 9),
+        draft.pick([1, 19]),
+    )
+    draft.add_input(shape, draft.pick([tf.float16, tf.bfloat16]))
+    window, stride = draft.between(2, 3), draft.between(1, 2)
+    padding = draft.pick(["SAME", "VALID"])
+    return lambda x: tf.nn.max_pool2d(x, window, stride, padding)
+
+
 ALL = [simulation, simulation, filtered_image, filtered_image, image_layers, recurrent_layers]
-ALL += [aligned_slices, aligned_slices, long_sums]
+ALL += [aligned_slices, aligned_slices, long_sums, pooled_halves]
