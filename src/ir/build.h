@@ -118,7 +118,7 @@ Value windows(Value x, int first_axis, const Shape& window, const Shape& strides
 Value concat(const Values& parts, int axis);
 Value stack(const Values& parts, int axis);
 /// Negative `low` and `high` crop. `interior` defaults to none.
-Value pad(Value x, const Shape& low, const Shape& high, const Operand& fill,
+Value pad(Value x, const Extents& low, const Extents& high, const Operand& fill,
           const Shape& interior = {});
 /// `count` elements along `axis`, from an integer scalar that is clamped so that they fit.
 Value dynamic_slice(Value x, int axis, Value start, const Extent& count);
@@ -146,10 +146,12 @@ Value conv(Value x, Value filter, ConvSpec spec);
 // Effects and library code.
 
 /// Calls `thrower` with `details` unless every element of `ok` is true.
-void check(Value ok, const Values& details, std::function<void(std::span<const Tensor>)> thrower);
+void check(Value ok, const Values& details, Routine thrower);
 void check(Value ok, std::string message, ErrorCode code = ErrorCode::InvalidArgument);
-/// Library code whose result types are known. Without `effect` it may be folded or dropped.
-Values call(Graph& graph, Routine routine, const Values& inputs, bool effect = false);
+// TRANSITION
+void check(Value ok, const Values& details, std::function<void(std::span<const Tensor>)> thrower);
+/// Library code. Unless it has an effect or finds sizes, it may be folded, shared or dropped.
+Values call(Graph& graph, Call callee, const Values& inputs, bool effect = false);
 
 // Control.
 
@@ -158,12 +160,22 @@ Values call(Graph& graph, Routine routine, const Values& inputs, bool effect = f
 /// Gives the last state. `trips` is the number of iterations if that is known, and otherwise -1.
 Values while_loop(Value proceed, const Values& state, const Values& invariants, GraphPtr body,
                   int64_t trips = -1);
+/// A loop whose shapes change. Its body's types use the `carried` symbols, and so do its results.
+/// If the body gives a state in its parameter's own type although that type changes, the state is a
+/// store with room to spare: what it holds, at first its operand, stays at the start of each axis.
+Values while_loop(Value proceed, const Values& state, const Values& invariants, GraphPtr body,
+                  int64_t trips, std::vector<CarriedSize> carried);
 /// The results of branches[index] on `operands`. An index out of range picks the last branch.
 Values choose(Value index, const Values& operands, std::vector<GraphPtr> branches);
+/// The same for branches that give different shapes. `results` has a symbol of `definition`
+/// wherever they differ.
+Values choose(Value index, const Values& operands, std::vector<GraphPtr> branches,
+              std::vector<Type> results, int definition);
 /// Runs `body` for each of `count` tiles, in any order and on any thread. Its parameters are the
 /// tile's number (an int64 scalar) and then `operands`. Result r joins the tiles' results along
 /// axes[r]; where that is -1, every tile gives the same result.
-Values tiled(Graph& graph, int64_t count, const Values& operands, GraphPtr body, const Shape& axes);
+Values tiled(Graph& graph, const Extent& count, const Values& operands, GraphPtr body,
+             const Shape& axes);
 
 // Copying.
 

@@ -91,12 +91,11 @@ Value conv(Value x, Value filter, ConvSpec spec) {
     require(spec.strides[i] > 0 && spec.dilations[i] > 0 && filter.dim(i) > 0,
             "filter {}, strides {} and dilations {} must be positive", filter.extents(),
             spec.strides, spec.dilations);
-    require(std::min(spec.low[i], spec.high[i]) >= -kMaxElements &&
-                std::max(spec.low[i], spec.high[i]) <= kMaxElements,
-            "paddings {} and {} are too large", spec.low, spec.high);
+    require(is_margin(spec.low[i]) && is_margin(spec.high[i]), "paddings {} and {} are too large",
+            spec.low, spec.high);
     if (spec.low[i] < 0 || spec.high[i] < 0) {
-      Shape low(x.rank(), 0);
-      Shape high(x.rank(), 0);
+      Extents low(x.rank(), 0);
+      Extents high(x.rank(), 0);
       low[i + 1] = std::exchange(spec.low[i], 0);
       high[i + 1] = std::exchange(spec.high[i], 0);
       x = pad(x, low, high, 0);

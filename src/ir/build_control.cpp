@@ -17,97 +17,147 @@ Values results_of(Value call) {
   return results;
 }
 
-void require_fit(const Graph& body, const std::vector<Id>& ids, size_t skipped,
-                 std::span<const Value> values) {
-  require(ids.size() == skipped + values.size(),
-          "a nested graph has {} parameters or results, expected {}", ids.size(),
-          skipped + values.size());
+/// A shape that changes in a loop, or that differs between branches, is compared when the plan
+/// runs.
+void require_fit(const Graph& body, std::span<const Id> ids, std::span<const Value> values,
+                 int definition = -1) {
+  require(ids.size() == values.size(), "a nested graph has {} parameters or results, expected {}",
+          ids.size(), values.size());
   for (size_t i = 0; i < values.size(); ++i) {
-    const Type& type = body[ids[skipped + i]].type;
-    require(type.dtype == values[i].dtype() && type.shape == values[i].extents(),
+    const Type& type = body[ids[i]].type;
+    const bool varies = definition >= 0 && type.shape.definition() >= definition;
+    require(type.dtype == values[i].dtype() && (varies ? std::ssize(type.shape) == values[i].rank()
+                                                       : type.shape == values[i].extents()),
             "a nested graph has {}{} where its caller has {}{}", type.dtype, type.shape,
             values[i].dtype(), values[i].extents());
   }
 }
 
+void verify_loop(const Node& node, const Values& inputs) {
+  const Graph& body = *node.bodies()[0];
+  const int definition = node.own_definition();
+  const Type flag{DType::Bool, {}};
+  require(
+      !body.results().empty() && inputs[0].type() == flag && body[body.results()[0]].type == flag,
+      "a loop's condition must be a bool scalar");
+  require_fit(body, body.params(), std::span(inputs).subspan(1), definition);
+  require(std::ssize(body.results()) == node.states() + 1, "a loop's body gives too few results");
+  for (int s = 0; s < node.states(); ++s) {
+    const Type& taken = body[body.params()[s]].type;
+    const Type& given = body[body.results()[s + 1]].type;
+    const bool varies = definition >= 0 && taken.shape.definition() == definition;
+    require(taken.dtype == given.dtype && (varies || taken.shape == given.shape),
+            "a loop's body takes {}{} but gives {}{}", taken.dtype, taken.shape, given.dtype,
+            given.shape);
+  }
+}
+
+void verify_choice(const Node& node, const Values& inputs) {
+  require(inputs[0].type() == Type{DType::I32, {}}, "a branch index must be an int32 scalar");
+  const std::vector<Type> types = result_types(node);
+  for (const GraphPtr& body : node.bodies()) {
+    require_fit(*body, body->params(), std::span(inputs).subspan(1));
+    const auto fits = [&](const Type& type, Id id) {
+      const bool varies =
+          node.own_definition() >= 0 && type.shape.definition() == node.own_definition();
+      return varies ? type.dtype == (*body)[id].type.dtype : type == (*body)[id].type;
+    };
+    require(std::ranges::equal(types, body->results(), fits), "the branches give different types");
+  }
+}
+
 // `inputs` are laid out as in the node.
-Value add_nested(Graph& graph, Prim prim, Shape ints, std::vector<GraphPtr> bodies,
-                 const Values& inputs) {
-  HR_ASSERT(!bodies.empty());
-  Node node{.prim = prim, .ints = std::move(ints)};
-  const Graph& first = *bodies[0];
-  const std::span<const Value> operands = std::span(inputs).subspan(prim == Prim::Tiled ? 0 : 1);
-  for (const GraphPtr& body : bodies) {
-    require_fit(*body, body->params(), prim == Prim::Tiled ? 1 : 0, operands);
-    const auto same_type = [&](Id a, Id b) { return first[a].type == (*body)[b].type; };
-    require(std::ranges::equal(first.results(), body->results(), same_type),
-            "the branches give different types");
+Value add_nested(Graph& graph, Prim prim, Shape ints, Bodies bodies, const Values& inputs) {
+  HR_ASSERT(!bodies.graphs.empty());
+  Node node{.prim = prim, .ints = std::move(ints), .attr = std::move(bodies)};
+  if (prim == Prim::While) verify_loop(node, inputs);
+  if (prim == Prim::Case) verify_choice(node, inputs);
+  if (prim == Prim::Tiled) {
+    // The tiles run side by side, and so cannot share the registers of found sizes.
+    const Graph& body = *node.bodies()[0];
+    HR_ASSERT(!node.tiles().is(0) && node.ints.size() == body.results().size() &&
+              !body.params().empty() && !body.first_definition());
+    require_fit(body, std::span(body.params()).subspan(1), inputs);
   }
-  if (prim == Prim::While) {
-    const Type flag{DType::Bool, {}};
-    require_fit(first, first.results(), 1, operands.first(node.states()));
-    require(inputs[0].type() == flag && first[first.results()[0]].type == flag,
-            "a loop's condition must be a bool scalar");
-  }
-  if (prim == Prim::Case)
-    require(inputs[0].type() == Type{DType::I32, {}}, "a branch index must be an int32 scalar");
-  if (prim == Prim::Tiled)
-    HR_ASSERT(node.tiles() > 0 && node.ints.size() == first.results().size() + 1);
   node.effect =
-      std::ranges::any_of(bodies, [](const GraphPtr& body) { return body->has_effects(); });
-  node.attr = Bodies{std::move(bodies)};
+      node.own_definition() >= 0 || std::ranges::any_of(node.bodies(), &Graph::has_effects);
   return add_node(graph, std::move(node), inputs);
+}
+
+void throw_error(std::span<const Tensor> /*details*/, const std::string& message, ErrorCode code) {
+  throw Error(code, message);
 }
 
 }  // namespace
 
-void check(Value ok, const Values& details, std::function<void(std::span<const Tensor>)> thrower) {
+void check(Value ok, const Values& details, Routine thrower) {
   require(ok.dtype() == DType::Bool, "a condition must be bool, not {}", ok.dtype());
   if (splat_of(ok) == 1 || ok.count().is(0)) return;
   Values inputs = details;
   inputs.insert(inputs.begin(), reduce_all(Fn::And, ok));
-  auto run = [thrower = std::move(thrower)](std::span<const Tensor> given, std::span<Tensor>,
-                                            Workers&) { thrower(given); };
   add_node(ok.graph(),
            {.prim = Prim::Check,
-            .attr = std::make_shared<const Routine>(Routine{"check", std::move(run), {}}),
+            .attr = std::make_shared<const Call>(Call{std::move(thrower), {}}),
             .effect = true},
            inputs);
 }
 
-void check(Value ok, std::string message, ErrorCode code) {
-  check(ok, {}, [message = std::move(message), code](std::span<const Tensor>) {
-    throw Error(code, message);
-  });
+// TRANSITION
+void check(Value ok, const Values& details, std::function<void(std::span<const Tensor>)> thrower) {
+  check(ok, details,
+        Routine("check", [thrower](std::span<const Tensor> given, std::span<Tensor>, Workers&) {
+          thrower(given);
+        }));
 }
 
-Values call(Graph& graph, Routine routine, const Values& inputs, bool effect) {
+void check(Value ok, std::string message, ErrorCode code) {
+  check(ok, {}, Routine("fail", throw_error, std::move(message), code));
+}
+
+Values call(Graph& graph, Call callee, const Values& inputs, bool effect) {
+  effect = effect || callee.definition >= 0;
   return results_of(add_node(graph,
                              {.prim = Prim::Extern,
-                              .attr = std::make_shared<const Routine>(std::move(routine)),
+                              .attr = std::make_shared<const Call>(std::move(callee)),
                               .effect = effect},
                              inputs));
 }
 
 Values while_loop(Value proceed, const Values& state, const Values& invariants, GraphPtr body,
                   int64_t trips) {
+  return while_loop(proceed, state, invariants, std::move(body), trips, {});
+}
+
+Values while_loop(Value proceed, const Values& state, const Values& invariants, GraphPtr body,
+                  int64_t trips, std::vector<CarriedSize> carried) {
   Values inputs = {proceed};
   inputs.insert(inputs.end(), state.begin(), state.end());
   inputs.insert(inputs.end(), invariants.begin(), invariants.end());
-  return results_of(add_nested(proceed.graph(), Prim::While, {std::ssize(state), trips},
-                               {std::move(body)}, inputs));
+  const int definition = carried.empty() ? -1 : carried[0].symbol.definition();
+  return results_of(add_nested(
+      proceed.graph(), Prim::While, {std::ssize(state), trips},
+      {.graphs = {std::move(body)}, .definition = definition, .carried = std::move(carried)},
+      inputs));
 }
 
 Values choose(Value index, const Values& operands, std::vector<GraphPtr> branches) {
-  Values inputs = operands;
-  inputs.insert(inputs.begin(), cast(index, DType::I32));
-  return results_of(add_nested(index.graph(), Prim::Case, {}, std::move(branches), inputs));
+  return choose(index, operands, std::move(branches), {}, -1);
 }
 
-Values tiled(Graph& graph, int64_t count, const Values& operands, GraphPtr body,
+Values choose(Value index, const Values& operands, std::vector<GraphPtr> branches,
+              std::vector<Type> results, int definition) {
+  Values inputs = operands;
+  inputs.insert(inputs.begin(), cast(index, DType::I32));
+  return results_of(add_nested(
+      index.graph(), Prim::Case, {},
+      {.graphs = std::move(branches), .definition = definition, .results = std::move(results)},
+      inputs));
+}
+
+Values tiled(Graph& graph, const Extent& count, const Values& operands, GraphPtr body,
              const Shape& axes) {
-  return results_of(
-      add_nested(graph, Prim::Tiled, joined({count}, axes), {std::move(body)}, operands));
+  return results_of(add_nested(graph, Prim::Tiled, axes,
+                               {.graphs = {std::move(body)}, .tiles = count}, operands));
 }
 
 Value rebuild(Graph& graph, const Node& node, const Values& inputs) {
@@ -141,7 +191,7 @@ Value rebuild(Graph& graph, const Node& node, const Values& inputs) {
       return random(node.distribution(), node.type, inputs[0], inputs[1], inputs[2]);
     case Prim::While:
     case Prim::Case:
-    case Prim::Tiled: return add_nested(graph, node.prim, node.ints, node.bodies(), inputs);
+    case Prim::Tiled: return add_nested(graph, node.prim, node.ints, node.nested(), inputs);
     case Prim::Check:
       if (splat_of(inputs[0]) == 1) return inputs[0];
       [[fallthrough]];
@@ -150,7 +200,7 @@ Value rebuild(Graph& graph, const Node& node, const Values& inputs) {
 }
 
 Values inline_graph(Graph& graph, const Graph& callee, const Values& arguments) {
-  require_fit(callee, callee.params(), 0, arguments);
+  require_fit(callee, callee.params(), arguments);
   const OriginPtr outer = graph.origin();
   const std::vector<bool> live = live_nodes(callee);
   Values copies(callee.size());

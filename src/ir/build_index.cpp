@@ -33,8 +33,8 @@ int64_t clamped(double position, int64_t last) {
 // Drops the elements that negative padding covers, and leaves the padding that remains.
 Value crop(Value x, int axis, Padding& padding) {
   const int64_t pitch = padding.interior[axis] + 1;
-  const int64_t front = ceil_div(std::max<int64_t>(-padding.low[axis], 0), pitch);
-  const int64_t back = ceil_div(std::max<int64_t>(-padding.high[axis], 0), pitch);
+  const Extent front = ceil_div(std::max<Extent>(-padding.low[axis], 0), pitch);
+  const Extent back = ceil_div(std::max<Extent>(-padding.high[axis], 0), pitch);
   padding.low[axis] += front * pitch;
   padding.high[axis] += back * pitch;
   return slice_axis(x, axis, front, std::max<Extent>(x.extent(axis) - front - back, 0));
@@ -68,7 +68,7 @@ Value stack(const Values& parts, int axis) {
   return concat(expanded, axis);
 }
 
-Value pad(Value x, const Shape& low, const Shape& high, const Operand& fill,
+Value pad(Value x, const Extents& low, const Extents& high, const Operand& fill,
           const Shape& interior) {
   const size_t rank = x.rank();
   Padding padding{low, high, interior.empty() ? Shape(rank, 0) : interior};
@@ -79,14 +79,11 @@ Value pad(Value x, const Shape& low, const Shape& high, const Operand& fill,
           "the padding value must be a {} scalar", x.dtype());
   Extents shape = x.extents();
   for (int axis = 0; axis < x.rank(); ++axis) {
-    require(std::min(low[axis], high[axis]) >= -kMaxElements &&
-                std::max(low[axis], high[axis]) <= kMaxElements,
-            "paddings {} and {} are too large", low, high);
-    const Extent gaps = std::max<Extent>(shape[axis] - 1, 0);
-    shape[axis] +=
-        low[axis] + high[axis] +
-        (padding.interior[axis] == 0 ? 0
-                                     : element_count(Shape{gaps.fixed(), padding.interior[axis]}));
+    require(is_margin(low[axis]) && is_margin(high[axis]), "paddings {} and {} are too large", low,
+            high);
+    if (padding.interior[axis] != 0)
+      shape[axis] += element_count(Extents{greater(shape[axis] - 1, 0), padding.interior[axis]});
+    shape[axis] += low[axis] + high[axis];
     if (low[axis] < 0 || high[axis] < 0) x = crop(x, axis, padding);
   }
   if (x.count().is(0)) return broadcast_to(filler, shape);
@@ -99,13 +96,14 @@ Value pad(Value x, const Shape& low, const Shape& high, const Operand& fill,
 
 Value dynamic_slice(Value x, int axis, Value start, const Extent& count) {
   axis = normalize_axis(axis, x.rank());
-  require(count >= 0 && count <= x.extent(axis),
+  require(count >= 0 && when_positive(count) <= x.extent(axis),
           "cannot take {} elements along axis {} of shape {}", count, axis, x.extents());
   const std::optional<double> fixed = splat_of(start);
   start = as_start(start);
+  if (count.is(0)) return slice_axis(x, axis, 0, count);
   const bool uniform = x.prim() == Prim::View && x.node().view().axis[axis] < 0;
   const Extent last = x.extent(axis) - count;
-  if (uniform || last.is(0) || count.is(0)) return slice_axis(x, axis, 0, count);
+  if (uniform || last.is(0)) return slice_axis(x, axis, 0, count);
   if (fixed && last.is_fixed()) return slice_axis(x, axis, clamped(*fixed, last.fixed()), count);
   Type type = x.type();
   type.shape[axis] = count;
@@ -131,7 +129,8 @@ Value gather(Value x, Value indices, int axis) {
                                subshape(x.extents(), axis + 1, x.rank()));
   indices = as_indices(indices);
   if (x.extent(axis).is(0)) return zeros(x.graph(), {x.dtype(), shape});
-  if (indices.count().is(1)) return reshape(dynamic_slice(x, axis, indices, 1), shape);
+  if (indices.count().is(1) && !x.extent(axis).may_be_zero())
+    return reshape(dynamic_slice(x, axis, indices, 1), shape);
   return add_node(x.graph(), {.prim = Prim::Gather, .type = {x.dtype(), shape}, .ints = {axis}},
                   {x, indices});
 }

@@ -9,6 +9,12 @@ bool varies_along(Value x, size_t axis) {
   return !x.extents()[axis].is(1) && (x.prim() != Prim::View || x.node().view().axis[axis] >= 0);
 }
 
+// `x` without its repeats along the axes on which `core` is 1. It reads the view's source, since
+// the view itself may have no first element there.
+Value unbroadcast(Value x, const Extents& core) {
+  return x.prim() == Prim::View ? view(x.input(0), core, x.node().view()) : x;
+}
+
 // Identities that hold for every value, NaN and signed zeros included.
 Value simplified(Fn fn, const Values& operands) {
   if (operands.size() == 1) {
@@ -54,6 +60,7 @@ Value add_map(Fn fn, DType dtype, Values operands) {
   for (Value operand : operands) {
     if (!operand.extents().is(shape)) shape = broadcast_shapes(shape, operand.extents());
   }
+  if (is_empty(shape)) return empty(operands[0].graph(), {dtype, shape});
   for (Value& operand : operands) operand = broadcast_to(operand, shape);
   if (const Value simpler = simplified(fn, operands); simpler.defined()) return simpler;
 
@@ -61,10 +68,10 @@ Value add_map(Fn fn, DType dtype, Values operands) {
   Extents core = shape;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     const auto varies = [&](Value x) { return varies_along(x, axis); };
-    if (!shape[axis].is(0) && std::ranges::none_of(operands, varies)) core[axis] = 1;
+    if (std::ranges::none_of(operands, varies)) core[axis] = 1;
   }
   if (!core.is(shape)) {
-    for (Value& operand : operands) operand = slice(operand, Shape(shape.size(), 0), core);
+    for (Value& operand : operands) operand = unbroadcast(operand, core);
   }
   const Value result =
       add_node(operands[0].graph(), {.prim = Prim::Map, .fn = fn, .type = {dtype, core}}, operands);

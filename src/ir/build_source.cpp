@@ -10,7 +10,12 @@ bool is_empty(const Extents& shape) {
 }
 
 Value empty(Graph& graph, const Type& type) {
-  return constant(graph, Tensor::empty(type.dtype, type.shape.fixed()));
+  if (type.shape.is_fixed()) return constant(graph, Tensor::empty(type.dtype, type.shape.fixed()));
+  const size_t rank = type.shape.size();
+  return graph.add({.prim = Prim::View,
+                    .type = type,
+                    .inputs = {constant(graph, Tensor::zeros(type.dtype, {})).id()},
+                    .attr = ViewMap{{}, Shape(rank, -1), Shape(rank, 0)}});
 }
 
 Value add_node(Graph& graph, Node node, const Values& inputs) {
@@ -70,7 +75,8 @@ Value full_like(Value like, double value) {
 Value iota(Graph& graph, DType dtype, const Extents& shape, int axis) {
   axis = normalize_axis(axis, static_cast<int>(shape.size()));
   if (dtype != DType::I32 && dtype != DType::I64) {
-    return cast(iota(graph, shape[axis] > INT32_MAX ? DType::I64 : DType::I32, shape, axis), dtype);
+    const DType counter = shown_at_most(shape[axis], INT32_MAX) ? DType::I32 : DType::I64;
+    return cast(iota(graph, counter, shape, axis), dtype);
   }
   Extents column(shape.size(), 1);
   column[axis] = shape[axis];
@@ -95,6 +101,7 @@ Value random(Distribution distribution, const Type& type, Value key, Value count
 }
 
 const Constant* splat_constant(Value x) {
+  if (x.count().is(0)) return nullptr;
   while (x.prim() == Prim::View || x.prim() == Prim::Reshape) x = x.input(0);
   return x.prim() == Prim::Constant && x.count().is(1) ? x.node().constant().get() : nullptr;
 }

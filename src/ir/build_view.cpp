@@ -47,7 +47,8 @@ std::pair<Extent, Extent> reach(const Extents& shape, const ViewMap& map, int64_
   Extent low = map.start[axis];
   Extent high = low;
   for (size_t j = 0; j < shape.size(); ++j) {
-    if (map.axis[j] == axis) (map.step[j] < 0 ? low : high) += (shape[j] - 1) * map.step[j];
+    if (map.axis[j] == axis)
+      (map.step[j] < 0 ? low : high) += (when_positive(shape[j]) - 1) * map.step[j];
   }
   return {low, high};
 }
@@ -89,8 +90,9 @@ Value reshape(Value x, Extents shape) {
     Extents others = shape;
     others[free - shape.begin()] = 1;
     const Extent rest = element_count(others);
-    require(rest > 0 && has_value(x.count() % rest, 0), "cannot reshape {} to {}", x.extents(),
-            shape);
+    const bool always_divides = rest.may_be_zero() && exact_quotient(x.count(), rest);
+    require(always_divides || (rest > 0 && has_value(x.count() % rest, 0)),
+            "cannot reshape {} to {}", x.extents(), shape);
     *free = x.count() / rest;
   }
   if (shape.is(x.extents())) return x;
@@ -201,13 +203,16 @@ Value slice(Value x, const Extents& start, const Extents& shape, const Shape& st
     }
     // A view starts at fixed coordinates, so the elements are first cut out or picked by index.
     const int64_t stride = shape[axis].is(1) ? 1 : map.step.at(axis);
-    const Extent last = start[axis] + (shape[axis] - 1) * stride;
-    require(start[axis] >= 0 && start[axis] < x.extent(axis) && last >= 0 && last < x.extent(axis),
-            "a slice of shape {} at {} reaches outside shape {}", shape, start, x.extents());
+    const Extent last = start[axis] + (when_positive(shape[axis]) - 1) * stride;
+    const auto& [low, high] =
+        stride > 0 ? std::tie(start[axis], last) : std::tie(last, start[axis]);
+    require(low >= 0 && high < x.extent(axis), "a slice of shape {} at {} reaches outside shape {}",
+            shape, start, x.extents());
     const Value first = integer(x.graph(), DType::I64, start[axis]);
-    x = stride > 0 ? dynamic_slice(x, axis, first, last - start[axis] + 1)
-                   : gather(x, first + iota(x.graph(), DType::I64, {shape[axis]}) * stride, axis);
-    map.step[axis] = stride > 0 ? stride : 1;
+    const bool is_cut = stride == 1 || (stride > 0 && !shape[axis].may_be_zero());
+    x = is_cut ? dynamic_slice(x, axis, first, (shape[axis] - 1) * stride + 1)
+               : gather(x, first + iota(x.graph(), DType::I64, {shape[axis]}) * stride, axis);
+    map.step[axis] = is_cut ? stride : 1;
   }
   return view(x, shape, std::move(map));
 }

@@ -23,14 +23,8 @@ bool equal_nodes(const Node& a, const Node& b) {
     return false;
   }
   if (a.attr == b.attr) return true;
+  if (a.prim == Prim::Extern) return a.call() == b.call();
   return compared_by_content(a) && identical(a.constant()->tensor(), b.constant()->tensor());
-}
-
-/// Whether a routine gives, or a nested graph uses, an extent that is open.
-bool holds_open_extents(const Node& node) {
-  if (is_nested(node.prim)) return std::ranges::any_of(node.bodies(), &Graph::has_open_extents);
-  const auto is_open = [](const Type& type) { return !type.shape.is_fixed(); };
-  return node.prim == Prim::Extern && std::ranges::any_of(node.routine().results, is_open);
 }
 
 uint64_t hash_of(uint64_t hash, const Extent& extent) {
@@ -44,6 +38,10 @@ uint64_t shallow_hash(const Node& node) {
                   static_cast<uint64_t>(node.type.dtype);
   for (const Extent& extent : node.type.shape) hash = hash_of(hash, extent);
   hash = hash_mix(hash, node.ints);
+  const auto with_margins = [&](const Extents& low) {
+    for (const Extent& extent : low) hash = hash_of(hash, extent);
+    return hash;
+  };
   const auto with = [&](std::initializer_list<const Shape*> lists) {
     for (const Shape* list : lists) hash = hash_mix(hash, *list);
     return hash;
@@ -54,12 +52,8 @@ uint64_t shallow_hash(const Node& node) {
                                                       : node.constant()->id());
     case Prim::Size: return hash_of(hash, node.size_value());
     case Prim::View: return with({&node.view().start, &node.view().axis, &node.view().step});
-    case Prim::Pad:
-      return with({&node.padding().low, &node.padding().high, &node.padding().interior});
-    case Prim::Conv: {
-      const ConvSpec& spec = node.conv();
-      return hash_mix(with({&spec.strides, &spec.dilations, &spec.low, &spec.high}), spec.groups);
-    }
+    case Prim::Pad: return with_margins(node.padding().low);
+    case Prim::Conv: return hash_mix(with_margins(node.conv().low), node.conv().strides);
     default: return hash;
   }
 }
@@ -87,6 +81,35 @@ const Shape& Node::shape() const {
   return fixed_shape;
 }
 
+int Node::own_definition() const {
+  return prim == Prim::Extern ? call().definition : is_nested(prim) ? nested().definition : -1;
+}
+
+bool Graph::note_extents(Node& node) {
+  const bool has_only_type = node.prim == Prim::Map || node.prim == Prim::View ||
+                             node.prim == Prim::Reshape || node.prim == Prim::Constant;
+  const Extents all = has_only_type ? Extents() : extents_in(node);
+  const Extents& used = has_only_type ? node.type.shape : all;
+  bool is_open = !used.is_fixed() || node.own_definition() >= 0;
+  node.definition = std::max(used.definition(), node.own_definition());
+  std::optional<int> first;
+  if (is_nested(node.prim)) {
+    first = first_definition_in(node);
+    for (const GraphPtr& body : node.bodies()) {
+      is_open = is_open || body->has_open_extents();
+      // A node that finds sizes follows all earlier definitions anyway, as an effect.
+      if (!first) node.definition = std::max(node.definition, body->last_needed_definition_);
+    }
+    if (first) node.definition = node.own_definition();
+  } else if (node.own_definition() >= 0) {
+    first = node.own_definition();
+  }
+  if (first) first_definition_ = std::min(*first, first_definition_.value_or(*first));
+  last_needed_definition_ = std::max(last_needed_definition_, node.definition);
+  has_open_extents_ = has_open_extents_ || is_open;
+  return is_open;
+}
+
 Value Graph::add(Node node) {
   const bool shareable = !node.effect && node.prim != Prim::Param;
   const uint64_t hash = shareable ? full_hash(node) : 0;
@@ -100,12 +123,12 @@ Value Graph::add(Node node) {
   node.fixed_shape = is_fixed ? node.type.shape.fixed() : Shape();
   node.count = is_fixed ? element_count(node.fixed_shape) : element_count(node.type.shape);
   node.follows_from_sizes = shareable;
-  const bool is_open = !is_fixed || node.prim == Prim::Size || holds_open_extents(node);
-  has_open_extents_ = has_open_extents_ || is_open;
+  const bool is_open = note_extents(node);
   node.known = shareable && !is_open;
   for (Id id : node.inputs) {
     node.follows_from_sizes = node.follows_from_sizes && nodes_.at(id)->follows_from_sizes;
     node.known = node.known && nodes_.at(id)->known;
+    node.definition = std::max(node.definition, nodes_.at(id)->definition);
   }
   if (!node.origin) node.origin = origin_;
   nodes_.push_back(std::make_unique<Node>(std::move(node)));
@@ -128,33 +151,64 @@ bool Graph::has_effects() const {
   return std::ranges::any_of(nodes_, [](const auto& node) { return node->effect; });
 }
 
-void Graph::truncate(Id size) {
-  for (Id id = size; id < this->size(); ++id) {
-    auto [it, end] = by_hash_.equal_range(full_hash(*nodes_[id]));
-    it = std::find_if(it, end, [&](const auto& entry) { return entry.second == id; });
-    if (it != end) by_hash_.erase(it);
+void Graph::unlist(Id id) {
+  auto [it, end] = by_hash_.equal_range(full_hash(*nodes_[id]));
+  it = std::find_if(it, end, [&](const auto& entry) { return entry.second == id; });
+  if (it != end) by_hash_.erase(it);
+}
+
+void Graph::seal(Id first, int definition) {
+  for (Id id = first; id < size(); ++id) {
+    if (nodes_[id]->definition >= definition) unlist(id);
   }
+}
+
+void Graph::truncate(Id size) {
+  for (Id id = size; id < this->size(); ++id) unlist(id);
   nodes_.resize(std::min<size_t>(size, nodes_.size()));
   std::erase_if(params_, [&](Id id) { return id >= size; });
 }
 
 std::vector<Type> result_types(const Node& node) {
-  if (node.prim == Prim::Extern) return node.routine().results;
+  if (node.prim == Prim::Extern) return node.call().results;
+  if (!node.nested().results.empty()) return node.nested().results;
   const Graph& body = *node.bodies().at(0);
   std::vector<Type> types;
-  for (Id id : body.results()) types.push_back(body[id].type);
-  if (node.prim == Prim::While) types.erase(types.begin());
+  for (Id id : node.prim == Prim::While ? std::span(body.params()).first(node.states())
+                                        : std::span(body.results()))
+    types.push_back(body[id].type);
   for (size_t r = 0; node.prim == Prim::Tiled && r < types.size(); ++r) {
     if (const int axis = node.joined_axis(r); axis >= 0) types[r].shape.at(axis) *= node.tiles();
   }
   return types;
 }
 
+Extents extents_in(const Node& node) {
+  Extents extents = node.type.shape;
+  if (node.prim == Prim::Size) extents.push_back(node.size_value());
+  if (node.prim == Prim::Tiled) extents.push_back(node.tiles());
+  if (node.prim == Prim::Pad)
+    extents = joined(joined(extents, node.padding().low), node.padding().high);
+  if (node.prim == Prim::Conv) extents = joined(joined(extents, node.conv().low), node.conv().high);
+  if (node.prim != Prim::Extern) return extents;
+  for (const Type& type : node.call().results) extents = joined(std::move(extents), type.shape);
+  return extents;
+}
+
+std::optional<int> first_definition_in(const Node& node) {
+  std::optional<int> first;
+  if (node.own_definition() >= 0) first = node.own_definition();
+  for (const GraphPtr& body : node.bodies()) {
+    if (const std::optional<int> inner = body->first_definition())
+      first = std::min(*inner, first.value_or(*inner));
+  }
+  return first;
+}
+
 void fix_extents(const Graph& graph) {
   for (Id id = 0; graph.has_open_extents() && id < graph.size(); ++id) {
     const Node& node = graph[id];
-    node.shape();
-    if (node.prim == Prim::Size) node.size_value().fixed();
+    extents_in(node).fixed();
     if (!is_nested(node.prim)) continue;
     for (const GraphPtr& body : node.bodies()) fix_extents(*body);
   }

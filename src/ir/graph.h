@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <unordered_map>
@@ -10,6 +11,7 @@
 
 #include "base/constant.h"
 #include "base/error.h"
+#include "base/routine.h"
 #include "base/sizes/extent.h"
 #include "base/workers.h"
 #include "ir/fn.h"
@@ -20,8 +22,8 @@ using Id = int32_t;
 class Graph;
 using GraphPtr = std::shared_ptr<const Graph>;
 
-/// An extent may be open, but only if it is at least 1 in every call: an empty tensor has a fixed
-/// shape. Types are equal if their extents are the same polynomials, which records no guard.
+/// An extent may be open. It is then at least 1 in every call, unless it `may_be_zero`. Types are
+/// equal if their extents are the same polynomials, which records no guard.
 struct Type {
   DType dtype = DType::F32;
   Extents shape;
@@ -85,20 +87,25 @@ struct ViewMap {
 
 /// Cells added before, after and between the elements of each axis. None is negative.
 struct Padding {
-  Shape low;
-  Shape high;
+  Extents low;
+  Extents high;
   Shape interior;
-  bool operator==(const Padding&) const = default;
+  bool operator==(const Padding& other) const {
+    return low.is(other.low) && high.is(other.high) && interior == other.interior;
+  }
 };
 
 /// One entry for each spatial axis.
 struct ConvSpec {
   Shape strides;
   Shape dilations;
-  Shape low;  ///< Zero padding.
-  Shape high;
+  Extents low;  ///< Zero padding.
+  Extents high;
   int64_t groups = 1;
-  bool operator==(const ConvSpec&) const = default;
+  bool operator==(const ConvSpec& other) const {
+    return strides == other.strides && dilations == other.dilations && low.is(other.low) &&
+           high.is(other.high) && groups == other.groups;
+  }
 };
 
 enum class Distribution : uint8_t {
@@ -107,22 +114,40 @@ enum class Distribution : uint8_t {
   Normal,   ///< Box-Muller, for float32 and float64.
 };
 
-/// Fills `outputs`, which arrive allocated to the declared types. It must not write to an input,
-/// nor keep one without cloning it.
-using ExternFn =
-    std::function<void(std::span<const Tensor> inputs, std::span<Tensor> outputs, Workers&)>;
+// TRANSITION
+using ExternFn = Routine::Closure;
 
 /// The library code behind an Extern, or the thrower behind a Check.
-struct Routine {
-  std::string name;
-  ExternFn run;
+struct Call {
+  Routine routine;
   std::vector<Type> results;
+  /// If the routine finds sizes: their definition. Each stands alone as an extent of a result.
+  int definition = -1;
+  bool operator==(const Call&) const = default;
+};
+
+/// A size that a loop carries: `symbol` is `first` in the first trip, and each trip replaces it by
+/// `next`. After the loop it has its last value.
+struct CarriedSize {
+  Extent symbol;
+  Extent first;
+  Extent next;
 };
 
 /// The nested graphs of a While, Case or Tiled.
 struct Bodies {
   std::vector<GraphPtr> graphs;
-  bool operator==(const Bodies&) const = default;
+  /// For a Tiled: how many tiles it has.
+  Extent tiles = 0;
+  /// The definition of a While's `carried` sizes, or of the sizes in a Case's `results`.
+  int definition = -1;
+  std::vector<CarriedSize> carried = {};
+  /// For a Case whose branches give different shapes: the types that cover them all.
+  std::vector<Type> results = {};
+  // A node with a definition has an effect, and so is never compared.
+  bool operator==(const Bodies& other) const {
+    return graphs == other.graphs && tiles.is(other.tiles);
+  }
 };
 
 /// The attribute of a Size.
@@ -146,9 +171,10 @@ struct Node {
   /// The primitive's integer attributes. Read them through the functions below.
   Shape ints;
   std::variant<std::monostate, ConstantPtr, SizeValue, ViewMap, Padding, ConvSpec,
-               std::shared_ptr<const Routine>, Bodies>
+               std::shared_ptr<const Call>, Bodies>
       attr;
-  /// Nodes with an effect run once each, in the order of their ids, even if nothing reads them.
+  /// Nodes with an effect run once each, in the order of their ids, even if nothing reads them. To
+  /// find a size is an effect.
   bool effect = false;
   OriginPtr origin;
 
@@ -158,6 +184,9 @@ struct Node {
   bool follows_from_sizes = false;
   /// Whether it depends on no open extent either, and so has one value.
   bool known = false;
+  /// The last definition of a size that it needs, or that anything beneath it needs, or -1. It must
+  /// run after that one, though no input may lead there, as for zeros of the length that was found.
+  int definition = -1;
   /// The number of its elements.
   Extent count = 1;
   /// Its extents as numbers, if they are all fixed.
@@ -171,15 +200,18 @@ struct Node {
   int states() const { return static_cast<int>(ints.at(0)); }
   int64_t trips() const { return ints.at(1); }
   /// For a Tiled: how many tiles it has, and the axis along which a result joins them, or -1.
-  int64_t tiles() const { return ints.at(0); }
-  int joined_axis(size_t result) const { return static_cast<int>(ints.at(result + 1)); }
+  const Extent& tiles() const { return nested().tiles; }
+  int joined_axis(size_t result) const { return static_cast<int>(ints.at(result)); }
+  /// The definition of the sizes that it gives to the nodes after it, or -1.
+  int own_definition() const;
 
   const ConstantPtr& constant() const { return std::get<ConstantPtr>(attr); }
   const ViewMap& view() const { return std::get<ViewMap>(attr); }
   const Padding& padding() const { return std::get<Padding>(attr); }
   const ConvSpec& conv() const { return std::get<ConvSpec>(attr); }
-  const Routine& routine() const { return *std::get<std::shared_ptr<const Routine>>(attr); }
-  const std::vector<GraphPtr>& bodies() const { return std::get<Bodies>(attr).graphs; }
+  const Call& call() const { return *std::get<std::shared_ptr<const Call>>(attr); }
+  const Bodies& nested() const { return std::get<Bodies>(attr); }
+  const std::vector<GraphPtr>& bodies() const { return nested().graphs; }
   /// For cost estimates: see Extent::typical.
   int64_t typical_size() const { return count.typical(); }
   const Extent& size_value() const { return std::get<SizeValue>(attr).extent; }
@@ -250,14 +282,23 @@ class Graph {
   bool has_effects() const;
   /// Whether any node, here or in a nested graph, has used an open extent.
   bool has_open_extents() const { return has_open_extents_; }
+  /// The first definition that a node makes, here or in a nested graph, if any does.
+  std::optional<int> first_definition() const { return first_definition_; }
 
   /// New nodes get this origin.
   void set_origin(OriginPtr origin) { origin_ = std::move(origin); }
   const OriginPtr& origin() const { return origin_; }
   /// Forgets the nodes from `size` on, which no result may use.
   void truncate(Id size);
+  /// Keeps later nodes from being shared with those from `first` on that need `definition` or a
+  /// later one. A size that a loop carries means one thing in its body and another after it.
+  void seal(Id first, int definition);
 
  private:
+  /// Notes the extents that a new node uses beside its inputs'. Gives whether any is open.
+  bool note_extents(Node& node);
+  void unlist(Id id);
+
   std::vector<std::unique_ptr<Node>> nodes_;
   std::vector<Id> params_;
   std::vector<Id> results_;
@@ -265,12 +306,18 @@ class Graph {
   std::unordered_multimap<uint64_t, Id> by_hash_;
   OriginPtr origin_;
   bool has_open_extents_ = false;
+  std::optional<int> first_definition_;
+  int last_needed_definition_ = -1;
 };
 
 inline const Node& Value::node() const { return (*graph_)[id_]; }
 
 /// The types that Result nodes can read from an Extern, While, Case or Tiled.
 std::vector<Type> result_types(const Node& node);
+/// The extents in a node's type and attributes, but not those in its nested graphs.
+Extents extents_in(const Node& node);
+/// The first definition that a While, Case or Tiled makes, by itself or in its graphs, if any.
+std::optional<int> first_definition_in(const Node& node);
 /// Fixes every extent that the graph uses, for a pass that needs numbers: see Extent::fixed.
 void fix_extents(const Graph& graph);
 /// Which nodes a result or an effect needs.

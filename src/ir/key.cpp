@@ -30,10 +30,14 @@ Key& Key::add_extent(const Extent& extent) {
   return *this;
 }
 
-Key& Key::add(const Type& type) {
-  add(static_cast<int64_t>(type.dtype)).add(std::ssize(type.shape));
-  for (const Extent& extent : type.shape) add_extent(extent);
+Key& Key::add_extents(const Extents& extents) {
+  add(std::ssize(extents));
+  for (const Extent& extent : extents) add_extent(extent);
   return *this;
+}
+
+Key& Key::add(const Type& type) {
+  return add(static_cast<int64_t>(type.dtype)).add_extents(type.shape);
 }
 
 Key& Key::add(const Node& node) {
@@ -49,9 +53,10 @@ Key& Key::add(const Node& node) {
   } else if (const auto* map = std::get_if<ViewMap>(&node.attr)) {
     add(map->start).add(map->axis).add(map->step);
   } else if (const auto* padding = std::get_if<Padding>(&node.attr)) {
-    add(padding->low).add(padding->high).add(padding->interior);
+    add_extents(padding->low).add_extents(padding->high).add(padding->interior);
   } else if (const auto* spec = std::get_if<ConvSpec>(&node.attr)) {
-    add(spec->strides).add(spec->dilations).add(spec->low).add(spec->high).add(spec->groups);
+    add(spec->strides).add(spec->dilations).add(spec->groups);
+    add_extents(spec->low).add_extents(spec->high);
   } else {
     HR_ASSERT(std::holds_alternative<std::monostate>(node.attr));
   }

@@ -15,6 +15,7 @@ class Key {
   Key& add(std::span<const int64_t> numbers);
   /// Open extents can be compared only within one build.
   Key& add_extent(const Extent& extent);
+  Key& add_extents(const Extents& extents);
   Key& add(const Type& type);
   /// All of a node but its inputs. A small constant is known by its elements, and a large one by
   /// its identity. The node must not call a routine or hold a nested graph.

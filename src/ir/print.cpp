@@ -16,13 +16,20 @@ std::string attributes_text(const Node& node) {
       return fmt::format(" start={} axis={} step={}", node.view().start, node.view().axis,
                          node.view().step);
     case Prim::Pad:
-      return fmt::format(" low={} interior={}", node.padding().low, node.padding().interior);
+      return fmt::format(" low={} interior={}", node.padding().low.text(), node.padding().interior);
     case Prim::Conv: {
       const ConvSpec& spec = node.conv();
       return fmt::format(" strides={} dilations={} low={} high={} groups={}", spec.strides,
-                         spec.dilations, spec.low, spec.high, spec.groups);
+                         spec.dilations, spec.low.text(), spec.high.text(), spec.groups);
     }
-    case Prim::Extern: return " " + node.routine().name;
+    case Prim::Extern: return " " + node.call().routine.text();
+    case Prim::While: {
+      std::string text = fmt::format(" {}", node.ints);
+      for (const auto& [symbol, first, next] : node.nested().carried)
+        text += fmt::format(" {}={} then {}", symbol.text(), first.text(), next.text());
+      return text;
+    }
+    case Prim::Tiled: return fmt::format(" tiles={} {}", node.tiles().text(), node.ints);
     default: return node.ints.empty() ? "" : fmt::format(" {}", node.ints);
   }
 }

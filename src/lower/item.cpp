@@ -297,7 +297,7 @@ Value packed(const Item& item) {
                        std::span<const Tensor> leaves, std::span<Tensor> outputs, Workers&) {
     copy_elements(outputs[0], 0, pack_leaves(structure, leaves), 0, 1);
   };
-  return ir::call(item.value.graph(), {"pack", run, {{DType::Variant, {}}}}, leaves_of(item))[0];
+  return ir::call(item.value.graph(), {{"pack", run}, {{DType::Variant, {}}}}, leaves_of(item))[0];
 }
 
 }  // namespace headrace::lower

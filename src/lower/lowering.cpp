@@ -42,7 +42,7 @@ Item Lowering::read(State& state) {
   if (state.frozen) return Item::of(ir::constant(graph_, state.frozen));
   const auto [original, is_new] = originals_.try_emplace(state.index, Original{&state});
   if (is_new) {
-    const Tensor& value = context_->value_of(state);
+    const Tensor& value = context_->variables->value_of(state);
     if (value.defined()) {
       original->second.item = Item::of(graph_.add_param({value.dtype(), value.shape()}));
     }
@@ -94,7 +94,27 @@ std::vector<State*> Lowering::written_since(const Mark& mark) const {
   return states;
 }
 
+std::optional<Values> Lowering::earlier_call(const Routine& routine, const Values& inputs) const {
+  // Equal calls lie close together, and a longer search would make lowering quadratic.
+  constexpr size_t kLongestSearch = 256;
+  for (const SizeCall& call :
+       std::span(size_calls_).last(std::min(size_calls_.size(), kLongestSearch))) {
+    if (std::ranges::equal(call.inputs, inputs, &Value::is) && call.routine == routine)
+      return call.results;
+  }
+  return std::nullopt;
+}
+
+void Lowering::remember_call(Routine routine, Values inputs, Values results) {
+  size_calls_.push_back({graph_.size(), std::move(routine), std::move(inputs), std::move(results)});
+}
+
+void Lowering::forget_calls_since(const Mark& mark) {
+  while (!size_calls_.empty() && size_calls_.back().end > mark.node) size_calls_.pop_back();
+}
+
 std::vector<ir::Id> Lowering::take_effects(const Mark& mark) {
+  forget_calls_since(mark);
   std::vector<ir::Id> effects;
   for (ir::Id id = mark.node; id < graph_.size(); ++id) {
     const ir::Node& node = graph_[id];
@@ -118,6 +138,7 @@ void Lowering::undo_writes(const Mark& mark) {
 }
 
 void Lowering::undo(const Mark& mark) {
+  forget_calls_since(mark);
   for (ir::Id id = mark.node; id < graph_.size(); ++id) {
     if (graph_[id].effect) taken_.insert(id);
   }
@@ -194,7 +215,8 @@ void Lowering::specialise_on(const Values& values) const {
     pending.pop_back();
     const ir::Node& node = value.node();
     if (node.known || !seen.insert(value.id()).second) continue;
-    if (node.follows_from_sizes) {
+    if (node.definition >= 0 && !outer_operands_.contains(value.id())) return;
+    if (node.follows_from_sizes && node.definition < 0) {
       open.push_back(value);
     } else if (outer_operands_.contains(value.id())) {
       const bool is_size = is_integer(value.dtype()) || value.dtype() == DType::Bool;
@@ -216,6 +238,7 @@ bool may_be_deferred(const Error& error) {
 
 Value truth_of(Value condition) {
   ir::Graph& graph = condition.graph();
+  if (condition.count().may_be_zero()) return ir::integer(graph, DType::I64, condition.count()) > 0;
   if (condition.rank() > 0) return ir::integer(graph, DType::Bool, condition.count().is(0) ? 0 : 1);
   if (condition.dtype() == DType::Bool) return condition;
   return folded(condition != ir::zeros(graph, condition.type()));

@@ -73,6 +73,13 @@ class Lowering {
   /// loop or branch.
   void specialise_on(const Values& values) const;
 
+  /// The results of an equal call that finds sizes, if one has been made and is still in effect.
+  std::optional<Values> earlier_call(const Routine& routine, const Values& inputs) const;
+  void remember_call(Routine routine, Values inputs, Values results);
+
+  /// The counters of the loops that are being lowered, by their parameters, as extents.
+  std::unordered_map<ir::Id, Extent> counters;
+
   /// The variables that were read before any write, each with the parameter that stands for it.
   struct Original {
     State* state;
@@ -102,7 +109,16 @@ class Lowering {
  private:
   void apply_rule(const OpNode& node, Items& slots, Answers* answers);
 
+  struct SizeCall {
+    ir::Id end;  ///< The size of the graph after the call.
+    Routine routine;
+    Values inputs;
+    Values results;
+  };
+  void forget_calls_since(const Mark& mark);
+
   const StageContext* context_;
+  std::vector<SizeCall> size_calls_;
   ir::Graph graph_;
   Ranges ranges_;
   std::map<int, Original> originals_;

@@ -116,8 +116,18 @@ Extent Op::extent(int input) const {
   return extents(input)[0];
 }
 
-Values Op::dynamic(const Values& inputs, HostFn fn, bool effect) const {
-  return site_->dynamic(inputs, std::move(fn), effect);
+Extents Op::counts(Value value, std::string_view what) const {
+  require(is_integer(value.dtype()), "{} must be integers, not {}", what, value.dtype());
+  return site_->counts(value, what);
+}
+
+Values Op::dynamic(const Values& inputs, const std::vector<FoundType>& results, Routine routine,
+                   bool effect) const {
+  return site_->dynamic(inputs, results, std::move(routine), effect);
+}
+
+Values Op::between_stages(const Values& inputs, HostFn fn, bool effect) const {
+  return site_->between_stages(inputs, std::move(fn), effect);
 }
 
 Value Op::read_variable(int input) const {
@@ -132,7 +142,8 @@ void Op::write_variable(int input, Value value) const { site_->write_variable(in
 Value Op::read_state(const std::function<Tensor()>& initial) const {
   State& state = *site_->own_state(State::Role::Private).state;
   Lowering& lowering = site_->lowering();
-  if (!lowering.context().value_of(state).defined()) state.buffer = {initial()};
+  VariableView& variables = *lowering.context().variables;
+  if (!variables.value_of(state).defined()) variables.initialize(state, initial());
   return lowering.read_initialized(state).value;
 }
 
@@ -162,8 +173,9 @@ std::function<std::string(const std::string&)> Op::path_resolver() const {
 
 void check_indices(Value indices, const Extent& end, std::string_view what) {
   require(is_integer(indices.dtype()), "{} must be integers, not {}", what, indices.dtype());
-  if (indices.dtype() != DType::I32 || end > INT32_MAX) indices = ir::cast(indices, DType::I64);
-  const auto report = [name = std::string(what)](std::span<const Tensor> details) {
+  if (indices.dtype() != DType::I32 || !shown_at_most(end, INT32_MAX))
+    indices = ir::cast(indices, DType::I64);
+  const auto report = [](std::span<const Tensor> details, const std::string& name) {
     const int64_t limit = to_ints(details[1])[0];
     const std::vector<int64_t> values = to_ints(details[0]);
     const auto bad = std::ranges::find_if(values, [&](int64_t i) { return i < 0 || i >= limit; });
@@ -175,7 +187,7 @@ void check_indices(Value indices, const Extent& end, std::string_view what) {
          limit);
   };
   ir::check(indices >= 0 && indices < end, {indices, ir::integer(indices.graph(), DType::I64, end)},
-            report);
+            Routine("report_index", report, std::string(what)));
 }
 
 }  // namespace headrace::lower

@@ -17,8 +17,34 @@ using ir::Type;
 using ir::Value;
 using ir::Values;
 
-/// Library code that allocates its own results, since only it knows their shapes.
+/// Code that runs between two stages, since only it knows the ranks of its results.
 using HostFn = std::function<std::vector<Tensor>(std::span<const Tensor> inputs, Workers&)>;
+
+/// Stands for a size that a routine finds. Extents with the same `number` are equal.
+struct Found {
+  int number = 0;
+  int64_t least = 0;
+};
+
+/// The type of a result whose shape depends on data, such as `{DType::I64, {Found{0}, 2}}`.
+struct FoundType {
+  struct Axis {
+    Axis(Found size) : found(size) {}                    // NOLINT(google-explicit-constructor)
+    Axis(Extent size) : extent(std::move(size)) {}       // NOLINT(google-explicit-constructor)
+    Axis(std::integral auto number) : extent(number) {}  // NOLINT(google-explicit-constructor)
+    std::optional<Found> found;
+    Extent extent;
+  };
+  FoundType(const Type& type) : FoundType(type.dtype, {}, type.shape) {}  // NOLINT
+  /// The shape is `leading` and then `rest`.
+  FoundType(DType type, std::vector<Axis> leading, const Extents& rest = {})
+      : dtype(type), shape(std::move(leading)) {
+    shape.insert(shape.end(), rest.begin(), rest.end());
+  }
+
+  DType dtype;
+  std::vector<Axis> shape;
+};
 
 /// The lowering's state for one node: see lower/site.h.
 class Site;
@@ -26,8 +52,9 @@ class Site;
 /// One TensorFlow node, whose inputs have known ranks, and extents that may be open. An error
 /// thrown by a rule is reported with the node's name and op.
 ///
-/// `constant` and `dynamic` may end the stage. The rule is then abandoned by an exception, and run
-/// again from its start when the answer is there, so it must ask the same questions each time.
+/// A rule may end the stage by asking for a value, or by comparing extents that depend on data. It
+/// is then abandoned by an exception, and run again from its start when the answer is there, so it
+/// must ask the same questions each time.
 class Op {
  public:
   explicit Op(Site& site) : site_(&site) {}
@@ -73,12 +100,19 @@ class Op {
   Extents extents(Value value) const;
   Extents extents(int input) const;
   Extent extent(int input) const;
+  /// `extents` of a value whose elements must not be negative, such as the shape of a fill. Those
+  /// that the graph computes are found while the plan runs, and end no stage.
+  Extents counts(Value value, std::string_view what) const;
   /// The elements of `value` if they are known now. Never ends the stage.
   std::optional<Tensor> if_known(Value value) const;
 
-  /// Runs library code whose result shapes depend on its inputs' elements, between two stages.
-  /// Without `effect` it runs now if the inputs are known. Prefer ir::call when shapes are known.
-  Values dynamic(const Values& inputs, HostFn fn, bool effect = false) const;
+  /// Calls a routine that allocates its results, since their shapes depend on its inputs' elements.
+  /// Read the sizes that it found from the extents of what this gives. Without `effect` it runs now
+  /// if the inputs are known. Prefer ir::call when the shapes are known.
+  Values dynamic(const Values& inputs, const std::vector<FoundType>& results, Routine routine,
+                 bool effect = false) const;
+  /// The same where even the ranks or the dtypes depend on data. It ends the stage.
+  Values between_stages(const Values& inputs, HostFn fn, bool effect = false) const;
 
   /// The current value of the variable that an input (a handle or a reference) names.
   Value read_variable(int input) const;

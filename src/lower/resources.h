@@ -1,6 +1,6 @@
 #pragma once
 
-// What a model keeps from call to call: variables, random state and tables.
+// What a model's graph can name beside its inputs: variables, random state, tables and files.
 
 #include <functional>
 #include <map>
@@ -17,14 +17,8 @@ namespace headrace::lower {
 /// An object of the lowering's own, which means nothing outside headrace.
 class OwnObject : public Object {};
 
-/// The value of a variable.
-struct StoredValue {
-  Tensor tensor;
-  /// Whether headrace allocated it for this variable, and so may write it while nobody shares it.
-  bool is_writable = false;
-};
-
-/// A variable, or something that is treated as one. Its handle is a constant that points here.
+/// A variable, or something that is treated as one. Its handle is a constant that points here. The
+/// engine keeps its value.
 struct State : OwnObject {
   enum class Role : uint8_t {
     Variable,
@@ -35,12 +29,24 @@ struct State : OwnObject {
   std::string name;
   /// Counts the model's states from zero.
   int index = 0;
-  /// Set at load, in place of `buffer`, if the model never writes the variable.
+  /// Set at load, in place of a stored value, if the model never writes the variable.
   ConstantPtr frozen;
-  /// For a variable that the caller owns: its position among those, and `buffer` is unused.
+  /// For a variable that the caller owns: its position among those.
   int shared = -1;
-  /// Guarded by the engine.
-  StoredValue buffer;
+};
+
+/// The values that one call sees in the states.
+class VariableView {
+ public:
+  VariableView() = default;
+  VariableView(const VariableView&) = delete;
+  VariableView& operator=(const VariableView&) = delete;
+  virtual ~VariableView() = default;
+
+  /// Undefined if it has none. Nobody else changes it until the call ends.
+  virtual const Tensor& value_of(State& state) = 0;
+  /// Gives a state its first value, which it keeps even if the call fails.
+  virtual void initialize(State& state, Tensor value) = 0;
 };
 
 /// Gives checkpoint tensors by key and slice spec.

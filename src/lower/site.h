@@ -34,7 +34,10 @@ class Site {
   Tensor constant(Value value);
   Extents extents(Value value);
   std::optional<Tensor> if_known(Value value);
-  Values dynamic(const Values& inputs, HostFn fn, bool effect);
+  Extents counts(Value value, std::string_view what);
+  Values dynamic(const Values& inputs, const std::vector<FoundType>& results, Routine routine,
+                 bool effect);
+  Values between_stages(const Values& inputs, HostFn fn, bool effect);
   /// The results of the request that this node made in the last stage, if it is time for them.
   std::optional<Values> replay(Question question);
   /// Ends the stage. When the rule runs again, `replay(Question::Dynamic)` has the results.
@@ -43,6 +46,13 @@ class Site {
  private:
   /// The value in a form that follows from sizes alone. Ends the stage if it has none yet.
   Value demand(Value value);
+  Tensor elements_of(Value demanded);
+  /// Whether `counts` should find the value's elements while the plan runs.
+  bool is_found_at_run_time(Value value) const;
+  /// The size that an integer scalar holds.
+  Extent found_count(Value scalar, std::string_view what);
+  /// Runs code at once, if its inputs are known.
+  std::optional<Values> run_now(const Values& inputs, const HostFn& fn);
   void record(Question question, Values values);
 
   Lowering* lowering_;

@@ -25,8 +25,8 @@ Value expanded(Value x, Value filter, const ir::ConvSpec& spec, const Extents& r
   const auto exchanged = [&](Value image) {
     return channels_outermost ? ir::move_axis(ir::move_axis(image, -1, 0), 1, -1) : image;
   };
-  const Value padded = exchanged(ir::pad(exchanged(x), joined(joined({0}, spec.low), Shape{0}),
-                                         joined(joined({0}, spec.high), Shape{0}), 0));
+  const Value padded = exchanged(ir::pad(exchanged(x), joined(joined({0}, spec.low), Extents{0}),
+                                         joined(joined({0}, spec.high), Extents{0}), 0));
   // [batch, positions..., channels, window...]
   const Value patches = ir::windows(padded, 1, window, spec.strides, spec.dilations);
   const int64_t inputs = filter.dim(-2);

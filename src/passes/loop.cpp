@@ -17,6 +17,8 @@ ir::GraphPtr rewrite_loops(const ir::GraphPtr& graph,
               {inputs.begin() + 1, inputs.end()},
               states,
               node.trips(),
+              node.nested().carried,
+              ir::first_definition_in(node),
               std::vector<bool>(states)};
     for (ir::Id user = id + 1; user < graph->size(); ++user) {
       const ir::Node& result = (*graph)[user];

@@ -11,6 +11,10 @@ struct Loop {
   ir::Values arguments;  ///< One for each of the body's parameters.
   size_t states;
   int64_t trips;
+  /// The sizes that change from trip to trip.
+  std::vector<ir::CarriedSize> carried;
+  /// If sizes are carried, or found in the body: the first of their definitions.
+  std::optional<int> first_definition;
   std::vector<bool> used;  ///< For each state, whether its last value is read.
 
   ir::Id next(size_t state) const { return body.results()[state + 1]; }

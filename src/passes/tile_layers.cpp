@@ -80,7 +80,7 @@ std::optional<Reach> reach_of(const ir::Graph& graph, const Node& node) {
     case Prim::Pad: {
       const ir::Padding& padding = node.padding();
       if (node.shape()[0] != graph[node.inputs[0]].shape()[0] || padding.interior[1] > 0) break;
-      return Reach{.offset = -padding.low[1]};
+      return Reach{.offset = -padding.low[1].fixed()};
     }
     case Prim::Conv: {
       const Node& filter = graph[node.inputs[1]];
@@ -90,7 +90,7 @@ std::optional<Reach> reach_of(const ir::Graph& graph, const Node& node) {
       if (taps.size() != 4 || !filter.known || filter.size() > kLargestFilter || taps[3] == 1 ||
           (spec.groups > 1 && !is_depthwise) || may_use_winograd(taps, spec, node.shape()))
         break;
-      return Reach{spec.strides[0], -spec.low[0], (taps[0] - 1) * spec.dilations[0] + 1};
+      return Reach{spec.strides[0], -spec.low[0].fixed(), (taps[0] - 1) * spec.dilations[0] + 1};
     }
     default: break;
   }

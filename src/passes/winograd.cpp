@@ -307,11 +307,11 @@ Value winograd(Value x, Value filter, const ir::ConvSpec& spec, const Shape& res
                PassContext& context) {
   if (x.dtype() != DType::F32 || !may_use_winograd(filter.shape(), spec, result)) return {};
   if (filter.dim(0) == 3 && filter.dim(1) == 3)
-    return convolved(x, filter, spec.low, result, context);
+    return convolved(x, filter, spec.low.fixed(), result, context);
   if (result[1] != 3) return {};
   // A filter's gradient is a convolution in which the batch and the channels have changed places.
   const Value gradient = filter_gradient(ir::transpose(x, {3, 1, 2, 0}),
-                                         ir::transpose(filter, {2, 0, 1, 3}), spec.low);
+                                         ir::transpose(filter, {2, 0, 1, 3}), spec.low.fixed());
   return gradient.defined() ? ir::transpose(gradient, {2, 0, 1, 3}) : Value();
 }
 

@@ -34,7 +34,7 @@ int64_t tap_position(const Shape& input, const Shape& filter, const Shape& outpu
   int64_t stride = 1;
   for (size_t a = spec.strides.size(); a-- > 0;) {
     const int64_t at = window % output[a + 1] * spec.strides[a] +
-                       tap % filter[a] * spec.dilations[a] - spec.low[a];
+                       tap % filter[a] * spec.dilations[a] - spec.low[a].fixed();
     if (at < 0 || at >= input[a + 1]) return -1;
     position += at * stride;
     stride *= input[a + 1];

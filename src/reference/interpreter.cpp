@@ -71,10 +71,10 @@ Tensor evaluate_single(const Node& node, std::span<const Tensor> in, Workers& wo
 Tensors call_routine(const Node& node, std::span<const Tensor> inputs, Workers& workers) {
   try {
     Tensors outputs;
-    for (const ir::Type& type : node.routine().results) {
+    for (const ir::Type& type : node.call().results) {
       outputs.push_back(Tensor::empty(type.dtype, type.shape.fixed()));
     }
-    node.routine().run(inputs, outputs, workers);
+    node.call().routine.run(inputs, outputs, workers);
     return outputs;
   } catch (const Error& error) {
     throw ir::located(error, node.origin.get());
@@ -105,7 +105,7 @@ Tensors run_tiled(const Node& node, std::span<const Tensor> inputs, Workers& wor
   Tensors arguments(1);
   arguments.insert(arguments.end(), inputs.begin(), inputs.end());
   std::vector<Tensors> parts(types.size());
-  for (int64_t tile = 0; tile < node.tiles(); ++tile) {
+  for (int64_t tile = 0; tile < node.tiles().fixed(); ++tile) {
     workers.poll();
     arguments[0] = Tensor::scalar(tile);
     const Tensors results = run(*node.bodies()[0], arguments, workers);

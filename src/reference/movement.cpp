@@ -113,7 +113,7 @@ Tensor pad(const Tensor& x, const Tensor& fill, const Shape& shape, const ir::Pa
   copy_block(whole(result), {&fill, 0, Shape(shape.size(), 0)}, shape);
   Block inside = whole(result);
   for (int a = 0; a < x.rank(); ++a) {
-    inside.offset += padding.low[a] * inside.strides[a];
+    inside.offset += padding.low[a].fixed() * inside.strides[a];
     if (x.dim(a) > 1) inside.strides[a] *= padding.interior[a] + 1;
   }
   copy_block(inside, whole(x), x.shape());

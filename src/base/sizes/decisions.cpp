@@ -39,9 +39,10 @@ void solve(const Extent& zero) {
 }  // namespace
 
 int64_t Extent::pin() const {
+  if (depends_on_data()) throw Undecidable{definition()};
   std::set<int> atoms;
   symbols()->collect(*this, atoms);
-  Narrowing narrowing;
+  Narrowing narrowing{.pins = true};
   for (int atom : atoms) narrowing.replacements[atom] = (*symbols())[atom].example;
   throw narrowing;  // NOLINT(misc-throw-by-value-catch-by-reference)
 }
@@ -50,6 +51,7 @@ bool has_value(const Extent& a, const Extent& b) {
   if (a.is(b) || (a.is_fixed() && b.is_fixed())) return a.is(b);
   const Extent gap = difference(a, b);
   if (always_at_most(1, gap) || always_at_most(gap, -1)) return false;
+  if (gap.depends_on_data()) throw Undecidable{gap.definition()};
   const bool is_zero = gap.example() == 0;
   if (is_zero) solve(gap);
   gap.symbols()->record(gap, is_zero ? Relation::Zero : Relation::NotZero);
@@ -62,11 +64,20 @@ bool operator==(const Extent& a, const Extent& b) {
 
 bool operator<=(const Extent& a, const Extent& b) {
   if (a.is_fixed() && b.is_fixed()) return a.fixed() <= b.fixed();
+  // No tensor is as long as a limit such as INT64_MAX, whatever the data.
+  if (a.depends_on_data() && b.is_fixed() && std::abs(b.fixed() / 2) > kLargestCompared / 2)
+    return b.fixed() > 0;
+  if (b.depends_on_data() && a.is_fixed() && std::abs(a.fixed() / 2) > kLargestCompared / 2)
+    return a.fixed() < 0;
   const Extent room = difference(b, a);
   const bool holds = room.example() >= 0;
   const Extent claim = holds ? room : -room - 1;
   if (!always_at_most(0, claim)) claim.symbols()->record(claim, Relation::NotNegative);
   return holds;
+}
+
+bool shown_at_most(const Extent& a, const Extent& b) {
+  return a.depends_on_data() || b.depends_on_data() ? always_at_most(a, b) : a <= b;
 }
 
 int64_t decided(const Extent& x) {

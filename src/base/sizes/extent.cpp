@@ -1,4 +1,5 @@
-// The arithmetic of extents. Comparisons are in decisions.cpp, and shapes in extents.cpp.
+// The arithmetic of extents. Bounds are in bounds.cpp, comparisons in decisions.cpp, and shapes in
+// extents.cpp.
 
 #include "base/sizes/extent.h"
 
@@ -82,6 +83,14 @@ std::strong_ordering compare_forms(const Extent& a, const Extent& b) {
   return std::lexicographical_compare_three_way(x.begin(), x.end(), y.begin(), y.end());
 }
 
+int Extent::definition() const {
+  int latest = -1;
+  for (const Term& term : terms()) {
+    for (int atom : term.atoms) latest = std::max(latest, (*symbols())[atom].definition);
+  }
+  return latest;
+}
+
 int64_t Extent::example() const {
   int64_t sum = constant_;
   for (const Term& term : terms()) {
@@ -103,24 +112,6 @@ int64_t Extent::open_typical() const {
   return static_cast<int64_t>(std::clamp(sum, 2.0, kLargestTypical));
 }
 
-// Each atom is written as its least value plus something that is not negative. If no term of the
-// result is negative, its constant is a bound: n * n - n becomes t * t + t, which is at least 0.
-std::optional<int64_t> Extent::least() const {
-  Extent shifted = constant_;
-  for (const Term& term : terms()) {
-    Extent product = term.coefficient;
-    for (int atom : term.atoms) {
-      const std::optional<int64_t>& least = (*symbols())[atom].least;
-      if (!least) return std::nullopt;
-      product *= Extent(*symbols(), *least, {{{atom}, 1}});
-    }
-    shifted += product;
-  }
-  const auto is_negative = [](const Term& term) { return term.coefficient < 0; };
-  if (std::ranges::any_of(shifted.terms(), is_negative)) return std::nullopt;
-  return shifted.constant_;
-}
-
 std::string Extent::text() const {
   std::string text;
   for (const Term& term : terms()) {
@@ -132,6 +123,8 @@ std::string Extent::text() const {
       if (!factors.empty()) factors += '*';
       if (atom.kind == Atom::Kind::Symbol) {
         factors += fmt::format("s{}", atom.input);
+      } else if (atom.kind == Atom::Kind::Found) {
+        factors += fmt::format("n{}", number);
       } else if (atom.kind == Atom::Kind::Computed) {
         factors += fmt::format("f{}", number);
       } else {
@@ -201,7 +194,7 @@ std::optional<Extent> exact_quotient(const Extent& a, const Extent& b) {
 }
 
 Extent operator/(const Extent& a, const Extent& b) {
-  HR_ASSERT(b.example() > 0);
+  HR_ASSERT(b.example() > 0 || b.may_be_zero());
   auto [quotient, rest] = divide_terms(a, b);
   if (rest.is(0)) return quotient;
   if (!b.is_fixed()) {
@@ -225,15 +218,6 @@ Extent ceil_div(const Extent& a, const Extent& b) {
   return exact ? *std::move(exact) : (a + b - 1) / b;
 }
 
-bool always_at_most(const Extent& a, const Extent& b) {
-  if (a.is_fixed() && b.is_fixed()) return a.fixed() <= b.fixed();
-  // A symbol has no upper bound, and the difference from a limit such as INT64_MAX could overflow.
-  if (std::max(a.constant_term(), b.constant_term()) > INT64_MAX / 2 ||
-      std::min(a.constant_term(), b.constant_term()) < INT64_MIN / 2)
-    return false;
-  return (b - a).least().value_or(-1) >= 0;
-}
-
 Extent lesser(const Extent& a, const Extent& b) {
   if (always_at_most(a, b)) return a;
   return always_at_most(b, a) ? b : with_atom(Atom::Kind::Lesser, a, b);
@@ -246,9 +230,10 @@ Extent greater(const Extent& a, const Extent& b) {
 
 Extent computed(const std::vector<Extent>& arguments, SizeFn fn) {
   const auto open = std::ranges::find_if_not(arguments, &Extent::is_fixed);
-  if (open == arguments.end()) return fn(Extents(arguments.begin(), arguments.end()).fixed());
-  return open->symbols()->add(
-      {.kind = Atom::Kind::Computed, .arguments = arguments, .fn = std::move(fn)});
+  Atom atom{.kind = Atom::Kind::Computed, .arguments = arguments, .fn = std::move(fn)};
+  if (open == arguments.end())
+    return atom.apply(Extents(arguments.begin(), arguments.end()).fixed());
+  return open->symbols()->add(std::move(atom));
 }
 
 }  // namespace headrace

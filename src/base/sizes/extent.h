@@ -7,6 +7,10 @@
 // comes from the polynomials if they settle it. Otherwise it comes from the sizes of the present
 // call, and is recorded as a guard, so that the plan is used only where the answer is the same.
 // base/sizes/symbols.h holds the guards.
+//
+// A symbol may also stand for a size that is found while the plan runs, such as the number of true
+// elements in a mask. No guard can rest on one, so a question about it that the polynomials do not
+// settle throws Undecidable.
 
 #include <compare>
 #include <concepts>
@@ -21,6 +25,12 @@
 namespace headrace {
 
 class Symbols;
+
+/// Thrown by a question whose answer depends on data. It is no error: the stage ends before the
+/// node that asked, and the next stage knows the size.
+struct Undecidable {
+  int definition;  ///< As Extent's function of this name.
+};
 
 /// One that is not fixed may be used only while its Symbols live.
 class Extent {
@@ -47,7 +57,15 @@ class Extent {
   bool is(const Extent& other) const {
     return constant_ == other.constant_ && (open_ == other.open_ || has_terms_of(other));
   }
-  /// The value in the present call. Nothing that the plan relies on may depend on it.
+  /// The steps that find sizes while a plan runs are numbered in the order in which they run. This
+  /// is the last one on which the extent depends, or -1 if it is known when the call starts.
+  int definition() const;
+  bool depends_on_data() const { return definition() >= 0; }
+  /// Whether a tensor with this extent is empty in some of a plan's calls and not in others. Other
+  /// open extents of a tensor are at least 1, so `is(0)` tells whether it is empty.
+  bool may_be_zero() const;
+  /// The value in the present call, or a usual one if it depends on data. Nothing that the plan
+  /// relies on may depend on it.
   int64_t example() const;
   /// A positive value of a usual size, for cost estimates. It does not depend on any call.
   int64_t typical() const { return is_fixed() ? constant_ : open_typical(); }
@@ -101,6 +119,9 @@ bool operator<=(const Extent& a, const Extent& b);
 inline bool operator>=(const Extent& a, const Extent& b) { return b <= a; }
 inline bool operator<(const Extent& a, const Extent& b) { return !(b <= a); }
 inline bool operator>(const Extent& a, const Extent& b) { return !(a <= b); }
+/// `a <= b`, except that it is false where that would throw Undecidable. It suits the choice of a
+/// cheaper form, such as a narrow index.
+bool shown_at_most(const Extent& a, const Extent& b);
 /// The value in the present call, under a guard. It suits an extent that takes only a few values.
 int64_t decided(const Extent& x);
 
@@ -117,7 +138,11 @@ std::pair<Extent, Extent> divide_terms(const Extent& a, const Extent& b);
 Extent lesser(const Extent& a, const Extent& b);
 Extent greater(const Extent& a, const Extent& b);
 
-/// A function of sizes that is not a polynomial, and that gives a positive number.
+/// What `x` equals whenever it is positive: `n - 1` for `max(n - 1, 0)`.
+Extent when_positive(const Extent& x);
+
+/// A function of sizes that is not a polynomial, and that gives a positive number. If an argument
+/// is not positive, the function is not called, and the result is 1.
 using SizeFn = std::function<int64_t(std::span<const int64_t>)>;
 /// `fn` of the arguments, which runs at each call unless they are all fixed.
 Extent computed(const std::vector<Extent>& arguments, SizeFn fn);
@@ -133,6 +158,8 @@ class Extents : public std::vector<Extent> {
   /// As Extent's functions of these names.
   Shape fixed() const;
   bool is(const Extents& other) const;
+  int definition() const;
+  bool may_be_empty() const;
   Shape example() const;
   std::string text() const;
 };

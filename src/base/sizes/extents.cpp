@@ -13,6 +13,14 @@ bool Extents::is(const Extents& other) const {
   return std::ranges::equal(*this, other, &Extent::is);
 }
 
+int Extents::definition() const {
+  int latest = -1;
+  for (const Extent& extent : *this) latest = std::max(latest, extent.definition());
+  return latest;
+}
+
+bool Extents::may_be_empty() const { return std::ranges::any_of(*this, &Extent::may_be_zero); }
+
 Shape Extents::fixed() const {
   Shape shape(size());
   std::ranges::transform(*this, shape.begin(), &Extent::fixed);
@@ -35,17 +43,19 @@ namespace sizes {
 
 Extent count(const Extents& shape) {
   if (shape.is_fixed()) return element_count(shape.fixed());
-  // A shape that is empty, negative or too large has a plan, or an error, of its own.
+  // A shape that is negative or too large has an error of its own. An empty one has a plan of its
+  // own, unless its symbols admit zero.
   double estimate = 1;
   for (const Extent& extent : shape) {
-    if (!extent.is_fixed() && extent < 1) extent.fixed();
+    if (!extent.is_fixed() && extent < (extent.may_be_zero() ? 0 : 1)) extent.fixed();
     if (extent.example() < 0) return element_count(shape.fixed());
-    estimate *= static_cast<double>(std::max<int64_t>(extent.example(), 1));
+    if (!extent.depends_on_data())
+      estimate *= static_cast<double>(std::max<int64_t>(extent.example(), 1));
   }
   if (estimate > kMaxElements || shape.size() > kMaxRank) return element_count(shape.fixed());
   Extent nonzero = 1;
   for (const Extent& extent : shape) nonzero *= extent.is(0) ? 1 : extent;
-  HR_ASSERT(nonzero <= kMaxElements);
+  HR_ASSERT(nonzero.depends_on_data() || nonzero <= kMaxElements);
   return std::ranges::any_of(shape, [](const Extent& extent) { return extent.is(0); }) ? 0
                                                                                        : nonzero;
 }

@@ -18,10 +18,19 @@ Shape shape_in(std::span<const Size> sizes, const int64_t* registers) {
 
 bool SizeProgram::run(std::span<const int64_t> inputs, Registers& registers) const {
   if (initial_.size() > registers.small_.size()) registers.large_.resize(initial_.size());
-  int64_t* r = registers.large_.empty() ? registers.small_.data() : registers.large_.data();
-  std::ranges::copy(initial_, r);
+  std::ranges::copy(initial_, registers.data());
+  return run_part(0, inputs, registers.data());
+}
+
+bool SizeProgram::run_after(int definition, int64_t* registers) const {
+  return run_part(definition + 1, {}, registers);
+}
+
+bool SizeProgram::run_part(size_t part, std::span<const int64_t> inputs, int64_t* registers) const {
+  if (part >= parts_.size()) return true;
+  int64_t* const r = registers;
   bool overflows = false;
-  for (const auto& [op, to, a, b, fn] : steps_) {
+  for (const auto& [op, to, a, b, fn] : parts_[part]) {
     switch (op) {
       case Step::Op::Input: r[to] = inputs[a]; break;
       case Step::Op::Copy: r[to] = r[a]; break;
@@ -30,9 +39,11 @@ bool SizeProgram::run(std::span<const int64_t> inputs, Registers& registers) con
       case Step::Op::Divide: r[to] = r[b] <= 0 ? 0 : r[a] / r[b] - (r[a] % r[b] < 0 ? 1 : 0); break;
       case Step::Op::Lesser: r[to] = std::min(r[a], r[b]); break;
       case Step::Op::Greater: r[to] = std::max(r[a], r[b]); break;
-      case Step::Op::Call:
-        if (!overflows) r[to] = functions_[fn]({r + a, static_cast<size_t>(b)});
+      case Step::Op::Call: {
+        const std::span<const int64_t> arguments(r + a, b);
+        r[to] = !overflows && std::ranges::min(arguments) > 0 ? functions_[fn](arguments) : 1;
         break;
+      }
     }
   }
   return !overflows;
@@ -55,16 +66,18 @@ int SizeProgramWriter::block_of(std::span<const Extent> extents) {
     if (extent.is_fixed()) {
       program_.initial_.push_back(extent.fixed());
     } else {
-      add(Op::Copy, register_of(extent), 0);
+      add(extent.definition(), Op::Copy, register_of(extent), 0);
     }
   }
   return first;
 }
 
-int SizeProgramWriter::add(Op op, int a, int b, int fn) {
+int SizeProgramWriter::add(int definition, Op op, int a, int b, int fn) {
   const auto to = static_cast<int>(program_.initial_.size());
   program_.initial_.push_back(0);
-  program_.steps_.push_back({op, to, a, b, fn});
+  const size_t part = definition + 1;
+  if (program_.parts_.size() <= part) program_.parts_.resize(part + 1);
+  program_.parts_[part].push_back({op, to, a, b, fn});
   return to;
 }
 
@@ -80,7 +93,7 @@ int SizeProgramWriter::register_of(const Extent& extent) {
   const auto combined = [&](Op op, const Extent& a, const Extent& b) {
     const int left = register_of(a);
     const int right = register_of(b);
-    return registers_[extent] = add(op, left, right);
+    return registers_[extent] = add(extent.definition(), op, left, right);
   };
   if (extent.constant_term() != 0)
     return combined(Op::Add, extent - extent.constant_term(), extent.constant_term());
@@ -101,16 +114,21 @@ int SizeProgramWriter::register_of(const Extent& extent) {
 
 int SizeProgramWriter::register_of_atom(const Symbols& symbols, int number) {
   const Atom& atom = symbols[number];
-  if (atom.kind == Atom::Kind::Symbol) return add(Op::Input, atom.input, 0);
+  if (atom.kind == Atom::Kind::Symbol) return add(atom.definition, Op::Input, atom.input, 0);
+  if (atom.kind == Atom::Kind::Found) {
+    program_.initial_.push_back(0);
+    return static_cast<int>(program_.initial_.size()) - 1;
+  }
   if (atom.kind == Atom::Kind::Computed) {
     const int first = block_of(atom.arguments);
     program_.functions_.push_back(atom.fn);
-    return add(Op::Call, first, static_cast<int>(atom.arguments.size()),
+    return add(atom.definition, Op::Call, first, static_cast<int>(atom.arguments.size()),
                static_cast<int>(program_.functions_.size()) - 1);
   }
   const int a = register_of(atom.arguments[0]);
   const int b = register_of(atom.arguments[1]);
-  return add(atom.kind == Atom::Kind::Quotient ? Op::Divide
+  return add(atom.definition,
+             atom.kind == Atom::Kind::Quotient ? Op::Divide
              : atom.kind == Atom::Kind::Lesser ? Op::Lesser
                                                : Op::Greater,
              a, b);

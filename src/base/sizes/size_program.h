@@ -1,6 +1,7 @@
 #pragma once
 
-// Extents as a small integer program, which each call runs on its own sizes.
+// Extents as a small integer program, which each call runs on its own sizes. It has a part for the
+// start of the call, and a part for each step that finds sizes.
 
 #include <array>
 #include <map>
@@ -19,6 +20,8 @@ class Size {
   int64_t in(const int64_t* registers) const {
     return is_fixed() ? constant_ : registers[register_];
   }
+  /// For the register of a symbol that is found while the plan runs.
+  void set(int64_t* registers, int64_t value) const { registers[register_] = value; }
   /// The number, or "r7" for register 7.
   std::string text() const;
 
@@ -36,7 +39,7 @@ class SizeProgram {
   /// Room for the registers of one run, which most programs find on the stack.
   class Registers {
    public:
-    const int64_t* data() const { return large_.empty() ? small_.data() : large_.data(); }
+    int64_t* data() { return large_.empty() ? small_.data() : large_.data(); }
 
    private:
     friend SizeProgram;
@@ -45,8 +48,10 @@ class SizeProgram {
   };
 
   bool empty() const { return initial_.empty(); }
-  /// False if the arithmetic overflows.
+  /// Computes what the call's own sizes decide. False if the arithmetic overflows.
   bool run(std::span<const int64_t> inputs, Registers& registers) const;
+  /// Computes what follows from a definition, whose symbols have just been set.
+  bool run_after(int definition, int64_t* registers) const;
 
  private:
   friend class SizeProgramWriter;
@@ -59,8 +64,11 @@ class SizeProgram {
     int fn = 0;
   };
 
+  bool run_part(size_t part, std::span<const int64_t> inputs, int64_t* registers) const;
+
   std::vector<int64_t> initial_;
-  std::vector<Step> steps_;
+  /// The steps for the start of the call, and then those for each definition.
+  std::vector<std::vector<Step>> parts_;
   std::vector<SizeFn> functions_;
 };
 
@@ -77,7 +85,7 @@ class SizeProgramWriter {
   using Op = SizeProgram::Step::Op;
   int register_of(const Extent& extent);
   int register_of_atom(const Symbols& symbols, int number);
-  int add(Op op, int a, int b, int fn = 0);
+  int add(int definition, Op op, int a, int b, int fn = 0);
 
   SizeProgram program_;
   std::map<Extent, int, Extent::ByForm> registers_;

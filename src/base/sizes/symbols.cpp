@@ -1,6 +1,7 @@
 #include "base/sizes/symbols.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 
@@ -25,7 +26,7 @@ Extent narrowed_atom(Symbols& symbols, int number, const Narrowing& narrowing) {
   const auto replaced = narrowing.replacements.find(number);
   if (replaced != narrowing.replacements.end()) return replaced->second;
   const Atom& atom = symbols[number];
-  if (atom.kind == Atom::Kind::Symbol) return {symbols, 0, {{{number}, 1}}};
+  if (atom.is_symbol()) return {symbols, 0, {{{number}, 1}}};
   std::vector<Extent> arguments;
   arguments.reserve(atom.arguments.size());
   for (const Extent& argument : atom.arguments) arguments.push_back(narrowed(argument, narrowing));
@@ -47,7 +48,7 @@ int64_t Atom::apply(std::span<const int64_t> values) const {
       return values[0] / values[1] - (values[0] % values[1] < 0 ? 1 : 0);
     case Kind::Lesser: return std::min(values[0], values[1]);
     case Kind::Greater: return std::max(values[0], values[1]);
-    default: return fn(values);
+    default: return std::ranges::min(values) > 0 ? fn(values) : 1;
   }
 }
 
@@ -61,36 +62,70 @@ Extent narrowed(const Extent& x, const Narrowing& narrowing) {
   return sum;
 }
 
-Extent Symbols::symbol(int input, int64_t example) {
-  HR_ASSERT(example >= 1 && example <= kMaxElements);
-  return add({.input = input, .example = example, .typical = kTypicalSize, .least = 1});
+Extent Symbols::symbol(int input, int64_t example, int64_t least) {
+  HR_ASSERT(example >= least && example <= kMaxElements);
+  return add({.input = input,
+              .example = example,
+              .typical = kTypicalSize,
+              .least = least,
+              .admits_zero = least == 0});
+}
+
+Extent Symbols::found(int definition, int64_t least) {
+  return add({.kind = Atom::Kind::Found,
+              .example = std::max(kTypicalSize, least),
+              .typical = kTypicalSize,
+              .least = least,
+              .definition = definition,
+              .admits_zero = true});
+}
+
+bool Symbols::Form::operator<(const Form& other) const {
+  if (kind != other.kind || input != other.input)
+    return std::pair(kind, input) < std::pair(other.kind, other.input);
+  const std::strong_ordering first = compare_forms(a, other.a);
+  return (first != 0 ? first : compare_forms(b, other.b)) < 0;
 }
 
 Extent Symbols::add(Atom atom) {
-  const auto is_same = [&](const Atom& other) {
-    return other.kind == atom.kind && other.input == atom.input &&
-           atom.kind != Atom::Kind::Computed &&
-           std::ranges::equal(other.arguments, atom.arguments, &Extent::is);
-  };
-  const auto number = static_cast<int>(std::ranges::find_if(atoms_, is_same) - atoms_.begin());
-  if (number == std::ssize(atoms_)) {
-    if (atom.kind != Atom::Kind::Symbol) {
-      Shape examples;
-      Shape typicals;
-      for (const Extent& argument : atom.arguments) {
-        examples.push_back(argument.example());
-        typicals.push_back(argument.typical());
-      }
-      atom.example = atom.apply(examples);
-      atom.typical = std::max<int64_t>(atom.apply(typicals), 1);
-      atom.least = least_of(atom);
-    }
-    atoms_.push_back(std::move(atom));
+  const auto number = static_cast<int>(atoms_.size());
+  if (atom.kind != Atom::Kind::Computed && atom.kind != Atom::Kind::Found) {
+    Form form{atom.kind, atom.input};
+    if (!atom.is_symbol())
+      std::tie(form.a, form.b) = std::tie(atom.arguments[0], atom.arguments[1]);
+    const auto [known, is_new] = numbers_.try_emplace(std::move(form), number);
+    if (!is_new) return {*this, 0, {{{known->second}, 1}}};
   }
+  if (!atom.is_symbol()) {
+    Shape examples;
+    Shape typicals;
+    for (const Extent& argument : atom.arguments) {
+      examples.push_back(argument.example());
+      typicals.push_back(argument.typical());
+      atom.definition = std::max(atom.definition, argument.definition());
+      for (const Extent::Term& term : argument.terms()) {
+        for (int factor : term.atoms) atom.admits_zero |= atoms_[factor].admits_zero;
+      }
+    }
+    atom.example = atom.apply(examples);
+    atom.typical = std::max<int64_t>(atom.apply(typicals), 1);
+    atom.least = least_of(atom);
+  }
+  atoms_.push_back(std::move(atom));
   return {*this, 0, {{{number}, 1}}};
 }
 
+void Symbols::narrow(const Narrowing& narrowing) {
+  for (auto& [relation, extents] : guards_) {
+    for (const Extent& extent : std::exchange(extents, {})) {
+      Extent rest = narrowed(extent, narrowing);
+      if (!rest.is_fixed()) extents.insert(std::move(rest));
+    }
+  }
+}
+
 void Symbols::record(const Extent& extent, SizeGuard::Relation relation) {
+  if (extent.depends_on_data()) throw Undecidable{extent.definition()};
   guards_[relation].insert(extent);
 }
 

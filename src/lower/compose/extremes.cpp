@@ -38,7 +38,7 @@ Value extremes_by_id(Fn fn, Value data, Value ids, const Extent& count, Value st
   };
   const Values inputs = {rows, cast(reshape(ids, {ids.count()}), DType::I64), widen(start)};
   const Value extremes =
-      call(data.graph(), {"extremes_by_id", run, {{rows.dtype(), {count, width}}}}, inputs)[0];
+      call(data.graph(), {{"extremes_by_id", run}, {{rows.dtype(), {count, width}}}}, inputs)[0];
   return cast(reshape(extremes, shape), data.dtype());
 }
 

@@ -78,7 +78,7 @@ Value cumulative(Value x, int axis, kernels::ScanSpec spec) {
   const auto run = [spec](std::span<const Tensor> in, std::span<Tensor> out, Workers& workers) {
     kernels::scan(in[0], out[0], spec, workers);
   };
-  const Value totals = call(x.graph(), {"scan", run, {columns.type()}}, {columns})[0];
+  const Value totals = call(x.graph(), {{"scan", run}, {columns.type()}}, {columns})[0];
   return cast(reshape(totals, x.extents()), x.dtype());
 }
 
@@ -92,7 +92,7 @@ Repeats find_repeats(Value x) {
   // The kernel compares bytes, but the two zeros are equal, and NaN equals nothing.
   const bool inexact = is_float(x.dtype());
   const Value keys = inexact ? select(rows == 0, 0, rows) : rows;
-  const Values found = call(x.graph(), {"find_repeats", run, {column, column}}, {keys});
+  const Values found = call(x.graph(), {{"find_repeats", run}, {column, column}}, {keys});
   if (!inexact) return {found[0], found[1]};
   const Value alone = reduce(Fn::Or, is_nan(rows), {1});
   return {select(alone, iota(x.graph(), DType::I64, column.shape), found[0]),
@@ -100,7 +100,7 @@ Repeats find_repeats(Value x) {
 }
 
 Value true_coordinates(const Op& op, Value mask) {
-  return op.dynamic({mask}, [](std::span<const Tensor> in, Workers& workers) {
+  return op.between_stages({mask}, [](std::span<const Tensor> in, Workers& workers) {
     return std::vector<Tensor>{kernels::true_coordinates(in[0], workers)};
   })[0];
 }

@@ -2,18 +2,10 @@
 
 namespace headrace::lower {
 
-Values call_library(const Op& op, const Values& inputs, std::vector<Type> results, ir::ExternFn run,
-                    bool effect) {
-  return ir::call(op.graph(), {op.node().op, std::move(run), std::move(results)}, inputs, effect);
-}
-
-Value call_for(const Op& op, const Values& inputs, Type result, ir::ExternFn run) {
-  return call_library(op, inputs, {std::move(result)}, std::move(run))[0];
-}
-
 std::function<Values(const Op&)> dynamic_rule(int count, Tensors (*kernel)(Inputs)) {
   return [count, kernel](const Op& op) {
-    return op.dynamic(op.inputs(0, count), [kernel](Inputs in, Workers&) { return kernel(in); });
+    return op.between_stages(op.inputs(0, count),
+                             [kernel](Inputs in, Workers&) { return kernel(in); });
   };
 }
 

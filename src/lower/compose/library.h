@@ -11,12 +11,35 @@ using kernels::Inputs;
 using kernels::Outputs;
 using kernels::Tensors;
 
-/// Calls library code whose result types are known, under the op's name.
-Values call_library(const Op& op, const Values& inputs, std::vector<Type> results, ir::ExternFn run,
-                    bool effect = false);
-/// The same for one result and no effect.
-Value call_for(const Op& op, const Values& inputs, Type result, ir::ExternFn run);
-/// A rule that hands the op's `count` inputs to `kernel`, between two stages.
+/// A routine under the op's name.
+template <class Function, class... Attributes>
+Routine routine_of(const Op& op, Function function, Attributes... attributes) {
+  return Routine(op.node().op, function, std::move(attributes)...);
+}
+
+/// Calls `function(inputs, outputs, workers, attributes...)`, whose result types are known.
+template <class Function, class... Attributes>
+Values call_library(const Op& op, const Values& inputs, std::vector<Type> results,
+                    Function function, Attributes... attributes) {
+  return ir::call(op.graph(),
+                  {routine_of(op, function, std::move(attributes)...), std::move(results)}, inputs);
+}
+
+/// The same for one result.
+template <class Function, class... Attributes>
+Value call_for(const Op& op, const Values& inputs, Type result, Function function,
+               Attributes... attributes) {
+  return call_library(op, inputs, {std::move(result)}, function, std::move(attributes)...)[0];
+}
+
+/// Calls `function(inputs, workers, attributes...)`, which allocates its results: see Op::dynamic.
+template <class Function, class... Attributes>
+Values call_dynamic(const Op& op, const Values& inputs, const std::vector<FoundType>& results,
+                    Function function, Attributes... attributes) {
+  return op.dynamic(inputs, results, routine_of(op, function, std::move(attributes)...));
+}
+
+// TRANSITION
 std::function<Values(const Op&)> dynamic_rule(int count, Tensors (*kernel)(Inputs));
 
 /// Calls set(input string, result, position) for each string of `x`, in parallel.

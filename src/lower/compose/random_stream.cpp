@@ -88,7 +88,8 @@ Stream unpredictable_stream(const Op& op, const Extent& /*blocks*/) {
   const auto run = [](std::span<const Tensor>, std::span<Tensor> outputs, Workers&) {
     for (uint64_t& value : outputs[0].values<uint64_t>()) value = entropy();
   };
-  return stream_of_state(ir::call(op.graph(), {"entropy", run, {{DType::U64, {3}}}}, {}, true)[0]);
+  return stream_of_state(
+      ir::call(op.graph(), {{"entropy", run}, {{DType::U64, {3}}}}, {}, true)[0]);
 }
 
 void require_philox(const Op& op, int input) {
@@ -130,7 +131,7 @@ Values sample(const Stream& stream, std::string name, const Values& parameters,
     const auto scalar = [&](int i) { return *in[i].data<uint64_t>(); };
     sampler({scalar(0), scalar(1), scalar(2)}, in.subspan(3), out, workers);
   };
-  return ir::call(stream.key.graph(), {std::move(name), std::move(run), std::move(results)},
+  return ir::call(stream.key.graph(), {{std::move(name), std::move(run)}, std::move(results)},
                   inputs);
 }
 

@@ -134,7 +134,9 @@ OpDef fallback_op(const formats::NodeDef& def, const formats::GraphDef& graph,
     require_foreign(inputs);
     return run(messages->node, messages->library, inputs);
   };
-  op.rule = [run](const Op& node) { return node.dynamic(node.inputs(), run, /*effect=*/true); };
+  op.rule = [run](const Op& node) {
+    return node.between_stages(node.inputs(), run, /*effect=*/true);
+  };
   return op;
 }
 

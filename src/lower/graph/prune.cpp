@@ -4,7 +4,6 @@
 #include <unordered_map>
 
 #include "lower/graph/functions.h"
-#include "lower/graph/padded_unique.h"
 #include "lower/graph/program.h"
 #include "lower/graph/saving.h"
 
@@ -257,7 +256,6 @@ void prune(Program& program, bool saves_only) {
   drop_dead_nodes(program, saves_only);
   find_writes(program);
   for_each_node(program.main, [&](Block& block, int n) {
-    if (n == 0) pad_uniques(program, block);
     const OpNode& node = block.nodes[n];
     const std::string& op = node.def->op;
     if (node.op == nullptr) {

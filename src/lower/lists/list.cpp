@@ -45,7 +45,7 @@ Value compute(const Values& inputs, const Type& type, std::function<Tensor(Tenso
             result.dtype(), result.shape());
     copy_elements(out[0], 0, result, 0, result.size());
   };
-  return ir::call(inputs[0].graph(), {"list", run, {type}}, inputs)[0];
+  return ir::call(inputs[0].graph(), {{"list", run}, {type}}, inputs)[0];
 }
 
 // A packed list, changed by a function of the list and the other inputs.
@@ -65,7 +65,7 @@ Value read_packed(const Op& op, const Values& inputs, const std::optional<Shape>
   if (leading && shape && is_complete(shape)) {
     return compute(inputs, {hint.dtype, joined(*leading, *shape)}, fn);
   }
-  return op.dynamic(inputs, [fn](Tensors in, Workers&) { return std::vector{fn(in)}; })[0];
+  return op.between_stages(inputs, [fn](Tensors in, Workers&) { return std::vector{fn(in)}; })[0];
 }
 
 void check_index(const Item& list, Value index) {
@@ -389,7 +389,7 @@ Item list_scatter(const Op& op, const Item& list, Value indices, Value rows, boo
 Values list_concat(const Op& op, const Item& list, const ElementHint& hint,
                    const Shape& unset_lengths) {
   if (!has_plain_rows(list) || list.contents->parts.empty()) {
-    return op.dynamic({packed(list)}, [hint, unset_lengths](Tensors in, Workers&) {
+    return op.between_stages({packed(list)}, [hint, unset_lengths](Tensors in, Workers&) {
       return concatenated(list_in(in[0]), hint, unset_lengths);
     });
   }

@@ -128,7 +128,7 @@ Item zeros_like(const Item& item) {
   const auto run = [](std::span<const Tensor> in, std::span<Tensor> out, Workers&) {
     copy_elements(out[0], 0, zeros_like(in[0]), 0, out[0].size());
   };
-  return Item::of(ir::call(variant.graph(), {"zeros_like", run, {variant.type()}}, {variant})[0]);
+  return Item::of(ir::call(variant.graph(), {{"zeros_like", run}, {variant.type()}}, {variant})[0]);
 }
 
 Item sum_of(const Item& a, const Item& b) {
@@ -152,7 +152,7 @@ Item sum_of(const Item& a, const Item& b) {
     require(in[0].size() == 1 && in[1].size() == 1, "cannot add arrays of variants");
     copy_elements(out[0], 0, sum_of(in[0], in[1], workers), 0, 1);
   };
-  return Item::of(ir::call(first.graph(), {"add", run, {first.type()}}, {first, packed(b)})[0]);
+  return Item::of(ir::call(first.graph(), {{"add", run}, {first.type()}}, {first, packed(b)})[0]);
 }
 
 const OpDef* variant_op(const formats::NodeDef& def) {

@@ -100,7 +100,7 @@ void print(const Op& op) {
     if (most < 0 || count->calls++ < most)
       write_text(stderr, message + summary(data, limit, "") + "\n");
   };
-  ir::call(op.graph(), {"print", run, {}}, op.inputs(1), /*effect=*/true);
+  ir::call(op.graph(), {{"print", run}, {}}, op.inputs(1), /*effect=*/true);
   pass_on(op);
 }
 
@@ -114,7 +114,7 @@ void print_text(const Op& op) {
                        std::span<const Tensor> text, std::span<Tensor>, Workers&) {
     write_text(to_stdout ? stdout : stderr, *text[0].data<std::string>() + end);
   };
-  ir::call(op.graph(), {"print", run, {}}, {op[0]}, /*effect=*/true);
+  ir::call(op.graph(), {{"print", run}, {}}, {op[0]}, /*effect=*/true);
 }
 
 // Stands for a value that one branch of a gradient computes and the other does not.

@@ -61,7 +61,7 @@ Values non_max_suppression(const Op& op) {
                              report(select_boxes(in, given_overlaps, workers), out);
                            });
   } else {
-    results = op.dynamic(inputs, [=](Inputs in, Workers& workers) {
+    results = op.between_stages(inputs, [=](Inputs in, Workers& workers) {
       const auto selected = select_boxes(in, given_overlaps, workers);
       const Shape shape = {std::ssize(selected)};
       Tensors out = {Tensor::empty(DType::I32, shape), Tensor::empty(DType::F32, shape),

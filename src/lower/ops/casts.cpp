@@ -65,7 +65,7 @@ Value bitcast_op(const Op& op) {
             dtype, to / from, shape);
     shape.pop_back();
   }
-  return call(op.graph(), {"bitcast", copy_bytes, {{dtype, shape}}}, {x})[0];
+  return call(op.graph(), {{"bitcast", copy_bytes}, {{dtype, shape}}}, {x})[0];
 }
 
 }  // namespace

@@ -55,14 +55,15 @@ kernels::Crossing crossing_of(const Op& op) {
 }
 
 Values sparse_cross(const Op& op) {
-  return op.dynamic(op.inputs(), [sparse = sparse_count(op, 0), crossing = crossing_of(op)](
-                                     Inputs in, Workers& workers) {
+  return op.between_stages(op.inputs(), [sparse = sparse_count(op, 0), crossing = crossing_of(op)](
+                                            Inputs in, Workers& workers) {
     return ragged_to_sparse(cross(columns_of(in, sparse), crossing, workers));
   });
 }
 
 Values sparse_cross_v2(const Op& op) {
-  return op.dynamic(op.inputs(), [sparse = sparse_count(op, 1)](Inputs in, Workers& workers) {
+  return op.between_stages(op.inputs(), [sparse = sparse_count(op, 1)](Inputs in,
+                                                                       Workers& workers) {
     const kernels::Crossing crossing = {false, kernels::single_string(in.back(), "sep")};
     return ragged_to_sparse(cross(columns_of(in.first(in.size() - 1), sparse), crossing, workers));
   });
@@ -81,24 +82,25 @@ Tensor hash_each(const Tensor& values, const std::function<uint64_t(std::string_
 }
 
 Values sparse_cross_hashed(const Op& op) {
-  return op.dynamic(op.inputs(), [sparse = sparse_count(op, 3)](Inputs in, Workers& workers) {
-    const Inputs settings = in.last(3);
-    const bool strong = kernels::single_integer(settings[1], "strong_hash") != 0;
-    const Shape salt = to_ints(settings[2]);
-    require(salt.size() == 2, "salt must have 2 elements, but has {}", salt.size());
-    const std::array key = {static_cast<uint64_t>(salt[0]), static_cast<uint64_t>(salt[1])};
-    std::vector<Ragged> columns = columns_of(in.first(in.size() - 3), sparse);
-    for (size_t i = 0; i < columns.size(); ++i) {
-      // Otherwise `cross` fingerprints a dense column's strings, and takes its integers as they
-      // are.
-      if (!strong && i >= sparse) continue;
-      columns[i].values = hash_each(columns[i].values, [&](std::string_view bytes) {
-        return strong ? kernels::keyed_hash(key, bytes) : kernels::fingerprint(bytes);
+  return op.between_stages(
+      op.inputs(), [sparse = sparse_count(op, 3)](Inputs in, Workers& workers) {
+        const Inputs settings = in.last(3);
+        const bool strong = kernels::single_integer(settings[1], "strong_hash") != 0;
+        const Shape salt = to_ints(settings[2]);
+        require(salt.size() == 2, "salt must have 2 elements, but has {}", salt.size());
+        const std::array key = {static_cast<uint64_t>(salt[0]), static_cast<uint64_t>(salt[1])};
+        std::vector<Ragged> columns = columns_of(in.first(in.size() - 3), sparse);
+        for (size_t i = 0; i < columns.size(); ++i) {
+          // Otherwise `cross` fingerprints a dense column's strings, and takes its integers as they
+          // are.
+          if (!strong && i >= sparse) continue;
+          columns[i].values = hash_each(columns[i].values, [&](std::string_view bytes) {
+            return strong ? kernels::keyed_hash(key, bytes) : kernels::fingerprint(bytes);
+          });
+        }
+        const int64_t buckets = kernels::single_integer(settings[0], "num_buckets");
+        return ragged_to_sparse(cross(columns, {true, "", buckets}, workers));
       });
-    }
-    const int64_t buckets = kernels::single_integer(settings[0], "num_buckets");
-    return ragged_to_sparse(cross(columns, {true, "", buckets}, workers));
-  });
 }
 
 Values ragged_cross(const Op& op) {
@@ -112,7 +114,8 @@ Values ragged_cross(const Op& op) {
               order.size() + ragged + 2 * sparse == op.num_inputs(),
           "input_order does not fit the inputs");
   const DType split_type = op.attr_dtype("out_row_splits_type");
-  return op.dynamic(op.inputs(), [=, crossing = crossing_of(op)](Inputs in, Workers& workers) {
+  return op.between_stages(op.inputs(), [=, crossing = crossing_of(op)](Inputs in,
+                                                                        Workers& workers) {
     const std::vector<Ragged> others = columns_of(in.subspan(2 * ragged), sparse);
     std::map<char, size_t> next = {{'R', 0}, {'S', 0}, {'D', sparse}};
     std::vector<Ragged> columns;
@@ -192,7 +195,8 @@ Values sparse_counts(const Op& op, const Observations& seen) {
   const int64_t limit = op.attr_int("maxlength", -1);
   const Value weights = weights_of(op, seen.values);
   // Gives the indices of the counts, each value's count or else -1, and the shape.
-  const Values layout = op.dynamic({seen.values, seen.rows, seen.batch}, [=](Inputs in, Workers&) {
+  const Values layout = op.between_stages({seen.values, seen.rows, seen.batch}, [=](Inputs in,
+                                                                                    Workers&) {
     const Shape values = to_ints(in[0]);
     const Shape rows = to_ints(in[1]);
     Shape shape = to_ints(in[2]);

@@ -52,7 +52,7 @@ Values read_checkpoint(const Op& op, const Keys& wanted) {
     return tensors;
   };
   require(op[0].size() == 1, "the prefix must be one string");
-  return op.dynamic({op[0]}, read, /*effect=*/true);
+  return op.between_stages({op[0]}, read, /*effect=*/true);
 }
 
 // Only the tensors that something uses are read, so the others may be of any type.
@@ -102,7 +102,7 @@ Values save(const Op& op) {
     }
     return std::vector<Tensor>();
   };
-  return op.dynamic(tensors, keep, /*effect=*/true);
+  return op.between_stages(tensors, keep, /*effect=*/true);
 }
 
 }  // namespace

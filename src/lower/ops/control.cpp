@@ -51,7 +51,7 @@ Value optional_has_value(const Op& op) {
   const auto run = [](std::span<const Tensor> in, std::span<Tensor> out, Workers&) {
     *out[0].data<bool>() = components_in(in[0]) != nullptr;
   };
-  return ir::call(op.graph(), {"has_value", run, {{DType::Bool, {}}}}, {op[0]})[0];
+  return ir::call(op.graph(), {{"has_value", run}, {{DType::Bool, {}}}}, {op[0]})[0];
 }
 
 // Whether the components have the dtypes and the shapes that the node expects.
@@ -87,7 +87,7 @@ Values optional_get_value(const Op& op) {
     op.site().give(item.contents->parts);
     return {};
   }
-  return op.dynamic({op[0]}, [](std::span<const Tensor> in, Workers&) {
+  return op.between_stages({op[0]}, [](std::span<const Tensor> in, Workers&) {
     const std::vector<Tensor>* components = components_in(in[0]);
     if (components == nullptr) fail("{}", kEmpty);
     return *components;

@@ -24,7 +24,7 @@ using Decoder = std::function<std::vector<Decoded>(const Frames&, Workers&)>;
 
 // Gives each path's sparse indices, then its values, then its shape, and last all the scores.
 Values decode(const Op& op, Value scores, int64_t paths, const Decoder& decoder) {
-  Values results = op.dynamic({scores, op[1]}, [=](Inputs in, Workers& workers) {
+  Values results = op.between_stages({scores, op[1]}, [=](Inputs in, Workers& workers) {
     const std::vector<Frames> sequences = kernels::split_sequences(in[0], in[1]);
     const int64_t batch = std::ssize(sequences);
     std::vector<std::vector<Decoded>> decoded(batch);
@@ -125,7 +125,7 @@ Values ctc_loss(const Op& op) {
 
 Values edit_distance(const Op& op) {
   const bool normalize = op.attr_bool("normalize", true);
-  return op.dynamic(op.inputs(0, 6), [normalize](Inputs in, Workers& workers) {
+  return op.between_stages(op.inputs(0, 6), [normalize](Inputs in, Workers& workers) {
     return Tensors{
         kernels::edit_distances({in[0], in[1], in[2]}, {in[3], in[4], in[5]}, normalize, workers)};
   });

@@ -93,7 +93,7 @@ Type raw_type(const Shape& texts, int64_t length, DType dtype) {
 Values decode_raw(const Op& op) {
   const DType dtype = op.attr_dtype("out_type");
   const bool little_endian = op.attr_bool("little_endian", true);
-  return op.dynamic({op[0]}, [=](Inputs in, Workers&) {
+  return op.between_stages({op[0]}, [=](Inputs in, Workers&) {
     const auto texts = in[0].values<std::string>();
     const int64_t length = texts.empty() ? 0 : std::ssize(texts[0]);
     for (const std::string& text : texts) {
@@ -175,7 +175,7 @@ Value decode_compressed(const Op& op) {
 }
 
 Values parse_tensor(const Op& op) {
-  return op.dynamic({op[0]}, [dtype = op.attr_dtype("out_type")](Inputs in, Workers&) {
+  return op.between_stages({op[0]}, [dtype = op.attr_dtype("out_type")](Inputs in, Workers&) {
     const Tensor tensor = formats::parse_tensor(kernels::single_string(in[0], "serialized"));
     require(tensor.dtype() == dtype, "the tensor holds {}, but {} is expected", tensor.dtype(),
             dtype);
@@ -194,7 +194,8 @@ Values read_whole_file(const Op& op) {
   const auto run = [resolve = op.path_resolver()](Inputs in, Outputs out, Workers&) {
     *out[0].data<std::string>() = read_file(resolve(kernels::single_string(in[0], "filename")));
   };
-  return call_library(op, {op[0]}, {{DType::String, {}}}, run, true);
+  return ir::call(op.graph(), {routine_of(op, run), {{DType::String, {}}}}, {op[0]},
+                  /*effect=*/true);
 }
 
 }  // namespace

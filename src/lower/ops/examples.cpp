@@ -239,7 +239,7 @@ Values parse_records(const Op& op, const Request& features, const Values& defaul
     return results;
   };
   const auto types = lists ? std::nullopt : fixed_types(features, op[0].extents());
-  if (!types) return op.dynamic(inputs, run);
+  if (!types) return op.between_stages(inputs, run);
   return call_library(op, inputs, *types, [run](Inputs in, Outputs out, Workers& workers) {
     const Tensors results = run(in, workers);
     for (size_t i = 0; i < out.size(); ++i) copy_elements(out[i], 0, results[i], 0, out[i].size());

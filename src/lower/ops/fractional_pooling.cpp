@@ -51,7 +51,7 @@ Value shuffled_edges(int64_t extent, int64_t cells, Value words) {
     }
     std::partial_sum(edges.begin(), edges.end(), edges.begin());
   };
-  return call(words.graph(), {"pooling_edges", run, {{DType::I64, {cells + 1}}}}, {words})[0];
+  return call(words.graph(), {{"pooling_edges", run}, {{DType::I64, {cells + 1}}}}, {words})[0];
 }
 
 Edges draw_edges(const Op& op, Value x) {

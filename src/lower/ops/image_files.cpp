@@ -61,7 +61,7 @@ Value decode_image(const Op& op, Frames frames) {
   require(8 % jpeg.ratio == 0, "ratio must be 1, 2, 4 or 8, but is {}", jpeg.ratio);
   const Decoding options = {jpeg, dtype == DType::U8 ? dtype : DType::U16, frames};
   const Value image =
-      op.dynamic({as_scalar(op[0], "contents")}, [options](Inputs in, Workers& workers) {
+      op.between_stages({as_scalar(op[0], "contents")}, [options](Inputs in, Workers& workers) {
         return Tensors{decode(*in[0].data<std::string>(), options, workers)};
       })[0];
   if (image.dtype() == dtype) return image;

@@ -50,7 +50,7 @@ Value element_shape(const Op& op) {
   const Value shape =
       list.is(Kind::List)
           ? ir::constant(op.graph(), shape_tensor(list.contents->type.element_shape))
-          : op.dynamic({list.value}, read)[0];
+          : op.between_stages({list.value}, read)[0];
   return ir::cast(shape, op.attr_dtype("shape_type"));
 }
 
@@ -94,7 +94,7 @@ Value each_list(const Op& op,
       copy_elements(out[0], i, list_tensor(std::move(list)), 0, 1);
     }
   };
-  return ir::call(op.graph(), {"lists", run, {op[0].type()}}, {op[0], op[1]})[0];
+  return ir::call(op.graph(), {{"lists", run}, {op[0].type()}}, {op[0], op[1]})[0];
 }
 
 void append(TensorList& list, const Tensor& element) {

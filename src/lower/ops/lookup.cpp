@@ -81,7 +81,7 @@ Values size(const Op& op) {
 }
 
 Values export_contents(const Op& op) {
-  return op.dynamic(
+  return op.between_stages(
       {}, [table = table_of(op)](Inputs, Workers& workers) { return table->contents(workers); },
       true);
 }
@@ -90,7 +90,7 @@ Values export_contents(const Op& op) {
 void update(const Op& op, int inputs, std::function<void(LookupTable&, Inputs, Workers&)> change) {
   const auto run = [table = table_of(op), change = std::move(change)](
                        Inputs in, Outputs, Workers& workers) { change(*table, in, workers); };
-  call_library(op, op.inputs(1, 1 + inputs), {}, run, true);
+  ir::call(op.graph(), {routine_of(op, run), {}}, op.inputs(1, 1 + inputs), /*effect=*/true);
 }
 
 void assign(const Op& op) {

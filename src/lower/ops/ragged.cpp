@@ -50,9 +50,10 @@ Values ragged_range(const Op& op) {
     bound = bound.rank() == 0 ? broadcast_to(bound, shape) : of_shape(bound, shape, "a bound");
     wide.push_back(cast(bound, is_integer(dtype) ? DType::I64 : DType::F64));
   }
-  const Values layout = op.dynamic(wide, [dtype, type = split_type(op)](Inputs in, Workers&) {
-    return range_layout(in, dtype != DType::F64, type);
-  });
+  const Values layout =
+      op.between_stages(wide, [dtype, type = split_type(op)](Inputs in, Workers&) {
+        return range_layout(in, dtype != DType::F64, type);
+      });
   const Value rows = layout[1];
   const Value steps = ir::iota(op.graph(), DType::I64, rows.extents()) -
                       cast(gather(layout[0], rows, 0), DType::I64);
@@ -61,14 +62,14 @@ Values ragged_range(const Op& op) {
 
 Values ragged_gather(const Op& op) {
   require(op.num_inputs() >= 3, "expected splits, values and indices");
-  return op.dynamic(op.inputs(), [type = split_type(op)](Inputs in, Workers&) {
+  return op.between_stages(op.inputs(), [type = split_type(op)](Inputs in, Workers&) {
     return kernels::ragged_gather(Ragged::read(in.first(in.size() - 1)), in.back()).parts(type);
   });
 }
 
 Values ragged_to_sparse(const Op& op) {
   require(op.num_inputs() >= 2, "expected splits and values");
-  return op.dynamic(
+  return op.between_stages(
       op.inputs(), [](Inputs in, Workers&) { return kernels::ragged_to_sparse(Ragged::read(in)); });
 }
 
@@ -100,7 +101,7 @@ Values ragged_to_tensor(const Op& op) {
   Values inputs = op.inputs();
   const Extents value_shape = subshape(op[1].extents(), 1, op[1].rank());
   if (op[2].size() != 1) inputs[2] = broadcast_to(op[2], value_shape);
-  return op.dynamic(inputs, [kinds](Inputs in, Workers&) {
+  return op.between_stages(inputs, [kinds](Inputs in, Workers&) {
     const Ragged ragged = read_partitions(in.subspan(3), kinds, in[1]);
     // A scalar says that even the rank is unknown.
     const Shape shape =
@@ -124,8 +125,8 @@ Values ragged_from_variant(const Op& op) {
   const int64_t levels = op.attr_int("input_ragged_rank");
   require(total >= 0 && (levels == -1 || levels == total - op[0].rank()),
           "ragged ranks {} and {} do not fit variants of shape {}", levels, total, op[0].shape());
-  return op.dynamic({op[0]}, [total, dtype = op.attr_dtype("Tvalues"), type = split_type(op)](
-                                 Inputs in, Workers&) {
+  return op.between_stages({op[0]}, [total, dtype = op.attr_dtype("Tvalues"),
+                                     type = split_type(op)](Inputs in, Workers&) {
     return kernels::ragged_from_variant(in[0], total - in[0].rank(), dtype).parts(type);
   });
 }

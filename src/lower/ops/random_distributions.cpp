@@ -186,10 +186,11 @@ auto multinomial(StreamSource source) {
     const auto choose = [](Inputs in, Outputs out, Workers& workers) {
       kernels::choose_classes(in[0], in[1], out[0], workers);
     };
-    const Value classes = logits.dim(1) <= kFewClasses
-                              ? choose_among_few(logits, uniforms)
-                              : ir::call(op.graph(), {"multinomial", choose, {{DType::I64, shape}}},
-                                         {logits, uniforms})[0];
+    const Value classes =
+        logits.dim(1) <= kFewClasses
+            ? choose_among_few(logits, uniforms)
+            : ir::call(op.graph(), {{"multinomial", choose}, {{DType::I64, shape}}},
+                       {logits, uniforms})[0];
     return ir::cast(classes, op.attr_dtype("output_dtype", DType::I64));
   };
 }
@@ -233,7 +234,7 @@ Values all_candidates(const Op& op) {
 Values accidental_hits(const Op& op) {
   require(op[1].rank() == 1, "sampled_candidates must be a vector, but has shape {}",
           op[1].shape());
-  return op.dynamic({true_classes(op), op[1]}, [](Inputs in, Workers&) {
+  return op.between_stages({true_classes(op), op[1]}, [](Inputs in, Workers&) {
     std::unordered_map<int64_t, int64_t> position_of;
     int64_t position = 0;
     for (int64_t candidate : in[1].values<int64_t>()) position_of[candidate] = position++;
@@ -263,7 +264,7 @@ Value sobol(const Op& op) {
   const auto run = [](Inputs in, Outputs out, Workers& workers) {
     kernels::sample_sobol(to_ints(in[0])[0], out[0], workers);
   };
-  return ir::call(op.graph(), {"sobol", run, {{op.attr_dtype("dtype", DType::F32), shape}}},
+  return ir::call(op.graph(), {{"sobol", run}, {{op.attr_dtype("dtype", DType::F32), shape}}},
                   {op[2]})[0];
 }
 

@@ -102,16 +102,17 @@ Value sparse_segments_grad(const Op& op, Scaling scaling, Value targets, const E
 
 // Gives only the rows that the indices name, and those indices in order.
 Values sparse_segments_grad_v2(const Op& op, Scaling scaling) {
-  const Values found = op.dynamic({op[1]}, [](std::span<const Tensor> in, Workers& /*workers*/) {
-    std::vector<int64_t> targets = to_ints(in[0]);
-    std::vector<int64_t> rows = targets;
-    std::sort(rows.begin(), rows.end());
-    rows.erase(std::unique(rows.begin(), rows.end()), rows.end());
-    for (int64_t& target : targets) {
-      target = std::lower_bound(rows.begin(), rows.end(), target) - rows.begin();
-    }
-    return std::vector<Tensor>{Tensor::of(rows), Tensor::of(targets)};
-  });
+  const Values found =
+      op.between_stages({op[1]}, [](std::span<const Tensor> in, Workers& /*workers*/) {
+        std::vector<int64_t> targets = to_ints(in[0]);
+        std::vector<int64_t> rows = targets;
+        std::sort(rows.begin(), rows.end());
+        rows.erase(std::unique(rows.begin(), rows.end()), rows.end());
+        for (int64_t& target : targets) {
+          target = std::lower_bound(rows.begin(), rows.end(), target) - rows.begin();
+        }
+        return std::vector<Tensor>{Tensor::of(rows), Tensor::of(targets)};
+      });
   return {sparse_segments_grad(op, scaling, found[1], found[0].count()),
           cast(found[0], op[1].dtype())};
 }
@@ -122,10 +123,10 @@ Values dynamic_partition(const Op& op) {
   require(ids.rank() <= data.rank() && ids.extents() == subshape(data.extents(), 0, ids.rank()),
           "partitions of shape {} do not fit data of shape {}", ids.extents(), data.extents());
   const int count = output_count(op, "num_partitions");
-  Values parts = op.dynamic({cast(ids, DType::I64)},
-                            [count](std::span<const Tensor> in, Workers& /*workers*/) {
-                              return kernels::positions_by_id(in[0], count);
-                            });
+  Values parts = op.between_stages({cast(ids, DType::I64)},
+                                   [count](std::span<const Tensor> in, Workers& /*workers*/) {
+                                     return kernels::positions_by_id(in[0], count);
+                                   });
   for (Value& part : parts) part = gather(merge_leading(data, ids.rank()), part, 0);
   return parts;
 }

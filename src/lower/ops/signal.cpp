@@ -79,7 +79,7 @@ Values decode_wav(const Op& op) {
                           *out[1].data<int32_t>() = wav.sample_rate;
                         });
   }
-  return op.dynamic({file}, [=](Inputs in, Workers&) -> Tensors {
+  return op.between_stages({file}, [=](Inputs in, Workers&) -> Tensors {
     const kernels::Wav wav = kernels::parse_wav(*in[0].data<std::string>());
     const Tensor audio = Tensor::empty(
         DType::F32, {frames == -1 ? wav.frames : frames, channels == -1 ? wav.channels : channels});

@@ -37,7 +37,7 @@ Values top_k(const Op& op, Value x, int64_t k) {
     kernels::top_positions(in[0], out[0], sorted, workers);
   };
   const Value best =
-      call(op.graph(), {"top_k", run, {{DType::I64, {keys.extent(0), k}}}}, {keys})[0];
+      call(op.graph(), {{"top_k", run}, {{DType::I64, {keys.extent(0), k}}}}, {keys})[0];
   const Value values = take(x, best);
   return {values, cast(reshape(best, values.extents()), op.attr_dtype("index_type", DType::I32))};
 }
@@ -62,7 +62,7 @@ Value nth_element(const Op& op) {
     kernels::nth_positions(in[0], out[0], n, workers);
   };
   const Type column{DType::I64, {keys.extent(0), 1}};
-  return squeeze(take(x, call(op.graph(), {"nth_element", run, {column}}, {keys})[0]), -1);
+  return squeeze(take(x, call(op.graph(), {{"nth_element", run}, {column}}, {keys})[0]), -1);
 }
 
 // A row with a bad target, or with a prediction that is not finite, is never in the top.
@@ -79,7 +79,7 @@ Value search_sorted(Value sorted, Value keys, bool upper) {
   const auto run = [upper](Inputs in, Outputs out, Workers& workers) {
     kernels::search_sorted(in[0], in[1], out[0], upper, workers);
   };
-  return call(keys.graph(), {"search_sorted", run, {{DType::I64, keys.extents()}}},
+  return call(keys.graph(), {{"search_sorted", run}, {{DType::I64, keys.extents()}}},
               {as_keys(sorted), as_keys(keys)})[0];
 }
 

@@ -36,7 +36,7 @@ Value offsets_in(Value indices, const Extents& shape) {
 }
 
 Value to_dense(const Op& op, const Values& inputs, bool validate) {
-  return op.dynamic(inputs, [validate](Inputs in, Workers&) {
+  return op.between_stages(inputs, [validate](Inputs in, Workers&) {
     const Indices indices(in[0]);
     if (validate) indices.check_ordered();
     return Tensors{sparse_to_dense(indices, to_ints(in[1]), in[2], in[3])};
@@ -73,18 +73,18 @@ Values sparse_reorder(const Op& op) {
 Values sparse_concat(const Op& op) {
   const size_t count = op.num_inputs() / 3;
   require(count > 0, "there is nothing to join");
-  return op.dynamic(op.inputs(),
-                    [count, axis = op.attr_int("concat_dim")](Inputs in, Workers& workers) {
-                      std::vector<Sparse> parts;
-                      parts.reserve(count);
-                      for (size_t i = 0; i < count; ++i)
-                        parts.emplace_back(in[i], in[count + i], in[2 * count + i]);
-                      return kernels::sparse_concat(parts, axis, workers);
-                    });
+  return op.between_stages(op.inputs(),
+                           [count, axis = op.attr_int("concat_dim")](Inputs in, Workers& workers) {
+                             std::vector<Sparse> parts;
+                             parts.reserve(count);
+                             for (size_t i = 0; i < count; ++i)
+                               parts.emplace_back(in[i], in[count + i], in[2 * count + i]);
+                             return kernels::sparse_concat(parts, axis, workers);
+                           });
 }
 
 Values sparse_split(const Op& op) {
-  return op.dynamic(
+  return op.between_stages(
       op.inputs(0, 4), [count = op.attr_int("num_split")](Inputs in, Workers& workers) {
         return kernels::sparse_split(sparse_at(in, 1), kernels::single_integer(in[0], "split_dim"),
                                      count, workers);
@@ -127,7 +127,7 @@ Value values_at(const Op& op, Value wanted, Value among, Value values) {
 }
 
 Values sparse_union(const Op& op) {
-  return op.dynamic(op.inputs(0, 6), [](Inputs in, Workers&) {
+  return op.between_stages(op.inputs(0, 6), [](Inputs in, Workers&) {
     return kernels::sparse_union(sparse_at(in, 0), sparse_at(in, 3));
   });
 }
@@ -136,7 +136,7 @@ Values sparse_add(const Op& op) {
   const Values both = sparse_union(op);
   const Value sum = both[1] + both[2];
   const Value kept = !both[3] || abs(sum) >= as_scalar(op[6], "thresh");
-  const Values results = op.dynamic({both[0], sum, kept}, [](Inputs in, Workers&) {
+  const Values results = op.between_stages({both[0], sum, kept}, [](Inputs in, Workers&) {
     Shape rows;
     for (int64_t i = 0; i < in[2].size(); ++i) {
       if (in[2].data<bool>()[i]) rows.push_back(i);
@@ -190,7 +190,7 @@ Value times_dense(const Op& op) {
 
 // The groups' indices, each entry's group, and the reduced shape.
 Values groups_of(const Op& op, Value axes, bool keep_dims) {
-  return op.dynamic({op[0], op[1], op[2], axes}, [keep_dims](Inputs in, Workers& workers) {
+  return op.between_stages({op[0], op[1], op[2], axes}, [keep_dims](Inputs in, Workers& workers) {
     return sparse_groups(sparse_at(in, 0), to_ints(in[3]), keep_dims, workers);
   });
 }
@@ -220,7 +220,7 @@ Value sparse_segment(const Op& op, SegmentScale scale) {
   Values inputs = {is_integer(dtype) ? cast(op[0], DType::I64) : at_least_float32(op[0]),
                    of_rank(op[1], 1, "indices"), of_rank(op[2], 1, "segment_ids")};
   if (op.num_inputs() > 3) inputs.push_back(op[3]);
-  const Values sums = op.dynamic(inputs, [scale](Inputs in, Workers& workers) {
+  const Values sums = op.between_stages(inputs, [scale](Inputs in, Workers& workers) {
     const int64_t count = in.size() > 3 ? kernels::single_integer(in[3], "num_segments") : -1;
     require(in.size() == 3 || count >= 0, "num_segments must not be negative, but is {}", count);
     return Tensors{sparse_segments(in[0], to_ints(in[1]), to_ints(in[2]), count, scale, workers)};
@@ -234,7 +234,7 @@ auto set_rule(bool first_dense, bool second_dense) {
         attr_choice(op, "set_operation", {"a-b", "b-a", "intersection", "union"}));
     const bool validate = op.attr_bool("validate_indices", true);
     const int second = first_dense ? 1 : 3;
-    return op.dynamic(
+    return op.between_stages(
         op.inputs(0, second + (second_dense ? 1 : 3)), [=](Inputs in, Workers& workers) {
           const Sparse a = first_dense ? kernels::all_entries(in[0]) : sparse_at(in, 0);
           const Sparse b = second_dense ? kernels::all_entries(in[second]) : sparse_at(in, second);
@@ -278,7 +278,7 @@ void add_structure(OpTable& table) {
   table.add("DenseToSparseSetOperation", set_rule(true, false)).outputs(sparse_outputs("result"));
   table.add("SparseToSparseSetOperation", set_rule(false, false)).outputs(sparse_outputs("result"));
   table.add("SetSize", [](const Op& op) {
-    return op.dynamic(op.inputs(0, 3), [](Inputs in, Workers& workers) {
+    return op.between_stages(op.inputs(0, 3), [](Inputs in, Workers& workers) {
       return Tensors{set_sizes(sparse_at(in, 0), workers)};
     });
   });

@@ -50,7 +50,7 @@ Value serialize(const Op& op) {
 
 Values serialize_rows(const Op& op) {
   const DType dtype = op.attr_dtype("out_type", DType::String);
-  return op.dynamic(op.inputs(0, 3), [dtype](Inputs in, Workers&) {
+  return op.between_stages(op.inputs(0, 3), [dtype](Inputs in, Workers&) {
     const Sparse sparse(in[0], in[1], in[2]);
     require(sparse.shape.size() > 1, "a batch must have rank 2 or more, but has shape {}",
             sparse.shape);
@@ -96,7 +96,7 @@ Tensors stack_rows(const Tensor& packed, DType dtype) {
 }
 
 Values deserialize(const Op& op) {
-  return op.dynamic({op[0]}, [dtype = op.attr_dtype("dtype")](Inputs in, Workers&) {
+  return op.between_stages({op[0]}, [dtype = op.attr_dtype("dtype")](Inputs in, Workers&) {
     return stack_rows(in[0], dtype);
   });
 }

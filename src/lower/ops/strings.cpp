@@ -96,7 +96,7 @@ Values string_split(const Op& op) {
   const bool at_any = op.node().op == "StringSplit";
   const bool skip_empty = op.attr_bool("skip_empty", true);
   const int64_t most = op.attr_int("maxsplit", -1);
-  return op.dynamic({op[0], op[1]}, [=](Inputs in, Workers& workers) {
+  return op.between_stages({op[0], op[1]}, [=](Inputs in, Workers& workers) {
     const std::string& separator = kernels::single_string(in[1], "the separator");
     return kernels::tokenize(
         in[0],
@@ -119,7 +119,7 @@ Values string_ngrams(const Op& op) {
             kWidest, width);
   }
   require(options.pad_width <= kWidest, "pad_width must be at most {}", kWidest);
-  return op.dynamic({op[0], op[1]}, [options](Inputs in, Workers& workers) {
+  return op.between_stages({op[0], op[1]}, [options](Inputs in, Workers& workers) {
     return ngrams(in[0], in[1], options, workers);
   });
 }

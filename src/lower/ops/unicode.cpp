@@ -29,7 +29,7 @@ Values unicode_decode(const Op& op) {
   const Replacement replacement = replacement_of(op);
   const DType split_type = op.attr_dtype("Tsplits", DType::I64);
   const bool with_offsets = op.node().op == "UnicodeDecodeWithOffsets";
-  return op.dynamic({op[0]}, [=](Inputs in, Workers& workers) {
+  return op.between_stages({op[0]}, [=](Inputs in, Workers& workers) {
     kernels::TextDecoder decoder(encoding, replacement);
     Shape splits = {0};
     std::vector<int32_t> characters;

@@ -123,7 +123,7 @@ void KeyWriter::graph(const ir::Graph& graph) {
     number(static_cast<int64_t>(node.prim) << 16 | static_cast<int64_t>(node.fn) << 8 |
            static_cast<int64_t>(node.type.dtype));
     number(std::ssize(node.type.shape));
-    for (const Extent& extent : node.type.shape) key_ += extent.text() + ',';
+    for (const Extent& extent : ir::extents_in(node)) key_ += extent.text() + ',';
     shape(node.ints);
     shape(Shape(node.inputs.begin(), node.inputs.end()));
     std::vector<Shape> lists;
@@ -131,17 +131,15 @@ void KeyWriter::graph(const ir::Graph& graph) {
       tensor(node.constant()->tensor());
     } else if (node.prim == Prim::Constant) {
       number(static_cast<int64_t>(node.constant()->id()));
-    } else if (node.prim == Prim::Size) {
-      key_ += node.size_value().text() + ',';
     } else if (node.prim == Prim::View) {
       lists = {node.view().start, node.view().axis, node.view().step};
     } else if (node.prim == Prim::Pad) {
-      lists = {node.padding().low, node.padding().high, node.padding().interior};
+      lists = {node.padding().interior};
     } else if (node.prim == Prim::Conv) {
       const ir::ConvSpec& spec = node.conv();
-      lists = {spec.strides, spec.dilations, spec.low, spec.high, {spec.groups}};
+      lists = {spec.strides, spec.dilations, {spec.groups}};
     } else if (node.prim == Prim::Extern || node.prim == Prim::Check) {
-      address(&node.routine());
+      address(&node.call());
     } else if (ir::is_nested(node.prim)) {
       for (const ir::GraphPtr& body : node.bodies()) address(body.get());
     }

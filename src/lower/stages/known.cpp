@@ -104,6 +104,9 @@ Interval Ranges::find(Value value, int depth) {
   if (const auto found = memo_.find(value.id()); found != memo_.end()) return found->second;
   Interval range = limits_of(value.dtype());
   if (!has_range(value.dtype()) || depth > kMaxRangeDepth || value.count().is(0)) return range;
+  // To reduce or gather nothing gives an element that is none of the operand's.
+  const bool picks_elements = value.prim() == Prim::Reduce || value.prim() == Prim::Gather;
+  if (picks_elements && value.input(0).extents().may_be_empty()) return range;
   if (value.node().known && is_affordable(value, kScannedElements)) {
     const std::vector<int64_t> elements = to_ints(reference::value_of(value.graph(), value.id()));
     const auto [low, high] = std::ranges::minmax(elements);

@@ -1,6 +1,7 @@
 #include "lower/stages/progress.h"
 
 #include <algorithm>
+#include <map>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -20,6 +21,7 @@ std::string key_of(const BlockProgress& progress) {
   key.shape(done);
   key.shape(Shape(progress.awaited.begin(), progress.awaited.end()));
   key.shape(Shape(progress.open_slots.begin(), progress.open_slots.end()));
+  key.shape(Shape(progress.leaders.begin(), progress.leaders.end()));
   key.graph(*progress.graph);
   key.shape(Shape(progress.graph_arguments.begin(), progress.graph_arguments.end()));
   key.shape(Shape(progress.leaves.begin(), progress.leaves.end()));
@@ -73,7 +75,7 @@ class Crossings {
   void carry(Value value, bool is_demanded) {
     using Use = BlockProgress::Use;
     const bool is_list = may_hold_sizes(value.type()) && value.dtype() != DType::Bool;
-    const std::optional<Extents> open = is_list ? open_elements(value) : std::nullopt;
+    const std::optional<Extents> open = is_list ? read_as_sizes(value) : std::nullopt;
     const Use use = is_list && (is_demanded || open) ? Use::Sizes
                     : is_demanded                    ? Use::Constant
                                                      : Use::Data;
@@ -81,8 +83,12 @@ class Crossings {
                           : use == Use::Sizes ? open.value_or(Extents(value.size(), 0))
                                               : Extents();
     for (const Extent& size : sizes) {
-      if (!size.is_fixed()) progress_.open_sizes.push_back(sizes_so_far_);
-      ++sizes_so_far_;
+      const auto position = static_cast<int>(progress_.leaders.size());
+      const bool is_fed = use == Use::Sizes && !open;
+      progress_.leaders.push_back(is_fed ? position
+                                  : size.is_fixed()
+                                      ? -1
+                                      : leaders_.try_emplace(size, position).first->second);
     }
     progress_.carried.push_back(use);
     carried_.push_back(value);
@@ -92,7 +98,7 @@ class Crossings {
   const std::function<State*(Value)>& variable_of_;
   std::unordered_map<ir::Id, int> positions_;
   Values carried_;
-  int sizes_so_far_ = 0;
+  std::map<Extent, int, Extent::ByForm> leaders_;
 };
 
 /// Whether a value is a broadcast that the next stage can build again from its smaller source.

@@ -22,6 +22,9 @@ constexpr size_t kMostNodes = 256;
 /// `fn` as ir/fn.h defines it for integers and bools, if extents can express that.
 std::optional<Extent> apply(Fn fn, DType dtype, const Extent& a, const Extent& b) {
   const bool is_bool = dtype == DType::Bool;
+  const bool is_found = a.depends_on_data() || b.depends_on_data();
+  if (is_found && fn == Fn::Min) return lesser(a, b);
+  if (is_found && fn == Fn::Max) return greater(a, b);
   switch (fn) {
     case Fn::Cast: return is_bool ? Extent(!has_value(a, 0)) : a;
     case Fn::Neg: return -a;
@@ -49,20 +52,25 @@ std::optional<Extent> apply(Fn fn, DType dtype, const Extent& a, const Extent& b
   }
 }
 
+using Counters = std::unordered_map<Id, Extent>;
+
 class Reader {
  public:
-  explicit Reader(ir::Graph& graph) : graph_(graph) {}
+  /// `counters` is null unless the value is to serve as sizes.
+  Reader(ir::Graph& graph, const Counters* counters) : graph_(graph), counters_(counters) {}
 
   std::optional<Extents> read(Id root) {
-    const std::vector<Id> ids =
-        ir::nodes_beneath(graph_, root, [&](Id id) { return graph_[id].known; });
+    const std::vector<Id> ids = ir::nodes_beneath(graph_, root, [&](Id id) {
+      return graph_[id].known || !may_hold_sizes(graph_[id].type) ||
+             graph_[id].prim == Prim::Result;
+    });
     const auto fits = [&](Id id) { return may_hold_sizes(graph_[id].type); };
     if (ids.size() > kMostNodes || !std::ranges::all_of(ids, fits)) return std::nullopt;
     for (Id id : ids) {
       std::optional<Extents> elements = elements_of(id);
       if (!elements) return std::nullopt;
       // Arithmetic that would wrap is left to the kernels.
-      const auto wraps = [](const Extent& x) { return x < INT32_MIN || x > INT32_MAX; };
+      const auto wraps = [&](const Extent& x) { return may_wrap(x); };
       if (graph_[id].type.dtype == DType::I32 && std::ranges::any_of(*elements, wraps))
         return std::nullopt;
       values_[id] = *std::move(elements);
@@ -71,6 +79,16 @@ class Reader {
   }
 
  private:
+  // A sum of sizes that depend on data is a count of elements, which TensorFlow's int32 holds too.
+  bool may_wrap(const Extent& x) const {
+    if (!x.depends_on_data()) return x < INT32_MIN || x > INT32_MAX;
+    const auto is_product = [](const Extent::Term& term) {
+      return term.atoms.size() > 1 || std::abs(term.coefficient) > 1;
+    };
+    return std::abs(x.constant_term()) > INT32_MAX / 2 ||
+           (counters_ == nullptr && std::ranges::any_of(x.terms(), is_product));
+  }
+
   const Extents& input(const Node& node, size_t i) const { return values_.at(node.inputs[i]); }
 
   std::optional<Extents> elements_of(Id id) const {
@@ -80,6 +98,9 @@ class Reader {
       return tensor ? std::optional(Extents(to_ints(*tensor))) : std::nullopt;
     }
     switch (node.prim) {
+      case Prim::Param:
+        if (counters_ == nullptr || !counters_->contains(id)) return std::nullopt;
+        return Extents{counters_->at(id)};
       case Prim::Size: return Extents{node.size_value()};
       case Prim::Map: return mapped(node);
       case Prim::Reduce: return reduced(node);
@@ -147,8 +168,24 @@ class Reader {
   }
 
   ir::Graph& graph_;
+  const Counters* counters_;
   std::unordered_map<Id, Extents> values_;
 };
+
+std::optional<Extents> read_elements(Value value, const Counters* counters) {
+  const Node& node = value.node();
+  const bool may_count = counters != nullptr && !counters->empty();
+  if ((!node.follows_from_sizes && !may_count) || !may_hold_sizes(node.type)) return std::nullopt;
+  try {
+    return Reader(value.graph(), counters).read(value.id());
+  } catch (const Undecidable&) {
+    return std::nullopt;
+  } catch (const Error& error) {
+    // An int64 overflowed, which the kernels do as TensorFlow does.
+    if (error.code() != ErrorCode::ResourceExhausted) throw;
+    return std::nullopt;
+  }
+}
 
 }  // namespace
 
@@ -157,16 +194,10 @@ bool may_hold_sizes(const ir::Type& type) {
          type.shape.is_fixed() && element_count(type.shape) <= kMostSizes;
 }
 
-std::optional<Extents> open_elements(Value value) {
-  const Node& node = value.node();
-  if (!node.follows_from_sizes || !may_hold_sizes(node.type)) return std::nullopt;
-  try {
-    return Reader(value.graph()).read(value.id());
-  } catch (const Error& error) {
-    // An int64 overflowed, which the kernels do as TensorFlow does.
-    if (error.code() != ErrorCode::ResourceExhausted) throw;
-    return std::nullopt;
-  }
+std::optional<Extents> open_elements(Value value) { return read_elements(value, nullptr); }
+
+std::optional<Extents> read_as_sizes(Value value, const Counters& counters) {
+  return read_elements(value, &counters);
 }
 
 Value tensor_of_sizes(ir::Graph& graph, const ir::Type& type, const Extents& elements) {
@@ -179,11 +210,8 @@ void fix_sizes_beneath(Value value) {
   const ir::Graph& graph = value.graph();
   for (Id id : ir::nodes_beneath(graph, value.id(), [&](Id id) { return graph[id].known; })) {
     const Node& node = graph[id];
-    node.shape();
-    if (node.prim == Prim::Size) node.size_value().fixed();
-    if (node.prim == Prim::Extern) {
-      for (const ir::Type& type : node.routine().results) type.shape.fixed();
-    } else if (ir::is_nested(node.prim)) {
+    ir::extents_in(node).fixed();
+    if (ir::is_nested(node.prim)) {
       for (const ir::GraphPtr& body : node.bodies()) ir::fix_extents(*body);
     }
   }

@@ -135,7 +135,7 @@ class StageBuilder {
       stage_.writes.push_back({state, source, in_place[w]});
     }
     region_.effects = lowering_.take_effects({});
-    region_.effects.insert(region_.effects.end(), kept_checks_.begin(), kept_checks_.end());
+    region_.effects.insert(region_.effects.end(), kept_effects_.begin(), kept_effects_.end());
     if (!region_.results.empty() || !region_.effects.empty()) build_graph(aliases);
     return std::move(stage_);
   }
@@ -149,12 +149,7 @@ class StageBuilder {
       lowering_.run_node(block_->nodes[n], slots_, &answers);
       return true;
     } catch (Blocked& blocked) {
-      // The rule's checks stay, since the work that it asks for may rely on them.
-      std::vector<ir::Id> checks = lowering_.take_effects(mark);
-      std::erase_if(checks,
-                    [&](ir::Id id) { return lowering_.graph()[id].prim != ir::Prim::Check; });
-      kept_checks_.insert(kept_checks_.end(), checks.begin(), checks.end());
-      lowering_.undo_writes(mark);
+      suspend_node(mark);
       if (blocked.request) {
         shares_state_ =
             shares_state_ || (!blocked.request->blocks.empty() && block_->nodes[n].is_stateful);
@@ -165,11 +160,29 @@ class StageBuilder {
         demanded_.push_back(blocked.demanded);
       }
       answers_[n] = std::move(answers);
+    } catch (const Undecidable&) {
+      // The next stage knows the size. A loop or a branch then starts afresh.
+      if (block_->nodes[n].bodies.empty()) {
+        suspend_node(mark);
+        answers_[n] = std::move(answers);
+      } else {
+        lowering_.undo(mark);
+      }
     } catch (const Specialise& request) {
       lowering_.undo(mark);
       demanded_.insert(demanded_.end(), request.operands.begin(), request.operands.end());
     }
     return false;
+  }
+
+  // The rule's checks stay, since the work that it asks for may rely on them. So do the calls that
+  // found sizes, whose results it is given again.
+  void suspend_node(const Lowering::Mark& mark) {
+    for (ir::Id id : lowering_.take_effects(mark)) {
+      const ir::Node& node = lowering_.graph()[id];
+      if (node.prim == ir::Prim::Check || node.own_definition() >= 0) kept_effects_.push_back(id);
+    }
+    lowering_.undo_writes(mark);
   }
 
   Values results() {
@@ -306,7 +319,7 @@ class StageBuilder {
   Values demanded_;
   std::vector<int> awaited_;
   std::vector<Values> request_inputs_;
-  std::vector<ir::Id> kept_checks_;
+  std::vector<ir::Id> kept_effects_;
   /// Whether a request runs a block that may use the variables and the locals.
   bool shares_state_ = false;
 

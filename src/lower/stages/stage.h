@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "base/sizes/symbols.h"
 #include "lower/graph/program.h"
 #include "lower/item.h"
 #include "lower/resources.h"
@@ -63,10 +64,11 @@ struct BlockProgress {
   std::vector<int> awaited;
   std::vector<Slot> open_slots;
 
+  /// For each number that `list_sizes` gives for the carried tensors: -1 if it was fixed in the
+  /// last stage, and otherwise the position of the first number that was the same extent there.
+  std::vector<int> leaders;
   /// Equal only if the same stages follow.
   std::string key;
-  /// The positions, among those of `list_sizes`, of the sizes that were open in the last stage.
-  std::vector<int> open_sizes;
 
   Use use_of(size_t given) const { return given < carried.size() ? carried[given] : Use::Data; }
 };
@@ -131,8 +133,9 @@ struct StageContext {
   const Program* program;
   Resources* resources;
   Workers* workers;
-  /// The value that this call sees in a variable, which it may then change until the call ends.
-  std::function<const Tensor&(State&)> value_of;
+  VariableView* variables;
+  /// Gives symbols to sizes that depend on data. Without it, each of those ends the stage.
+  Symbols* symbols;
 };
 
 /// The start of a program. A feed is bound to its constant, or if that is null, is an argument.
