@@ -25,7 +25,7 @@ class Executable {
 };
 
 struct CompileOptions {
-  /// Whether this stage has been compiled before, for other shapes.
+  /// Whether many more plans are expected for this stage, each for other shapes.
   bool shapes_vary = false;
   /// False if a later stage, or the next trip of a loop, computes with the results.
   bool gives_final_results = true;

@@ -46,8 +46,13 @@ void Instance::find_written(const Trace& trace) {
 Instance::Runners Instance::new_runners() const {
   Runners runners;
   runners.reserve(traces_.size());
-  for (const Trace& trace : traces_) {
-    runners.push_back(state_->new_runner(trace.program, trace.feeds, Runner::Mode::Compiled));
+  for (size_t t = 0; t < traces_.size(); ++t) {
+    DeclaredShapes declared;
+    for (const TensorSpec& input :
+         (blueprint_.traces.empty() ? blueprint_ : blueprint_.traces[t]).inputs)
+      declared.push_back(input.shape);
+    runners.push_back(state_->new_runner(traces_[t].program, traces_[t].feeds, std::move(declared),
+                                         Runner::Mode::Compiled));
   }
   return runners;
 }

@@ -17,6 +17,8 @@ using lower::Stage;
 using Tensors = std::vector<Tensor>;
 
 constexpr size_t kUsualSizes = 32;
+// Guards divide the sizes among a few plans. If there are more, each size probably needs its own.
+constexpr int kUsualVariants = 8;
 
 class Interpreted final : public Executable {
  public:
@@ -69,7 +71,10 @@ class Runner::Call {
   CompiledStagePtr stage_for(const ProgressPtr& progress, std::span<const Tensor> given,
                              std::span<const int> group_sizes) {
     lower::list_sizes(*progress, given, sizes_);
-    const StageInput input{&progress, given, group_sizes, parallelism_, sizes_};
+    static const DeclaredShapes none;
+    const StageInput input{&progress,   given,
+                           group_sizes, parallelism_,
+                           sizes_,      progress == runner_->start_ ? &runner_->declared_ : &none};
     StageCache& cache = runner_->cache_;
     while (true) {
       if (CompiledStagePtr stage = cache.find(input, variables_)) return stage;
@@ -115,7 +120,7 @@ class Runner::Call {
 
   // Every value is fetched before any is written, since one variable may take another's.
   void write_variables(const Stage& stage, std::span<const Tensor> given, Tensors& results) {
-    std::vector<lower::StoredValue> values;
+    std::vector<StoredValue> values;
     values.reserve(stage.writes.size());
     for (const Stage::Write& write : stage.writes) {
       const Source& source = write.value;
@@ -214,9 +219,11 @@ class Runner::Call {
 };
 
 Runner::Runner(std::shared_ptr<const lower::Program> program, std::span<const ConstantPtr> feeds,
-               lower::Resources& resources, Store& store, Compiler& compiler, Mode mode)
+               DeclaredShapes declared, lower::Resources& resources, Store& store,
+               Compiler& compiler, Mode mode)
     : program_(std::move(program)),
       start_(lower::start_of(*program_, feeds)),
+      declared_(std::move(declared)),
       resources_(&resources),
       store_(&store),
       mode_(mode),
@@ -236,33 +243,43 @@ void Runner::run(std::span<const Tensor> arguments, std::span<Tensor> results, W
 CompiledStagePtr Runner::build(const StageInput& input, Transaction& variables, Workers& workers) {
   const bool is_compiled = mode_ == Mode::Compiled;
   const observe::PhaseScope lowering(is_compiled ? observe::Phase::Lower : observe::Phase::Load);
-  const bool shapes_vary = cache_.has_seen(input);
+  const int earlier_builds = cache_.count_build(input);
+  const SizePattern pattern = cache_.pattern_for(input);
+  const bool is_keyed_on_values =
+      std::ranges::count((*input.progress)->carried, lower::BlockProgress::Use::Constant) > 0;
   Symbols symbols;
-  Extents sizes =
-      (is_compiled ? cache_.pattern_for(input) : SizePattern()).extents(input.sizes, symbols);
+  Attempt attempt{is_compiled ? pattern.extents(input.sizes, symbols)
+                              : Extents(input.sizes.begin(), input.sizes.end()),
+                  is_compiled ? &symbols : nullptr,
+                  earlier_builds >= (is_keyed_on_values ? 1 : kUsualVariants)};
   // Each narrowing does away with a symbol, so this ends.
-  while (true) {
+  for (int restarts = 0;; ++restarts) {
     try {
       const auto compiled =
-          std::make_shared<CompiledStage>(compile(input, sizes, shapes_vary, variables, workers));
-      compiled->condition = SizeCondition(sizes, symbols);
+          std::make_shared<CompiledStage>(compile(input, attempt, variables, workers));
+      compiled->size_class = pattern.class_of(input.sizes);
+      compiled->condition = SizeCondition(attempt.sizes, symbols);
       cache_.add(input, compiled);
       return compiled;
-    } catch (const Narrowing& narrowing) {
-      for (Extent& size : sizes) size = narrowed(size, narrowing);
-      symbols.forget_guards();
+    } catch (Narrowing& narrowing) {
+      pattern.hasten(narrowing, restarts, attempt.sizes);
+      for (Extent& size : attempt.sizes) size = narrowed(size, narrowing);
+      symbols.narrow(narrowing);
+      attempt.shapes_vary = attempt.shapes_vary || (narrowing.pins && earlier_builds > 0);
+    } catch (const Undecidable&) {
+      HR_ASSERT(attempt.symbols != nullptr);
+      attempt.symbols = nullptr;
     }
   }
 }
 
-CompiledStage Runner::compile(const StageInput& input, const Extents& sizes, bool shapes_vary,
+CompiledStage Runner::compile(const StageInput& input, const Attempt& attempt,
                               Transaction& variables, Workers& workers) {
   const lower::BlockProgress& progress = **input.progress;
-  const lower::StageContext context{
-      program_.get(), resources_, &workers,
-      [&](lower::State& state) -> const Tensor& { return variables.value_of(state); }};
+  const lower::StageContext context{program_.get(), resources_, &workers, &variables,
+                                    attempt.symbols};
   CompiledStage compiled{
-      lower::lower_stage(progress, input.given, sizes, input.group_sizes, context)};
+      lower::lower_stage(progress, input.given, attempt.sizes, input.group_sizes, context)};
   Stage& stage = compiled.stage;
   if (stage.next) stage.next = cache_.interned(stage.next);
   for (Request& request : stage.requests) {
@@ -274,7 +291,7 @@ CompiledStage Runner::compile(const StageInput& input, const Extents& sizes, boo
   compiled.takes_given = is_prefix(stage.arguments, Source::Kind::Given);
   compiled.gives_outputs =
       !stage.next && stage.writes.empty() && is_prefix(stage.outputs, Source::Kind::Result);
-  const CompileOptions options{.shapes_vary = shapes_vary,
+  const CompileOptions options{.shapes_vary = attempt.shapes_vary,
                                .gives_final_results = !stage.next && !progress.is_nested};
   compiled.executable = mode_ == Mode::Interpreted
                             ? std::make_shared<Interpreted>(std::move(graph))

@@ -20,7 +20,8 @@ class Runner {
 
   /// A feed is bound to its constant or, if that is null, is an argument of `run`.
   Runner(std::shared_ptr<const lower::Program> program, std::span<const ConstantPtr> feeds,
-         lower::Resources& resources, Store& store, Compiler& compiler, Mode mode);
+         DeclaredShapes declared, lower::Resources& resources, Store& store, Compiler& compiler,
+         Mode mode);
 
   /// The variables change only if it succeeds.
   void run(std::span<const Tensor> arguments, std::span<Tensor> results, Workers& workers);
@@ -28,12 +29,21 @@ class Runner {
  private:
   class Call;
   CompiledStagePtr build(const StageInput& input, Transaction& variables, Workers& workers);
-  /// One attempt at a build, which throws Narrowing if it cannot leave these sizes open.
-  CompiledStage compile(const StageInput& input, const Extents& sizes, bool shapes_vary,
-                        Transaction& variables, Workers& workers);
+  /// What one attempt at a build assumes.
+  struct Attempt {
+    Extents sizes;
+    /// Null if each size that depends on data is to end the stage.
+    Symbols* symbols;
+    bool shapes_vary;
+  };
+  /// Throws Narrowing if it cannot leave those sizes open, and Undecidable if a pass or a schedule
+  /// needs to know a size that depends on data.
+  CompiledStage compile(const StageInput& input, const Attempt& attempt, Transaction& variables,
+                        Workers& workers);
 
   std::shared_ptr<const lower::Program> program_;
   lower::ProgressPtr start_;
+  DeclaredShapes declared_;
   lower::Resources* resources_;
   Store* store_;
   Mode mode_;

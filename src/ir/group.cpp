@@ -1,5 +1,7 @@
 #include "ir/group.h"
 
+#include <algorithm>
+
 namespace headrace::ir {
 
 Id storage_of(const Graph& graph, Id id) {
@@ -10,6 +12,34 @@ Id storage_of(const Graph& graph, Id id) {
 Id source_of(const Graph& graph, Id id) {
   while (graph[id].prim == Prim::Reshape || graph[id].prim == Prim::View) id = graph[id].inputs[0];
   return id;
+}
+
+int definition_of(const Graph& graph, const Group& group) {
+  int definition = graph[group.anchor].definition;
+  for (Id id : group.members) definition = std::max(definition, graph[id].definition);
+  return definition;
+}
+
+Extent input_presence(const Graph& graph, const Node& node) {
+  std::span<const Id> inputs = node.inputs;
+  switch (node.prim) {
+    case Prim::Reduce:
+    case Prim::Dot:
+    case Prim::Gather:
+    case Prim::Pad: inputs = inputs.first(1); break;
+    case Prim::DynamicUpdate: inputs = inputs.subspan(1, 1); break;
+    case Prim::Scatter: inputs = inputs.subspan(2, 1); break;
+    case Prim::Concat: break;
+    default: return 1;
+  }
+  Extent presence = 1;
+  for (Id input : inputs) {
+    for (const Extent& extent : graph[input].type.shape) {
+      if (extent.may_be_zero() && !exact_quotient(node.count * presence, extent))
+        presence *= extent;
+    }
+  }
+  return presence;
 }
 
 Strided strided_of(const Graph& graph, const Node& view) {

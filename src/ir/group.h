@@ -31,7 +31,17 @@ struct Group {
   std::vector<Id> members;
   /// Work that is shared by this many consecutive outputs is done once for them all.
   Extent row_length = 1;
+  /// The `input_presence` of its anchor. The kernel runs only if that is not zero.
+  Extent presence = 1;
 };
+
+/// An extent that is zero when a node has elements but an input has none, as in a sum of nothing.
+/// It is 1 if that cannot happen. Generated code assumes that no tensor is empty, so such a result
+/// is filled in without it.
+Extent input_presence(const Graph& graph, const Node& node);
+
+/// The last definition of a size that the group needs, or -1.
+int definition_of(const Graph& graph, const Group& group);
 
 /// The node whose buffer holds `id`: a Reshape has none of its own.
 Id storage_of(const Graph& graph, Id id);

@@ -217,6 +217,14 @@ Item with_leaves(const Item& item, std::span<const Value> leaves) {
   return map_leaves(item, [&](Value) { return leaves[next++]; });
 }
 
+int definition_of(const Item& item) {
+  int definition = item.contents ? std::max(item.contents->capacity.definition(),
+                                            item.contents->bound.definition())
+                                 : -1;
+  for (Value leaf : leaves_of(item)) definition = std::max(definition, leaf.extents().definition());
+  return definition;
+}
+
 bool same_structure(const Item& a, const Item& b) {
   if (a.kind != b.kind) return false;
   if (!a.has_value()) return true;

@@ -74,6 +74,9 @@ ir::Values leaves_of(const Item& item);
 Item map_leaves(const Item& item, const std::function<ir::Value(ir::Value)>& replace);
 Item with_leaves(const Item& item, std::span<const ir::Value> leaves);
 
+/// The last definition on which the shapes of its leaves depend, or -1.
+int definition_of(const Item& item);
+
 /// Whether two items differ in nothing but the values of their leaves.
 bool same_structure(const Item& a, const Item& b);
 /// Writes all but the leaves. It fixes the capacities, since a key outlives its build.

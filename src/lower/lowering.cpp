@@ -94,6 +94,12 @@ std::vector<State*> Lowering::written_since(const Mark& mark) const {
   return states;
 }
 
+std::optional<Extents> Lowering::sizes_in(Value value) {
+  std::optional<Extents> sizes = read_as_sizes(value, counters);
+  if (sizes && !value.node().follows_from_sizes) ++counter_reads;
+  return sizes;
+}
+
 std::optional<Values> Lowering::earlier_call(const Routine& routine, const Values& inputs) const {
   // Equal calls lie close together, and a longer search would make lowering quadratic.
   constexpr size_t kLongestSearch = 256;

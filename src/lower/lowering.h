@@ -37,6 +37,10 @@ class Lowering {
   const StageContext& context() const { return *context_; }
   ir::Graph& graph() { return graph_; }
   Ranges& ranges() { return ranges_; }
+  /// The number that the next definition of sizes will get.
+  int next_definition() const {
+    return context_->symbols != nullptr ? context_->symbols->next_definition() : 0;
+  }
   /// Whether a node inside a loop or a branch is being lowered.
   bool is_nested() const { return depth_ > 0; }
 
@@ -79,6 +83,10 @@ class Lowering {
 
   /// The counters of the loops that are being lowered, by their parameters, as extents.
   std::unordered_map<ir::Id, Extent> counters;
+  /// How often `sizes_in` has relied on one of them.
+  int counter_reads = 0;
+  /// As `read_as_sizes`, with the counters.
+  std::optional<Extents> sizes_in(Value value);
 
   /// The variables that were read before any write, each with the parameter that stands for it.
   struct Original {

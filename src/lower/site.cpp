@@ -88,8 +88,7 @@ Value Site::demand(Value value) {
   // The next stage is given the elements of a value that is known only when this one has run.
   value = folded(value);
   record(Question::Constant, {value});
-  if (value.node().known ? is_cheaply_known(value)
-                         : read_as_sizes(value, lowering_->counters).has_value())
+  if (value.node().known ? is_cheaply_known(value) : lowering_->sizes_in(value).has_value())
     return value;
   if (value.node().follows_from_sizes && value.node().definition < 0) fix_sizes_beneath(value);
   if (lowering_->is_nested()) lowering_->specialise_on({value});
@@ -110,8 +109,7 @@ Tensor Site::constant(Value value) { return elements_of(demand(value)); }
 
 Extents Site::extents(Value value) {
   value = demand(value);
-  if (std::optional<Extents> elements = read_as_sizes(value, lowering_->counters))
-    return *std::move(elements);
+  if (std::optional<Extents> elements = lowering_->sizes_in(value)) return *std::move(elements);
   return to_ints(elements_of(value));
 }
 
@@ -129,7 +127,7 @@ std::optional<Tensor> Site::if_known(Value value) {
 
 bool Site::is_found_at_run_time(Value value) const {
   if (lowering_->context().symbols == nullptr || !may_hold_sizes(value.type()) ||
-      value.node().known || read_as_sizes(value, lowering_->counters))
+      value.node().known || lowering_->sizes_in(value))
     return false;
   if (!lowering_->is_nested()) return !is_fed(value);
   lowering_->specialise_on({value});
@@ -137,8 +135,7 @@ bool Site::is_found_at_run_time(Value value) const {
 }
 
 Extent Site::found_count(Value scalar, std::string_view what) {
-  if (const std::optional<Extents> known = read_as_sizes(scalar, lowering_->counters))
-    return known->front();
+  if (const std::optional<Extents> known = lowering_->sizes_in(scalar)) return known->front();
   // Equal sizes must get one symbol, whichever op they are for.
   const Routine shared("read_count", read_count, std::string());
   std::optional<Values> results = lowering_->earlier_call(shared, {scalar});

@@ -68,7 +68,7 @@ class Arranger {
     Values state;
     for (size_t s = 0; s < loop_.states; ++s) {
       if (!kept_[s]) continue;
-      inside_[old_.params()[s]] = body_->add_param(loop_.arguments[s].type());
+      inside_[old_.params()[s]] = body_->add_param(old_[old_.params()[s]].type);
       state.push_back(loop_.arguments[s]);
     }
     for (Id id = 0; id < old_.size(); ++id) {
@@ -79,7 +79,8 @@ class Arranger {
       if (kept_[s]) body_->add_result(inside_[loop_.next(s)]);
     }
     out_.set_origin(origin);
-    const Values last = ir::while_loop(loop_.proceed, state, invariants_, body_, loop_.trips);
+    const Values last =
+        ir::while_loop(loop_.proceed, state, invariants_, body_, loop_.trips, loop_.carried);
     Values results(loop_.arguments.begin(),
                    loop_.arguments.begin() + static_cast<ptrdiff_t>(loop_.states));
     for (size_t s = 0, next = 0; s < loop_.states; ++s) {
@@ -101,6 +102,9 @@ class Arranger {
           ir::is_tensor_op(node.prim) &&
           std::ranges::all_of(node.inputs, [&](Id input) { return invariant_[input]; });
     }
+    // What depends on a size that the loop changes or finds is new in every trip.
+    if (loop_.first_definition && node.definition >= *loop_.first_definition)
+      invariant_[id] = false;
     leaves_[id] = node.inputs.empty() && node.prim != Prim::Iota ? node.typical_size() : 0;
     for (Id input : node.inputs) leaves_[id] = std::max(leaves_[id], leaves_[input]);
 
@@ -132,7 +136,7 @@ class Arranger {
   /// For a product of an invariant's i-th slice with an invariant matrix: that DynamicSlice, or -1.
   Id projected_slice(Id id) const {
     const Node& node = old_[id];
-    if (in_tile_ || node.prim != Prim::Dot || !node.type.shape[0].is(1) ||
+    if (in_tile_ || loop_.first_definition || node.prim != Prim::Dot || !node.type.shape[0].is(1) ||
         !invariant_[node.inputs[1]])
       return -1;
     const Id slice = ir::storage_of(old_, node.inputs[0]);
@@ -142,7 +146,8 @@ class Arranger {
       return -1;
     const int64_t steps = old_[rows.inputs[0]].type.shape[0].typical();
     const bool is_tall = node.type.shape[1].typical() >= 256;
-    return !is_tall && (loop_.trips < 0 || 2 * loop_.trips >= steps) &&
+    return !is_tall && !old_[rows.inputs[0]].count.may_be_zero() &&
+                   (loop_.trips < 0 || 2 * loop_.trips >= steps) &&
                    steps * node.typical_size() <= kLargestProjection
                ? slice
                : -1;
@@ -153,7 +158,7 @@ class Arranger {
     live[old_.results()[0]] = true;
     for (bool changed = true; changed;) {
       for (size_t s = 0; s < loop_.states; ++s) {
-        if (loop_.next(s) == old_.params()[s]) kept_[s] = false;
+        if (invariant_[old_.params()[s]]) kept_[s] = false;
         if (kept_[s]) live[loop_.next(s)] = true;
       }
       for (Id id = old_.size(); id-- > 0;) {

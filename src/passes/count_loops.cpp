@@ -201,7 +201,8 @@ class Counter {
 
 ir::GraphPtr count_loops(const ir::GraphPtr& graph) {
   return rewrite_loops(graph, [](ir::Graph& out, const Loop& loop) {
-    return loop.trips > 0 && loop.trips < kBound ? Counter(out, loop).run() : Values();
+    const bool suits = loop.trips > 0 && loop.trips < kBound && !loop.first_definition;
+    return suits ? Counter(out, loop).run() : Values();
   });
 }
 

@@ -5,7 +5,8 @@
 //   after:   for each row: c[row] = sum(exp(x[row] + 1))   one kernel
 //
 // Precondition: none. Generated nodes are pure and cannot fail, so computing one again, or at
-// another time, gives the same value. Only the order of a sum can change.
+// another time, gives the same value. Only the order of a sum can change. A node whose input may
+// be empty joins a kernel only if that kernel is then skipped.
 
 #include "passes/fuse.h"
 
@@ -136,7 +137,10 @@ class Fuser {
 
   void place(Id id) {
     const Node& node = graph_[id];
-    if (node.prim == Prim::Reshape) {
+    if (node.count.is(0)) {
+      if (node.prim == Prim::Result) results_[node.inputs[0]].push_back(id);
+      store(id);
+    } else if (node.prim == Prim::Reshape) {
       for (const Access& access : accesses_[id]) read(node.inputs[0], access);
     } else if (node.prim == Prim::Param || node.prim == Prim::Constant) {
       if (node.prim == Prim::Param || !node.count.is(1)) store(id);
@@ -169,6 +173,10 @@ class Fuser {
     store(id);
     groups_.push_back({.kind = kind, .anchor = id, .outputs = {id}, .members = {id}});
     reduces_.push_back(false);
+    const Node& node = graph_[id];
+    if (node.prim != Prim::Concat) groups_.back().presence = ir::input_presence(graph_, node);
+    // A padding of nothing is filled in from memory.
+    if (node.prim == Prim::Pad && !groups_.back().presence.is(1)) pin(node.inputs[1]);
     return static_cast<int>(groups_.size() - 1);
   }
 
@@ -205,11 +213,19 @@ class Fuser {
     }
   }
 
+  /// Whether a group is skipped whenever one of the node's inputs is empty.
+  bool is_skipped_without(const Group& group, const Node& node) const {
+    const Extent presence = ir::input_presence(graph_, node);
+    return presence.is(1) ||
+           exact_quotient(graph_[group.anchor].count * group.presence, presence).has_value();
+  }
+
   void place_dot(Id id) {
     const std::vector<Access>& accesses = accesses_[id];
     int group = accesses.empty() ? -1 : accesses[0].group;
     const bool has_epilogue = !pinned_[id] && accesses.size() == 1 && accesses[0].in_step &&
-                              groups_[group].kind == Kind::Loop && !reduces_[group];
+                              groups_[group].kind == Kind::Loop && !reduces_[group] &&
+                              is_skipped_without(groups_[group], graph_[id]);
     if (has_epilogue) {
       groups_[group].kind = Kind::Dot;
       groups_[group].anchor = id;
@@ -264,7 +280,10 @@ class Fuser {
     const auto any = [&](auto test) { return std::ranges::any_of(accesses, test); };
     if (any([](const Access& access) { return access.depth > kMaxDepth; })) return false;
     if (is_addressing(node) || node.prim == Prim::Iota || node.prim == Prim::Size) return true;
-    if (any([](const Access& access) { return access.operand; })) return false;
+    if (any([&](const Access& access) {
+          return access.operand || !is_skipped_without(groups_[access.group], node);
+        }))
+      return false;
     if (node.prim == Prim::Pad)
       return std::ranges::all_of(
           accesses, [&](const Access& access) { return access.group == accesses[0].group; });

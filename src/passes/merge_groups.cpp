@@ -38,8 +38,11 @@ class Merger {
     for (Id source : sources_of(group)) {
       if (producer_[source] >= 0) level = std::max(level, levels_[producer_[source]] + 1);
     }
-    if (graph_[group.anchor].effect) last_effect_ = level = std::max(level, last_effect_ + 1);
-    if (group.kind == Kind::Loop && group.row_length.is(1)) {
+    const ir::Node& anchor = graph_[group.anchor];
+    if (anchor.effect) last_effect_ = level = std::max(level, last_effect_ + 1);
+    if (anchor.own_definition() >= 0) definition_levels_[anchor.own_definition()] = level;
+    level = std::max(level, anchor.effect ? 0 : first_level_with_sizes(group));
+    if (group.kind == Kind::Loop && group.row_length.is(1) && group.presence.is(1)) {
       if (const int host = find_host(group, level); host >= 0) return absorb(host, group);
     }
     const int index = static_cast<int>(groups_.size());
@@ -74,6 +77,12 @@ class Merger {
  private:
   const Extent& size_of(const Group& group) const { return graph_[group.anchor].count; }
 
+  /// The lowest level at which the sizes that a group needs have been found.
+  int first_level_with_sizes(const Group& group) const {
+    const auto found = definition_levels_.find(ir::definition_of(graph_, group));
+    return found == definition_levels_.end() ? 0 : found->second + 1;
+  }
+
   std::vector<Id> sources_of(const Group& group) const {
     std::vector<Id> sources;
     sources.reserve(group.inputs.size() + 1);
@@ -89,8 +98,8 @@ class Merger {
   }
 
   bool fits(const Group& host, const Group& guest) const {
-    return (host.kind == Kind::Loop || host.kind == Kind::Dot) &&
-           size_of(host).is(size_of(guest)) &&
+    return (host.kind == Kind::Loop || host.kind == Kind::Dot) && host.presence.is(1) &&
+           guest.presence.is(1) && size_of(host).is(size_of(guest)) &&
            host.members.size() + guest.members.size() <= kMaxMerged &&
            host.outputs.size() < kMaxOutputs &&
            (!reduces(guest) || (size_of(guest).is(1) && host.kind == Kind::Loop));
@@ -98,6 +107,7 @@ class Merger {
 
   // The groups just beneath `group` are independent of each other, so they can be joined as well.
   int join_sources(const Group& group, int level) {
+    if (first_level_with_sizes(group) >= level) return -1;
     std::vector<int> sources;
     for (const Group::Input& input : group.inputs) {
       const int producer = producer_[input.node];
@@ -172,6 +182,7 @@ class Merger {
   std::vector<int> levels_;
   /// The newest Loop of each level and size.
   std::map<int, std::map<Extent, int, Extent::ByForm>> latest_;
+  std::map<int, int> definition_levels_;
   int last_effect_ = -1;
 };
 

@@ -70,6 +70,8 @@ ir::GraphPtr count_loops(const ir::GraphPtr& graph);
 /// Drops a loop's unused state, takes out work that every iteration repeats, and brings in random
 /// draws that each iteration reads a part of.
 ir::GraphPtr arrange_loops(const ir::GraphPtr& graph, bool in_tile);
+/// Keeps a state that grows by concatenation in a store, to which each trip appends.
+ir::GraphPtr append_in_place(const ir::GraphPtr& graph);
 /// Runs a loop over independent positions tile by tile.
 ir::GraphPtr tile_loops(const ir::GraphPtr& graph, LoopNotes& notes);
 /// Runs small loops that feed one another, such as stacked recurrent layers, side by side.

@@ -23,6 +23,7 @@ ir::GraphPtr optimize(ir::GraphPtr graph, PassContext& context, Placement placem
   if (!in_tile) step("count_loops", count_loops(graph));
   step("arrange_loops", arrange_loops(graph, in_tile));
   if (!in_tile) {
+    step("append_in_place", append_in_place(graph));
     step("tile_loops", tile_loops(graph, context.loop_notes));
     step("narrow_slices", narrow_slices(graph));
     step("push_strides", push_strides(graph));

@@ -70,10 +70,15 @@ Split split_of(Value x, const Extent& extent) {
   return {extent / kPartLength, extent / kPartLength * kPartLength};
 }
 
+// No guard can tell whether a sum whose length depends on data is long, so it is left whole.
+bool is_longer(const Extent& extent, int64_t length) {
+  return !extent.depends_on_data() && extent > length;
+}
+
 // Reduces the last axis of a matrix.
 Value reduce_rows(ir::Fn fn, Value x) {
   const Extent& extent = x.extent(1);
-  if (extent <= kLongSum) return ir::reduce(fn, x, {1});
+  if (!is_longer(extent, kLongSum)) return ir::reduce(fn, x, {1});
   const auto [parts, covered] = split_of(x, extent);
   const Value rows = ir::reshape(ir::slice_axis(x, 1, 0, covered), {x.extent(0), parts, -1});
   const Value partial = ir::reduce(fn, ir::transpose(rows, {1, 0, 2}), {2});
@@ -107,7 +112,7 @@ Value shaped_dot(Value a, Value b, bool as_reduction) {
   const Extent& depth = a.extent(2);
   if (as_reduction) {
     const Value products = ir::expand_dims(a, 2) * ir::expand_dims(ir::transpose(b, {0, 2, 1}), 1);
-    if (depth <= kLongSum) return ir::reduce(ir::Fn::Add, products, {3});
+    if (!is_longer(depth, kLongSum)) return ir::reduce(ir::Fn::Add, products, {3});
     return reduce_rows(ir::Fn::Add, ir::reshape(products, {-1, depth}));
   }
   const auto [parts, covered] = split_of(a, depth);
@@ -132,9 +137,10 @@ ir::GraphPtr shape_contractions(const ir::GraphPtr& graph) {
     if ((node.prim != Prim::Reduce && node.prim != Prim::Dot) || !ir::is_generated(node.type.dtype))
       return false;
     const Extent extent = reduced_extent(*graph, node);
-    if (node.prim == Prim::Reduce) return extent > kLongSum;
+    if (node.prim == Prim::Reduce) return is_longer(extent, kLongSum);
     if (suits_reduction(*graph, node.inputs[0], node.inputs[1])) return true;
-    return !(*graph)[node.inputs[1]].known && extent > 2 * kPartLength && node.count < kFewOutputs;
+    return !(*graph)[node.inputs[1]].known && is_longer(extent, 2 * kPartLength) &&
+           shown_at_most(node.count, kFewOutputs - 1);
   };
   return rewrite_where(
       graph, applies, [&](ir::Graph&, ir::Id id, const ir::Values& inputs) -> ir::Values {

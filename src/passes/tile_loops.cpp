@@ -205,6 +205,7 @@ class TiledLoop {
 ir::GraphPtr tile_loops(const ir::GraphPtr& graph, LoopNotes& notes) {
   return rewrite_loops(graph, [&](ir::Graph& out, const Loop& loop) -> Values {
     const ir::OriginPtr origin = out.origin();
+    if (loop.first_definition) return {};
     std::set<int64_t, std::greater<>> extents;
     bool is_plain_state = true;
     for (size_t s = 0; s < loop.states; ++s) {

@@ -1,5 +1,7 @@
 #include "runtime/open_step_info.h"
 
+#include <algorithm>
+
 namespace headrace::runtime {
 
 StepInfoPtr OpenStepInfo::at(const int64_t* registers) const {
@@ -13,7 +15,8 @@ StepInfoPtr OpenStepInfo::at(const int64_t* registers) const {
   StepInfoPtr& known = known_[{shapes, units}];
   if (known) return known;
   const auto info = std::make_shared<StepInfo>(*example_);
-  const double scale = static_cast<double>(units) / static_cast<double>(example_units_);
+  const double scale =
+      static_cast<double>(units) / static_cast<double>(std::max<int64_t>(example_units_, 1));
   info->shapes = std::move(shapes);
   info->flops *= scale;
   info->bytes *= scale;

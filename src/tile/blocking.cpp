@@ -51,7 +51,7 @@ void choose_depth(Blocking& cut, const Extents& loops) {
   cut.depth_period = strides_of(loops)[0];
   const Extent longest = greater(kBlockDepth / cut.depth_period, 1);
   // A product of one block needs no sums in memory, which is worth a plan of its own.
-  cut.depth_blocks = loops[0] <= longest ? 1 : ceil_div(loops[0], longest);
+  cut.depth_blocks = shown_at_most(loops[0], longest) ? 1 : ceil_div(loops[0], longest);
   cut.block_depth = ceil_div(loops[0], cut.depth_blocks);
   if (cut.depth_period.is(1)) cut.block_depth = round_up(cut.block_depth, kWidestVector);
 }

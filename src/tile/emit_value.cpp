@@ -131,6 +131,11 @@ Expr Emitter::compute_node(ir::Id id, const Index& index) {
     case Prim::Map: {
       Exprs operands;
       for (ir::Id input : node.inputs) operands.push_back(value(input, index));
+      // A power has other forms for some exponents, which round differently. So a constant exponent
+      // is always compiled in, or the result would depend on `sizes_vary`.
+      if (const Node& last = graph_[ir::source_of(graph_, node.inputs.back())];
+          node.fn == Fn::Pow && last.prim == Prim::Constant)
+        operands[1] = builder_.literal_bits(dtype, bits_of(last.constant()->tensor()));
       if (node.fn == Fn::Bitcast) return builder_.bitcast(operands[0], dtype);
       const Expr result =
           node.fn == Fn::Cast ? builder_.cast(operands[0], dtype) : compute(node.fn, operands);
@@ -167,8 +172,9 @@ Emitter::Bounded Emitter::bounded(const Index& coordinate, const Extent& extent,
 
   const Expr at = indexer_.all(coordinate);
   const Expr limit = builder_.size(last);
-  constexpr int64_t kNarrow = INT32_MAX / 2;
-  const DType narrow = at.lanes() > 1 && -low < kNarrow && high < kNarrow && last < kNarrow
+  constexpr int64_t kNarrow = INT32_MAX / 2 - 1;
+  const DType narrow = at.lanes() > 1 && shown_at_most(-low, kNarrow) &&
+                               shown_at_most(high, kNarrow) && shown_at_most(last, kNarrow)
                            ? DType::U32
                            : DType::U64;
   result.inside = builder_.cast(at, narrow) <= builder_.cast(limit, narrow);

@@ -18,7 +18,12 @@ int64_t content_of(const Extent& x) {
   return content;
 }
 
-Extent magnitude(const Extent& x) { return x < 0 ? -x : x; }
+// A stride that may be zero has no sign then, so one that is never positive counts as negative.
+bool is_negative(const Extent& x) {
+  return !always_at_most(0, x) && (always_at_most(x, 0) || x < 0);
+}
+
+Extent magnitude(const Extent& x) { return is_negative(x) ? -x : x; }
 
 /// A positive factor of two extents, of which the second is positive.
 Extent common_factor(const Extent& a, const Extent& b) {
@@ -97,7 +102,7 @@ std::pair<Extent, Extent> Indexer::range(const Index& index) const {
   Extent low = index.offset;
   Extent high = index.offset;
   for (const auto& [atom, coefficient] : index.terms) {
-    (coefficient < 0 ? low : high) += coefficient * (atoms_[atom].extent - 1);
+    (is_negative(coefficient) ? low : high) += coefficient * (atoms_[atom].extent - 1);
   }
   return {low, high};
 }
@@ -156,7 +161,8 @@ std::pair<Index, Index> Indexer::divide_at_run_time(const Index& index, const Ex
   if (!is_new) return entry->second;
   // Vectors of int32 divide by a constant in a few instructions; those of int64 do not.
   const Extent highest = range(index).second;
-  const bool is_narrow = lanes(index) > 1 && highest <= INT32_MAX && divisor <= INT32_MAX;
+  const bool is_narrow =
+      lanes(index) > 1 && shown_at_most(highest, INT32_MAX) && shown_at_most(divisor, INT32_MAX);
   const Expr dividend = builder_.cast(all(index), is_narrow ? DType::I32 : DType::I64);
   const Expr by = builder_.cast(builder_.size(divisor), dividend.dtype());
   const Expr whole = builder_.divide(dividend, by);

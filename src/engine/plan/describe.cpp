@@ -38,7 +38,7 @@ double flops_of(const ir::Graph& graph, const ir::Node& node) {
     double flops = 0;
     for (ir::Id id = 0; id < body.size(); ++id) flops += flops_of(body, body[id]);
     return flops * static_cast<double>(node.prim == Prim::While ? std::max<int64_t>(node.trips(), 0)
-                                                                : node.tiles());
+                                                                : node.tiles().example());
   }
   if (!is_float(node.type.dtype)) return 0;
   if (node.prim == Prim::Dot)

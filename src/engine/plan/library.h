@@ -4,8 +4,10 @@
 
 namespace headrace::engine {
 
-/// Runs a node for which no code is generated, and which has no nested graph. For a Check, this is
-/// the thrower, and takes the details alone.
-ir::ExternFn library_call(const ir::Node& node);
+/// What runs a node for which no code is generated.
+Routine routine_of(const ir::Node& node);
+/// What gives the result of a node whose input is empty: see ir::input_presence. For a Pad it takes
+/// the value to pad with, for an update or a scatter the first input, and otherwise nothing.
+Routine filler_of(const ir::Node& node);
 
 }  // namespace headrace::engine

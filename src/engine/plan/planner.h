@@ -21,6 +21,11 @@ struct Nesting {
   bool top = false;  ///< Its aliases are variables, which an error must leave as they were.
   bool in_tile = false;
   bool gives_final_results = false;  ///< As in passes::Placement.
+  bool repeats = false;              ///< Whether it is the body of a loop.
+  /// For such a body, the definition of the sizes that the loop carries, or -1.
+  int definition = -1;
+  /// Which results it allocates for its caller, who does not know their shapes.
+  std::vector<bool> allocated_results = {};
 };
 
 /// Optimises, fuses and plans a graph. Its kernel steps have no code until `kernels.compile`.

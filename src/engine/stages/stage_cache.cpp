@@ -36,7 +36,8 @@ bool assumptions_hold(const lower::Stage& stage, Transaction& variables) {
 StageCache::Family::Family(const StageInput& input)
     : progress(*input.progress),
       group_sizes(input.group_sizes.begin(), input.group_sizes.end()),
-      parallelism(input.parallelism) {
+      parallelism(input.parallelism),
+      pattern(*progress, input.given, *input.declared) {
   for (size_t i = 0; i < input.given.size(); ++i) {
     const Tensor& tensor = input.given[i];
     forms.push_back({tensor.dtype(), tensor.rank(),
@@ -81,9 +82,13 @@ CompiledStagePtr StageCache::find(const StageInput& input, Transaction& variable
     {
       const std::lock_guard lock(mutex_);
       Family* family = family_of(input, hash);
-      while (family != nullptr && next < family->variants.size() && !candidate) {
+      if (family == nullptr) return nullptr;
+      const SizeClass size_class = family->pattern.class_of(input.sizes);
+      while (next < family->variants.size() && !candidate) {
         Variant& variant = family->variants[next++];
-        if (!variant.stage->condition.admits(input.sizes)) continue;
+        if (variant.stage->size_class != size_class ||
+            !variant.stage->condition.admits(input.sizes))
+          continue;
         variant.last_use = ++clock_;
         candidate = variant.stage;
       }
@@ -97,9 +102,7 @@ SizePattern StageCache::pattern_for(const StageInput& input) {
   // A family whose builds all fail gets no variant, so eviction would never reach it.
   if (families_.size() > 2 * capacity())
     std::erase_if(families_, [](const auto& entry) { return entry.second.variants.empty(); });
-  SizePattern& pattern = family_for(input).pattern;
-  pattern.widen(input.sizes, (*input.progress)->open_sizes);
-  return pattern;
+  return family_for(input).pattern;
 }
 
 void StageCache::add(const StageInput& input, CompiledStagePtr stage) {
@@ -134,11 +137,11 @@ lower::ProgressPtr StageCache::interned(const lower::ProgressPtr& progress) {
   return progress;
 }
 
-bool StageCache::has_seen(const StageInput& input) {
+int StageCache::count_build(const StageInput& input) {
   const lower::BlockProgress& progress = **input.progress;
   const std::lock_guard lock(mutex_);
   if (seen_.size() >= kMaxSeen) seen_.clear();
-  return !seen_.emplace(progress.block, progress.done, input.parallelism).second;
+  return seen_[{progress.block, progress.done, input.parallelism}]++;
 }
 
 StageCache::Turn::Turn(StageCache& cache, const StageInput& input, bool may_wait) {

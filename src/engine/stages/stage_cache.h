@@ -1,8 +1,8 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <mutex>
-#include <set>
 #include <string>
 #include <tuple>
 #include <unordered_map>
@@ -32,11 +32,13 @@ struct StageInput {
   Parallelism parallelism;
   /// As lower::list_sizes gives them.
   std::span<const int64_t> sizes;
+  const DeclaredShapes* declared;
 };
 
 struct CompiledStage {
   /// Its graph is dropped once it is compiled.
   lower::Stage stage;
+  SizeClass size_class = SizeClass::General;
   SizeCondition condition;
   std::shared_ptr<const Executable> executable;
   int num_results = 0;
@@ -75,9 +77,9 @@ class StageCache {
 
   /// An equal progress that is in use already, so that paths which meet share their stages.
   lower::ProgressPtr interned(const lower::ProgressPtr& progress);
-  /// Whether a stage has started from the same nodes before, with the same parallelism, and notes
-  /// that one now does.
-  bool has_seen(const StageInput& input);
+  /// How many stages have been built from the same nodes before, with the same parallelism. It
+  /// notes that one more now is.
+  int count_build(const StageInput& input);
 
  private:
   struct Variant {
@@ -100,7 +102,6 @@ class StageCache {
     std::vector<int> group_sizes;
     Parallelism parallelism;
     SizePattern pattern;
-    /// Oldest first, so that the first sizes keep the plan in which they are all fixed.
     std::vector<Variant> variants;
   };
 
@@ -122,7 +123,7 @@ class StageCache {
   size_t stages_ = 0;
   uint64_t clock_ = 0;
   std::unordered_map<std::string, std::weak_ptr<const lower::BlockProgress>> progresses_;
-  std::set<std::tuple<const lower::Block*, std::vector<bool>, Parallelism>> seen_;
+  std::map<std::tuple<const lower::Block*, std::vector<bool>, Parallelism>, int> seen_;
 };
 
 }  // namespace headrace::engine

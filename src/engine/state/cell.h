@@ -5,9 +5,15 @@
 
 #include "base/fork.h"
 #include "headrace/variable.h"
-#include "lower/resources.h"
 
 namespace headrace::engine {
+
+/// The value of a variable.
+struct StoredValue {
+  Tensor tensor;
+  /// Whether headrace allocated it for this variable, and so may write it while nobody shares it.
+  bool is_writable = false;
+};
 
 /// What the copies of a Variable share.
 class Cell {
@@ -17,7 +23,7 @@ class Cell {
   /// Guards `buffer`. A call that writes the variable holds it throughout, and changes the
   /// buffer only under a ForkDelay.
   AbandonableMutex mutex;
-  lower::StoredValue buffer;
+  StoredValue buffer;
   std::atomic<uint64_t> version = 0;
 };
 

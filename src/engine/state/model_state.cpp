@@ -71,7 +71,7 @@ void ModelState::restore(ModelSetup setup) {
   }
   const auto set_states = [&] {
     for (const auto& [key, value] : setup.states) {
-      lower::StoredValue& buffer = resources_.state(key.first, key.second).state->buffer;
+      StoredValue& buffer = store_.own(*resources_.state(key.first, key.second).state);
       if (!is_old_asset_path(value, buffer.tensor)) buffer = {value};
     }
   };
@@ -122,13 +122,14 @@ void ModelState::run_once(lower::Selection selection, Workers& workers) {
   }
   lower::require_runnable(*program);
   if (problem) fail(ErrorCode::Unimplemented, "{}", *problem);
-  new_runner(std::move(program), feeds, Runner::Mode::Interpreted)->run({}, {}, workers);
+  new_runner(std::move(program), feeds, {}, Runner::Mode::Interpreted)->run({}, {}, workers);
 }
 
 std::unique_ptr<Runner> ModelState::new_runner(std::shared_ptr<const lower::Program> program,
                                                std::span<const ConstantPtr> feeds,
-                                               Runner::Mode mode) {
-  return std::make_unique<Runner>(std::move(program), feeds, resources_, store_, compiler_, mode);
+                                               DeclaredShapes declared, Runner::Mode mode) {
+  return std::make_unique<Runner>(std::move(program), feeds, std::move(declared), resources_,
+                                  store_, compiler_, mode);
 }
 
 // All but the largest are kept for `Model::serialize`, which cannot count on the folder.
@@ -177,14 +178,14 @@ void ModelState::freeze_all_but(const std::set<std::string>& written) {
   }
   std::map<std::pair<const void*, Shape>, ConstantPtr> constants;
   for (State* state : resources_.states()) {
-    const Tensor& value = state->buffer.tensor;
+    const Tensor& value = store_.own(*state).tensor;
     if (state->role != State::Role::Variable || !value.defined() || written.contains(state->name)) {
       continue;
     }
     ConstantPtr& constant = constants[{value.raw(), value.shape()}];
     if (!constant || constant->dtype() != value.dtype()) constant = make_constant(value);
     state->frozen = constant;
-    state->buffer = {};
+    store_.own(*state) = {};
   }
 }
 
@@ -196,19 +197,18 @@ bool ModelState::has_frozen(const std::set<std::string>& variables) {
   });
 }
 
-std::vector<ModelState::Thaw> ModelState::prepare_thaw(
-    const std::set<std::string>& variables) const {
+std::vector<ModelState::Thaw> ModelState::prepare_thaw(const std::set<std::string>& variables) {
   std::vector<Thaw> thaws;
   for (State* state : resources_.states()) {
     if (!state->frozen || !variables.contains(state->name)) continue;
-    thaws.push_back({state, state->frozen->tensor(), nullptr});
+    thaws.push_back({state, &store_.own(*state), state->frozen->tensor(), nullptr});
   }
   return thaws;
 }
 
 void ModelState::Thaw::apply() noexcept {
   // Equal variables share one constant, so the first write must go to a copy.
-  state->buffer = {.tensor = std::move(value), .is_writable = false};
+  *stored = {.tensor = std::move(value), .is_writable = false};
   former = std::exchange(state->frozen, nullptr);
 }
 
@@ -216,7 +216,7 @@ void ModelState::reset_random() {
   const std::lock_guard lock(store_.mutex);
   const ForkDelay no_fork;
   for (State* state : resources_.states()) {
-    if (state->role == State::Role::Private) state->buffer = {};
+    if (state->role == State::Role::Private) store_.own(*state) = {};
   }
 }
 

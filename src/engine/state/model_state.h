@@ -59,6 +59,7 @@ class ModelState {
   /// A frozen variable, and the value with which it is to be a variable again.
   struct Thaw {
     lower::State* state;
+    StoredValue* stored;
     Tensor value;
     ConstantPtr former;
 
@@ -66,14 +67,15 @@ class ModelState {
   };
   bool has_frozen(const std::set<std::string>& variables);
   /// Changes nothing yet. The gate must be closed from now until the thaws have been applied.
-  std::vector<Thaw> prepare_thaw(const std::set<std::string>& variables) const;
+  std::vector<Thaw> prepare_thaw(const std::set<std::string>& variables);
   /// Whoever runs a program or looks at a variable must hold a pass.
   CallGate& gate() { return gate_; }
 
   /// Adds the feeds that every program of the model has, and gives their values.
   std::vector<ConstantPtr> add_fixed_feeds(lower::Selection& selection) const;
   std::unique_ptr<Runner> new_runner(std::shared_ptr<const lower::Program> program,
-                                     std::span<const ConstantPtr> feeds, Runner::Mode mode);
+                                     std::span<const ConstantPtr> feeds, DeclaredShapes declared,
+                                     Runner::Mode mode);
 
   /// The tensors that are not inputs but are fed all the same: constants, handles, assets' paths.
   const std::map<std::string, ConstantPtr>& fixed_feeds() const { return fixed_feeds_; }

@@ -5,7 +5,6 @@
 namespace headrace::engine {
 
 using lower::State;
-using lower::StoredValue;
 
 Transaction::Transaction(Store& store) : store_(&store) {
   if (store.shared.empty()) return;
@@ -37,7 +36,7 @@ StoredValue& Transaction::committed(State& state) {
   if (state.shared >= 0) return store_->shared[state.shared].cell->buffer;
   if (!holds_own_) store_->mutex.lock();
   holds_own_ = true;
-  return state.buffer;
+  return store_->own(state);
 }
 
 StoredValue& Transaction::buffer_of(State& state) {

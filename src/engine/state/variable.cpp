@@ -8,7 +8,8 @@ namespace {
 void replace(engine::Cell& cell, Tensor value, bool is_writable) {
   const bool is_copied = value.defined() && !value.owner();
   // The old value is freed after the lock, since its owner may run the caller's code.
-  lower::StoredValue buffer{is_copied ? value.clone() : std::move(value), is_writable || is_copied};
+  engine::StoredValue buffer{is_copied ? value.clone() : std::move(value),
+                             is_writable || is_copied};
   const std::lock_guard lock(cell.mutex);
   const ForkDelay no_fork;
   std::swap(cell.buffer, buffer);

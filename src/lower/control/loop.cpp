@@ -1,13 +1,15 @@
 // A loop's body is lowered again and again, each time on weaker assumptions about its state, until
 // what it gives agrees with what it took. What no iteration changes stays outside the state, and
-// stays known if it was.
+// stays known if it was. A tensor whose shape changes gets symbols that the loop carries.
 
 #include <algorithm>
 #include <utility>
 
 #include "lower/control/control.h"
+#include "lower/control/loop_sizes.h"
 #include "lower/control/trips.h"
 #include "lower/stages/progress.h"
+#include "lower/stages/sizes.h"
 
 namespace headrace::lower {
 namespace {
@@ -33,6 +35,9 @@ struct Carried {
   /// For a list: how much longer an iteration makes it, and how much of that `initial` allows for.
   int64_t growth = 0;
   int64_t allowance = 0;
+  /// For an integer scalar: what an iteration is taken to add to it, so that it can serve as a
+  /// size.
+  std::optional<int64_t> step = 1;
 };
 
 class StaticLoop {
@@ -44,11 +49,12 @@ class StaticLoop {
     for (int i = 0; i < body_->num_params; ++i) inputs_.push_back(site.raw_input(i));
   }
 
-  /// No value if the state's shapes change.
+  /// No value if the state's ranks or structure change.
   std::optional<Items> lower() {
     first_ = evaluate_condition(inputs_);
     if (known_integer(first_) == 0) return inputs_;
     boundary_ = lowering_->graph().size();
+    if (Symbols* symbols = lowering_->context().symbols) sizes_.emplace(*symbols);
     for (int i = 0; i < body_->num_params; ++i) {
       if (body_->changes[i] == Change::None) continue;
       Carried& variable = add({.position = i, .initial = lowering_->dereferenced(inputs_[i])});
@@ -112,15 +118,46 @@ class StaticLoop {
     return truth_of(packed(lowering_->dereferenced(result)));
   }
 
+  size_t number_of(const Carried& variable) const { return &variable - carried_.data(); }
+
+  Value new_param(const Carried& variable, Value initial) {
+    ir::Graph& graph = lowering_->graph();
+    if (!sizes_ || !variable.initial.is(Kind::Tensor)) return graph.add_param(initial.type());
+    const Value param =
+        graph.add_param({initial.dtype(), sizes_->assumed(number_of(variable), initial.extents())});
+    if (!variable.step || param.rank() > 0 || param.dtype() == DType::Bool) return param;
+    if (const std::optional<Extents> first = read_as_sizes(initial, lowering_->counters);
+        first && std::abs(first->front().constant_term()) <= INT32_MAX)
+      lowering_->counters[param.id()] = first->front() + *variable.step * sizes_->trips();
+    return param;
+  }
+
+  /// Whether each counter has advanced as it was taken to. If not, the next pass knows better.
+  bool confirm_steps() {
+    bool all = true;
+    for (Carried& variable : carried_) {
+      if (!variable.current.is(Kind::Tensor) ||
+          lowering_->counters.erase(variable.current.value.id()) == 0)
+        continue;
+      const std::optional<int64_t> step =
+          variable.next.is(Kind::Tensor)
+              ? step_of({variable.initial.value, variable.current.value, variable.next.value})
+              : std::nullopt;
+      all = std::exchange(variable.step, step) == step && all;
+    }
+    return all;
+  }
+
   // Gives each leaf that varies a new parameter.
   Items assume_state() {
     Items arguments = inputs_;
     size_t recurrence = 0;
+    if (sizes_) sizes_->start_pass();
     for (Carried& variable : carried_) {
       size_t leaf = 0;
       variable.current = map_leaves(variable.initial, [&](Value initial) {
         if (!variable.varies[leaf++]) return initial;
-        const Value param = lowering_->graph().add_param(initial.type());
+        const Value param = new_param(variable, initial);
         if (count_) lowering_->ranges().assume(param, count_->ranges[recurrence++]);
         return param;
       });
@@ -136,6 +173,7 @@ class StaticLoop {
   // Whether the pass's assumptions held, or no value if none can.
   std::optional<bool> run_pass(bool is_hopeless) {
     const Lowering::Mark start = lowering_->mark();
+    const int counter_reads = lowering_->counter_reads;
     const Items arguments = assume_state();
     Items results = lowering_->run_block(*body_, arguments);
     for (int i = 0; i < body_->num_params; ++i) {
@@ -151,7 +189,7 @@ class StaticLoop {
     effects_ = lowering_->take_effects(start);
     lowering_->undo_writes(start);
 
-    bool is_stable = true;
+    bool is_stable = confirm_steps() || lowering_->counter_reads == counter_reads;
     for (Carried& variable : carried_) {
       const std::optional<bool> held = weaken(variable, is_hopeless);
       if (!held) return std::nullopt;
@@ -168,10 +206,32 @@ class StaticLoop {
     return is_stable;
   }
 
-  static std::optional<bool> weaken(Carried& variable, bool is_hopeless) {
+  std::optional<bool> weaken_tensor(Carried& variable, bool is_hopeless) {
+    const Value initial = variable.initial.value;
+    const Value current = variable.current.value;
+    const Value next = variable.next.value;
+    if (next.dtype() != current.dtype() || next.rank() != current.rank()) return std::nullopt;
+    const bool varies = !current.is(initial) || !next.is(current);
+    const bool held = sizes_->confirm(number_of(variable), initial.extents(), current.extents(),
+                                      next.extents()) &&
+                      varies == variable.varies[0];
+    variable.varies = {varies || (!held && is_hopeless)};
+    return held;
+  }
+
+  std::optional<bool> weaken(Carried& variable, bool is_hopeless) {
     Item current = variable.current;
     Item& next = variable.next;
     variable.growth = 0;
+    if (sizes_ && current.is(Kind::Tensor) && next.is(Kind::Tensor))
+      return weaken_tensor(variable, is_hopeless);
+    if (sizes_ && current.contents && definition_of(next) >= sizes_->definition()) {
+      // Its elements differ in shape from trip to trip, so they cannot be the rows of one tensor.
+      forget_count();
+      variable.initial = Item::of(packed(variable.initial));
+      variable.varies = {true};
+      return false;
+    }
     if (current.is(Kind::List) && next.is(Kind::List)) {
       variable.growth = std::max<Extent>(next.contents->bound - current.contents->bound, 0).fixed();
       if (variable.growth > 0) next = with_bound(next, current.contents->bound);
@@ -263,6 +323,14 @@ class StaticLoop {
     }
   }
 
+  std::vector<ir::CarriedSize> carried_sizes(const ir::Graph& body) const {
+    for (ir::Id id = 0; sizes_ && id < body.size(); ++id) {
+      if (body.first_definition() || body[id].definition >= sizes_->definition())
+        return sizes_->carried();
+    }
+    return {};
+  }
+
   Items emit() {
     ir::Graph& scratch = lowering_->graph();
     const std::vector<Recurrence> state = recurrences();
@@ -277,8 +345,9 @@ class StaticLoop {
     const Values invariants = captures(scratch, region, boundary_, params);
     params.insert(params.end(), invariants.begin(), invariants.end());
     const int64_t trips = count_ && count_->is_exact ? count_->bound : -1;
-    Values last = ir::while_loop(first_, initial, invariants,
-                                 extract(scratch, params, region, &lowering_->ranges()), trips);
+    const ir::GraphPtr body = extract(scratch, params, region, &lowering_->ranges());
+    if (sizes_) scratch.seal(boundary_, sizes_->definition());
+    Values last = ir::while_loop(first_, initial, invariants, body, trips, carried_sizes(*body));
     for (size_t i = 0; trips >= 0 && i < state.size(); ++i) {
       last[i] = last_value(state, state[i], trips).value_or(last[i]);
     }
@@ -307,6 +376,8 @@ class StaticLoop {
   Value first_;
   ir::Id boundary_ = 0;
   std::vector<Carried> carried_;
+  /// No value if shapes may not change within a stage.
+  std::optional<LoopSizes> sizes_;
   /// What the current pass assumes.
   std::optional<TripCount> count_;
   Value again_;
@@ -350,10 +421,14 @@ Items lower_loop(Site& site) {
     return outputs;
   }
   const Lowering::Mark start = site.lowering().mark();
+  const int first_definition = site.lowering().next_definition();
   try {
     if (std::optional<Items> outputs = StaticLoop(site).lower()) return *std::move(outputs);
   } catch (const Blocked&) {
     if (site.lowering().is_nested()) throw;
+  } catch (const Undecidable& question) {
+    // A size from before the loop is known in the next stage, where the loop may well be one step.
+    if (site.lowering().is_nested() || question.definition < first_definition) throw;
   } catch (const Error& error) {
     if (!may_be_deferred(error)) throw;
   }

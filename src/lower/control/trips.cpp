@@ -48,15 +48,6 @@ Sum as_sum(Value value) {
   return sum;
 }
 
-// What each iteration adds to an integer scalar, if that is a constant.
-std::optional<int64_t> step_of(const Recurrence& recurrence) {
-  if (!is_counter_type(recurrence.current)) return std::nullopt;
-  const Sum sum = as_sum(recurrence.next);
-  if (!sum.base.is(recurrence.current) || sum.offset < INT32_MIN || sum.offset > INT32_MAX)
-    return {};
-  return static_cast<int64_t>(sum.offset);
-}
-
 /// A value that is `start + slope * t` in iteration t, counting from zero.
 struct Line {
   Wide start;
@@ -220,6 +211,14 @@ void simulate(Lowering& lowering, std::span<const Recurrence> state, Value again
 }
 
 }  // namespace
+
+std::optional<int64_t> step_of(const Recurrence& recurrence) {
+  if (!is_counter_type(recurrence.current)) return std::nullopt;
+  const Sum sum = as_sum(recurrence.next);
+  if (!sum.base.is(recurrence.current) || sum.offset < INT32_MIN || sum.offset > INT32_MAX)
+    return {};
+  return static_cast<int64_t>(sum.offset);
+}
 
 TripCount count_trips(Lowering& lowering, std::span<const Recurrence> state, Value first,
                       Value again) {

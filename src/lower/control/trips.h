@@ -23,6 +23,9 @@ struct TripCount {
   bool operator==(const TripCount&) const = default;
 };
 
+/// What each iteration adds to an integer scalar, if that is a constant.
+std::optional<int64_t> step_of(const Recurrence& recurrence);
+
 /// `first` says whether the loop runs at all, and `again` whether it goes on after an iteration.
 TripCount count_trips(Lowering& lowering, std::span<const Recurrence> state, Value first,
                       Value again);
