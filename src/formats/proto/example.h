@@ -18,6 +18,7 @@ inline constexpr int64_t kAbsent = -1;
 struct FeatureKey {
   std::string name;
   DType dtype;  ///< float32, int64 or string.
+  bool operator==(const FeatureKey&) const = default;
 };
 
 /// One feature of all records.

@@ -101,6 +101,7 @@ struct VocabularyFormat {
   int64_t lines = -1;  ///< How many to read; -1 for all.
   std::string delimiter = "\t";
   int64_t first_number = 0;
+  bool operator==(const VocabularyFormat&) const = default;
 };
 
 void load_vocabulary(LookupTable& table, std::string_view text, const VocabularyFormat& format,

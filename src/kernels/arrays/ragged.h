@@ -43,6 +43,7 @@ struct Crossing {
   int64_t buckets = 0;  ///< 0 for no limit.
   /// What a hash starts from. Without it, the first member does.
   std::optional<uint64_t> seed;
+  bool operator==(const Crossing&) const = default;
 };
 /// The cartesian product of each row of `columns`, which have one level and integers or strings.
 Ragged cross(const std::vector<Ragged>& columns, const Crossing& crossing, Workers& workers);

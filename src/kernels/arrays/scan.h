@@ -11,6 +11,7 @@ struct ScanSpec {
   ScanKind kind = ScanKind::Sum;
   bool exclusive = false;  ///< Each result leaves out its own element.
   bool reverse = false;
+  bool operator==(const ScanSpec&) const = default;
 };
 
 /// Running totals along the middle axis of `x`, which has rank 3 and the type of `out`: uint64, a

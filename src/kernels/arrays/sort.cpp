@@ -116,6 +116,52 @@ class Rows {
   int64_t width_;
 };
 
+constexpr uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
+
+/// A number that is the same for equal elements, and whose high bits are well mixed.
+template <class T>
+uint64_t hash_of(const T& element) {
+  if constexpr (std::is_same_v<T, std::string>) {
+    return std::hash<std::string>()(element) * kGoldenRatio;
+  } else {
+    const uint64_t bits = rank_of(element);
+    return (bits ^ (bits >> 32)) * kGoldenRatio;
+  }
+}
+
+template <class T, class Place>
+Tensor find_distinct(const Tensor& x, Place* places, Workers& workers) {
+  const std::span<const T> elements = x.values<T>();
+  // Open addressing. A slot holds the first position of an element, or -1.
+  const int bits = static_cast<int>(std::bit_width(2 * elements.size() + 1));
+  const Tensor table = Tensor::empty(DType::I32, {int64_t{1} << bits});
+  const std::span<int32_t> slots = table.values<int32_t>();
+  std::ranges::fill(slots, -1);
+  Place count = 0;
+  Pacer pacer(workers);
+  for (int32_t i = 0; i < std::ssize(elements); ++i) {
+    pacer.advance();
+    const T& element = elements[i];
+    if constexpr (std::is_floating_point_v<T>) {
+      if (std::isnan(element)) {
+        places[i] = count++;
+        continue;
+      }
+    }
+    uint64_t slot = hash_of(element) >> (64 - bits);
+    while (slots[slot] >= 0 && elements[slots[slot]] != element)
+      slot = (slot + 1) & (slots.size() - 1);
+    if (slots[slot] < 0) slots[slot] = i;
+    places[i] = slots[slot] == i ? count++ : places[slots[slot]];
+  }
+  Tensor distinct = Tensor::empty(x.dtype(), {count});
+  T* kept = distinct.data<T>();
+  for (int64_t i = 0, next = 0; next < count; ++i) {
+    if (places[i] == next) kept[next++] = elements[i];
+  }
+  return distinct;
+}
+
 }  // namespace
 
 void top_positions(const Tensor& keys, const Tensor& positions, bool sorted, Workers& workers) {
@@ -184,14 +230,41 @@ void find_repeats(const Tensor& rows, const Tensor& first, const Tensor& earlier
   }
 }
 
+bool has_distinct_elements(DType dtype) {
+  return is_integer(dtype) || dtype == DType::F32 || dtype == DType::F64 || dtype == DType::String;
+}
+
+std::vector<Tensor> distinct_elements(const Tensor& x, DType place_type, Workers& workers) {
+  require(x.size() <= INT32_MAX, "cannot find the distinct ones among {} elements", x.size());
+  const Tensor places = Tensor::empty(place_type, x.shape());
+  const auto find = [&]<class T>(std::type_identity<T>) {
+    return place_type == DType::I32 ? find_distinct<T>(x, places.data<int32_t>(), workers)
+                                    : find_distinct<T>(x, places.data<int64_t>(), workers);
+  };
+  if (x.dtype() == DType::String) return {find(std::type_identity<std::string>{}), places};
+  return {is_integer(x.dtype()) ? visit_integer(x.dtype(), find) : visit_float(x.dtype(), find),
+          places};
+}
+
 Tensor true_coordinates(const Tensor& mask, Workers& workers) {
   const std::span<const bool> flags = mask.values<bool>();
   Tensor result =
       Tensor::empty(DType::I64, {std::count(flags.begin(), flags.end(), true), mask.rank()});
   auto* out = result.data<int64_t>();
+  Pacer pacer(workers);
+  if (mask.rank() == 1) {
+    // Each position is written, and kept only if its flag is set, so that no branch is
+    // mispredicted.
+    const int64_t* end = out + result.size();
+    for (int64_t i = 0; out != end; ++i) {
+      pacer.advance();
+      *out = i;
+      out += flags[i] ? 1 : 0;
+    }
+    return result;
+  }
   const Shape& shape = mask.shape();
   Shape at(shape.size(), 0);
-  Pacer pacer(workers);
   for (bool flag : flags) {
     pacer.advance();
     if (flag) out = std::copy(at.begin(), at.end(), out);

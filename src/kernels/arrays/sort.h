@@ -26,6 +26,12 @@ void search_sorted(const Tensor& sorted, const Tensor& keys, const Tensor& posit
 /// and how many such rows precede it.
 void find_repeats(const Tensor& rows, const Tensor& first, const Tensor& earlier, Workers& workers);
 
+/// Whether `distinct_elements` takes this dtype: integers, float32, float64 and strings.
+bool has_distinct_elements(DType dtype);
+/// The distinct elements of a vector in order of first appearance, and each element's position
+/// among them, as int32 or int64. The two zeros are equal, and NaN equals nothing.
+std::vector<Tensor> distinct_elements(const Tensor& x, DType place_type, Workers& workers);
+
 /// The coordinates of the true elements of `mask`, one a row.
 Tensor true_coordinates(const Tensor& mask, Workers& workers);
 

@@ -37,6 +37,7 @@ void sum_segments(const Tensor& data, const Shape& indices, const Shape& segment
     size_t next = std::lower_bound(segments.begin(), segments.end(), begin) - segments.begin();
     for (int64_t segment = begin; segment < end; ++segment) {
       T* __restrict sum = result.data<T>() + segment * width;
+      std::fill_n(sum, width, T{0});
       const size_t first = next;
       for (; next < segments.size() && segments[next] == segment; ++next) {
         pacer.advance(width);
@@ -121,17 +122,16 @@ Tensors Entries::to_sparse(const Tensor& values, const Shape& shape) const {
   return {indices(std::ssize(shape)), take_rows(values, sources), Tensor::of(shape)};
 }
 
-Tensor sparse_to_dense(const Indices& indices, const Shape& shape, const Tensor& values,
-                       const Tensor& otherwise) {
+void sparse_to_dense(const Indices& indices, const Tensor& values, const Tensor& otherwise,
+                     const Tensor& dense) {
+  const Shape& shape = dense.shape();
   require(values.rank() == 0 || values.shape() == Shape{indices.size()},
           "values of shape {} do not fit {} indices", values.shape(), indices.size());
   indices.check_inside(shape);
-  Tensor dense = Tensor::empty(values.dtype(), shape);
   fill(dense, single(otherwise, "the default value"));
   for (int64_t i = 0; i < indices.size(); ++i) {
     copy_elements(dense, offset_of(indices[i], shape), values, values.rank() == 0 ? 0 : i, 1);
   }
-  return dense;
 }
 
 void sparse_reshape(const Indices& indices, const Shape& shape, Shape wanted, Outputs out) {
@@ -217,11 +217,8 @@ Tensors sparse_split(const Sparse& sparse, int64_t axis, int64_t count, Workers&
   return results;
 }
 
-Tensors fill_empty_rows(const Indices& indices, const Tensor& values, int64_t rows,
-                        const Tensor& otherwise) {
-  require(values.shape() == Shape{indices.size()} && indices.rank() > 0,
-          "values of shape {} do not fit indices of shape {}", values.shape(),
-          indices.matrix().shape());
+Tensors fill_empty_rows(const Indices& indices, int64_t rows) {
+  require(indices.rank() > 0, "indices of shape {} name no rows", indices.matrix().shape());
   require_room(rows, 4 * sizeof(int64_t));
   Shape next(rows);  // First each row's count, then where its next entry goes.
   for (int64_t i = 0; i < indices.size(); ++i) {
@@ -238,15 +235,18 @@ Tensors fill_empty_rows(const Indices& indices, const Tensor& values, int64_t ro
   }
   const Tensor filled = Tensor::zeros(DType::I64, {total, indices.rank()});
   for (int64_t row = 0; row < rows; ++row) filled.data<int64_t>()[next[row] * indices.rank()] = row;
-  Shape sources(total, -1);
-  Shape places(indices.size());
+  const Tensor source_vector = Tensor::empty(DType::I64, {total});
+  const Tensor place_vector = Tensor::empty(DType::I64, {indices.size()});
+  const std::span<int64_t> sources = source_vector.values<int64_t>();
+  const std::span<int64_t> places = place_vector.values<int64_t>();
+  std::ranges::fill(sources, -1);
   for (int64_t i = 0; i < indices.size(); ++i) {
     places[i] = next[indices[i][0]]++;
     sources[places[i]] = i;
     std::copy_n(indices[i].begin(), indices.rank(),
                 filled.data<int64_t>() + places[i] * indices.rank());
   }
-  return {filled, take_rows(values, sources, otherwise), was_empty, Tensor::of(places)};
+  return {filled, source_vector, was_empty, place_vector};
 }
 
 Tensors sparse_union(const Sparse& a, const Sparse& b) {
@@ -304,11 +304,11 @@ Tensors sparse_groups(const Sparse& sparse, const Shape& axes, bool keep_dims, W
     }
     group_of[i] = std::ssize(groups.sources) - 1;
   }
-  return {groups.indices(projected.rank()), Tensor::of(group_of), Tensor::of(shape)};
+  return {groups.indices(projected.rank()), Tensor::of(group_of)};
 }
 
-Tensor sparse_segments(const Tensor& data, const Shape& indices, const Shape& segments,
-                       int64_t count, SegmentScale scale, Workers& workers) {
+void sparse_segments(const Tensor& data, const Shape& indices, const Shape& segments,
+                     SegmentScale scale, const Tensor& result, Workers& workers) {
   require(indices.size() == segments.size(), "there are {} indices for {} segment ids",
           indices.size(), segments.size());
   require(std::is_sorted(segments.begin(), segments.end()), "the segment ids are not increasing");
@@ -316,17 +316,14 @@ Tensor sparse_segments(const Tensor& data, const Shape& indices, const Shape& se
   for (int64_t index : indices) {
     if (index < 0 || index >= rows) fail("index {} is not in [0, {})", index, rows);
   }
-  if (count < 0) count = segments.empty() ? 0 : std::min(segments.back(), kMaxElements) + 1;
+  const int64_t count = result.dim(0);
   require(segments.empty() || (segments.front() >= 0 && segments.back() < count),
           "a segment id is not in [0, {})", count);
-  Tensor result =
-      Tensor::zeros(data.dtype(), joined({count}, subshape(data.shape(), 1, data.rank())));
-  if (result.size() == 0) return result;
+  if (result.size() == 0) return;
   const auto sum = data.dtype() == DType::F32   ? sum_segments<float>
                    : data.dtype() == DType::F64 ? sum_segments<double>
                                                 : sum_segments<int64_t>;
   sum(data, indices, segments, scale, result, workers);
-  return result;
 }
 
 }  // namespace headrace::kernels

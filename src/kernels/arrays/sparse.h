@@ -54,33 +54,32 @@ struct Entries {
   Tensors to_sparse(const Tensor& values, const Shape& shape) const;
 };
 
-/// `values` may be a scalar.
-Tensor sparse_to_dense(const Indices& indices, const Shape& shape, const Tensor& values,
-                       const Tensor& otherwise);
+/// Fills `dense`. `values` may be a scalar.
+void sparse_to_dense(const Indices& indices, const Tensor& values, const Tensor& otherwise,
+                     const Tensor& dense);
 /// Fills the indices and the shape. One extent of `wanted` may be -1.
 void sparse_reshape(const Indices& indices, const Shape& shape, Shape wanted, Outputs out);
 Tensors sparse_slice(const Sparse& sparse, const Shape& start, const Shape& size);
 Tensors sparse_concat(const std::vector<Sparse>& parts, int64_t axis, Workers& workers);
 /// Gives all the indices, then all the values, then all the shapes.
 Tensors sparse_split(const Sparse& sparse, int64_t axis, int64_t count, Workers& workers);
-/// Gives indices, values, which rows were empty, and where each entry went.
-Tensors fill_empty_rows(const Indices& indices, const Tensor& values, int64_t rows,
-                        const Tensor& otherwise);
+/// Orders the entries by row, and adds one to each row that has none. Gives their indices, which
+/// entry each was before or else -1, which rows were empty, and where each entry went.
+Tensors fill_empty_rows(const Indices& indices, int64_t rows);
 
 /// The union of two ordered sparse tensors: its indices, each one's values there with zeros for
 /// those it lacks, and whether both have the entry.
 Tensors sparse_union(const Sparse& a, const Sparse& b);
 /// For each row of `wanted`, its position in `among`, or the size of `among`.
 void locate(const Indices& wanted, const Indices& among, const Tensor& positions, Workers& workers);
-/// Groups entries that differ only along `axes`. Gives the groups' indices, each entry's group, and
-/// the reduced shape.
+/// Groups entries that differ only along `axes`. Gives the groups' indices and each entry's group.
 Tensors sparse_groups(const Sparse& sparse, const Shape& axes, bool keep_dims, Workers& workers);
 
 enum class SegmentScale : uint8_t { Sum, Mean, SqrtN };
-/// Sums the rows indices[i] of `data` (float32, float64 or int64) by their sorted segments[i]. A
-/// negative `count` makes as many segments as are named.
-Tensor sparse_segments(const Tensor& data, const Shape& indices, const Shape& segments,
-                       int64_t count, SegmentScale scale, Workers& workers);
+/// Sums the rows indices[i] of `data` (float32, float64 or int64) into the rows segments[i] of
+/// `result`. The segments must be sorted.
+void sparse_segments(const Tensor& data, const Shape& indices, const Shape& segments,
+                     SegmentScale scale, const Tensor& result, Workers& workers);
 
 enum class SetOperation : uint8_t { FirstOnly, SecondOnly, Intersection, Union };
 /// A dense tensor's elements, all of them, as entries.

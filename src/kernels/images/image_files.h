@@ -12,6 +12,7 @@ struct JpegDecoding {
   bool fancy_upscaling = true;
   bool accurate = false;  ///< The slower integer DCT.
   bool accept_truncated = false;
+  bool operator==(const JpegDecoding&) const = default;
 };
 
 struct JpegEncoding {
@@ -23,6 +24,7 @@ struct JpegEncoding {
   int x_density = 300;
   int y_density = 300;
   std::string xmp;
+  bool operator==(const JpegEncoding&) const = default;
 };
 
 Shape jpeg_shape(std::string_view bytes);

@@ -16,6 +16,7 @@ struct NumberFormat {
   int width = 0;
   int precision = -1;
   char conversion = 'f';  ///< For floats: 'f', 'e' or 'g'.
+  bool operator==(const NumberFormat&) const = default;
 };
 /// Writes each element of `numbers` into `texts`.
 void format_elements(const Tensor& numbers, const NumberFormat& format, const Tensor& texts);

@@ -31,6 +31,7 @@ struct Ngrams {
   std::string right_pad;
   int64_t pad_width = 0;  ///< Negative for as much as each width allows.
   bool preserve_short = false;
+  bool operator==(const Ngrams&) const = default;
 };
 /// The n-grams of each row of a ragged tensor: values and splits.
 Tensors ngrams(const Tensor& tokens, const Tensor& splits, const Ngrams& options, Workers& workers);

@@ -15,6 +15,7 @@ struct Replacement {
   Policy policy = Policy::Replace;
   int32_t character = 0xFFFD;
   bool of_controls = false;  ///< Whether U+0000 to U+001F are replaced or ignored too.
+  bool operator==(const Replacement&) const = default;
 };
 
 /// Reads text in any encoding that ICU knows. For one thread at a time.

@@ -33,12 +33,13 @@ Value extremes_by_id(Fn fn, Value data, Value ids, const Extent& count, Value st
 
   const Extent width = extent_of(data, ids.rank(), data.rank());
   const Value rows = reshape(widen(data), {ids.count(), width});
-  const auto run = [=](std::span<const Tensor> in, std::span<Tensor> out, Workers& workers) {
-    kernels::extremes_by_id(in[0], in[1], in[2], out[0], fn == Fn::Max, skipping_columns, workers);
+  const auto run = [](std::span<const Tensor> in, std::span<Tensor> out, Workers& workers,
+                      bool greatest, int64_t skipping) {
+    kernels::extremes_by_id(in[0], in[1], in[2], out[0], greatest, skipping, workers);
   };
+  const Routine routine("extremes_by_id", run, fn == Fn::Max, skipping_columns);
   const Values inputs = {rows, cast(reshape(ids, {ids.count()}), DType::I64), widen(start)};
-  const Value extremes =
-      call(data.graph(), {{"extremes_by_id", run}, {{rows.dtype(), {count, width}}}}, inputs)[0];
+  const Value extremes = call(data.graph(), {routine, {{rows.dtype(), {count, width}}}}, inputs)[0];
   return cast(reshape(extremes, shape), data.dtype());
 }
 

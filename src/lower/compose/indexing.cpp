@@ -3,10 +3,46 @@
 #include <algorithm>
 
 #include "kernels/arrays/sort.h"
+#include "kernels/arrays/sparse.h"
 #include "lower/compose/extremes.h"
 #include "lower/compose/numeric.h"
 
 namespace headrace::lower {
+namespace {
+
+using kernels::Inputs;
+using kernels::Outputs;
+using kernels::Tensors;
+
+constexpr const char* kTrueCoordinates = "true_coordinates";
+constexpr const char* kDistinctElements = "distinct_elements";
+constexpr const char* kFillEmptyRows = "fill_empty_rows";
+
+/// The call of which `x` is the result at `position`, if its routine has that name.
+const ir::Call* call_giving(Value x, std::string_view name, int position) {
+  if (x.prim() != ir::Prim::Result || x.node().position() != position) return nullptr;
+  const ir::Node& source = x.input(0).node();
+  const bool matches = source.prim == ir::Prim::Extern && source.call().routine.name() == name;
+  return matches ? &source.call() : nullptr;
+}
+
+Value without_reshape(Value x) { return x.prim() == ir::Prim::Reshape ? x.input(0) : x; }
+
+/// The matrix whose whole first column is `x`, or else `x`.
+Value matrix_around(Value x) {
+  if (x.prim() != ir::Prim::View || x.input(0).rank() != 2) return x;
+  const Value matrix = x.input(0);
+  const ir::ViewMap& map = x.node().view();
+  const bool is_column = x.rank() > 0 && map.start == Shape{0, 0} && map.axis[0] == 0 &&
+                         map.step[0] == 1 && x.extent(0).is(matrix.extent(0)) &&
+                         x.count().is(x.extent(0));
+  return is_column ? matrix : x;
+}
+
+/// The least size of a result that is empty only if `count` is zero.
+int64_t one_unless_empty(const Extent& count) { return always_at_most(1, count) ? 1 : 0; }
+
+}  // namespace
 
 Value merge_leading(Value x, int axes) {
   return reshape(x, joined({extent_of(x, 0, axes)}, subshape(x.extents(), axes, x.rank())));
@@ -59,7 +95,7 @@ Value mirror_pad(Value x, const Shape& paddings, const std::string& mode) {
     const auto axis = static_cast<int>(a);
     const int64_t low = paddings.at(2 * a);
     const int64_t high = paddings.at(2 * a + 1);
-    const int64_t extent = x.dim(axis);
+    const Extent extent = x.extent(axis);
     if (low == 0 && high == 0) continue;
     require(std::max(low, high) <= extent - edge,
             "paddings {} and {} are too large to mirror an axis of {} elements", low, high, extent);
@@ -75,17 +111,17 @@ Value cumulative(Value x, int axis, kernels::ScanSpec spec) {
   const Value wide = is_integer(x.dtype()) ? cast(x, DType::U64) : widen(x);
   const Value columns =
       reshape(wide, {extent_of(x, 0, axis), x.extent(axis), extent_of(x, axis + 1, x.rank())});
-  const auto run = [spec](std::span<const Tensor> in, std::span<Tensor> out, Workers& workers) {
-    kernels::scan(in[0], out[0], spec, workers);
+  const auto run = [](Inputs in, Outputs out, Workers& workers, kernels::ScanSpec how) {
+    kernels::scan(in[0], out[0], how, workers);
   };
-  const Value totals = call(x.graph(), {{"scan", run}, {columns.type()}}, {columns})[0];
+  const Value totals = call(x.graph(), {{"scan", run, spec}, {columns.type()}}, {columns})[0];
   return cast(reshape(totals, x.extents()), x.dtype());
 }
 
 Repeats find_repeats(Value x) {
   require(accepts(Fn::Eq, x.dtype()), "cannot compare {}", x.dtype());
   const Value rows = reshape(x, {x.extent(0), extent_of(x, 1, x.rank())});
-  const auto run = [](std::span<const Tensor> in, std::span<Tensor> out, Workers& workers) {
+  const auto run = [](Inputs in, Outputs out, Workers& workers) {
     kernels::find_repeats(in[0], out[0], out[1], workers);
   };
   const Type column{DType::I64, {x.extent(0)}};
@@ -100,11 +136,65 @@ Repeats find_repeats(Value x) {
 }
 
 Value true_coordinates(const Op& op, Value mask) {
-  return op.between_stages({mask}, [](std::span<const Tensor> in, Workers& workers) {
-    return std::vector<Tensor>{kernels::true_coordinates(in[0], workers)};
-  })[0];
+  const auto run = [](Inputs in, Workers& workers) {
+    return Tensors{kernels::true_coordinates(in[0], workers)};
+  };
+  return op.dynamic({mask}, {{DType::I64, {Found{0}, mask.rank()}}}, {kTrueCoordinates, run})[0];
 }
 
 Value true_positions(const Op& op, Value mask) { return squeeze(true_coordinates(op, mask), 1); }
+
+Distinct distinct_rows(const Op& op, Value x, DType dtype) {
+  require(dtype == DType::I32 || dtype == DType::I64, "expected int32 or int64, got {}", dtype);
+  if (x.rank() == 1 && kernels::has_distinct_elements(x.dtype())) {
+    const auto run = [](Inputs in, Workers& workers, DType place_type) {
+      return kernels::distinct_elements(in[0], place_type, workers);
+    };
+    const Found count{0, one_unless_empty(x.count())};
+    const Values found = op.dynamic({x}, {{x.dtype(), {count}}, Type{dtype, x.extents()}},
+                                    {kDistinctElements, run, dtype});
+    return {found[0], found[1]};
+  }
+  const Repeats repeats = find_repeats(x);
+  const Value is_new = repeats.earlier == 0;
+  return {gather(x, true_positions(op, is_new), 0),
+          gather(cumulative(cast(is_new, dtype), 0, {.exclusive = true}), repeats.first, 0)};
+}
+
+FilledRows fill_empty_rows(const Op& op, Value indices, const Extent& rows) {
+  const auto run = [](Inputs in, Workers& /*workers*/) {
+    return kernels::fill_empty_rows(kernels::Indices(in[0]), *in[1].data<int64_t>());
+  };
+  const Found count{0, one_unless_empty(rows)};
+  const Values found = op.dynamic({indices, integer(op.graph(), DType::I64, rows)},
+                                  {{DType::I64, {count, of_rank(indices, 2, "indices").extent(1)}},
+                                   {DType::I64, {count}},
+                                   Type{DType::Bool, {rows}},
+                                   Type{DType::I64, {indices.extent(0)}}},
+                                  {kFillEmptyRows, run});
+  return {found[0], found[1], found[2], found[3]};
+}
+
+std::optional<Extent> count_named_by(Value ids) {
+  ids = without_reshape(ids);
+  const bool is_wide = ids.dtype() == DType::I32 || ids.dtype() == DType::I64;
+  if (is_wide && ids.prim() == ir::Prim::Map && ids.node().fn == Fn::Cast)
+    return count_named_by(ids.input(0));
+  if (const ir::Call* call = call_giving(ids, kDistinctElements, 1))
+    return call->results[0].shape[0];
+  const Value matrix = matrix_around(ids);
+  const ir::Call* call = call_giving(matrix, kFillEmptyRows, 0);
+  if (call != nullptr && ids.count().is(matrix.extent(0))) return call->results[2].shape[0];
+  return std::nullopt;
+}
+
+bool is_known_within(Value indices, const Extent& limit) {
+  indices = without_reshape(indices);
+  if (const ir::Call* call = call_giving(indices, kDistinctElements, 1))
+    return always_at_most(call->results[0].shape[0], limit);
+  if (call_giving(indices, kTrueCoordinates, 0) == nullptr) return false;
+  const Value mask = indices.input(0).input(0);
+  return mask.rank() == 1 && always_at_most(mask.extent(0), limit);
+}
 
 }  // namespace headrace::lower

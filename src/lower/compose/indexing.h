@@ -27,9 +27,33 @@ struct Repeats {
 };
 /// Compares the slices of `x` along its first axis, as `==` would.
 Repeats find_repeats(Value x);
-/// The coordinates of the true elements of `mask`, one a row. May end the stage.
+/// The coordinates of the true elements of `mask`, one a row.
 Value true_coordinates(const Op& op, Value mask);
-/// The positions of the true elements of a vector. May end the stage.
+/// The positions of the true elements of a vector.
 Value true_positions(const Op& op, Value mask);
+
+struct Distinct {
+  Value elements;  ///< In order of first appearance.
+  Value places;    ///< Each element's position among them.
+};
+/// Compares the slices of `x` along its first axis, as `==` would. The places are of `dtype`.
+Distinct distinct_rows(const Op& op, Value x, DType dtype);
+
+/// The entries of a sparse tensor by row, with one more at the start of each row that had none.
+struct FilledRows {
+  Value indices;
+  Value sources;    ///< For each entry, which it was before, or -1 if it is new.
+  Value was_empty;  ///< For each row.
+  Value places;     ///< Where each entry went.
+};
+FilledRows fill_empty_rows(const Op& op, Value indices, const Extent& rows);
+
+// What the functions above promise about the indices that they give.
+
+/// The count for which `ids` hold each number of [0, count) and no other, if that is known. A cast
+/// to int32 is taken not to wrap, so the ids must still be checked.
+std::optional<Extent> count_named_by(Value ids);
+/// Whether `indices` are known to be in [0, limit).
+bool is_known_within(Value indices, const Extent& limit);
 
 }  // namespace headrace::lower

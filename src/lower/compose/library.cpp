@@ -2,25 +2,18 @@
 
 namespace headrace::lower {
 
-std::function<Values(const Op&)> dynamic_rule(int count, Tensors (*kernel)(Inputs)) {
-  return [count, kernel](const Op& op) {
-    return op.between_stages(op.inputs(0, count),
-                             [kernel](Inputs in, Workers&) { return kernel(in); });
-  };
+FoundType found_shape(DType dtype, int64_t rank) {
+  require(rank >= 0 && rank <= kMaxRank, "a result cannot have rank {}", rank);
+  FoundType type(dtype, {});
+  for (int axis = 0; axis < rank; ++axis) type.shape.emplace_back(Found{axis});
+  return type;
 }
 
-Value map_strings(const Op& op, Value x, DType result,
-                  std::function<void(const std::string&, const Tensor&, int64_t)> set) {
-  const auto run = [set = std::move(set)](Inputs in, Outputs out, Workers& workers) {
-    const std::string* texts = in[0].data<std::string>();
-    workers.parallel_for(in[0].size(), 300, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) {
-        workers.poll();
-        set(texts[i], out[0], i);
-      }
-    });
-  };
-  return call_for(op, {x}, {result, x.extents()}, run);
+Tensor size_carrier(int64_t size) { return Tensor::empty(DType::Bool, {0, size}); }
+
+Tensors with_carried_width(Tensors matrix) {
+  matrix[2] = size_carrier(matrix[2].data<int64_t>()[1]);
+  return matrix;
 }
 
 Value at_least_float32(Value x) {

@@ -21,6 +21,9 @@ std::vector<kernels::Selected> select_boxes(Inputs in, bool given_overlaps, Work
   require(settings.soft_sigma >= 0, "soft_nms_sigma must not be negative");
   const float* table = in[0].data<float>();
   const int64_t count = in[1].size();
+  const Shape shape = {count, given_overlaps ? count : 4};
+  require(in[0].shape() == shape, "{} must have shape {}, but has shape {}",
+          given_overlaps ? "overlaps" : "boxes", shape, in[0].shape());
   const auto overlap = [=](int64_t a, int64_t b) {
     return given_overlaps ? table[a * count + b]
                           : kernels::intersection_over_union(table + 4 * a, table + 4 * b);
@@ -28,21 +31,33 @@ std::vector<kernels::Selected> select_boxes(Inputs in, bool given_overlaps, Work
   return suppress(in[1].values<float>(), settings, overlap, workers);
 }
 
-// Fills indices and scores, padded with zeros, and the count.
+// Fills indices and scores, padded with zeros.
 void report(const std::vector<kernels::Selected>& selected, Outputs out) {
   for (int64_t i = 0; i < out[0].size(); ++i) {
     const kernels::Selected one = i < std::ssize(selected) ? selected[i] : kernels::Selected{0, 0};
     out[0].data<int32_t>()[i] = one.box;
     out[1].data<float>()[i] = one.score;
   }
+}
+
+void select_padded(Inputs in, Outputs out, Workers& workers, bool given_overlaps) {
+  const auto selected = select_boxes(in, given_overlaps, workers);
+  report(selected, out);
   *out[2].data<int32_t>() = static_cast<int32_t>(selected.size());
+}
+
+Tensors select_unpadded(Inputs in, Workers& workers, bool given_overlaps) {
+  const auto selected = select_boxes(in, given_overlaps, workers);
+  const Shape shape = {std::ssize(selected)};
+  Tensors out = {Tensor::empty(DType::I32, shape), Tensor::empty(DType::F32, shape)};
+  report(selected, out);
+  return out;
 }
 
 // Each version takes one more of the thresholds as an input. Gives indices, scores and the count.
 Values non_max_suppression(const Op& op) {
   const bool given_overlaps = op.node().op == "NonMaxSuppressionWithOverlaps";
-  const int64_t count = of_rank(op[1], 1, "scores").size();
-  of_shape(op[0], {count, given_overlaps ? count : 4}, given_overlaps ? "overlaps" : "boxes");
+  of_rank(op[1], 1, "scores");
   const auto setting = [&](int input, float otherwise) {
     return input < op.num_inputs() ? number(op[input], "a threshold")
                                    : ir::scalar(op.graph(), DType::F32, otherwise);
@@ -55,30 +70,23 @@ Values non_max_suppression(const Op& op) {
                          setting(5, 0)};
   Values results;
   if (op.attr_bool("pad_to_max_output_size", false)) {
-    const Shape shape = {op.integer(2)};
+    const Extents shape = op.counts(inputs[2], "max_output_size");
     results = call_library(op, inputs, {{DType::I32, shape}, {DType::F32, shape}, {DType::I32, {}}},
-                           [=](Inputs in, Outputs out, Workers& workers) {
-                             report(select_boxes(in, given_overlaps, workers), out);
-                           });
+                           select_padded, given_overlaps);
   } else {
-    results = op.between_stages(inputs, [=](Inputs in, Workers& workers) {
-      const auto selected = select_boxes(in, given_overlaps, workers);
-      const Shape shape = {std::ssize(selected)};
-      Tensors out = {Tensor::empty(DType::I32, shape), Tensor::empty(DType::F32, shape),
-                     Tensor::empty(DType::I32, {})};
-      report(selected, out);
-      return out;
-    });
+    results = call_dynamic(op, inputs, {{DType::I32, {Found{0}}}, {DType::F32, {Found{0}}}},
+                           select_unpadded, given_overlaps);
+    results.push_back(ir::integer(op.graph(), DType::I32, results[0].count()));
   }
   return {results[0], cast(results[1], op[1].dtype()), results[2]};
 }
 
 Values combined_suppression(const Op& op) {
   const Value scores = of_rank(op[1], 3, "scores");
-  const int64_t batch = scores.dim(0);
+  const Extent batch = scores.extent(0);
   const int64_t classes = scores.dim(2);
   const int64_t variants = of_rank(op[0], 4, "boxes").dim(2) == 1 ? 1 : classes;
-  of_shape(op[0], {batch, scores.dim(1), variants, 4}, "boxes");
+  of_shape(op[0], {batch, scores.extent(1), variants, 4}, "boxes");
   const int64_t per_class = op.integer(2);
   int64_t room = op.integer(3);
   require(per_class > 0 && room > 0,
@@ -89,13 +97,14 @@ Values combined_suppression(const Op& op) {
   Values results = call_library(
       op, {op[0], scores, number(op[4], "iou_threshold"), number(op[5], "score_threshold")},
       {{DType::F32, {batch, room, 4}}, list, list, {DType::I32, {batch}}},
-      [per_class](Inputs in, Outputs out, Workers& workers) {
+      [](Inputs in, Outputs out, Workers& workers, int64_t most) {
         const float threshold = *in[2].data<float>();
         require(threshold >= 0 && threshold <= 1, "iou_threshold must be in [0, 1], but is {}",
                 threshold);
-        kernels::suppress_by_class(in[0], in[1], {per_class, threshold, *in[3].data<float>()}, out,
+        kernels::suppress_by_class(in[0], in[1], {most, threshold, *in[3].data<float>()}, out,
                                    workers);
-      });
+      },
+      per_class);
   if (op.attr_bool("clip_boxes", true)) results[0] = clamp(results[0], 0, 1);
   return results;
 }
@@ -105,7 +114,7 @@ Value draw_bounding_boxes(const Op& op) {
   const int64_t depth = images.dim(3);
   require(depth == 1 || depth == 3 || depth == 4, "images must have 1, 3 or 4 channels, not {}",
           depth);
-  of_shape(op[1], {images.dim(0), of_rank(op[1], 3, "boxes").dim(1), 4}, "boxes");
+  of_shape(op[1], {images.extent(0), of_rank(op[1], 3, "boxes").extent(1), 4}, "boxes");
   const std::vector<float> standard = {
       1,   1,   0,   1,  // yellow
       0,   0,   1,   1,  // blue
@@ -120,7 +129,7 @@ Value draw_bounding_boxes(const Op& op) {
   };
   Value colors = ir::constant(op.graph(), Tensor::of(standard, {10, 4}));
   if (depth == 1) colors = full_like(colors, 1);
-  if (op.num_inputs() > 2 && of_rank(op[2], 2, "colors").size() > 0) colors = op[2];
+  if (op.num_inputs() > 2 && of_rank(op[2], 2, "colors").count() > 0) colors = op[2];
   require(colors.dim(1) >= depth, "colors has {} channels, and the images {}", colors.dim(1),
           depth);
   return call_for(op, {images, op[1], cast(colors, images.dtype())}, images.type(),

@@ -54,18 +54,43 @@ kernels::Crossing crossing_of(const Op& op) {
   return crossing;
 }
 
+// The rows of the columns that inputs [0, end) hold, in the order of `columns_of`.
+Extent batch_size(const Op& op, int end, size_t sparse_columns) {
+  const auto sparse = static_cast<int>(sparse_columns);
+  if (3 * sparse < end) return of_rank(op[3 * sparse], 2, "a dense input").extent(0);
+  require(sparse > 0, "there is nothing to cross");
+  const Value shape = of_shape(op[2 * sparse], {2}, "the shape of a sparse input");
+  return op.counts(slice_axis(shape, 0, 0, 1), "the shape of a sparse input")[0];
+}
+
+Tensors sparse_product(const std::vector<Ragged>& columns, const kernels::Crossing& crossing,
+                       Workers& workers) {
+  return with_carried_width(ragged_to_sparse(cross(columns, crossing, workers)));
+}
+
+// The columns are followed by `settings` other inputs. The function's first attribute is the number
+// of sparse columns.
+template <class Function, class... Attributes>
+Values call_cross(const Op& op, int settings, bool hashed, Function function,
+                  Attributes... attributes) {
+  const size_t sparse = sparse_count(op, settings);
+  return call_for_sparse_matrix(op, op.inputs(), hashed ? DType::I64 : DType::String,
+                                batch_size(op, op.num_inputs() - settings, sparse), function,
+                                sparse, std::move(attributes)...);
+}
+
 Values sparse_cross(const Op& op) {
-  return op.between_stages(op.inputs(), [sparse = sparse_count(op, 0), crossing = crossing_of(op)](
-                                            Inputs in, Workers& workers) {
-    return ragged_to_sparse(cross(columns_of(in, sparse), crossing, workers));
-  });
+  const auto run = [](Inputs in, Workers& workers, size_t sparse, const kernels::Crossing& how) {
+    return sparse_product(columns_of(in, sparse), how, workers);
+  };
+  const kernels::Crossing crossing = crossing_of(op);
+  return call_cross(op, 0, crossing.hashed, run, crossing);
 }
 
 Values sparse_cross_v2(const Op& op) {
-  return op.between_stages(op.inputs(), [sparse = sparse_count(op, 1)](Inputs in,
-                                                                       Workers& workers) {
+  return call_cross(op, 1, false, [](Inputs in, Workers& workers, size_t sparse) {
     const kernels::Crossing crossing = {false, kernels::single_string(in.back(), "sep")};
-    return ragged_to_sparse(cross(columns_of(in.first(in.size() - 1), sparse), crossing, workers));
+    return sparse_product(columns_of(in.first(in.size() - 1), sparse), crossing, workers);
   });
 }
 
@@ -82,60 +107,71 @@ Tensor hash_each(const Tensor& values, const std::function<uint64_t(std::string_
 }
 
 Values sparse_cross_hashed(const Op& op) {
-  return op.between_stages(
-      op.inputs(), [sparse = sparse_count(op, 3)](Inputs in, Workers& workers) {
-        const Inputs settings = in.last(3);
-        const bool strong = kernels::single_integer(settings[1], "strong_hash") != 0;
-        const Shape salt = to_ints(settings[2]);
-        require(salt.size() == 2, "salt must have 2 elements, but has {}", salt.size());
-        const std::array key = {static_cast<uint64_t>(salt[0]), static_cast<uint64_t>(salt[1])};
-        std::vector<Ragged> columns = columns_of(in.first(in.size() - 3), sparse);
-        for (size_t i = 0; i < columns.size(); ++i) {
-          // Otherwise `cross` fingerprints a dense column's strings, and takes its integers as they
-          // are.
-          if (!strong && i >= sparse) continue;
-          columns[i].values = hash_each(columns[i].values, [&](std::string_view bytes) {
-            return strong ? kernels::keyed_hash(key, bytes) : kernels::fingerprint(bytes);
-          });
-        }
-        const int64_t buckets = kernels::single_integer(settings[0], "num_buckets");
-        return ragged_to_sparse(cross(columns, {true, "", buckets}, workers));
+  return call_cross(op, 3, true, [](Inputs in, Workers& workers, size_t sparse) {
+    const Inputs settings = in.last(3);
+    const bool strong = kernels::single_integer(settings[1], "strong_hash") != 0;
+    const Shape salt = to_ints(settings[2]);
+    require(salt.size() == 2, "salt must have 2 elements, but has {}", salt.size());
+    const std::array key = {static_cast<uint64_t>(salt[0]), static_cast<uint64_t>(salt[1])};
+    std::vector<Ragged> columns = columns_of(in.first(in.size() - 3), sparse);
+    for (size_t i = 0; i < columns.size(); ++i) {
+      // Otherwise `cross` fingerprints a dense column's strings, and takes its integers as they
+      // are.
+      if (!strong && i >= sparse) continue;
+      columns[i].values = hash_each(columns[i].values, [&](std::string_view bytes) {
+        return strong ? kernels::keyed_hash(key, bytes) : kernels::fingerprint(bytes);
       });
+    }
+    const int64_t buckets = kernels::single_integer(settings[0], "num_buckets");
+    return sparse_product(columns, {true, "", buckets}, workers);
+  });
+}
+
+// `order` has a letter for each column: R if it is ragged, S if sparse, and D if dense.
+Tensors cross_in_order(Inputs in, Workers& workers, const std::string& order,
+                       const kernels::Crossing& crossing, DType split_type) {
+  const size_t ragged = std::ranges::count(order, 'R');
+  const size_t sparse = std::ranges::count(order, 'S');
+  const std::vector<Ragged> others = columns_of(in.subspan(2 * ragged), sparse);
+  std::map<char, size_t> next = {{'R', 0}, {'S', 0}, {'D', sparse}};
+  std::vector<Ragged> columns;
+  for (char kind : order) {
+    const size_t i = next[kind]++;
+    columns.push_back(
+        kind == 'R' ? Ragged::read(Tensors{in[ragged + i], kernels::of_rank(in[i], 1, "values")})
+                    : others[i]);
+  }
+  const Tensors parts = cross(columns, crossing, workers).parts(split_type);
+  return {parts[1], parts[0]};
 }
 
 Values ragged_cross(const Op& op) {
   const std::string order = op.attr_string("input_order");
-  const auto count_of = [&](char kind) -> size_t {
-    return std::count(order.begin(), order.end(), kind);
+  const auto count_of = [&](char kind) {
+    return static_cast<int>(std::ranges::count(order, kind));
   };
-  const size_t ragged = count_of('R');
-  const size_t sparse = count_of('S');
-  require(ragged + sparse + count_of('D') == order.size() &&
-              order.size() + ragged + 2 * sparse == op.num_inputs(),
+  const int ragged = count_of('R');
+  const int sparse = count_of('S');
+  require(ragged + sparse + count_of('D') == std::ssize(order) &&
+              std::ssize(order) + ragged + 2 * int64_t{sparse} == op.num_inputs(),
           "input_order does not fit the inputs");
   const DType split_type = op.attr_dtype("out_row_splits_type");
-  return op.between_stages(op.inputs(), [=, crossing = crossing_of(op)](Inputs in,
-                                                                        Workers& workers) {
-    const std::vector<Ragged> others = columns_of(in.subspan(2 * ragged), sparse);
-    std::map<char, size_t> next = {{'R', 0}, {'S', 0}, {'D', sparse}};
-    std::vector<Ragged> columns;
-    for (char kind : order) {
-      const size_t i = next[kind]++;
-      columns.push_back(
-          kind == 'R' ? Ragged::read(Tensors{in[ragged + i], kernels::of_rank(in[i], 1, "values")})
-                      : others[i]);
-    }
-    const Tensors parts = cross(columns, crossing, workers).parts(split_type);
-    return Tensors{parts[1], parts[0]};
-  });
+  const kernels::Crossing crossing = crossing_of(op);
+  const Extent splits =
+      ragged > 0 ? op[ragged].count() : batch_size(op, op.num_inputs(), sparse) + 1;
+  return call_dynamic(
+      op, op.inputs(),
+      {{crossing.hashed ? DType::I64 : DType::String, {Found{0}}}, Type{split_type, {splits}}},
+      cross_in_order, order, crossing, split_type);
 }
 
 // Each value's row, given row splits.
-Value rows_of(const Op& op, Value splits, int64_t count) {
-  return call_for(op, {splits}, {DType::I64, {count}}, [](Inputs in, Outputs out, Workers&) {
-    const Shape rows = kernels::rows_from_splits(kernels::read_splits(in[0], out[0].size()));
-    std::copy(rows.begin(), rows.end(), out[0].data<int64_t>());
-  });
+Value rows_of(const Op& op, Value splits, const Extent& count) {
+  return call_validating(
+      op, {splits}, {{DType::I64, {count}}}, [](Inputs in, Outputs out, Workers&) {
+        const Shape rows = kernels::rows_from_splits(kernels::read_splits(in[0], out[0].size()));
+        std::copy(rows.begin(), rows.end(), out[0].data<int64_t>());
+      })[0];
 }
 
 // The values of a batch, each with its row. `batch` has no element for a single vector, and
@@ -149,37 +185,38 @@ struct Observations {
 Observations dense_observations(const Op& op) {
   const Value x = op[0];
   require(x.rank() == 1 || x.rank() == 2, "values must have rank 1 or 2, but have shape {}",
-          x.shape());
-  const Value rows = ir::iota(op.graph(), DType::I64, x.shape()) * (x.rank() - 1);
-  return {x, rows, ir::integers(op.graph(), DType::I64, subshape(x.shape(), 0, x.rank() - 1))};
+          x.extents());
+  const Value rows = ir::iota(op.graph(), DType::I64, x.extents()) * (x.rank() - 1);
+  return {x, rows, ir::integers(op.graph(), DType::I64, subshape(x.extents(), 0, x.rank() - 1))};
 }
 
 Observations sparse_observations(const Op& op) {
   const int64_t rank = of_rank(op[2], 1, "dense_shape").size();
   require(rank == 1 || rank == 2, "a sparse input must have rank 1 or 2, not {}", rank);
-  of_shape(op[0], {of_rank(op[1], 1, "values").size(), rank}, "indices");
+  of_shape(op[0], {of_rank(op[1], 1, "values").count(), rank}, "indices");
   return {op[1], squeeze(slice_axis(op[0], 1, 0, 1), 1) * (rank - 1),
           slice_axis(op[2], 0, 0, rank - 1)};
 }
 
 Observations ragged_observations(const Op& op) {
-  return {of_rank(op[1], 1, "values"), rows_of(op, op[0], op[1].size()),
-          ir::integers(op.graph(), DType::I64, {op[0].size() - 1})};
+  return {of_rank(op[1], 1, "values"), rows_of(op, op[0], op[1].count()),
+          ir::integers(op.graph(), DType::I64, {op[0].count() - 1})};
 }
 
 // What each value counts for. The weights are the last input, and may be empty.
 Value weights_of(const Op& op, Value values) {
   const Value weights = op[op.num_inputs() - 1];
-  if (weights.size() > 0 && !op.attr_bool("binary_output", false)) {
-    return of_shape(weights, values.shape(), "weights");
+  if (!op.attr_bool("binary_output", false) &&
+      (weights.extents().is(values.extents()) || weights.count() > 0)) {
+    return of_shape(weights, values.extents(), "weights");
   }
-  return broadcast_to(ir::scalar(op.graph(), weights.dtype(), 1), values.shape());
+  return broadcast_to(ir::scalar(op.graph(), weights.dtype(), 1), values.extents());
 }
 
 Value bincount(const Op& op, const Observations& seen) {
-  const int64_t size = op.integer(op.num_inputs() - 2);
-  const Shape batch = to_ints(op.constant(seen.batch));
-  const Shape shape = joined(batch, Shape{size});
+  const Extent size = op.counts(as_scalar(op[op.num_inputs() - 2], "size"), "size")[0];
+  const Extents batch = op.counts(seen.batch, "the number of rows");
+  const Extents shape = joined(batch, Extents{size});
   const Value values = cast(seen.values, DType::I64);
   ir::check(values >= 0, "the values must not be negative");
   check_indices(seen.rows, element_count(batch));
@@ -190,37 +227,43 @@ Value bincount(const Op& op, const Observations& seen) {
       scatter(none, select(values < size, seen.rows * size + values, -1), weights, combine), shape);
 }
 
+// Gives the indices of the counts, each value's count or else -1, and the shape. The inputs are the
+// fields of Observations.
+Tensors count_layout(Inputs in, Workers& /*workers*/, int64_t least, int64_t limit) {
+  const Shape values = to_ints(in[0]);
+  const Shape rows = to_ints(in[1]);
+  Shape shape = to_ints(in[2]);
+  const bool batched = !shape.empty();
+  std::map<std::pair<int64_t, int64_t>, Shape> members;
+  int64_t width = std::max<int64_t>(least, 1);
+  for (int64_t i = 0; i < std::ssize(values); ++i) {
+    require(values[i] >= 0 && values[i] < INT64_MAX, "cannot count the value {}", values[i]);
+    require(!batched || (rows[i] >= 0 && rows[i] < shape[0]), "row {} is out of range", rows[i]);
+    if (limit < 0 || values[i] < limit) members[{rows[i], values[i]}].push_back(i);
+    width = std::max(width, values[i] + 1);
+  }
+  shape.push_back(limit < 0 ? width : limit);
+  kernels::Entries entries;
+  Shape slots(values.size(), -1);
+  for (const auto& [place, positions] : members) {
+    for (int64_t i : positions) slots[i] = std::ssize(entries.sources);
+    entries.add(batched ? Shape{place.first, place.second} : Shape{place.second}, 0);
+  }
+  return Tensors{entries.indices(std::ssize(shape)), Tensor::of(slots), Tensor::of(shape)};
+}
+
 Values sparse_counts(const Op& op, const Observations& seen) {
-  const int64_t least = op.attr_int("minlength", -1);
-  const int64_t limit = op.attr_int("maxlength", -1);
   const Value weights = weights_of(op, seen.values);
-  // Gives the indices of the counts, each value's count or else -1, and the shape.
-  const Values layout = op.between_stages({seen.values, seen.rows, seen.batch}, [=](Inputs in,
-                                                                                    Workers&) {
-    const Shape values = to_ints(in[0]);
-    const Shape rows = to_ints(in[1]);
-    Shape shape = to_ints(in[2]);
-    const bool batched = !shape.empty();
-    std::map<std::pair<int64_t, int64_t>, Shape> members;
-    int64_t width = std::max<int64_t>(least, 1);
-    for (int64_t i = 0; i < std::ssize(values); ++i) {
-      require(values[i] >= 0 && values[i] < INT64_MAX, "cannot count the value {}", values[i]);
-      require(!batched || (rows[i] >= 0 && rows[i] < shape[0]), "row {} is out of range", rows[i]);
-      if (limit < 0 || values[i] < limit) members[{rows[i], values[i]}].push_back(i);
-      width = std::max(width, values[i] + 1);
-    }
-    shape.push_back(limit < 0 ? width : limit);
-    kernels::Entries entries;
-    Shape slots(values.size(), -1);
-    for (const auto& [place, positions] : members) {
-      for (int64_t i : positions) slots[i] = std::ssize(entries.sources);
-      entries.add(batched ? Shape{place.first, place.second} : Shape{place.second}, 0);
-    }
-    return Tensors{entries.indices(std::ssize(shape)), Tensor::of(slots), Tensor::of(shape)};
-  });
-  const Value none = ir::zeros(op.graph(), {weights.dtype(), {layout[0].dim(0)}});
+  const Extent rank = seen.batch.count() + 1;
+  const Values layout =
+      call_dynamic(op, {seen.values, seen.rows, seen.batch},
+                   {{DType::I64, {Found{0}, rank}},
+                    Type{DType::I64, {seen.values.count()}},
+                    Type{DType::I64, {rank}}},
+                   count_layout, op.attr_int("minlength", -1), op.attr_int("maxlength", -1));
+  const Value none = ir::zeros(op.graph(), {weights.dtype(), {layout[0].extent(0)}});
   const Fn combine = op.attr_bool("binary_output") ? Fn::None : Fn::Add;
-  return {layout[0], scatter(none, layout[1], reshape(weights, {weights.size()}), combine),
+  return {layout[0], scatter(none, layout[1], reshape(weights, {weights.count()}), combine),
           layout[2]};
 }
 

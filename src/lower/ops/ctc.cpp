@@ -20,36 +20,49 @@ Value log_probabilities(const Op& op) {
   return shifted - log(reduce(Fn::Add, exp(shifted), {2}, true));
 }
 
-using Decoder = std::function<std::vector<Decoded>(const Frames&, Workers&)>;
-
-// Gives each path's sparse indices, then its values, then its shape, and last all the scores.
-Values decode(const Op& op, Value scores, int64_t paths, const Decoder& decoder) {
-  Values results = op.between_stages({scores, op[1]}, [=](Inputs in, Workers& workers) {
-    const std::vector<Frames> sequences = kernels::split_sequences(in[0], in[1]);
-    const int64_t batch = std::ssize(sequences);
-    std::vector<std::vector<Decoded>> decoded(batch);
-    const auto cycles = static_cast<double>(in[0].dim(0) * in[0].dim(2) * 10);
-    workers.parallel_for(batch, cycles, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) {
-        workers.poll();
-        decoded[i] = decoder(sequences[i], workers);
-      }
-    });
-    Tensors out(3 * paths + 1);
-    out.back() = Tensor::empty(DType::F64, {batch, paths});
-    for (int64_t path = 0; path < paths; ++path) {
-      Shape splits = {0};
-      Shape labels;
-      for (int64_t i = 0; i < batch; ++i) {
-        labels = joined(std::move(labels), decoded[i][path].labels);
-        splits.push_back(std::ssize(labels));
-        out.back().data<double>()[i * paths + path] = decoded[i][path].score;
-      }
-      const Tensors sparse = kernels::ragged_to_sparse({{splits}, Tensor::of(labels)});
-      for (int64_t k = 0; k < 3; ++k) out[k * paths + path] = sparse[k];
+// `decoder(frames, workers)` gives the best `paths` of a sequence. The results are each path's
+// sparse indices, then its values, then a carrier of its width, and last all the scores.
+template <class Decoder>
+Tensors decode_batch(Inputs in, Workers& workers, int64_t paths, const Decoder& decoder) {
+  const std::vector<Frames> sequences = kernels::split_sequences(in[0], in[1]);
+  const int64_t batch = std::ssize(sequences);
+  std::vector<std::vector<Decoded>> decoded(batch);
+  const auto cycles = static_cast<double>(in[0].dim(0) * in[0].dim(2) * 10);
+  workers.parallel_for(batch, cycles, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      workers.poll();
+      decoded[i] = decoder(sequences[i], workers);
     }
-    return out;
   });
+  Tensors out(3 * paths + 1);
+  out.back() = Tensor::empty(DType::F64, {batch, paths});
+  for (int64_t path = 0; path < paths; ++path) {
+    Shape splits = {0};
+    Shape labels;
+    for (int64_t i = 0; i < batch; ++i) {
+      labels = joined(std::move(labels), decoded[i][path].labels);
+      splits.push_back(std::ssize(labels));
+      out.back().data<double>()[i * paths + path] = decoded[i][path].score;
+    }
+    const Tensors sparse =
+        with_carried_width(kernels::ragged_to_sparse({{splits}, Tensor::of(labels)}));
+    for (int64_t k = 0; k < 3; ++k) out[k * paths + path] = sparse[k];
+  }
+  return out;
+}
+
+// Calls a function that gives the results of `decode_batch`, and turns the carriers into shapes.
+template <class Function, class... Attributes>
+Values decode(const Op& op, Value scores, int paths, Function function, Attributes... attributes) {
+  const Extent batch = scores.extent(1);
+  std::vector<FoundType> types;
+  for (int path = 0; path < paths; ++path) types.push_back({DType::I64, {Found{path}, 2}});
+  for (int path = 0; path < paths; ++path) types.push_back({DType::I64, {Found{path}}});
+  for (int path = 0; path < paths; ++path) types.push_back(carrier_type(Found{paths + path}));
+  types.emplace_back(Type{DType::F64, {batch, paths}});
+  Values results = call_dynamic(op, {scores, op[1]}, types, function, attributes...);
+  for (Value& shape : std::span(results).last(paths + 1).first(paths))
+    shape = ir::integers(op.graph(), DType::I64, {batch, carried_size(shape)});
   results.back() = cast(results.back(), op[0].dtype());
   return results;
 }
@@ -59,21 +72,26 @@ Values greedy_decoder(const Op& op) {
   const int64_t blank = op.attr_int("blank_index", -1);
   require(blank >= -classes && blank < classes, "blank_index {} is not one of {} classes", blank,
           classes);
-  const bool merge = op.attr_bool("merge_repeated", false);
-  return decode(op, logits_of(op), 1, [=](const Frames& frames, Workers&) {
-    return std::vector{greedy_decode(frames, (blank + classes) % classes, merge)};
-  });
+  const auto run = [](Inputs in, Workers& workers, int64_t skipped, bool merge) {
+    return decode_batch(in, workers, 1, [&](const Frames& frames, Workers&) {
+      return std::vector{greedy_decode(frames, skipped, merge)};
+    });
+  };
+  return decode(op, logits_of(op), 1, run, (blank + classes) % classes,
+                op.attr_bool("merge_repeated", false));
 }
 
 Values beam_search_decoder(const Op& op) {
   const int64_t width = op.attr_int("beam_width");
   const int64_t paths = op.attr_int("top_paths");
   require(paths >= 1 && paths <= width, "cannot take {} paths from a beam of {}", paths, width);
-  kernels::require_room(paths, 1024);
-  const bool merge = op.attr_bool("merge_repeated", true);
-  return decode(op, log_probabilities(op), paths, [=](const Frames& frames, Workers& workers) {
-    return beam_decode(frames, width, paths, merge, workers);
-  });
+  const auto run = [](Inputs in, Workers& workers, int64_t beam, int64_t best, bool merge) {
+    return decode_batch(in, workers, best, [&](const Frames& frames, Workers& own) {
+      return beam_decode(frames, beam, best, merge, own);
+    });
+  };
+  return decode(op, log_probabilities(op), output_count(op, "top_paths"), run, width, paths,
+                op.attr_bool("merge_repeated", true));
 }
 
 // Each sequence's labels, which end at the first one that is the blank or past it.
@@ -97,10 +115,8 @@ std::vector<Shape> read_labels(const Tensor& places, const Tensor& values, int64
 
 Values ctc_loss(const Op& op) {
   const Value scores = log_probabilities(op);
-  const bool collapse = op.attr_bool("preprocess_collapse_repeated", false);
-  const bool merge = op.attr_bool("ctc_merge_repeated", true);
-  const bool skip_long = op.attr_bool("ignore_longer_outputs_than_inputs", false);
-  const auto run = [=](Inputs in, Outputs out, Workers& workers) {
+  const auto run = [](Inputs in, Outputs out, Workers& workers, bool collapse, bool merge,
+                      bool skip_long) {
     const std::vector<Frames> sequences = kernels::split_sequences(in[0], in[3]);
     const int64_t classes = in[0].dim(2);
     const auto labels = read_labels(in[1], in[2], std::ssize(sequences), classes - 1, collapse);
@@ -118,17 +134,22 @@ Values ctc_loss(const Op& op) {
       }
     });
   };
-  const Values results = call_library(op, {scores, op[1], op[2], op[3]},
-                                      {{DType::F64, {scores.dim(1)}}, scores.type()}, run);
+  const Values results = call_validating(
+      op, {scores, op[1], op[2], op[3]}, {{DType::F64, {scores.extent(1)}}, scores.type()}, run,
+      op.attr_bool("preprocess_collapse_repeated", false), op.attr_bool("ctc_merge_repeated", true),
+      op.attr_bool("ignore_longer_outputs_than_inputs", false));
   return {cast(results[0], op[0].dtype()), cast(results[1], op[0].dtype())};
 }
 
 Values edit_distance(const Op& op) {
-  const bool normalize = op.attr_bool("normalize", true);
-  return op.between_stages(op.inputs(0, 6), [normalize](Inputs in, Workers& workers) {
+  const auto run = [](Inputs in, Workers& workers, bool normalize) {
     return Tensors{
         kernels::edit_distances({in[0], in[1], in[2]}, {in[3], in[4], in[5]}, normalize, workers)};
-  });
+  };
+  const int64_t rank = of_rank(op[5], 1, "truth_shape").size();
+  return call_dynamic(op, op.inputs(0, 6),
+                      {found_shape(DType::F32, std::max<int64_t>(rank - 1, 0))}, run,
+                      op.attr_bool("normalize", true));
 }
 
 }  // namespace

@@ -9,13 +9,16 @@
 #include "kernels/text/number_text.h"
 #include "kernels/text/strings.h"
 #include "lower/compose/library.h"
+#include "lower/site.h"
 
 namespace headrace::lower {
 namespace {
 
 // Polls between the parts.
-void format_in_parts(const Tensor& numbers, const kernels::NumberFormat& format,
-                     const Tensor& texts, Workers& workers) {
+void format_in_parts(Inputs in, Outputs out, Workers& workers,
+                     const kernels::NumberFormat& format) {
+  const Tensor& numbers = in[0];
+  const Tensor& texts = out[0];
   constexpr int64_t kPart = 1 << 14;
   for (int64_t first = 0; first < numbers.size(); first += kPart) {
     workers.poll();
@@ -45,10 +48,7 @@ Value as_string(const Op& op) {
                                         scientific ? 'e'
                                         : shortest ? 'g'
                                                    : 'f'};
-  return call_for(op, {op[0]}, {DType::String, op[0].shape()},
-                  [format](Inputs in, Outputs out, Workers& workers) {
-                    format_in_parts(in[0], format, out[0], workers);
-                  });
+  return call_for(op, {op[0]}, {DType::String, op[0].extents()}, format_in_parts, format);
 }
 
 Value string_format(const Op& op) {
@@ -58,13 +58,14 @@ Value string_format(const Op& op) {
   const kernels::Tokens tokens = kernels::split_at(text, placeholder, -1);
   require(std::ssize(tokens) == op.num_inputs() + 1, "the template has {} places for {} inputs",
           tokens.size() - 1, op.num_inputs());
-  const auto run = [pieces = kernels::Strings(tokens.begin(), tokens.end()),
-                    edge = op.attr_int("summarize", 3)](Inputs in, Outputs out, Workers&) {
+  const auto run = [](Inputs in, Outputs out, Workers&, const kernels::Strings& pieces,
+                      int64_t edge) {
     std::string& result = *out[0].data<std::string>() = pieces[0];
     for (size_t i = 0; i < in.size(); ++i)
       result += kernels::summarize(in[i], edge) + pieces[i + 1];
   };
-  return call_for(op, op.inputs(), {DType::String, {}}, run);
+  return call_for(op, op.inputs(), {DType::String, {}}, run,
+                  kernels::Strings(tokens.begin(), tokens.end()), op.attr_int("summarize", 3));
 }
 
 // Each string of `texts`, cut or padded with zeros to `length` bytes, as a row of `numbers`.
@@ -83,17 +84,16 @@ void copy_raw(const Tensor& texts, int64_t length, bool little_endian, const Ten
     std::reverse(first + at, first + at + width);
 }
 
-Type raw_type(const Shape& texts, int64_t length, DType dtype) {
+// How many values of `dtype` there are in `length` bytes.
+int64_t raw_count(int64_t length, DType dtype) {
   require(is_plain(dtype), "bytes cannot be decoded to {}", dtype);
   const auto width = static_cast<int64_t>(size_of(dtype));
   require(length % width == 0, "{} bytes are not a whole number of {} values", length, dtype);
-  return {dtype, joined(texts, Shape{length / width})};
+  return length / width;
 }
 
 Values decode_raw(const Op& op) {
-  const DType dtype = op.attr_dtype("out_type");
-  const bool little_endian = op.attr_bool("little_endian", true);
-  return op.between_stages({op[0]}, [=](Inputs in, Workers&) {
+  const auto run = [](Inputs in, Workers&, DType dtype, bool little_endian) {
     const auto texts = in[0].values<std::string>();
     const int64_t length = texts.empty() ? 0 : std::ssize(texts[0]);
     for (const std::string& text : texts) {
@@ -101,19 +101,24 @@ Values decode_raw(const Op& op) {
               length, text.size());
     }
     const Tensor numbers =
-        Tensor::empty(dtype, raw_type(in[0].shape(), length, dtype).shape.fixed());
+        Tensor::empty(dtype, joined(in[0].shape(), Shape{raw_count(length, dtype)}));
     copy_raw(in[0], length, little_endian, numbers);
     return Tensors{numbers};
-  });
+  };
+  FoundType type = Type{op.attr_dtype("out_type"), op[0].extents()};
+  type.shape.emplace_back(Found{0});
+  return call_dynamic(op, {op[0]}, {type}, run, type.dtype, op.attr_bool("little_endian", true));
 }
 
 Value decode_padded_raw(const Op& op) {
   const int64_t length = op.integer(1);
   require(length > 0, "fixed_length must be positive, but is {}", length);
-  const bool little_endian = op.attr_bool("little_endian", true);
-  return call_for(
-      op, {op[0]}, raw_type(op[0].shape(), length, op.attr_dtype("out_type")),
-      [=](Inputs in, Outputs out, Workers&) { copy_raw(in[0], length, little_endian, out[0]); });
+  const DType dtype = op.attr_dtype("out_type");
+  const auto run = [](Inputs in, Outputs out, Workers&, int64_t bytes, bool little_endian) {
+    copy_raw(in[0], bytes, little_endian, out[0]);
+  };
+  return call_for(op, {op[0]}, {dtype, joined(op[0].extents(), Extents{raw_count(length, dtype)})},
+                  run, length, op.attr_bool("little_endian", true));
 }
 
 struct CsvLayout {
@@ -121,6 +126,7 @@ struct CsvLayout {
   bool quotes;
   std::string missing;
   Shape columns;  // Empty for all of them.
+  bool operator==(const CsvLayout&) const = default;
 };
 
 void read_csv_record(const CsvLayout& layout, Inputs in, int64_t record, Outputs out) {
@@ -147,33 +153,43 @@ Values decode_csv(const Op& op) {
                             op.attr_string("na_value", ""), op.attr_ints("select_cols")};
   std::vector<Type> types;
   for (Value otherwise : op.inputs(1)) {
-    require(otherwise.size() <= 1, "a default has {} values", otherwise.size());
-    types.push_back({otherwise.dtype(), op[0].shape()});
+    require(otherwise.count() <= 1, "a default has {} values", otherwise.count());
+    types.push_back({otherwise.dtype(), op[0].extents()});
   }
   const Shape& columns = layout.columns;
   require(columns.empty() || (columns.size() == types.size() && columns[0] >= 0 &&
                               std::is_sorted(columns.begin(), columns.end())),
           "select_cols must list {} columns in order, but is {}", types.size(), columns);
-  return call_library(op, op.inputs(), types, [layout](Inputs in, Outputs out, Workers& workers) {
+  const auto run = [](Inputs in, Outputs out, Workers& workers, const CsvLayout& fields) {
     kernels::Pacer pacer(workers);
     for (int64_t record = 0; record < in[0].size(); ++record) {
       pacer.advance(std::ssize(out));
       try {
-        read_csv_record(layout, in, record, out);
+        read_csv_record(fields, in, record, out);
       } catch (const Error& error) {
         fail("record {}: {}", record, error.what());
       }
     }
-  });
+  };
+  return call_library(op, op.inputs(), types, run, layout);
 }
 
 Value decode_compressed(const Op& op) {
   const int kind = attr_choice(op, "compression_type", {"", "ZLIB", "GZIP"}, "");
   if (kind == 0) return op[0];
-  return map_strings(
-      op, op[0], [kind](const std::string& bytes) { return kernels::inflate(bytes, kind == 2); });
+  return map_strings(op, op[0], kernels::inflate, kind == 2);
 }
 
+Value string_to_number(const Op& op) {
+  const auto run = [](Inputs in, Outputs out, Workers& workers) {
+    for_each_string(in[0], workers, [&](const std::string& text, int64_t i) {
+      kernels::parse_element(text, out[0], i);
+    });
+  };
+  return call_for(op, {op[0]}, {op.attr_dtype("out_type", DType::F32), op[0].extents()}, run);
+}
+
+// The bytes decide the rank.
 Values parse_tensor(const Op& op) {
   return op.between_stages({op[0]}, [dtype = op.attr_dtype("out_type")](Inputs in, Workers&) {
     const Tensor tensor = formats::parse_tensor(kernels::single_string(in[0], "serialized"));
@@ -191,10 +207,12 @@ Value serialize_tensor(const Op& op) {
 
 // An effect, so that each call reads the file as it is then.
 Values read_whole_file(const Op& op) {
-  const auto run = [resolve = op.path_resolver()](Inputs in, Outputs out, Workers&) {
-    *out[0].data<std::string>() = read_file(resolve(kernels::single_string(in[0], "filename")));
+  const auto run = [](Inputs in, Outputs out, Workers&, Resources* resources) {
+    *out[0].data<std::string>() =
+        read_file(resources->readable_path(kernels::single_string(in[0], "filename")));
   };
-  return ir::call(op.graph(), {routine_of(op, run), {{DType::String, {}}}}, {op[0]},
+  return ir::call(op.graph(), {routine_of(op, run, &op.site().resources()), {{DType::String, {}}}},
+                  {op[0]},
                   /*effect=*/true);
 }
 
@@ -203,18 +221,14 @@ Values read_whole_file(const Op& op) {
 void add_encodings(OpTable& table) {
   table.add("AsString", as_string);
   table.add("StringFormat", string_format);
-  table.add("StringToNumber", [](const Op& op) {
-    return map_strings(op, op[0], op.attr_dtype("out_type", DType::F32), kernels::parse_element);
-  });
+  table.add("StringToNumber", string_to_number);
   table.add("DecodeRaw", decode_raw);
   table.add("DecodePaddedRaw", decode_padded_raw);
   table.add("DecodeCSV", decode_csv).outputs({{"output", "OUT_TYPE"}});
   table.add("DecodeBase64",
             [](const Op& op) { return map_strings(op, op[0], kernels::decode_base64); });
   table.add("EncodeBase64", [](const Op& op) {
-    return map_strings(op, op[0], [pad = op.attr_bool("pad", false)](const std::string& bytes) {
-      return kernels::encode_base64(bytes, pad);
-    });
+    return map_strings(op, op[0], kernels::encode_base64, op.attr_bool("pad", false));
   });
   table.add("DecodeCompressed", decode_compressed);
   table.add("ParseTensor", parse_tensor);

@@ -24,6 +24,7 @@ struct Request {
   std::vector<DType> split_types;
   // The dense feature lists that a record may lack.
   Strings optional;
+  bool operator==(const Request&) const = default;
 };
 
 // The names of the attributes that describe a Request.
@@ -87,24 +88,21 @@ struct Batch {
   Shape shape;
 };
 
-// Indices, values and shape.
-std::array<Tensor, 3> sparse_of(const FeatureColumn& column, const Batch& batch, bool lists) {
-  Shape indices;
+Tensor sparse_indices(const FeatureColumn& column, const Batch& batch, bool lists) {
+  const int64_t rank = std::ssize(batch.shape) + (lists ? 2 : 1);
+  Tensor indices = Tensor::empty(DType::I64, {column.values.size(), rank});
+  auto* to = indices.data<int64_t>();
   size_t next = 0;
   for (int64_t record = 0; record < std::ssize(batch.records); ++record) {
     for (int64_t step = 0; step < (lists ? column.steps[record] : 1); ++step, ++next) {
       for (int64_t i = 0; i < column.counts[next]; ++i) {
-        if (!batch.shape.empty()) indices.push_back(record);
-        if (lists) indices.push_back(step);
-        indices.push_back(i);
+        if (!batch.shape.empty()) *to++ = record;
+        if (lists) *to++ = step;
+        *to++ = i;
       }
     }
   }
-  Shape shape = batch.shape;
-  if (lists) shape.push_back(longest(column.steps));
-  shape.push_back(longest(column.counts));
-  return {Tensor::of(indices, {column.values.size(), std::ssize(shape)}), column.values,
-          Tensor::of(shape)};
+  return indices;
 }
 
 // Copies counts[r] values to the start of each row r of `to`.
@@ -161,7 +159,8 @@ Tensor dense_list_of(const FeatureKey& key, const FeatureColumn& column, const B
   return result;
 }
 
-// The ops' outputs come in these groups, each with a tensor for each feature of its kind.
+// The ops' outputs come in these groups, each with a tensor for each feature of its kind. The
+// routine gives a sparse feature's shape as carriers of the sizes that follow the batch's.
 enum Group : uint8_t {
   kSparseIndices,
   kSparseValues,
@@ -183,8 +182,11 @@ void parse(const Request& request, const Batch& batch, bool lists, Inputs defaul
   size_t next = 0;
   for (; next < request.sparse; ++next) {
     workers.poll();
-    const std::array<Tensor, 3> parts = sparse_of(columns[next], batch, lists);
-    for (size_t k = 0; k < parts.size(); ++k) groups.at(kSparseIndices + k).push_back(parts.at(k));
+    const FeatureColumn& column = columns[next];
+    groups[kSparseIndices].push_back(sparse_indices(column, batch, lists));
+    groups[kSparseValues].push_back(column.values);
+    if (lists) groups[kSparseShapes].push_back(size_carrier(longest(column.steps)));
+    groups[kSparseShapes].push_back(size_carrier(longest(column.counts)));
   }
   for (const Shape& shape : request.dense_shapes) {
     workers.poll();
@@ -211,6 +213,60 @@ void parse(const Request& request, const Batch& batch, bool lists, Inputs defaul
   for (const Tensors& group : groups) results.insert(results.end(), group.begin(), group.end());
 }
 
+// Appends the types of what `parse` gives.
+void declare(const Request& request, const Extents& batch, bool lists, bool with_lengths,
+             std::vector<FoundType>& types) {
+  // No result brings more than one new size, so the numbers from here on are unused.
+  auto number = static_cast<int>(types.size());
+  const auto found = [&](int64_t least = 0) { return Found{number++, least}; };
+  std::array<std::vector<FoundType>, kGroups> groups;
+  size_t next = 0;
+  for (; next < request.sparse; ++next) {
+    const Found count = found();
+    groups[kSparseIndices].push_back({DType::I64, {count, batch.size() + (lists ? 2 : 1)}});
+    groups[kSparseValues].push_back({request.keys[next].dtype, {count}});
+    if (lists) groups[kSparseShapes].push_back(carrier_type(found()));
+    groups[kSparseShapes].push_back(carrier_type(found()));
+  }
+  for (const Shape& shape : request.dense_shapes) {
+    const bool padded = !lists && !shape.empty() && shape[0] == -1;
+    std::vector<FoundType::Axis> leading(batch.begin(), batch.end());
+    if (lists || padded) leading.emplace_back(found());
+    const Shape rest(shape.begin() + (padded ? 1 : 0), shape.end());
+    element_count(rest);
+    groups[kDenseValues].emplace_back(request.keys[next++].dtype, leading, rest);
+    if (with_lengths) groups[kDenseLengths].emplace_back(Type{DType::I64, batch});
+  }
+  for (DType type : request.split_types) {
+    groups[kRaggedValues].push_back({request.keys[next++].dtype, {found()}});
+    groups[kOuterSplits].emplace_back(Type{type, {element_count(batch) + 1}});
+    if (lists) groups[kInnerSplits].push_back({type, {found(1)}});
+  }
+  for (const auto& group : groups) types.insert(types.end(), group.begin(), group.end());
+}
+
+// Replaces the carriers of a request, whose results start at `first`, by its sparse shapes.
+void join_shapes(const Request& request, const Extents& batch, bool lists, size_t first,
+                 Values& results) {
+  for (size_t i = 0; i < request.sparse; ++i) {
+    const auto carrier = results.begin() + static_cast<ptrdiff_t>(first + 2 * request.sparse + i);
+    Extents shape = joined(batch, Extents{carried_size(carrier[0])});
+    if (lists) shape.push_back(carried_size(carrier[1]));
+    *carrier = ir::integers(carrier->graph(), DType::I64, shape);
+    if (lists) results.erase(carrier + 1);
+  }
+}
+
+// The inputs are the records and then the defaults.
+Tensors parse_all(Inputs in, Workers& workers, const Request& features,
+                  const std::optional<Request>& lists, bool with_lengths) {
+  const Batch batch = {in[0].values<std::string>(), in[0].shape()};
+  Tensors results;
+  parse(features, batch, false, in.subspan(1), false, results, workers);
+  if (lists) parse(*lists, batch, true, {}, with_lengths, results, workers);
+  return results;
+}
+
 // The result types, if the records do not decide any shape.
 std::optional<std::vector<Type>> fixed_types(const Request& request, const Extents& batch) {
   if (request.keys.size() != request.dense_shapes.size()) return std::nullopt;
@@ -231,19 +287,23 @@ Values parse_records(const Op& op, const Request& features, const Values& defaul
           defaults.size(), features.dense_shapes.size());
   Values inputs = {op[0]};
   inputs.insert(inputs.end(), defaults.begin(), defaults.end());
-  const auto run = [=](Inputs in, Workers& workers) {
-    const Batch batch = {in[0].values<std::string>(), in[0].shape()};
-    Tensors results;
-    parse(features, batch, false, in.subspan(1), false, results, workers);
-    if (lists) parse(*lists, batch, true, {}, with_lengths, results, workers);
-    return results;
-  };
-  const auto types = lists ? std::nullopt : fixed_types(features, op[0].extents());
-  if (!types) return op.between_stages(inputs, run);
-  return call_library(op, inputs, *types, [run](Inputs in, Outputs out, Workers& workers) {
-    const Tensors results = run(in, workers);
-    for (size_t i = 0; i < out.size(); ++i) copy_elements(out[i], 0, results[i], 0, out[i].size());
-  });
+  const Extents batch = op[0].extents();
+  if (const auto types = lists ? std::nullopt : fixed_types(features, batch)) {
+    const auto run = [](Inputs in, Outputs out, Workers& workers, const Request& request) {
+      const Tensors results = parse_all(in, workers, request, std::nullopt, false);
+      for (size_t i = 0; i < out.size(); ++i)
+        copy_elements(out[i], 0, results[i], 0, out[i].size());
+    };
+    return call_validating(op, inputs, *types, run, features);
+  }
+  std::vector<FoundType> types;
+  declare(features, batch, false, false, types);
+  const size_t first_of_lists = types.size();
+  if (lists) declare(*lists, batch, true, with_lengths, types);
+  Values results = call_dynamic(op, inputs, types, parse_all, features, lists, with_lengths);
+  join_shapes(features, batch, false, 0, results);
+  if (lists) join_shapes(*lists, batch, true, first_of_lists, results);
+  return results;
 }
 
 // Takes the op's inputs one list at a time.

@@ -15,7 +15,15 @@ Value checked_gather(Value x, Value indices, int64_t given_axis, int64_t batch_d
           "shapes {} and {} do not share {} batch axes before axis {}", x.extents(),
           indices.extents(), batch, axis);
   const Value result = gather_batched(x, indices, axis, batch);
-  if (!result.count().is(0)) check_indices(indices, x.extent(axis));
+  if (result.count().is(0) || is_known_within(indices, x.extent(axis))) return result;
+  // TensorFlow reads no index when the slices that they pick are empty.
+  const Extent slice_size = extent_of(x, batch, axis) * extent_of(x, axis + 1, x.rank());
+  if (slice_size.may_be_zero()) {
+    const Value is_read = integer(x.graph(), DType::I64, slice_size) > 0;
+    check_indices(select(is_read, indices, 0), greater(x.extent(axis), 1 - slice_size));
+  } else {
+    check_indices(indices, x.extent(axis));
+  }
   return result;
 }
 
@@ -35,7 +43,10 @@ bool ignores_bad_indices(const Op& op) {
   return policy == "IGNORE";
 }
 
-void refuse_coordinates(const Tensor& indices, const Shape& shape) {
+// The details are the indices and the shape that they must be in.
+void refuse_coordinates(std::span<const Tensor> details) {
+  const Tensor& indices = details[0];
+  const Shape shape = to_ints(details[1]);
   const Shape values = to_ints(indices);
   const int64_t depth = indices.dim(-1);
   for (int64_t i = 0; i < std::ssize(values); ++i) {
@@ -65,9 +76,7 @@ Value rows_at(const Op& op, Value x, Value indices) {
   if (ignores_bad_indices(op)) return select(inside, rows, -1);
   if (depth > 0) {
     check(inside, {indices, integers(op.graph(), DType::I64, x.extents())},
-          [](std::span<const Tensor> details) {
-            refuse_coordinates(details[0], to_ints(details[1]));
-          });
+          Routine("refuse_coordinates", refuse_coordinates));
   }
   return rows;
 }
@@ -90,7 +99,8 @@ Value scatter_nd(const Op& op, Value x, Value indices, Value updates, Fn combine
 
 Value scatter_nd_op(const Op& op) {
   of_rank(op[2], 1, "the shape");
-  return scatter_nd(op, zeros(op.graph(), {op[1].dtype(), op.extents(2)}), op[0], op[1], Fn::Add);
+  return scatter_nd(op, zeros(op.graph(), {op[1].dtype(), op.counts(op[2], "the shape")}), op[0],
+                    op[1], Fn::Add);
 }
 
 Value scatter_nd_variable(const Op& op, Fn combine) {

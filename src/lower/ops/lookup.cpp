@@ -12,6 +12,7 @@ namespace headrace::lower {
 namespace {
 
 using kernels::LookupTable;
+using Table = std::shared_ptr<LookupTable>;
 
 enum class Kind : uint8_t { Fixed, Mutable, Dense };
 
@@ -45,7 +46,7 @@ Value create_table(const Op& op, Kind kind) {
   return ir::constant(op.graph(), op.site().resources().object(key, create));
 }
 
-std::shared_ptr<LookupTable> table_of(const Op& op) {
+Table table_of(const Op& op) {
   auto table = std::dynamic_pointer_cast<LookupTable>(op.resource_at(0));
   require(table != nullptr, "the handle does not name a lookup table");
   return table;
@@ -60,55 +61,65 @@ Extents values_shape(const LookupTable& table, const Extents& keys) {
   return joined(subshape(keys, 0, leading), Extents(table.layout().value_shape));
 }
 
+// Calls `function(inputs, outputs, workers, table, attributes...)`.
+template <class Function, class... Attributes>
+Values access(const Op& op, const Values& inputs, std::vector<Type> results, Function function,
+              Attributes... attributes) {
+  return ir::call(
+      op.graph(),
+      {routine_of(op, function, table_of(op), std::move(attributes)...), std::move(results)},
+      inputs, /*effect=*/true);
+}
+
 Values find(const Op& op) {
-  const auto table = table_of(op);
-  const Type type = {table->layout().value_type, values_shape(*table, op[1].extents())};
-  return call_library(
-      op, {op[1], op[2]}, {type},
-      [table](Inputs in, Outputs out, Workers& workers) {
-        table->find(in[0], in[1], out[0], workers);
-      },
-      true);
+  const Table searched = table_of(op);
+  const Type type = {searched->layout().value_type, values_shape(*searched, op[1].extents())};
+  return access(op, {op[1], op[2]}, {type},
+                [](Inputs in, Outputs out, Workers& workers, const Table& table) {
+                  table->find(in[0], in[1], out[0], workers);
+                });
 }
 
 Values size(const Op& op) {
-  return call_library(
-      op, {}, {{DType::I64, {}}},
-      [table = table_of(op)](Inputs, Outputs out, Workers&) {
-        *out[0].data<int64_t>() = table->size();
-      },
-      true);
+  return access(op, {}, {{DType::I64, {}}}, [](Inputs, Outputs out, Workers&, const Table& table) {
+    *out[0].data<int64_t>() = table->size();
+  });
 }
 
 Values export_contents(const Op& op) {
-  return op.between_stages(
-      {}, [table = table_of(op)](Inputs, Workers& workers) { return table->contents(workers); },
-      true);
-}
-
-// Changes the table, given the inputs after the handle.
-void update(const Op& op, int inputs, std::function<void(LookupTable&, Inputs, Workers&)> change) {
-  const auto run = [table = table_of(op), change = std::move(change)](
-                       Inputs in, Outputs, Workers& workers) { change(*table, in, workers); };
-  ir::call(op.graph(), {routine_of(op, run), {}}, op.inputs(1, 1 + inputs), /*effect=*/true);
+  const Table exported = table_of(op);
+  const LookupTable::Layout& layout = exported->layout();
+  const auto rows_of = [&](DType dtype, const Shape& shape) {
+    // The buckets of a dense table are matrices.
+    return FoundType(dtype, {Found{0}},
+                     layout.empty_key.defined() ? Shape{element_count(shape)} : shape);
+  };
+  const auto run = [](Inputs, Workers& workers, const Table& table) {
+    return table->contents(workers);
+  };
+  return op.dynamic(
+      {},
+      {rows_of(layout.key_type, layout.key_shape), rows_of(layout.value_type, layout.value_shape)},
+      routine_of(op, run, exported), /*effect=*/true);
 }
 
 void assign(const Op& op) {
-  update(op, 2, [](LookupTable& table, Inputs in, Workers& workers) {
-    table.assign(in[0], in[1], workers);
+  access(op, op.inputs(1, 3), {}, [](Inputs in, Outputs, Workers& workers, const Table& table) {
+    table->assign(in[0], in[1], workers);
   });
 }
 
 void insert(const Op& op) {
   of_shape(op[2], values_shape(*table_of(op), op[1].extents()), "values");
-  update(op, 2, [](LookupTable& table, Inputs in, Workers& workers) {
-    table.insert(in[0], in[1], workers);
+  access(op, op.inputs(1, 3), {}, [](Inputs in, Outputs, Workers& workers, const Table& table) {
+    table->insert(in[0], in[1], workers);
   });
 }
 
 void remove_keys(const Op& op) {
-  update(op, 1,
-         [](LookupTable& table, Inputs in, Workers& workers) { table.remove(in[0], workers); });
+  access(op, {op[1]}, {}, [](Inputs in, Outputs, Workers& workers, const Table& table) {
+    table->remove(in[0], workers);
+  });
 }
 
 void load_from_file(const Op& op) {
@@ -117,15 +128,14 @@ void load_from_file(const Op& op) {
       op.attr_string("delimiter", "\t"), op.attr_int("offset", 0)};
   require(format.first_number > -kMaxElements && format.first_number < kMaxElements,
           "offset {} is out of range", format.first_number);
-  update(op, 1,
-         [format, resources = &op.site().resources()](LookupTable& table, Inputs in,
-                                                      Workers& workers) {
-           // Several nodes may share a table, and each then loads it.
-           if (!table.layout().is_mutable && table.is_initialized()) return;
-           const std::string path =
-               resources->readable_path(kernels::single_string(in[0], "filename"));
-           load_vocabulary(table, read_file(path), format, workers);
-         });
+  const auto run = [](Inputs in, Outputs, Workers& workers, const Table& table,
+                      const kernels::VocabularyFormat& columns, Resources* resources) {
+    // Several nodes may share a table, and each then loads it.
+    if (!table->layout().is_mutable && table->is_initialized()) return;
+    const std::string path = resources->readable_path(kernels::single_string(in[0], "filename"));
+    load_vocabulary(*table, read_file(path), columns, workers);
+  };
+  access(op, {op[1]}, {}, run, format, &op.site().resources());
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "lower/compose/library.h"
+#include "lower/stages/sizes.h"
 
 namespace headrace::lower {
 namespace {
@@ -13,8 +14,16 @@ using kernels::Ragged;
 
 DType split_type(const Op& op) { return op.attr_dtype("Tsplits", DType::I64); }
 
+// The shape of one of a ragged tensor's values.
+Extents value_shape(Value values) {
+  return subshape(of_rank_at_least(values, 1, "the values").extents(), 1, values.rank());
+}
+
+// Empty splits are refused by the routine that reads them.
+Extent rows_of(Value splits) { return greater(splits.count() - 1, 0); }
+
 // The splits of ranges, and each value's row and position in it. The inputs are int64 or float64.
-Tensors range_layout(Inputs in, bool single_precision, DType splits_as) {
+Tensors range_layout(Inputs in, Workers& /*workers*/, bool single_precision, DType splits_as) {
   Shape splits = {0};
   for (int64_t row = 0; row < in[0].size(); ++row) {
     double count = 0;
@@ -51,9 +60,8 @@ Values ragged_range(const Op& op) {
     wide.push_back(cast(bound, is_integer(dtype) ? DType::I64 : DType::F64));
   }
   const Values layout =
-      op.between_stages(wide, [dtype, type = split_type(op)](Inputs in, Workers&) {
-        return range_layout(in, dtype != DType::F64, type);
-      });
+      call_dynamic(op, wide, {Type{split_type(op), {shape[0] + 1}}, {DType::I64, {Found{0}}}},
+                   range_layout, dtype != DType::F64, split_type(op));
   const Value rows = layout[1];
   const Value steps = ir::iota(op.graph(), DType::I64, rows.extents()) -
                       cast(gather(layout[0], rows, 0), DType::I64);
@@ -62,15 +70,40 @@ Values ragged_range(const Op& op) {
 
 Values ragged_gather(const Op& op) {
   require(op.num_inputs() >= 3, "expected splits, values and indices");
-  return op.between_stages(op.inputs(), [type = split_type(op)](Inputs in, Workers&) {
-    return kernels::ragged_gather(Ragged::read(in.first(in.size() - 1)), in.back()).parts(type);
-  });
+  const int levels = op.num_inputs() - 2;
+  const Value values = op[levels];
+  const Value indices = op[levels + 1];
+  std::vector<FoundType> types;
+  for (int axes = 1; axes <= indices.rank(); ++axes)
+    types.emplace_back(Type{split_type(op), {extent_of(indices, 0, axes) + 1}});
+  for (int level = 1; level < levels; ++level) types.push_back({split_type(op), {Found{level, 1}}});
+  types.push_back({values.dtype(), {Found{0}}, value_shape(values)});
+  const auto run = [](Inputs in, Workers&, DType splits_as) {
+    return kernels::ragged_gather(Ragged::read(in.first(in.size() - 1)), in.back())
+        .parts(splits_as);
+  };
+  return call_dynamic(op, op.inputs(), types, run, split_type(op));
 }
 
 Values ragged_to_sparse(const Op& op) {
   require(op.num_inputs() >= 2, "expected splits and values");
-  return op.between_stages(
-      op.inputs(), [](Inputs in, Workers&) { return kernels::ragged_to_sparse(Ragged::read(in)); });
+  const int levels = op.num_inputs() - 1;
+  const Value values = op[levels];
+  const Extents inner = value_shape(values);
+  // The routine gives the indices, and then the length of the longest row of each level.
+  std::vector<FoundType> types = {Type{DType::I64, {values.count(), levels + values.rank()}}};
+  for (int level = 0; level < levels; ++level) types.push_back(carrier_type(Found{level}));
+  const Values found = call_dynamic(op, op.inputs(), types, [](Inputs in, Workers&) {
+    const Tensors sparse = kernels::ragged_to_sparse(Ragged::read(in));
+    Tensors results = {sparse[0]};
+    for (int64_t size : sparse[2].values<int64_t>().subspan(1, in.size() - 1))
+      results.push_back(size_carrier(size));
+    return results;
+  });
+  Extents shape = {rows_of(op[0])};
+  for (int level = 0; level < levels; ++level) shape.push_back(carried_size(found[1 + level]));
+  return {found[0], reshape(values, {values.count()}),
+          ir::integers(op.graph(), DType::I64, joined(shape, inner))};
 }
 
 // Each partition is row splits, or the row of each value after a count of the outermost rows.
@@ -95,36 +128,62 @@ Ragged read_partitions(Inputs partitions, const kernels::Strings& kinds, const T
   return Ragged::read(parts);
 }
 
+// An extent is known if input 0 gives it, or leaves it to a size that is known.
+FoundType dense_type(const Op& op, const kernels::Strings& kinds) {
+  require(!kinds.empty(), "a ragged tensor needs a row partition");
+  const bool has_row_count = kinds[0] == "FIRST_DIM_SIZE";
+  const int64_t levels = std::ssize(kinds) - (has_row_count ? 1 : 0);
+  FoundType type = found_shape(op[1].dtype(), levels + op[1].rank());
+  const std::optional<Extents> wanted =
+      op[0].rank() == 0 ? Extents(type.shape.size(), -1) : read_as_sizes(op[0]);
+  if (!wanted) return type;
+  require(wanted->size() == type.shape.size(), "shape {} does not fit a ragged tensor of rank {}",
+          *wanted, type.shape.size());
+  const std::optional<Extents> rows =
+      has_row_count ? read_as_sizes(op[3]) : Extents{rows_of(op[3])};
+  for (int64_t axis = 0; axis < std::ssize(*wanted); ++axis) {
+    const Extent& size = (*wanted)[axis];
+    if (always_at_most(0, size)) type.shape[axis] = size;
+    if (!always_at_most(size, -1)) continue;
+    if (axis > levels) type.shape[axis] = op[1].extent(axis - levels);
+    if (axis == 0 && rows && rows->size() == 1) type.shape[0] = greater(rows->front(), 0);
+  }
+  return type;
+}
+
 Values ragged_to_tensor(const Op& op) {
   const kernels::Strings kinds = attr_strings(op, "row_partition_types");
   require(std::ssize(kinds) + 3 == op.num_inputs(), "row_partition_types does not fit the inputs");
   Values inputs = op.inputs();
-  const Extents value_shape = subshape(op[1].extents(), 1, op[1].rank());
-  if (op[2].size() != 1) inputs[2] = broadcast_to(op[2], value_shape);
-  return op.between_stages(inputs, [kinds](Inputs in, Workers&) {
-    const Ragged ragged = read_partitions(in.subspan(3), kinds, in[1]);
+  const Extents inner = value_shape(op[1]);
+  if (op[2].count() != 1) inputs[2] = broadcast_to(op[2], inner);
+  const auto run = [](Inputs in, Workers&, const kernels::Strings& partitions) {
+    const Ragged ragged = read_partitions(in.subspan(3), partitions, in[1]);
     // A scalar says that even the rank is unknown.
     const Shape shape =
         in[0].rank() == 0 ? Shape(ragged.splits.size() + in[1].rank(), -1) : to_ints(in[0]);
     return Tensors{ragged_to_dense(ragged, shape, in[2])};
-  });
+  };
+  return call_dynamic(op, inputs, {dense_type(op, kinds)}, run, kinds);
 }
 
-Value ragged_to_variant(const Op& op) {
-  const bool by_row = op.attr_bool("batched_input");
-  const Shape shape = by_row ? Shape{op[0].dim(0) - (op.num_inputs() > 1 ? 1 : 0)} : Shape{};
-  return call_for(op, op.inputs(), {DType::Variant, shape},
-                  [by_row](Inputs in, Outputs out, Workers&) {
-                    copy_elements(out[0], 0, kernels::ragged_to_variant(Ragged::read(in), by_row),
-                                  0, out[0].size());
-                  });
+Values ragged_to_variant(const Op& op) {
+  const bool batched = op.attr_bool("batched_input");
+  Extents shape;
+  if (batched) shape = {op.num_inputs() > 1 ? rows_of(op[0]) : op[0].extent(0)};
+  const auto run = [](Inputs in, Outputs out, Workers&, bool by_row) {
+    copy_elements(out[0], 0, kernels::ragged_to_variant(Ragged::read(in), by_row), 0,
+                  out[0].size());
+  };
+  return call_validating(op, op.inputs(), {{DType::Variant, shape}}, run, batched);
 }
 
+// The variants decide the rank of the values.
 Values ragged_from_variant(const Op& op) {
   const int64_t total = op.attr_int("output_ragged_rank");
   const int64_t levels = op.attr_int("input_ragged_rank");
   require(total >= 0 && (levels == -1 || levels == total - op[0].rank()),
-          "ragged ranks {} and {} do not fit variants of shape {}", levels, total, op[0].shape());
+          "ragged ranks {} and {} do not fit variants of shape {}", levels, total, op[0].extents());
   return op.between_stages({op[0]}, [total, dtype = op.attr_dtype("Tvalues"),
                                      type = split_type(op)](Inputs in, Workers&) {
     return kernels::ragged_from_variant(in[0], total - in[0].rank(), dtype).parts(type);

@@ -5,7 +5,7 @@
 #include "kernels/arrays/sort.h"
 #include "lower/compose/extremes.h"
 #include "lower/compose/indexing.h"
-#include "lower/compose/numeric.h"
+#include "lower/compose/library.h"
 
 namespace headrace::lower {
 namespace {
@@ -13,18 +13,29 @@ namespace {
 /// How a segment's sum is scaled by its number of rows.
 enum class Scaling : uint8_t { None, Mean, SqrtN };
 
-Extent count_input(const Op& op, int input, std::string_view what) {
-  const Extent count = op.extent(input);
-  require(count >= 0, "{} must not be negative, but is {}", what, count);
-  return count;
+/// `x`, or `n` if it is min(n, max(n, y)), which is how tf.math.bincount asks for exactly n bins.
+Value without_idle_bounds(Value x) {
+  const auto is_map = [](Value y, Fn fn) { return y.prim() == ir::Prim::Map && y.node().fn == fn; };
+  for (int side = 0; side < 2 && is_map(x, Fn::Min); ++side) {
+    const Value bound = x.input(side);
+    const Value other = x.input(1 - side);
+    if (is_map(other, Fn::Max) && (other.input(0).is(bound) || other.input(1).is(bound)))
+      return bound;
+  }
+  return x;
 }
 
-/// One more than the greatest id. May end the stage.
+Extent count_input(const Op& op, int input, std::string_view what) {
+  return op.counts(without_idle_bounds(as_scalar(op[input], what)), what)[0];
+}
+
+/// One more than the greatest id.
 Extent count_from(const Op& op, Value ids) {
   if (ids.count().is(0)) return 0;
+  if (const std::optional<Extent> count = count_named_by(ids)) return *count;
   // The count is asked for, and not the last id, so that it stays open when that id is zero.
   const Value last = cast(reduce_all(Fn::Max, ids), DType::I64);
-  return op.extents(clamp(last, -1, kMaxElements) + 1)[0];
+  return op.counts(clamp(last, -1, kMaxElements) + 1, "the number of segments")[0];
 }
 
 /// Combines the rows of `data` by id. Ids out of range are dropped.
@@ -54,14 +65,19 @@ Value scaled(Value x, Value ids, Scaling scaling) {
 
 void check_sorted(Value ids, const Extent& count) {
   check_indices(of_rank(ids, 1, "segment_ids"), count, "segment_ids");
-  const Extent pairs = std::max<Extent>(ids.count() - 1, 0);
+  const Extent pairs = greater(ids.count() - 1, 0);
   check(slice_axis(ids, 0, 0, pairs) <= slice_axis(ids, 0, 1, pairs), "segment_ids are not sorted");
 }
 
 Value unsorted_segments(const Op& op, Fn fn) {
   const Extent count = count_input(op, 2, "num_segments");
-  check_indices(maximum(op[1], 0), greater(count, 1), "segment_ids");
-  if (count.is(0)) check(op[1] < 0, "there are segment_ids, but num_segments is 0");
+  if (!is_known_within(op[1], count)) {
+    check_indices(maximum(op[1], 0), greater(count, 1), "segment_ids");
+    if (count.is(0) || count.may_be_zero()) {
+      check(op[1] < 0 || integer(op.graph(), DType::I64, count) > 0,
+            "there are segment_ids, but num_segments is 0");
+    }
+  }
   return combine_by_id(op[0], op[1], count, fn);
 }
 
@@ -103,16 +119,17 @@ Value sparse_segments_grad(const Op& op, Scaling scaling, Value targets, const E
 // Gives only the rows that the indices name, and those indices in order.
 Values sparse_segments_grad_v2(const Op& op, Scaling scaling) {
   const Values found =
-      op.between_stages({op[1]}, [](std::span<const Tensor> in, Workers& /*workers*/) {
-        std::vector<int64_t> targets = to_ints(in[0]);
-        std::vector<int64_t> rows = targets;
-        std::sort(rows.begin(), rows.end());
-        rows.erase(std::unique(rows.begin(), rows.end()), rows.end());
-        for (int64_t& target : targets) {
-          target = std::lower_bound(rows.begin(), rows.end(), target) - rows.begin();
-        }
-        return std::vector<Tensor>{Tensor::of(rows), Tensor::of(targets)};
-      });
+      call_dynamic(op, {op[1]}, {{DType::I64, {Found{0}}}, Type{DType::I64, {op[1].count()}}},
+                   [](Inputs in, Workers& /*workers*/) {
+                     std::vector<int64_t> targets = to_ints(in[0]);
+                     std::vector<int64_t> rows = targets;
+                     std::sort(rows.begin(), rows.end());
+                     rows.erase(std::unique(rows.begin(), rows.end()), rows.end());
+                     for (int64_t& target : targets) {
+                       target = std::lower_bound(rows.begin(), rows.end(), target) - rows.begin();
+                     }
+                     return std::vector<Tensor>{Tensor::of(rows), Tensor::of(targets)};
+                   });
   return {sparse_segments_grad(op, scaling, found[1], found[0].count()),
           cast(found[0], op[1].dtype())};
 }
@@ -123,10 +140,12 @@ Values dynamic_partition(const Op& op) {
   require(ids.rank() <= data.rank() && ids.extents() == subshape(data.extents(), 0, ids.rank()),
           "partitions of shape {} do not fit data of shape {}", ids.extents(), data.extents());
   const int count = output_count(op, "num_partitions");
-  Values parts = op.between_stages({cast(ids, DType::I64)},
-                                   [count](std::span<const Tensor> in, Workers& /*workers*/) {
-                                     return kernels::positions_by_id(in[0], count);
-                                   });
+  std::vector<FoundType> types;
+  for (int i = 0; i < count; ++i) types.push_back({DType::I64, {Found{i}}});
+  const auto run = [](Inputs in, Workers& /*workers*/, int partitions) {
+    return kernels::positions_by_id(in[0], partitions);
+  };
+  Values parts = call_dynamic(op, {cast(ids, DType::I64)}, types, run, count);
   for (Value& part : parts) part = gather(merge_leading(data, ids.rank()), part, 0);
   return parts;
 }
@@ -154,13 +173,13 @@ Value dynamic_stitch(const Op& op) {
 /// Counts each row of the matrix `values` in its own bins. Values past the last bin are dropped.
 Value bin_rows(const Op& op, Value values) {
   const Extent bins = count_input(op, 1, "size");
-  const Extent& rows = values.extent(0);
+  const Extent rows = values.extent(0);
   check(values >= 0, "the values to count must not be negative");
   const bool binary = op.attr_bool("binary_output", false);
+  const bool is_unweighted = binary || (!op[2].extents().is(op[0].extents()) && op[2].count() == 0);
   const Value weights =
-      op[2].count().is(0) || binary
-          ? broadcast_to(scalar(op.graph(), op[2].dtype(), 1), values.extents())
-          : reshape(of_shape(op[2], op[0].extents(), "the weights"), values.extents());
+      is_unweighted ? broadcast_to(scalar(op.graph(), op[2].dtype(), 1), values.extents())
+                    : reshape(of_shape(op[2], op[0].extents(), "the weights"), values.extents());
   const Value wide = cast(values, DType::I64);
   const Value ids = select(wide < bins, wide + iota(op.graph(), DType::I64, {rows, 1}) * bins, -1);
   const Value empty = zeros(op.graph(), {weights.dtype(), {element_count(Extents{rows, bins})}});

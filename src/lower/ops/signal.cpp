@@ -12,29 +12,28 @@ namespace headrace::lower {
 namespace {
 
 // The transform along `axis`, which gives `extent` values of `dtype` there.
-Value transform(const Op& op, Value x, int axis, bool inverse, DType dtype, int64_t extent) {
+Value transform(const Op& op, Value x, int axis, bool inverse, DType dtype, const Extent& extent) {
   const int last = x.rank() - 1;
   const Value rows = move_axis(x, axis, last);
-  Shape shape = rows.shape();
+  Extents shape = rows.extents();
   shape.back() = extent;
-  const Value result =
-      call_for(op, {rows}, {dtype, shape}, [inverse](Inputs in, Outputs out, Workers& workers) {
-        kernels::transform_rows(in[0], out[0], inverse, workers);
-      });
-  return move_axis(result, last, axis);
+  const auto run = [](Inputs in, Outputs out, Workers& workers, bool backwards) {
+    kernels::transform_rows(in[0], out[0], backwards, workers);
+  };
+  return move_axis(call_for(op, {rows}, {dtype, shape}, run, inverse), last, axis);
 }
 
 Value complex_transform(const Op& op, Value x, int begin, int end, bool inverse) {
   require(is_complex(x.dtype()), "expected complex numbers, got {}", x.dtype());
   for (int axis = begin; axis < end; ++axis) {
-    x = transform(op, x, axis, inverse, x.dtype(), x.dim(axis));
+    x = transform(op, x, axis, inverse, x.dtype(), x.extent(axis));
   }
   return x;
 }
 
 int first_axis(Value x, int rank) {
   require(x.rank() >= rank, "the input must have rank {} or more, but has shape {}", rank,
-          x.shape());
+          x.extents());
   return x.rank() - rank;
 }
 
@@ -44,24 +43,24 @@ Value real_transform(const Op& op, int rank, bool inverse) {
   const int first = first_axis(x, rank);
   const int last = x.rank() - 1;
   of_shape(op[1], {rank}, "fft_length");
-  const Shape signal = joined(subshape(x.shape(), 0, first), op.ints(1));
+  const Extents signal = joined(subshape(x.extents(), 0, first), op.counts(op[1], "fft_length"));
   element_count(signal);
-  Shape spectrum = signal;
+  Extents spectrum = signal;
   if (spectrum.back() > 0) spectrum.back() = spectrum.back() / 2 + 1;
-  const Shape& from = inverse ? spectrum : signal;
-  const Shape& to = inverse ? signal : spectrum;
+  const Extents& from = inverse ? spectrum : signal;
+  const Extents& to = inverse ? signal : spectrum;
   for (int axis = first; axis <= last; ++axis) {
-    require(x.dim(axis) >= from[axis] || x.dim(axis) == 0,
+    require(x.extent(axis) >= from[axis] || x.extent(axis) == 0,
             "axis {} of the input must have at least {} elements, but has {}", axis, from[axis],
-            x.dim(axis));
+            x.extent(axis));
   }
   require(size_of(x.dtype()) >= 4 && (inverse ? is_complex(x.dtype()) : is_float(x.dtype())),
           "cannot transform {}", x.dtype());
   const bool is_single = x.dtype() == DType::F32 || x.dtype() == DType::C64;
   const DType dtype =
       inverse ? (is_single ? DType::F32 : DType::F64) : (is_single ? DType::C64 : DType::C128);
-  if (x.size() == 0 || element_count(to) == 0) return ir::zeros(op.graph(), {dtype, to});
-  x = slice(x, Shape(x.rank(), 0), from);
+  if (x.count().is(0) || element_count(to).is(0)) return ir::zeros(op.graph(), {dtype, to});
+  x = slice(x, Extents(x.rank(), 0), from);
   if (inverse) x = complex_transform(op, x, first, last, true);
   x = transform(op, x, last, inverse, dtype, to.back());
   return inverse ? x : complex_transform(op, x, first, last, false);
@@ -70,6 +69,8 @@ Value real_transform(const Op& op, int rank, bool inverse) {
 Values decode_wav(const Op& op) {
   const int64_t channels = op.attr_int("desired_channels", -1);
   const int64_t frames = op.attr_int("desired_samples", -1);
+  require(channels >= -1 && frames >= -1,
+          "desired_channels and desired_samples must be at least -1");
   const Value file = as_scalar(op[0], "contents");
   if (channels != -1 && frames != -1) {
     return call_library(op, {file}, {{DType::F32, {frames, channels}}, {DType::I32, {}}},
@@ -79,13 +80,17 @@ Values decode_wav(const Op& op) {
                           *out[1].data<int32_t>() = wav.sample_rate;
                         });
   }
-  return op.between_stages({file}, [=](Inputs in, Workers&) -> Tensors {
+  const auto run = [](Inputs in, Workers&, int64_t length, int64_t width) -> Tensors {
     const kernels::Wav wav = kernels::parse_wav(*in[0].data<std::string>());
     const Tensor audio = Tensor::empty(
-        DType::F32, {frames == -1 ? wav.frames : frames, channels == -1 ? wav.channels : channels});
+        DType::F32, {length == -1 ? wav.frames : length, width == -1 ? wav.channels : width});
     read_samples(wav, audio);
     return {audio, Tensor::scalar(wav.sample_rate)};
-  });
+  };
+  FoundType audio(DType::F32, {Found{0}, Found{1, 1}});
+  if (frames != -1) audio.shape[0] = frames;
+  if (channels != -1) audio.shape[1] = channels;
+  return call_dynamic(op, {file}, {audio, Type{DType::I32, {}}}, run, frames, channels);
 }
 
 Value encode_wav(const Op& op) {
@@ -105,8 +110,8 @@ Value audio_spectrogram(const Op& op) {
   require(window > 1 && window < (1 << 30) && stride > 0 && stride < kMaxElements,
           "window_size {} must be above 1, and stride {} above 0", window, stride);
   const auto length = static_cast<int64_t>(std::bit_ceil<uint64_t>(window));
-  if (audio.dim(0) < window) {
-    return ir::zeros(op.graph(), {DType::F32, {audio.dim(1), 0, length / 2 + 1}});
+  if (audio.extent(0) < window) {
+    return ir::zeros(op.graph(), {DType::F32, {audio.extent(1), 0, length / 2 + 1}});
   }
   const Value frames =
       windows(transpose(cast(audio, DType::F64), {1, 0}), 1, {window}, {stride}, {1});
@@ -132,12 +137,13 @@ Value mfcc(const Op& op) {
           channels);
   require(lowest >= 0 && highest > lowest, "the frequencies {} to {} are no range", lowest,
           highest);
+  const auto make_filters = [](Inputs in, Outputs out, Workers&, double low, double high) {
+    const auto rate = static_cast<double>(kernels::single_integer(in[0], "sample_rate"));
+    kernels::mel_filters(rate, low, high, out[0]);
+  };
   const Value filters =
-      call_for(op, {op[1]}, {DType::F64, {bins, channels}}, [=](Inputs in, Outputs out, Workers&) {
-        const auto rate = static_cast<double>(kernels::single_integer(in[0], "sample_rate"));
-        kernels::mel_filters(rate, lowest, highest, out[0]);
-      });
-  const Value rows = reshape(cast(power, DType::F64), {power.dim(0) * power.dim(1), bins});
+      call_for(op, {op[1]}, {DType::F64, {bins, channels}}, make_filters, lowest, highest);
+  const Value rows = reshape(cast(power, DType::F64), {power.extent(0) * power.extent(1), bins});
   const Value levels = log(maximum(dot(sqrt(rows), filters), 1e-12));
   const auto position = [&](int axis) {
     return ir::iota(op.graph(), DType::F64, {channels, count}, axis);
@@ -145,7 +151,7 @@ Value mfcc(const Op& op) {
   const auto size = static_cast<double>(channels);
   const Value basis =
       std::sqrt(2 / size) * cosine(position(1) * (std::numbers::pi / size) * (position(0) + 0.5));
-  return reshape(cast(dot(levels, basis), DType::F32), {power.dim(0), power.dim(1), count});
+  return reshape(cast(dot(levels, basis), DType::F32), {power.extent(0), power.extent(1), count});
 }
 
 }  // namespace

@@ -27,17 +27,20 @@ Value take(Value x, Value positions) {
                  joined(subshape(x.extents(), 0, x.rank() - 1), Extents{positions.extent(1)}));
 }
 
-Values top_k(const Op& op, Value x, int64_t k) {
+Values top_k(const Op& op, Value x, const Extent& k) {
   of_rank_at_least(x, 1, "the input");
   require(k >= 0 && k <= x.extent(-1), "cannot take the top {} of {} elements", k, x.extent(-1));
   // TensorFlow finds a single best element by a maximum that skips NaN.
-  const Value keys = as_keys(k == 1 ? without_nan(Fn::Max, x) : x);
-  const auto run = [sorted = op.attr_bool("sorted", true)](Inputs in, Outputs out,
-                                                           Workers& workers) {
+  const Value skipping = without_nan(Fn::Max, x);
+  const Value keys =
+      as_keys(!k.is_fixed() ? select(integer(op.graph(), DType::I64, k) == 1, skipping, x)
+              : k.is(1)     ? skipping
+                            : x);
+  const auto run = [](Inputs in, Outputs out, Workers& workers, bool sorted) {
     kernels::top_positions(in[0], out[0], sorted, workers);
   };
-  const Value best =
-      call(op.graph(), {{"top_k", run}, {{DType::I64, {keys.extent(0), k}}}}, {keys})[0];
+  const Routine routine("top_k", run, op.attr_bool("sorted", true));
+  const Value best = call(op.graph(), {routine, {{DType::I64, {keys.extent(0), k}}}}, {keys})[0];
   const Value values = take(x, best);
   return {values, cast(reshape(best, values.extents()), op.attr_dtype("index_type", DType::I32))};
 }
@@ -54,15 +57,15 @@ Values approximate_top_k(const Op& op) {
 
 Value nth_element(const Op& op) {
   const Value x = of_rank_at_least(op[0], 1, "the input");
-  int64_t n = op.integer(1);
+  const int64_t n = op.integer(1);
   require(n >= 0 && n < x.extent(-1), "there is no element {} among {}", n, x.extent(-1));
-  if (op.attr_bool("reverse", false)) n = x.dim(-1) - 1 - n;
   const Value keys = as_keys(x);
-  const auto run = [n](Inputs in, Outputs out, Workers& workers) {
-    kernels::nth_positions(in[0], out[0], n, workers);
+  const auto run = [](Inputs in, Outputs out, Workers& workers, int64_t place, bool reverse) {
+    kernels::nth_positions(in[0], out[0], reverse ? in[0].dim(1) - 1 - place : place, workers);
   };
+  const Routine routine("nth_element", run, n, op.attr_bool("reverse", false));
   const Type column{DType::I64, {keys.extent(0), 1}};
-  return squeeze(take(x, call(op.graph(), {{"nth_element", run}, {column}}, {keys})[0]), -1);
+  return squeeze(take(x, call(op.graph(), {routine, {column}}, {keys})[0]), -1);
 }
 
 // A row with a bad target, or with a prediction that is not finite, is never in the top.
@@ -76,10 +79,10 @@ Value in_top_k(const Op& op, Value k) {
 }
 
 Value search_sorted(Value sorted, Value keys, bool upper) {
-  const auto run = [upper](Inputs in, Outputs out, Workers& workers) {
-    kernels::search_sorted(in[0], in[1], out[0], upper, workers);
+  const auto run = [](Inputs in, Outputs out, Workers& workers, bool after_equals) {
+    kernels::search_sorted(in[0], in[1], out[0], after_equals, workers);
   };
-  return call(keys.graph(), {{"search_sorted", run}, {{DType::I64, keys.extents()}}},
+  return call(keys.graph(), {{"search_sorted", run, upper}, {{DType::I64, keys.extents()}}},
               {as_keys(sorted), as_keys(keys)})[0];
 }
 
@@ -107,23 +110,22 @@ Value where(const Op& op) {
   return true_coordinates(op, op[0].dtype() == DType::Bool ? op[0] : op[0] != 0);
 }
 
+int unique_axis(const Op& op) {
+  const Shape axes = op.num_inputs() > 1 ? op.ints(1) : Shape();
+  require(axes.size() <= 1, "there may be only one axis, but there are {}", axes);
+  if (axes.empty()) of_rank(op[0], 1, "the input");
+  return normalize_axis(axes.empty() ? 0 : axes[0], op[0].rank());
+}
+
 // The results are the distinct slices in order of first appearance, each slice's place among them,
 // and how often each appears.
 Values unique_with_counts(const Op& op) {
-  const Value x = op[0];
-  const Shape axes = op.num_inputs() > 1 ? op.ints(1) : Shape();
-  require(axes.size() <= 1, "there may be only one axis, but there are {}", axes);
-  if (axes.empty()) of_rank(x, 1, "the input");
-  const int axis = normalize_axis(axes.empty() ? 0 : axes[0], x.rank());
-  const Repeats repeats = find_repeats(move_axis(x, axis, 0));
-  const Value is_new = repeats.earlier == 0;
+  const int axis = unique_axis(op);
   const DType dtype = op.attr_dtype("out_idx", DType::I32);
-  const Value places =
-      gather(cumulative(cast(is_new, dtype), 0, {.exclusive = true}), repeats.first, 0);
-  const Value kept = true_positions(op, is_new);
+  const auto [rows, places] = distinct_rows(op, move_axis(op[0], axis, 0), dtype);
   const Value counts =
-      scatter(zeros(op.graph(), {dtype, kept.extents()}), places, full_like(places, 1), Fn::Add);
-  return {gather(x, kept, axis), places, counts};
+      scatter(zeros(op.graph(), {dtype, {rows.extent(0)}}), places, full_like(places, 1), Fn::Add);
+  return {move_axis(rows, 0, axis), places, counts};
 }
 
 Values unique(const Op& op) {
@@ -145,7 +147,9 @@ Values list_diff(const Op& op) {
 void add_sorting(OpTable& table) {
   table.add("TopK", [](const Op& op) { return top_k(op, op[0], op.attr_int("k")); })
       .outputs({{"values"}, {"indices"}});
-  table.add("TopKV2", [](const Op& op) { return top_k(op, op[0], op.integer(1)); })
+  table
+      .add("TopKV2",
+           [](const Op& op) { return top_k(op, op[0], op.counts(as_scalar(op[1], "k"), "k")[0]); })
       .outputs({{"values"}, {"indices"}});
   table.add("ApproxTopK", approximate_top_k).outputs({{"values"}, {"indices"}});
   table.add("InTopK", [](const Op& op) {

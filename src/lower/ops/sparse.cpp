@@ -1,10 +1,14 @@
-// Sparse tensors: indices, values and a dense shape. An op from sparse to dense ends its stage, so
-// that what follows it does not depend on the number of entries.
+// Sparse tensors: indices, values and a dense shape. Where it can, a rule computes the shape with
+// primitives, so that a shape that is known as extents stays so.
 
 #include "kernels/arrays/sparse.h"
 
+#include <set>
+
 #include "lower/compose/extremes.h"
+#include "lower/compose/indexing.h"
 #include "lower/compose/library.h"
+#include "lower/stages/sizes.h"
 
 namespace headrace::lower {
 namespace {
@@ -21,6 +25,13 @@ void check_parts(const Op& op) {
   of_shape(op[2], {op[0].extent(1)}, "the dense shape");
 }
 
+int64_t sparse_rank(Value indices) { return of_rank(indices, 2, "indices").dim(1); }
+
+// Indices, values and a dense shape, with a number of entries that is found.
+std::vector<FoundType> sparse_types(int64_t rank, DType dtype) {
+  return {{DType::I64, {Found{0}, rank}}, {dtype, {Found{0}}}, {DType::I64, {rank}}};
+}
+
 Value index_column(Value indices, int64_t axis) {
   return cast(squeeze(slice_axis(indices, 1, axis, 1), 1), DType::I64);
 }
@@ -35,29 +46,41 @@ Value offsets_in(Value indices, const Extents& shape) {
   return offsets;
 }
 
-Value to_dense(const Op& op, const Values& inputs, bool validate) {
-  return op.between_stages(inputs, [validate](Inputs in, Workers&) {
-    const Indices indices(in[0]);
-    if (validate) indices.check_ordered();
-    return Tensors{sparse_to_dense(indices, to_ints(in[1]), in[2], in[3])};
-  })[0];
+Value to_dense(const Op& op, Value indices, Value shape, Value values, Value otherwise,
+               bool validate) {
+  const auto run = [](Inputs in, Outputs out, Workers&, bool must_be_ordered) {
+    const Indices places(in[0]);
+    if (must_be_ordered) places.check_ordered();
+    sparse_to_dense(places, in[1], in[2], out[0]);
+  };
+  return call_validating(op, {indices, values, otherwise},
+                         {{values.dtype(), op.counts(shape, "the dense shape")}}, run, validate)[0];
 }
 
 Value sparse_to_dense(const Op& op) {
   Value indices = cast(op[0], DType::I64);
   if (indices.rank() < 2) indices = reshape(indices, {indices.count(), 1});
-  return to_dense(op, {indices, of_rank(op[1], 1, "output_shape"), op[2], op[3]},
+  return to_dense(op, indices, of_rank(op[1], 1, "output_shape"), op[2], op[3],
                   op.attr_bool("validate_indices", true));
+}
+
+bool is_never_negative(const Extents& sizes) {
+  return std::ranges::all_of(sizes, [](const Extent& size) { return always_at_most(0, size); });
 }
 
 Values sparse_reshape(const Op& op) {
   const int64_t rank = of_rank(op[2], 1, "new_shape").size();
   const Extent count = of_rank(op[0], 2, "indices").extent(0);
-  return call_library(op, op.inputs(0, 3), {{DType::I64, {count, rank}}, {DType::I64, {rank}}},
-                      [](Inputs in, Outputs out, Workers&) {
-                        kernels::sparse_reshape(Indices(in[0]), to_ints(in[1]), to_ints(in[2]),
-                                                out);
-                      });
+  const std::optional<Extents> from = read_as_sizes(of_rank(op[1], 1, "input_shape"));
+  const std::optional<Extents> to = read_as_sizes(op[2]);
+  const bool is_spelled_out = to && is_never_negative(*to);
+  if (is_spelled_out && from && from->is(*to) && op[0].extent(1).is(rank)) return {op[0], op[1]};
+  const auto run = [](Inputs in, Outputs out, Workers&) {
+    kernels::sparse_reshape(Indices(in[0]), to_ints(in[1]), to_ints(in[2]), out);
+  };
+  const Values results =
+      call_library(op, op.inputs(0, 3), {{DType::I64, {count, rank}}, {DType::I64, {rank}}}, run);
+  return {results[0], is_spelled_out ? op[2] : results[1]};
 }
 
 Values sparse_reorder(const Op& op) {
@@ -71,39 +94,73 @@ Values sparse_reorder(const Op& op) {
 }
 
 Values sparse_concat(const Op& op) {
-  const size_t count = op.num_inputs() / 3;
+  const int count = op.num_inputs() / 3;
   require(count > 0, "there is nothing to join");
-  return op.between_stages(op.inputs(),
-                           [count, axis = op.attr_int("concat_dim")](Inputs in, Workers& workers) {
-                             std::vector<Sparse> parts;
-                             parts.reserve(count);
-                             for (size_t i = 0; i < count; ++i)
-                               parts.emplace_back(in[i], in[count + i], in[2 * count + i]);
-                             return kernels::sparse_concat(parts, axis, workers);
-                           });
+  const int64_t rank = sparse_rank(op[0]);
+  const int axis = normalize_axis(op.attr_int("concat_dim"), static_cast<int>(rank));
+  Extent entries = 0;
+  Value total = ir::zeros(op.graph(), {DType::I64, {rank}});
+  for (int i = 0; i < count; ++i) {
+    entries += of_rank(op[i], 2, "indices").extent(0);
+    total = total + of_shape(op[2 * count + i], {rank}, "a dense shape");
+  }
+  const auto run = [](Inputs in, Workers& workers, int along) {
+    const size_t size = in.size() / 3;
+    std::vector<Sparse> parts;
+    parts.reserve(size);
+    for (size_t i = 0; i < size; ++i) parts.emplace_back(in[i], in[size + i], in[2 * size + i]);
+    const Tensors whole = kernels::sparse_concat(parts, along, workers);
+    return Tensors{whole[0], whole[1]};
+  };
+  const Values whole = call_dynamic(
+      op, op.inputs(), {Type{DType::I64, {entries, rank}}, Type{op[count].dtype(), {entries}}}, run,
+      axis);
+  return {whole[0], whole[1],
+          select(ir::iota(op.graph(), DType::I64, {rank}) == axis, total, op[2 * count])};
 }
 
 Values sparse_split(const Op& op) {
-  return op.between_stages(
-      op.inputs(0, 4), [count = op.attr_int("num_split")](Inputs in, Workers& workers) {
-        return kernels::sparse_split(sparse_at(in, 1), kernels::single_integer(in[0], "split_dim"),
-                                     count, workers);
-      });
+  const int count = output_count(op, "num_split");
+  const int64_t rank = sparse_rank(op[1]);
+  std::vector<FoundType> types;
+  for (int i = 0; i < count; ++i) types.push_back({DType::I64, {Found{i}, rank}});
+  for (int i = 0; i < count; ++i) types.push_back({op[2].dtype(), {Found{i}}});
+  types.insert(types.end(), count, Type{DType::I64, {rank}});
+  const auto run = [](Inputs in, Workers& workers, int parts) {
+    return kernels::sparse_split(sparse_at(in, 1), kernels::single_integer(in[0], "split_dim"),
+                                 parts, workers);
+  };
+  return call_dynamic(op, op.inputs(0, 4), types, run, count);
 }
 
-Tensors sparse_slice(Inputs in) {
-  return kernels::sparse_slice(sparse_at(in, 0), to_ints(in[3]), to_ints(in[4]));
+Values sparse_slice(const Op& op) {
+  const auto run = [](Inputs in, Workers&) {
+    return kernels::sparse_slice(sparse_at(in, 0), to_ints(in[3]), to_ints(in[4]));
+  };
+  return call_dynamic(op, op.inputs(0, 5), sparse_types(sparse_rank(op[0]), op[1].dtype()), run);
 }
 
-Tensors sparse_fill_empty_rows(Inputs in) {
-  const Sparse sparse = sparse_at(in, 0);
-  return fill_empty_rows(sparse.indices, sparse.values, sparse.shape[0], in[3]);
+// Inputs 1 and 3 are the values and their default. The routine sees neither, so that tensors with
+// the same indices, such as ids and their weights, share it and its number of entries.
+Values with_filled_rows(const Op& op, Value indices, Value rows) {
+  const FilledRows filled = fill_empty_rows(op, indices, op.counts(rows, "the number of rows")[0]);
+  const Value values = of_shape(op[1], {indices.extent(0)}, "values");
+  return {filled.indices,
+          select(filled.sources < 0, as_scalar(op[3], "the default value"),
+                 gather(values, filled.sources, 0)),
+          filled.was_empty, filled.places};
 }
 
-Tensors ragged_fill_empty_rows(Inputs in) {
-  const Indices rows(kernels::of_rank(in[0], 1, "value_rowids").reshaped({in[0].size(), 1}));
-  Tensors results = fill_empty_rows(rows, in[1], kernels::single_integer(in[2], "nrows"), in[3]);
-  results[0] = results[0].reshaped({results[0].size()});
+Values sparse_fill_empty_rows(const Op& op) {
+  check_parts(op);
+  require(op[2].count() > 0, "the dense shape must not be empty");
+  return with_filled_rows(op, op[0], slice_axis(op[2], 0, 0, 1));
+}
+
+Values ragged_fill_empty_rows(const Op& op) {
+  Values results = with_filled_rows(op, expand_dims(of_rank(op[0], 1, "value_rowids"), 1),
+                                    as_scalar(op[2], "nrows"));
+  results[0] = squeeze(results[0], 1);
   return results;
 }
 
@@ -127,23 +184,22 @@ Value values_at(const Op& op, Value wanted, Value among, Value values) {
 }
 
 Values sparse_union(const Op& op) {
-  return op.between_stages(op.inputs(0, 6), [](Inputs in, Workers&) {
-    return kernels::sparse_union(sparse_at(in, 0), sparse_at(in, 3));
-  });
+  const Found count;
+  return call_dynamic(op, op.inputs(0, 6),
+                      {{DType::I64, {count, sparse_rank(op[0])}},
+                       {op[1].dtype(), {count}},
+                       {op[4].dtype(), {count}},
+                       {DType::Bool, {count}}},
+                      [](Inputs in, Workers&) {
+                        return kernels::sparse_union(sparse_at(in, 0), sparse_at(in, 3));
+                      });
 }
 
 Values sparse_add(const Op& op) {
   const Values both = sparse_union(op);
   const Value sum = both[1] + both[2];
-  const Value kept = !both[3] || abs(sum) >= as_scalar(op[6], "thresh");
-  const Values results = op.between_stages({both[0], sum, kept}, [](Inputs in, Workers&) {
-    Shape rows;
-    for (int64_t i = 0; i < in[2].size(); ++i) {
-      if (in[2].data<bool>()[i]) rows.push_back(i);
-    }
-    return Tensors{kernels::take_rows(in[0], rows), kernels::take_rows(in[1], rows)};
-  });
-  return {results[0], results[1], op[2]};
+  const Value kept = true_positions(op, !both[3] || abs(sum) >= as_scalar(op[6], "thresh"));
+  return {gather(both[0], kept, 0), gather(sum, kept, 0), op[2]};
 }
 
 // The dense operand broadcasts to the sparse one.
@@ -178,7 +234,7 @@ Value times_dense(const Op& op) {
   Value dense = of_rank(op[3], 2, "b");
   if (op.attr_bool("adjoint_b", false)) dense = conj(transpose(dense, {1, 0}));
   ir::check(slice_axis(op[2], 0, 1 - outer, 1) == dense.extent(0), "the inner extents differ");
-  const Extent rows = op.extents(slice_axis(op[2], 0, outer, 1))[0];
+  const Extent rows = op.counts(slice_axis(op[2], 0, outer, 1), "a_shape")[0];
   check_indices(index_column(op[0], outer), rows, "a_indices");
   check_indices(index_column(op[0], 1 - outer), dense.extent(0), "a_indices");
   Value terms = gather(dense, index_column(op[0], 1 - outer), 0) *
@@ -189,10 +245,28 @@ Value times_dense(const Op& op) {
 }
 
 // The groups' indices, each entry's group, and the reduced shape.
-Values groups_of(const Op& op, Value axes, bool keep_dims) {
-  return op.between_stages({op[0], op[1], op[2], axes}, [keep_dims](Inputs in, Workers& workers) {
-    return sparse_groups(sparse_at(in, 0), to_ints(in[3]), keep_dims, workers);
-  });
+Values groups_of(const Op& op, const Shape& axes, bool keep_dims) {
+  const auto rank = static_cast<int>(sparse_rank(op[0]));
+  of_shape(op[2], {rank}, "the dense shape");
+  std::set<int> reduced;
+  for (int64_t axis : axes) reduced.insert(normalize_axis(axis, rank));
+  Values sizes = {ir::integers(op.graph(), DType::I64, {})};
+  for (int axis = 0; axis < rank; ++axis) {
+    if (!reduced.contains(axis)) {
+      sizes.push_back(slice_axis(op[2], 0, axis, 1));
+    } else if (keep_dims) {
+      sizes.push_back(ir::integers(op.graph(), DType::I64, {1}));
+    }
+  }
+  const Value shape = concat(sizes, 0);
+  const auto run = [](Inputs in, Workers& workers, const Shape& along, bool keeps) {
+    return sparse_groups(sparse_at(in, 0), along, keeps, workers);
+  };
+  const Values groups =
+      call_dynamic(op, op.inputs(0, 3),
+                   {{DType::I64, {Found{0}, shape.count()}}, Type{DType::I64, {op[1].count()}}},
+                   run, axes, keep_dims);
+  return {groups[0], groups[1], shape};
 }
 
 Value by_group(Fn fn, Value values, const Values& groups) {
@@ -201,7 +275,7 @@ Value by_group(Fn fn, Value values, const Values& groups) {
 }
 
 Values sparse_reduce(const Op& op, Fn fn) {
-  const Values groups = groups_of(op, op[3], op.attr_bool("keep_dims", false));
+  const Values groups = groups_of(op, op.ints(3), op.attr_bool("keep_dims", false));
   const Value reduced = fn == Fn::Max ? extremes_by_id(fn, op[1], groups[1], groups[0].extent(0),
                                                        losing_value(fn, op[1]))
                                       : by_group(fn, op[1], groups);
@@ -209,41 +283,64 @@ Values sparse_reduce(const Op& op, Fn fn) {
 }
 
 Value sparse_softmax(const Op& op) {
-  const Values groups = groups_of(op, ir::integers(op.graph(), DType::I32, {-1}), false);
+  const Values groups = groups_of(op, {-1}, false);
   const Value x = at_least_float32(op[1]);
   const Value powers = exp(x - gather(by_group(Fn::Max, x, groups), groups[1], 0));
   return cast(powers / gather(by_group(Fn::Add, powers, groups), groups[1], 0), op[1].dtype());
 }
 
+void sum_into_segments(Inputs in, Outputs out, Workers& workers, SegmentScale scale) {
+  sparse_segments(in[0], to_ints(in[1]), to_ints(in[2]), scale, out[0], workers);
+}
+
+// The last id decides the number of segments.
+Tensors sum_into_named_segments(Inputs in, Workers& workers, SegmentScale scale) {
+  const Shape ids = to_ints(in[2]);
+  require(std::ranges::is_sorted(ids), "the segment ids are not increasing");
+  Shape shape = in[0].shape();
+  shape[0] = ids.empty() ? 0 : std::clamp<int64_t>(ids.back(), -1, kMaxElements) + 1;
+  const Tensor sums = Tensor::empty(in[0].dtype(), shape);
+  sparse_segments(in[0], to_ints(in[1]), ids, scale, sums, workers);
+  return {sums};
+}
+
 Value sparse_segment(const Op& op, SegmentScale scale) {
-  const DType dtype = op[0].dtype();
-  Values inputs = {is_integer(dtype) ? cast(op[0], DType::I64) : at_least_float32(op[0]),
-                   of_rank(op[1], 1, "indices"), of_rank(op[2], 1, "segment_ids")};
-  if (op.num_inputs() > 3) inputs.push_back(op[3]);
-  const Values sums = op.between_stages(inputs, [scale](Inputs in, Workers& workers) {
-    const int64_t count = in.size() > 3 ? kernels::single_integer(in[3], "num_segments") : -1;
-    require(in.size() == 3 || count >= 0, "num_segments must not be negative, but is {}", count);
-    return Tensors{sparse_segments(in[0], to_ints(in[1]), to_ints(in[2]), count, scale, workers)};
-  });
+  const DType dtype = of_rank_at_least(op[0], 1, "the data").dtype();
+  const Value data = is_integer(dtype) ? cast(op[0], DType::I64) : at_least_float32(op[0]);
+  const Values inputs = {data, of_rank(op[1], 1, "indices"), of_rank(op[2], 1, "segment_ids")};
+  const Extents row = subshape(data.extents(), 1, data.rank());
+  const std::optional<Extent> count =
+      op.num_inputs() > 3 ? op.counts(as_scalar(op[3], "num_segments"), "num_segments")[0]
+                          : count_named_by(op[2]);
+  const Values sums = count ? call_validating(op, inputs, {{data.dtype(), joined({*count}, row)}},
+                                              sum_into_segments, scale)
+                            : call_dynamic(op, inputs, {{data.dtype(), {Found{0}}, row}},
+                                           sum_into_named_segments, scale);
   return cast(sums[0], dtype);
+}
+
+Tensors combine_sets(Inputs in, Workers& workers, kernels::SetOperation operation, bool first_dense,
+                     bool second_dense, bool validate) {
+  const int second = first_dense ? 1 : 3;
+  const Sparse a = first_dense ? kernels::all_entries(in[0]) : sparse_at(in, 0);
+  const Sparse b = second_dense ? kernels::all_entries(in[second]) : sparse_at(in, second);
+  if (validate) {
+    a.indices.check_ordered();
+    b.indices.check_ordered();
+  }
+  return set_operation(a, b, operation, workers);
 }
 
 auto set_rule(bool first_dense, bool second_dense) {
   return [=](const Op& op) {
     const auto operation = static_cast<kernels::SetOperation>(
         attr_choice(op, "set_operation", {"a-b", "b-a", "intersection", "union"}));
-    const bool validate = op.attr_bool("validate_indices", true);
-    const int second = first_dense ? 1 : 3;
-    return op.between_stages(
-        op.inputs(0, second + (second_dense ? 1 : 3)), [=](Inputs in, Workers& workers) {
-          const Sparse a = first_dense ? kernels::all_entries(in[0]) : sparse_at(in, 0);
-          const Sparse b = second_dense ? kernels::all_entries(in[second]) : sparse_at(in, second);
-          if (validate) {
-            a.indices.check_ordered();
-            b.indices.check_ordered();
-          }
-          return set_operation(a, b, operation, workers);
-        });
+    const std::vector<FoundType> types = first_dense
+                                             ? sparse_types(op[0].rank(), op[0].dtype())
+                                             : sparse_types(sparse_rank(op[0]), op[1].dtype());
+    return call_dynamic(op, op.inputs(0, (first_dense ? 1 : 3) + (second_dense ? 1 : 3)), types,
+                        combine_sets, operation, first_dense, second_dense,
+                        op.attr_bool("validate_indices", true));
   };
 }
 
@@ -260,13 +357,13 @@ void add_structure(OpTable& table) {
       .outputs({{"output_indices", "num_split"},
                 {"output_values", "num_split"},
                 {"output_shape", "num_split"}});
-  table.add("SparseSlice", dynamic_rule(5, sparse_slice)).outputs(sparse_outputs("output"));
+  table.add("SparseSlice", sparse_slice).outputs(sparse_outputs("output"));
   table.add("SparseSliceGrad",
             [](const Op& op) { return values_at(op, op[1] - op[2], op[3], op[0]); });
-  table.add("SparseFillEmptyRows", dynamic_rule(4, sparse_fill_empty_rows))
+  table.add("SparseFillEmptyRows", sparse_fill_empty_rows)
       .outputs(
           {{"output_indices"}, {"output_values"}, {"empty_row_indicator"}, {"reverse_index_map"}});
-  table.add("RaggedFillEmptyRows", dynamic_rule(4, ragged_fill_empty_rows))
+  table.add("RaggedFillEmptyRows", ragged_fill_empty_rows)
       .outputs({{"output_value_rowids"},
                 {"output_values"},
                 {"empty_row_indicator"},
@@ -278,9 +375,9 @@ void add_structure(OpTable& table) {
   table.add("DenseToSparseSetOperation", set_rule(true, false)).outputs(sparse_outputs("result"));
   table.add("SparseToSparseSetOperation", set_rule(false, false)).outputs(sparse_outputs("result"));
   table.add("SetSize", [](const Op& op) {
-    return op.between_stages(op.inputs(0, 3), [](Inputs in, Workers& workers) {
-      return Tensors{set_sizes(sparse_at(in, 0), workers)};
-    });
+    return call_dynamic(
+        op, op.inputs(0, 3), {found_shape(DType::I32, sparse_rank(op[0]) - 1)},
+        [](Inputs in, Workers& workers) { return Tensors{set_sizes(sparse_at(in, 0), workers)}; });
   });
 }
 
@@ -313,7 +410,7 @@ void add_arithmetic(OpTable& table) {
     table.add(name, [fn](const Op& op) {
       const Values reduced = sparse_reduce(op, fn);
       const Value zero = ir::zeros(op.graph(), {op[1].dtype(), {}});
-      return to_dense(op, {reduced[0], reduced[2], reduced[1], zero}, false);
+      return to_dense(op, reduced[0], reduced[2], reduced[1], zero, false);
     });
   }
 }

@@ -49,8 +49,7 @@ Value serialize(const Op& op) {
 }
 
 Values serialize_rows(const Op& op) {
-  const DType dtype = op.attr_dtype("out_type", DType::String);
-  return op.between_stages(op.inputs(0, 3), [dtype](Inputs in, Workers&) {
+  const auto run = [](Inputs in, Workers&, DType dtype) {
     const Sparse sparse(in[0], in[1], in[2]);
     require(sparse.shape.size() > 1, "a batch must have rank 2 or more, but has shape {}",
             sparse.shape);
@@ -66,7 +65,9 @@ Values serialize_rows(const Op& op) {
       pack(rows[row].to_sparse(sparse.values, shape), packed, row);
     }
     return Tensors{packed};
-  });
+  };
+  const DType dtype = op.attr_dtype("out_type", DType::String);
+  return call_dynamic(op, op.inputs(0, 3), {{dtype, {Found{0}, 3}}}, run, dtype);
 }
 
 // The leading axes of `packed` become those of the result, whose other extents are the largest.
@@ -95,6 +96,7 @@ Tensors stack_rows(const Tensor& packed, DType dtype) {
   return {Tensor::of(indices, {all.size(), std::ssize(shape)}), all, Tensor::of(shape)};
 }
 
+// The packed tensors decide the number of columns of the indices, which later ops take as a rank.
 Values deserialize(const Op& op) {
   return op.between_stages({op[0]}, [dtype = op.attr_dtype("dtype")](Inputs in, Workers&) {
     return stack_rows(in[0], dtype);

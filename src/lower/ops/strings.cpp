@@ -16,9 +16,8 @@ namespace {
 
 // Joins along the last axis.
 Value join_last(const Op& op, Value parts) {
-  const std::string separator = op.attr_string("separator", "");
   const Type type = {DType::String, subshape(parts.extents(), 0, parts.rank() - 1)};
-  return call_for(op, {parts}, type, [separator](Inputs in, Outputs out, Workers& workers) {
+  const auto run = [](Inputs in, Outputs out, Workers& workers, const std::string& separator) {
     const std::string* next = in[0].data<std::string>();
     const int64_t count = in[0].dim(-1);
     kernels::Pacer pacer(workers);
@@ -27,7 +26,8 @@ Value join_last(const Op& op, Value parts) {
       text.clear();
       for (int64_t i = 0; i < count; ++i) text.append(i > 0 ? separator : "").append(*next++);
     }
-  });
+  };
+  return call_for(op, {parts}, type, run, op.attr_string("separator", ""));
 }
 
 Value string_join(const Op& op) {
@@ -54,27 +54,29 @@ Value reduce_join(const Op& op) {
     order.insert(order.begin(), axis);
   }
   Shape kept;
-  Shape shape;
-  int64_t count = 1;
+  Extents shape;
+  Extent count = 1;
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (is_joined[axis]) {
-      count *= x.dim(axis);
+      count *= x.extent(axis);
       if (op.attr_bool("keep_dims", false)) shape.push_back(1);
     } else {
       kept.push_back(axis);
-      shape.push_back(x.dim(axis));
+      shape.push_back(x.extent(axis));
     }
   }
-  return join_last(op, reshape(transpose(x, joined(kept, order)), joined(shape, Shape{count})));
+  return join_last(op, reshape(transpose(x, joined(kept, order)), joined(shape, Extents{count})));
 }
 
 Value segment_join(const Op& op) {
   const int rank = op[1].rank();
-  of_shape(op[1], subshape(op[0].shape(), 0, rank), "segment_ids");
-  const int64_t segments = op.integer(2);
-  const Shape rest = subshape(op[0].shape(), rank, op[0].rank());
-  const std::string separator = op.attr_string("separator", "");
-  const auto run = [=, width = element_count(rest)](Inputs in, Outputs out, Workers& workers) {
+  of_shape(op[1], subshape(of_rank_at_least(op[0], rank, "the input").extents(), 0, rank),
+           "segment_ids");
+  const Extents shape = joined(op.counts(as_scalar(op[2], "num_segments"), "num_segments"),
+                               subshape(op[0].extents(), rank, op[0].rank()));
+  const auto run = [](Inputs in, Outputs out, Workers& workers, const std::string& separator) {
+    const int64_t segments = out[0].dim(0);
+    const int64_t width = out[0].size() / std::max<int64_t>(segments, 1);
     for (std::string& text : out[0].values<std::string>()) text.clear();
 
     const std::string* next = in[0].data<std::string>();
@@ -89,23 +91,22 @@ Value segment_join(const Op& op) {
       }
     }
   };
-  return call_for(op, {op[0], op[1]}, {DType::String, joined({segments}, rest)}, run);
+  return call_validating(op, {op[0], op[1]}, {{DType::String, shape}}, run,
+                         op.attr_string("separator", ""))[0];
 }
 
 Values string_split(const Op& op) {
-  const bool at_any = op.node().op == "StringSplit";
-  const bool skip_empty = op.attr_bool("skip_empty", true);
-  const int64_t most = op.attr_int("maxsplit", -1);
-  return op.between_stages({op[0], op[1]}, [=](Inputs in, Workers& workers) {
+  const auto run = [](Inputs in, Workers& workers, bool at_any, bool skip_empty, int64_t most) {
     const std::string& separator = kernels::single_string(in[1], "the separator");
-    return kernels::tokenize(
-        in[0],
-        [&](std::string_view text) {
-          return at_any ? kernels::split_at_any(text, separator, skip_empty)
-                        : kernels::split_at(text, separator, most);
-        },
-        workers);
-  });
+    const auto split = [&](std::string_view text) {
+      return at_any ? kernels::split_at_any(text, separator, skip_empty)
+                    : kernels::split_at(text, separator, most);
+    };
+    return with_carried_width(kernels::tokenize(in[0], split, workers));
+  };
+  return call_for_sparse_matrix(
+      op, {op[0], op[1]}, DType::String, of_rank(op[0], 1, "the input").count(), run,
+      op.node().op == "StringSplit", op.attr_bool("skip_empty", true), op.attr_int("maxsplit", -1));
 }
 
 Values string_ngrams(const Op& op) {
@@ -119,9 +120,11 @@ Values string_ngrams(const Op& op) {
             kWidest, width);
   }
   require(options.pad_width <= kWidest, "pad_width must be at most {}", kWidest);
-  return op.between_stages({op[0], op[1]}, [options](Inputs in, Workers& workers) {
-    return ngrams(in[0], in[1], options, workers);
-  });
+  const auto run = [](Inputs in, Workers& workers, const kernels::Ngrams& how) {
+    return ngrams(in[0], in[1], how, workers);
+  };
+  return call_dynamic(op, {op[0], op[1]}, {{DType::String, {Found{0}}}, op[1].type()}, run,
+                      options);
 }
 
 bool counts_characters(const Op& op) {
@@ -129,11 +132,11 @@ bool counts_characters(const Op& op) {
 }
 
 Value substr(const Op& op) {
-  const Shape shape =
-      broadcast_shapes(op[0].shape(), of_shape(op[1], op[2].shape(), "pos").shape());
+  const Extents shape =
+      broadcast_shapes(op[0].extents(), of_shape(op[1], op[2].extents(), "pos").extents());
   Values inputs = {op[0], cast(op[1], DType::I64), cast(op[2], DType::I64)};
   for (Value& input : inputs) input = broadcast_to(input, shape);
-  const auto run = [characters = counts_characters(op)](Inputs in, Outputs out, Workers& workers) {
+  const auto run = [](Inputs in, Outputs out, Workers& workers, bool characters) {
     kernels::Pacer pacer(workers);
     for (int64_t i = 0; i < out[0].size(); ++i) {
       pacer.advance();
@@ -142,19 +145,21 @@ Value substr(const Op& op) {
                              in[2].data<int64_t>()[i], characters);
     }
   };
-  return call_for(op, inputs, {DType::String, shape}, run);
+  return call_for(op, inputs, {DType::String, shape}, run, counts_characters(op));
+}
+
+std::string in_case(const std::string& text, bool upper, bool unicode) {
+  if (unicode) return kernels::change_case(text, upper);
+  std::string result = text;
+  for (char& c : result) {
+    if (c >= (upper ? 'a' : 'A') && c <= (upper ? 'z' : 'Z')) c ^= 'a' ^ 'A';
+  }
+  return result;
 }
 
 Value change_case(const Op& op, bool upper) {
-  const bool unicode = attr_choice(op, "encoding", {"", "utf-8"}, "") == 1;
-  return map_strings(op, op[0], [=](const std::string& text) {
-    if (unicode) return kernels::change_case(text, upper);
-    std::string result = text;
-    for (char& c : result) {
-      if (c >= (upper ? 'a' : 'A') && c <= (upper ? 'z' : 'Z')) c ^= 'a' ^ 'A';
-    }
-    return result;
-  });
+  return map_strings(op, op[0], in_case, upper,
+                     attr_choice(op, "encoding", {"", "utf-8"}, "") == 1);
 }
 
 // The static ops hold in attributes what the others take as inputs.
@@ -164,58 +169,72 @@ std::string regex_argument(const Op& op, int input, const char* name) {
 }
 
 // `map_strings` for a function that runs RE2, which cannot poll, and may take long over one string.
-template <class F>
-Value match_strings(const Op& op, const F& function) {
-  using Result = decltype(function(std::string()));
-  const auto match_one = [function](Inputs in, Outputs out, Workers& /*workers*/) {
-    *out[0].data<Result>() = function(*in[0].data<std::string>());
-  };
-  const auto run = [=](Inputs in, Outputs out, Workers& workers) {
+template <class Function, class... Attributes>
+Value match_strings(const Op& op, Function function, Attributes... attributes) {
+  using Result = decltype(function(std::string(), attributes...));
+  using Pointer = decltype(+function);
+  const auto run = [](Inputs in, Outputs out, Workers& workers, Pointer each,
+                      const Attributes&... given) {
     constexpr size_t kLongText = 1 << 18;
-    const auto* texts = in[0].data<std::string>();
     auto* results = out[0].data<Result>();
-    workers.parallel_for(in[0].size(), 300, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) {
-        workers.poll();
-        if (texts[i].size() < kLongText) {
-          results[i] = function(texts[i]);
-          continue;
-        }
-        Tensors result = {kernels::elements_at(out[0], i, 1)};
-        kernels::run_abandonably(match_one, Tensors{kernels::elements_at(in[0], i, 1)}, result,
-                                 workers);
+    for_each_string(in[0], workers, [&](const std::string& text, int64_t i) {
+      if (text.size() < kLongText) {
+        results[i] = each(text, given...);
+        return;
       }
+      const auto match_one = [each, given...](Inputs one, Outputs answer, Workers& /*workers*/) {
+        *answer[0].data<Result>() = each(*one[0].data<std::string>(), given...);
+      };
+      Tensors result = {kernels::elements_at(out[0], i, 1)};
+      kernels::run_abandonably(match_one, Tensors{kernels::elements_at(in[0], i, 1)}, result,
+                               workers);
     });
   };
-  return call_for(op, {op[0]}, {dtype_of<Result>, op[0].extents()}, run);
+  return call_for(op, {op[0]}, {dtype_of<Result>, op[0].extents()}, run, +function,
+                  std::move(attributes)...);
 }
 
+using SharedRegex = std::shared_ptr<const kernels::Regex>;
+
 Value regex_full_match(const Op& op) {
-  const auto regex = kernels::compile_regex(regex_argument(op, 1, "pattern"));
-  return match_strings(op, [regex](const std::string& text) { return regex->matches(text); });
+  return match_strings(
+      op, [](const std::string& text, const SharedRegex& regex) { return regex->matches(text); },
+      kernels::compile_regex(regex_argument(op, 1, "pattern")));
 }
 
 Value regex_replace(const Op& op) {
-  const std::string rewrite = regex_argument(op, 2, "rewrite");
-  const auto regex = kernels::compile_regex(regex_argument(op, 1, "pattern"));
-  const bool all = op.attr_bool("replace_global", true);
-  return match_strings(op,
-                       [=](const std::string& text) { return regex->replace(text, rewrite, all); });
+  const std::string replacement = regex_argument(op, 2, "rewrite");
+  const auto replace = [](const std::string& text, const SharedRegex& regex,
+                          const std::string& rewrite,
+                          bool all) { return regex->replace(text, rewrite, all); };
+  return match_strings(op, replace, kernels::compile_regex(regex_argument(op, 1, "pattern")),
+                       replacement, op.attr_bool("replace_global", true));
 }
 
-Value hash_buckets(const Op& op, const std::function<uint64_t(std::string_view)>& hash) {
+uint64_t bucket_count(const Op& op) {
   const int64_t buckets = op.attr_int("num_buckets");
   require(buckets > 0, "num_buckets must be positive, but is {}", buckets);
-  return map_strings(op, op[0], [=](const std::string& text) {
-    return static_cast<int64_t>(hash(text) % static_cast<uint64_t>(buckets));
-  });
+  return buckets;
+}
+
+template <uint64_t (*kHash)(std::string_view)>
+Value hash_buckets(const Op& op) {
+  const auto bucket_of = [](const std::string& text, uint64_t buckets) {
+    return static_cast<int64_t>(kHash(text) % buckets);
+  };
+  return map_strings(op, op[0], bucket_of, bucket_count(op));
 }
 
 Value strong_hash_buckets(const Op& op) {
+  using Key = std::array<uint64_t, 2>;
   const Shape listed = op.attr_ints("key");
   require(listed.size() == 2, "key must have 2 elements, but has {}", listed.size());
-  const std::array key = {static_cast<uint64_t>(listed[0]), static_cast<uint64_t>(listed[1])};
-  return hash_buckets(op, [key](std::string_view text) { return kernels::keyed_hash(key, text); });
+  const auto bucket_of = [](const std::string& text, Key key, uint64_t buckets) {
+    return static_cast<int64_t>(kernels::keyed_hash(key, text) % buckets);
+  };
+  return map_strings(op, op[0], bucket_of,
+                     Key{static_cast<uint64_t>(listed[0]), static_cast<uint64_t>(listed[1])},
+                     bucket_count(op));
 }
 
 // Eight bytes for each row. A row of several strings is the fingerprint of their fingerprints.
@@ -261,9 +280,10 @@ void add_strings(OpTable& table) {
                        [](const std::string& text) { return std::string(trimmed(text)); });
   });
   table.add("StringLength", [](const Op& op) {
-    return map_strings(op, op[0], [characters = counts_characters(op)](const std::string& text) {
+    const auto length_of = [](const std::string& text, bool characters) {
       return static_cast<int32_t>(characters ? kernels::count_characters(text) : std::ssize(text));
-    });
+    };
+    return map_strings(op, op[0], length_of, counts_characters(op));
   });
   table.add("StringLower", [](const Op& op) { return change_case(op, false); });
   table.add("StringUpper", [](const Op& op) { return change_case(op, true); });
@@ -273,14 +293,13 @@ void add_strings(OpTable& table) {
     table.add(prefix + "RegexReplace", regex_replace);
   }
 
-  table.add("StringToHashBucket",
-            [](const Op& op) { return hash_buckets(op, kernels::murmur_hash); });
-  table.add("StringToHashBucketFast",
-            [](const Op& op) { return hash_buckets(op, kernels::fingerprint); });
+  table.add("StringToHashBucket", hash_buckets<kernels::murmur_hash>);
+  table.add("StringToHashBucketFast", hash_buckets<kernels::fingerprint>);
   table.add("StringToHashBucketStrong", strong_hash_buckets);
   table.add("Fingerprint", [](const Op& op) {
     require(op[0].dtype() <= DType::String, "cannot fingerprint {}", op[0].dtype());
-    return call_for(op, {op[0], op[1]}, {DType::U8, {op[0].dim(0), 8}}, fingerprint_rows);
+    return call_validating(op, {op[0], op[1]}, {{DType::U8, {op[0].extent(0), 8}}},
+                           fingerprint_rows);
   });
 }
 

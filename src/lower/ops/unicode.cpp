@@ -25,11 +25,8 @@ kernels::Encoding output_encoding(const Op& op) {
 }
 
 Values unicode_decode(const Op& op) {
-  const std::string encoding = op.attr_string("input_encoding");
-  const Replacement replacement = replacement_of(op);
-  const DType split_type = op.attr_dtype("Tsplits", DType::I64);
-  const bool with_offsets = op.node().op == "UnicodeDecodeWithOffsets";
-  return op.between_stages({op[0]}, [=](Inputs in, Workers& workers) {
+  const auto run = [](Inputs in, Workers& workers, const std::string& encoding,
+                      Replacement replacement, DType split_type, bool with_offsets) {
     kernels::TextDecoder decoder(encoding, replacement);
     Shape splits = {0};
     std::vector<int32_t> characters;
@@ -46,15 +43,20 @@ Values unicode_decode(const Op& op) {
     Tensors results = {kernels::integers_as(split_type, splits), Tensor::of(characters)};
     if (with_offsets) results.push_back(Tensor::of(offsets));
     return results;
-  });
+  };
+  const DType splits_as = op.attr_dtype("Tsplits", DType::I64);
+  const bool gives_offsets = op.node().op == "UnicodeDecodeWithOffsets";
+  std::vector<FoundType> types = {Type{splits_as, {op[0].count() + 1}}, {DType::I32, {Found{0}}}};
+  if (gives_offsets) types.push_back({DType::I64, {Found{0}}});
+  return call_dynamic(op, {op[0]}, types, run, op.attr_string("input_encoding"), replacement_of(op),
+                      splits_as, gives_offsets);
 }
 
 Value unicode_encode(const Op& op) {
-  const Type type = {DType::String, {of_rank(op[1], 1, "input_splits").size() - 1}};
+  const Type type = {DType::String, {greater(of_rank(op[1], 1, "input_splits").count() - 1, 0)}};
   constexpr int kTensorFlow220 = 2288;
-  const auto run = [replacement = replacement_of(op), encoding = output_encoding(op),
-                    is_old = op.producer() < kTensorFlow220](Inputs in, Outputs out,
-                                                             Workers& workers) {
+  const auto run = [](Inputs in, Outputs out, Workers& workers, Replacement replacement,
+                      kernels::Encoding encoding, bool is_old) {
     const Shape splits = kernels::read_splits(in[1], in[0].size());
     kernels::Pacer pacer(workers);
     for (int64_t row = 0; row < out[0].size(); ++row) {
@@ -67,12 +69,14 @@ Value unicode_encode(const Op& op) {
       out[0].data<std::string>()[row] = std::move(text);
     }
   };
-  return call_for(op, {of_rank(op[0], 1, "input_values"), op[1]}, type, run);
+  return call_validating(op, {of_rank(op[0], 1, "input_values"), op[1]}, {type}, run,
+                         replacement_of(op), output_encoding(op),
+                         op.producer() < kTensorFlow220)[0];
 }
 
 Value unicode_transcode(const Op& op) {
-  const auto run = [from = op.attr_string("input_encoding"), to = output_encoding(op),
-                    replacement = replacement_of(op)](Inputs in, Outputs out, Workers& workers) {
+  const auto run = [](Inputs in, Outputs out, Workers& workers, const std::string& from,
+                      kernels::Encoding to, Replacement replacement) {
     kernels::TextDecoder decoder(from, replacement);
     kernels::Pacer pacer(workers);
     for (int64_t i = 0; i < out[0].size(); ++i) {
@@ -83,7 +87,8 @@ Value unicode_transcode(const Op& op) {
       out[0].data<std::string>()[i] = std::move(text);
     }
   };
-  return call_for(op, {op[0]}, op[0].type(), run);
+  return call_for(op, {op[0]}, op[0].type(), run, op.attr_string("input_encoding"),
+                  output_encoding(op), replacement_of(op));
 }
 
 Value unicode_script(const Op& op) {
