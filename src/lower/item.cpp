@@ -293,11 +293,14 @@ bool unify(Item& a, Item& b) {
 Value packed(const Item& item) {
   if (!item.contents) return item.value;
   fix_capacities(item);
-  const auto run = [structure = map_leaves(item, [](Value) { return Value(); })](
-                       std::span<const Tensor> leaves, std::span<Tensor> outputs, Workers&) {
-    copy_elements(outputs[0], 0, pack_leaves(structure, leaves), 0, 1);
+  using Structure = std::shared_ptr<const Item>;
+  const auto run = [](std::span<const Tensor> leaves, std::span<Tensor> outputs, Workers&,
+                      const Structure& structure) {
+    copy_elements(outputs[0], 0, pack_leaves(*structure, leaves), 0, 1);
   };
-  return ir::call(item.value.graph(), {{"pack", run}, {{DType::Variant, {}}}}, leaves_of(item))[0];
+  const Routine routine(
+      "pack", run, std::make_shared<const Item>(map_leaves(item, [](Value) { return Value(); })));
+  return ir::call(item.value.graph(), {routine, {{DType::Variant, {}}}}, leaves_of(item))[0];
 }
 
 }  // namespace headrace::lower

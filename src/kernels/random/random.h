@@ -43,6 +43,7 @@ struct CandidateSampler {
   int64_t range;
   bool is_log_uniform;
   bool unique;
+  bool operator==(const CandidateSampler&) const = default;
 };
 /// Fills the candidates, and how often a draw is expected to hold each true class and candidate.
 void sample_candidates(Philox stream, const CandidateSampler& sampler, const Tensor& true_classes,

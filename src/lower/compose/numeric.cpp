@@ -60,7 +60,7 @@ Extent extent_of(Value x, int begin, int end) {
 }
 
 DType index_dtype(const Extent& limit) {
-  return limit <= std::numeric_limits<int32_t>::max() ? DType::I32 : DType::I64;
+  return shown_at_most(limit, std::numeric_limits<int32_t>::max()) ? DType::I32 : DType::I64;
 }
 
 Value along_axis(Value vector, int axis, int rank) {
@@ -120,6 +120,8 @@ Value mean(Value x, const Shape& axes, bool keep_dims) {
   const Value total = sum(wide, axes, keep_dims);
   Extent count = 1;
   for (int64_t axis : axes) count *= x.extent(axis);
+  // The mean of no integers is 0, and that of no floats is NaN.
+  if (is_integer(x.dtype())) count = greater(count, 1);
   return cast(total / count, x.dtype());
 }
 

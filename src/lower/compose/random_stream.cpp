@@ -105,13 +105,14 @@ void require_philox(const Op& op, int input) {
   if (const std::optional<Tensor> known = op.if_known(algorithm)) {
     verify({&*known, 1});
   } else {
-    ir::check(algorithm == kPhilox || algorithm == kAutomatic, {algorithm}, verify);
+    ir::check(algorithm == kPhilox || algorithm == kAutomatic, {algorithm},
+              Routine("report_algorithm", verify));
   }
 }
 
 Extents sample_shape(const Op& op, int input) {
   require(op[input].rank() == 1, "shape must be a vector, but has shape {}", op[input].shape());
-  Extents shape = op.extents(input);
+  Extents shape = op.counts(op[input], "the shape");
   element_count(shape);
   return shape;
 }
@@ -120,19 +121,6 @@ Extent blocks_for(const Extents& shape) { return kernels::kBlocksPerValue * elem
 
 Value draw(const Stream& stream, ir::Distribution distribution, const Type& type) {
   return ir::random(distribution, type, stream.key, stream.counter_low, stream.counter_high);
-}
-
-Values sample(const Stream& stream, std::string name, const Values& parameters,
-              std::vector<Type> results, Sampler sampler) {
-  Values inputs = {stream.key, stream.counter_low, stream.counter_high};
-  inputs.insert(inputs.end(), parameters.begin(), parameters.end());
-  auto run = [sampler = std::move(sampler)](std::span<const Tensor> in, std::span<Tensor> out,
-                                            Workers& workers) {
-    const auto scalar = [&](int i) { return *in[i].data<uint64_t>(); };
-    sampler({scalar(0), scalar(1), scalar(2)}, in.subspan(3), out, workers);
-  };
-  return ir::call(stream.key.graph(), {{std::move(name), std::move(run)}, std::move(results)},
-                  inputs);
 }
 
 }  // namespace headrace::lower

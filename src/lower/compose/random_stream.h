@@ -45,10 +45,22 @@ Extent blocks_for(const Extents& shape);
 
 Value draw(const Stream& stream, ir::Distribution distribution, const Type& type);
 
-using Sampler = std::function<void(kernels::Philox, std::span<const Tensor> parameters,
-                                   std::span<Tensor> outputs, Workers&)>;
-/// Calls library code that draws from `stream`.
+/// Calls `sampler(philox, parameters, outputs, workers, attributes...)`, which captures nothing, to
+/// draw from `stream`.
+template <class Sampler, class... Attributes>
 Values sample(const Stream& stream, std::string name, const Values& parameters,
-              std::vector<Type> results, Sampler sampler);
+              std::vector<Type> results, Sampler sampler, Attributes... attributes) {
+  using Pointer = decltype(+sampler);
+  const auto run = [](std::span<const Tensor> in, std::span<Tensor> out, Workers& workers,
+                      Pointer fill, const Attributes&... given) {
+    const auto word = [&](int i) { return *in[i].data<uint64_t>(); };
+    fill({word(0), word(1), word(2)}, in.subspan(3), out, workers, given...);
+  };
+  Values inputs = {stream.key, stream.counter_low, stream.counter_high};
+  inputs.insert(inputs.end(), parameters.begin(), parameters.end());
+  return ir::call(stream.key.graph(),
+                  {Routine(std::move(name), run, +sampler, attributes...), std::move(results)},
+                  inputs);
+}
 
 }  // namespace headrace::lower

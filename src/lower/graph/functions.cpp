@@ -32,6 +32,14 @@ void require_foreign(std::span<const Tensor> inputs) {
   }
 }
 
+// Fixes the extents of `x` that have the declared values, since those are not likely to vary.
+void fix_declared(Value x, const formats::PartialShape& declared) {
+  if (!declared || std::ssize(*declared) != x.rank()) return;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if ((*declared)[axis] >= 0) std::ignore = x.extent(axis) == (*declared)[axis];
+  }
+}
+
 }  // namespace
 
 std::string_view string_attr(const formats::Attrs& attrs, std::string_view name) {
@@ -135,7 +143,13 @@ OpDef fallback_op(const formats::NodeDef& def, const formats::GraphDef& graph,
     return run(messages->node, messages->library, inputs);
   };
   op.rule = [run](const Op& node) {
-    return node.between_stages(node.inputs(), run, /*effect=*/true);
+    Values results = node.between_stages(node.inputs(), run, /*effect=*/true);
+    for (const char* name : {"output_shapes", "_output_shapes"}) {
+      const formats::AttrValue* declared = node.find_attr(name);
+      if (declared == nullptr || declared->shapes.size() != results.size()) continue;
+      for (size_t i = 0; i < results.size(); ++i) fix_declared(results[i], declared->shapes[i]);
+    }
+    return results;
   };
   return op;
 }

@@ -36,45 +36,63 @@ Value as_indices(Value indices) {
   return ir::cast(indices, DType::I32);
 }
 
-// Library code with one result of a known type.
-Value compute(const Values& inputs, const Type& type, std::function<Tensor(Tensors)> fn) {
-  const auto run = [fn = std::move(fn)](Tensors in, std::span<Tensor> out, Workers&) {
-    const Tensor result = fn(in);
-    require(result.dtype() == out[0].dtype() && result.shape() == out[0].shape(),
-            "expected {}{} from the list, but it holds {}{}", out[0].dtype(), out[0].shape(),
-            result.dtype(), result.shape());
-    copy_elements(out[0], 0, result, 0, result.size());
+// Library code with one result of a known type: `function(inputs, attributes...)`.
+template <class Function, class... Attributes>
+Value compute(const Values& inputs, const Type& type, Function function, Attributes... attributes) {
+  using Pointer = decltype(+function);
+  const auto run = [](Tensors in, std::span<Tensor> out, Workers&, Pointer give,
+                      const Attributes&... given) {
+    const Tensor result = give(in, given...);
+    copy_elements(out[0], 0, as_declared(result, out[0].dtype(), out[0].shape()), 0, result.size());
   };
-  return ir::call(inputs[0].graph(), {{"list", run}, {type}}, inputs)[0];
+  return ir::call(inputs[0].graph(), {Routine("list", run, +function, attributes...), {type}},
+                  inputs)[0];
 }
 
-// A packed list, changed by a function of the list and the other inputs.
-Item changed(const Item& list, Values others, std::function<void(TensorList&, Tensors)> change) {
-  others.insert(others.begin(), packed(list));
-  return Item::of(compute(others, {DType::Variant, {}}, [change = std::move(change)](Tensors in) {
+// A packed list, changed by `function(list, others, attributes...)`.
+template <class Function, class... Attributes>
+Item changed(const Item& list, Values others, Function function, Attributes... attributes) {
+  using Pointer = decltype(+function);
+  const auto run = [](Tensors in, Pointer change, const Attributes&... given) {
     TensorList copy = list_in(in[0]);
-    change(copy, in.subspan(1));
+    change(copy, in.subspan(1), given...);
     return list_tensor(std::move(copy));
-  }));
+  };
+  others.insert(others.begin(), packed(list));
+  return Item::of(compute(others, {DType::Variant, {}}, run, +function, attributes...));
 }
 
-// Reads a tensor of shape `leading` + the elements' from a packed list.
-Value read_packed(const Op& op, const Values& inputs, const std::optional<Shape>& leading,
-                  const ElementHint& hint, const std::function<Tensor(Tensors)>& fn) {
-  const formats::PartialShape shape = hint.dtype == DType::Variant ? Shape{} : hint.shape;
-  if (leading && shape && is_complete(shape)) {
-    return compute(inputs, {hint.dtype, joined(*leading, *shape)}, fn);
+using Reader = Tensor (*)(Tensors, const formats::PartialShape& hint);
+
+// Reads a tensor of shape `leading` + the elements' from a packed list. An extent of `leading` is
+// -1 if it is not known.
+Value read_packed(const Op& op, const Values& inputs, const Shape& leading, const ElementHint& hint,
+                  Reader reader) {
+  const formats::PartialShape element = hint.dtype == DType::Variant ? Shape{} : hint.shape;
+  if (!element) {
+    return op.between_stages(inputs, [reader](Tensors in, Workers&) {
+      return std::vector{reader(in, std::nullopt)};
+    })[0];
   }
-  return op.between_stages(inputs, [fn](Tensors in, Workers&) { return std::vector{fn(in)}; })[0];
+  const Shape shape = joined(leading, *element);
+  if (is_complete(shape)) return compute(inputs, {hint.dtype, shape}, reader, hint.shape);
+  const auto run = [](Tensors in, Workers&, Reader read, const formats::PartialShape& hinted,
+                      DType dtype, const Shape& declared) {
+    return std::vector{as_declared(read(in, hinted), dtype, declared).clone()};
+  };
+  return op.dynamic(inputs, {found_type(hint.dtype, shape)},
+                    Routine("list", run, reader, hint.shape, hint.dtype, shape))[0];
 }
 
 void check_index(const Item& list, Value index) {
-  ir::check(folded(index >= 0 && index < list.value), {index, list.value}, [](Tensors details) {
+  const auto report = [](Tensors details) {
     const int64_t length = number(details[1]);
     for (int64_t i : to_ints(details[0])) {
       if (i < 0 || i >= length) fail_list_index(i, length);
     }
-  });
+  };
+  ir::check(folded(index >= 0 && index < list.value), {index, list.value},
+            Routine("report_list_index", report));
 }
 
 // The rows of a dense list, which are zeros if no element was ever set.
@@ -121,6 +139,12 @@ Item with_length(const Item& list, Value length, const Extent& bound) {
   return result;
 }
 
+// `rows` with one of them replaced. If there may be no row at all, the caller checks the index.
+Value overwritten(Value rows, Value row, Value index) {
+  if (!rows.extent(0).may_be_zero()) return ir::dynamic_update(rows, row, 0, index);
+  return ir::scatter(rows, ir::reshape(index, {1}), row, Fn::None);
+}
+
 // The list with an element written into a row, or no value if its shape differs from the others'.
 std::optional<Item> with_row(const Item& list, Value index, const Item& element, bool is_first) {
   const Contents& contents = *list.contents;
@@ -141,14 +165,14 @@ std::optional<Item> with_row(const Item& list, Value index, const Item& element,
   size_t next = 0;
   std::optional<Value> is_set = is_first && contents.parts.empty() ? std::nullopt : set_rows(list);
   if (is_set && !contents.capacity.is(0))
-    is_set = ir::dynamic_update(*is_set, flags(list, 1, true), 0, index);
+    is_set = overwritten(*is_set, flags(list, 1, true), index);
   rows = map_leaves(rows, [&](Value leaf) {
     const Value update = updates[next++];
     if (contents.capacity.is(0)) return leaf;
     // A value that fills the rows already need not be written, so they stay known.
     const bool is_there =
         is_uniform(leaf, 0) && row_at(leaf, index).is(folded(ir::squeeze(update, 0)));
-    return is_there ? leaf : ir::dynamic_update(leaf, update, 0, index);
+    return is_there ? leaf : overwritten(leaf, update, index);
   });
   return with_rows(list, rows, is_set);
 }
@@ -193,9 +217,12 @@ Tensor rows_from(const Tensor& rows, int64_t begin, int64_t count) {
   return result;
 }
 
-std::vector<Tensor> concatenated(const TensorList& list, const ElementHint& hint,
-                                 const Shape& unset_lengths) {
-  const formats::PartialShape declared = merged(list.type().element_shape, hint.shape);
+std::vector<Tensor> concatenated(Tensors in, Workers& /*workers*/, DType dtype,
+                                 const formats::PartialShape& hint, const Shape& unset_lengths) {
+  const TensorList& list = list_in(in[0]);
+  require(list.type().dtype == dtype, "expected a list of {}, got one of {}", dtype,
+          list.type().dtype);
+  const formats::PartialShape declared = merged(list.type().element_shape, hint);
   require(!declared || !declared->empty(), "scalars cannot be concatenated");
   const auto tail = [](const Shape& shape) { return Shape(shape.begin() + 1, shape.end()); };
   formats::PartialShape rest = declared ? std::optional(tail(*declared)) : std::nullopt;
@@ -226,8 +253,26 @@ std::vector<Tensor> concatenated(const TensorList& list, const ElementHint& hint
 
 }  // namespace
 
+FoundType found_type(DType dtype, const Shape& shape, int result) {
+  std::vector<FoundType::Axis> axes;
+  for (int64_t extent : shape) {
+    const Found found{static_cast<int>(result * kMaxRank + std::ssize(axes))};
+    axes.push_back(extent < 0 ? FoundType::Axis(found) : FoundType::Axis(extent));
+  }
+  return {dtype, std::move(axes)};
+}
+
+const Tensor& as_declared(const Tensor& x, DType dtype, const Shape& shape) {
+  const auto fits = [](int64_t declared, int64_t own) { return declared < 0 || own == declared; };
+  require(x.dtype() == dtype && std::ranges::equal(shape, x.shape(), fits),
+          "expected {}{} from the list or the optional, but it holds {}{}", dtype, shape, x.dtype(),
+          x.shape());
+  return x;
+}
+
 Item reserved_list(ir::Graph& graph, ListType type, const Extent& length) {
-  require(length >= 0 && length <= INT32_MAX, "a list cannot have {} elements", length);
+  require(length >= 0 && (length.depends_on_data() || length <= INT32_MAX),
+          "a list cannot have {} elements", length);
   return make_list(int32(graph, length),
                    {.type = std::move(type), .capacity = length, .bound = length});
 }
@@ -250,9 +295,10 @@ Extent length_as_extent(const Op& op, const Item& list) { return op.extents(list
 Item list_get(const Op& op, const Item& list, Value index, const ElementHint& hint) {
   index = as_index(index);
   if (!list.is(Kind::List)) {
-    return Item::of(read_packed(op, {packed(list), index}, Shape{}, hint, [hint](Tensors in) {
-      return list_in(in[0]).get(number(in[1]), hint.shape);
-    }));
+    return Item::of(read_packed(op, {packed(list), index}, Shape{}, hint,
+                                [](Tensors in, const formats::PartialShape& shape) {
+                                  return list_in(in[0]).get(number(in[1]), shape);
+                                }));
   }
   check_index(list, index);
   return map_leaves(rows_of(list, hint), [&](Value rows) { return row_at(rows, index); });
@@ -274,11 +320,12 @@ Item list_set(const Item& list, Value index, const Item& element, bool may_grow)
     check_index(*dense, index);
     if (std::optional<Item> result = with_row(*dense, index, element, false)) return *result;
   }
-  return changed(list, {index, packed(element)}, [may_grow](TensorList& target, Tensors in) {
+  const auto set = [](TensorList& target, Tensors in, bool grows) {
     const int64_t at = number(in[0]);
-    if (may_grow && at >= target.length()) target.resize(at + 1);
+    if (grows && at >= target.length()) target.resize(at + 1);
     target.set(at, in[1].clone());
-  });
+  };
+  return changed(list, {index, packed(element)}, set, may_grow);
 }
 
 Item list_push(const Item& list, const Item& element) {
@@ -326,18 +373,21 @@ Value list_stack(const Op& op, const Item& list, const ElementHint& hint) {
     const Value rows = rows_of(list, hint).value;
     return ir::slice_axis(rows, 0, 0, length_as_extent(op, list));
   }
-  return read_packed(op, {packed(list)}, std::nullopt, hint, [hint](Tensors in) {
-    const TensorList& source = list_in(in[0]);
-    return source.stack(first_integers(source.length()), hint.shape);
-  });
+  return read_packed(op, {packed(list)}, {-1}, hint,
+                     [](Tensors in, const formats::PartialShape& shape) {
+                       const TensorList& source = list_in(in[0]);
+                       return source.stack(first_integers(source.length()), shape);
+                     });
 }
 
 Value list_gather(const Op& op, const Item& list, Value indices, const ElementHint& hint) {
   indices = as_indices(indices);
   if (!has_plain_rows(list)) {
-    return read_packed(op, {packed(list), indices}, indices.shape(), hint, [hint](Tensors in) {
-      return list_in(in[0]).stack(to_ints(in[1]), hint.shape);
-    });
+    const int64_t count = indices.count().is_fixed() ? indices.size() : -1;
+    return read_packed(op, {packed(list), indices}, {count}, hint,
+                       [](Tensors in, const formats::PartialShape& shape) {
+                         return list_in(in[0]).stack(to_ints(in[1]), shape);
+                       });
   }
   check_index(list, indices);
   const Value rows = rows_of(list, hint).value;
@@ -359,13 +409,15 @@ Item list_scatter(const Op& op, const Item& list, Value indices, Value rows, boo
     return held.value.shape() == joined({list.contents->capacity.fixed()}, row);
   };
   if (!has_plain_rows(list) || !std::ranges::all_of(list.contents->parts, fits)) {
-    return changed(list, {indices, rows}, [may_grow, row](TensorList& target, Tensors in) {
+    const auto set = [](TensorList& target, Tensors in, bool grows) {
+      const Shape element = subshape(in[1].shape(), 1, in[1].rank());
       int64_t next = 0;
       for (int64_t index : to_ints(in[0])) {
-        if (may_grow && index >= target.length()) target.resize(index + 1);
-        target.set(index, rows_from(in[1], next++, 1).reshaped(row));
+        if (grows && index >= target.length()) target.resize(index + 1);
+        target.set(index, rows_from(in[1], next++, 1).reshaped(element));
       }
-    });
+    };
+    return changed(list, {indices, rows}, set, may_grow);
   }
   require_element(list.contents->type, rows.dtype(), row);
   Item target = list;
@@ -389,9 +441,16 @@ Item list_scatter(const Op& op, const Item& list, Value indices, Value rows, boo
 Values list_concat(const Op& op, const Item& list, const ElementHint& hint,
                    const Shape& unset_lengths) {
   if (!has_plain_rows(list) || list.contents->parts.empty()) {
-    return op.between_stages({packed(list)}, [hint, unset_lengths](Tensors in, Workers&) {
-      return concatenated(list_in(in[0]), hint, unset_lengths);
-    });
+    if (!hint.shape || hint.shape->empty()) {
+      return op.between_stages({packed(list)}, [hint, unset_lengths](Tensors in, Workers& workers) {
+        return concatenated(in, workers, hint.dtype, hint.shape, unset_lengths);
+      });
+    }
+    Shape shape = *hint.shape;
+    shape[0] = -1;
+    return op.dynamic({packed(list)},
+                      {found_type(hint.dtype, shape), found_type(DType::I64, {-1}, 1)},
+                      Routine("concatenated", concatenated, hint.dtype, hint.shape, unset_lengths));
   }
   const Value rows = list_stack(op, list, hint);
   require(rows.rank() > 1, "scalars cannot be concatenated");
@@ -414,13 +473,12 @@ Item list_split(const Op& op, Value joined_rows, Value lengths, const ListType& 
     return list_of_rows(ir::reshape(joined_rows, joined({std::ssize(counts), counts[0]}, row)),
                         type);
   }
-  return changed(reserved_list(op.graph(), type, std::ssize(counts)), {joined_rows},
-                 [counts](TensorList& target, Tensors in) {
-                   int64_t begin = 0;
-                   for (int64_t i = 0; i < std::ssize(counts); begin += counts[i++]) {
-                     target.set(i, rows_from(in[0], begin, counts[i]));
-                   }
-                 });
+  const auto cut = [](TensorList& target, Tensors in, const Shape& sizes) {
+    int64_t begin = 0;
+    for (int64_t i = 0; i < std::ssize(sizes); begin += sizes[i++])
+      target.set(i, rows_from(in[0], begin, sizes[i]));
+  };
+  return changed(reserved_list(op.graph(), type, std::ssize(counts)), {joined_rows}, cut, counts);
 }
 
 }  // namespace headrace::lower

@@ -8,6 +8,12 @@
 
 namespace headrace::lower {
 
+/// The type of a routine's result number `result`, where each -1 of `shape` is a size that it
+/// finds.
+FoundType found_type(DType dtype, const Shape& shape, int result = 0);
+/// `x`, after checking that it has such a type.
+const Tensor& as_declared(const Tensor& x, DType dtype, const Shape& shape);
+
 /// A list of `length` elements that are not set.
 Item reserved_list(ir::Graph& graph, ListType type, const Extent& length);
 /// The list of the slices of `rows` along its first axis.

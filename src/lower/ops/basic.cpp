@@ -79,10 +79,10 @@ std::string summary(std::span<const Tensor> tensors, int64_t limit, std::string_
 
 void assertion(const Op& op) {
   require(op[0].count() == 1, "the condition must be a scalar, but has shape {}", op[0].extents());
-  ir::check(op[0], op.inputs(1),
-            [limit = op.attr_int("summarize", 3)](std::span<const Tensor> data) {
-              fail("assertion failed: {}", summary(data, limit, " "));
-            });
+  const auto report = [](std::span<const Tensor> data, int64_t limit) {
+    fail("assertion failed: {}", summary(data, limit, " "));
+  };
+  ir::check(op[0], op.inputs(1), Routine("report_assertion", report, op.attr_int("summarize", 3)));
 }
 
 void write_text(std::FILE* stream, const std::string& text) {
@@ -91,16 +91,16 @@ void write_text(std::FILE* stream, const std::string& text) {
 }
 
 void print(const Op& op) {
-  struct Count {
-    std::atomic<int64_t> calls = 0;
-  };
-  const auto run = [message = op.attr_string("message", ""), limit = op.attr_int("summarize", 3),
-                    most = op.attr_int("first_n", -1), count = std::make_shared<Count>()](
-                       std::span<const Tensor> data, std::span<Tensor>, Workers&) {
-    if (most < 0 || count->calls++ < most)
+  using Count = std::atomic<int64_t>;
+  const auto run = [](std::span<const Tensor> data, std::span<Tensor>, Workers&,
+                      const std::string& message, int64_t limit, int64_t most,
+                      const std::shared_ptr<Count>& calls) {
+    if (most < 0 || (*calls)++ < most)
       write_text(stderr, message + summary(data, limit, "") + "\n");
   };
-  ir::call(op.graph(), {{"print", run}, {}}, op.inputs(1), /*effect=*/true);
+  const Routine routine("print", run, op.attr_string("message", ""), op.attr_int("summarize", 3),
+                        op.attr_int("first_n", -1), std::make_shared<Count>(0));
+  ir::call(op.graph(), {routine, {}}, op.inputs(1), /*effect=*/true);
   pass_on(op);
 }
 
@@ -110,11 +110,12 @@ void print_text(const Op& op) {
   if (stream.starts_with("file://")) {
     fail(ErrorCode::Unimplemented, "headrace does not let a graph print to a file");
   }
-  const auto run = [to_stdout = stream == "stdout", end = op.attr_string("end", "\n")](
-                       std::span<const Tensor> text, std::span<Tensor>, Workers&) {
+  const auto run = [](std::span<const Tensor> text, std::span<Tensor>, Workers&, bool to_stdout,
+                      const std::string& end) {
     write_text(to_stdout ? stdout : stderr, *text[0].data<std::string>() + end);
   };
-  ir::call(op.graph(), {{"print", run}, {}}, {op[0]}, /*effect=*/true);
+  const Routine routine("print", run, stream == "stdout", op.attr_string("end", "\n"));
+  ir::call(op.graph(), {routine, {}}, {op[0]}, /*effect=*/true);
 }
 
 // Stands for a value that one branch of a gradient computes and the other does not.

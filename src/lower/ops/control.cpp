@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "lower/graph/objects.h"
+#include "lower/lists/list.h"
 
 namespace headrace::lower {
 namespace {
@@ -63,9 +64,11 @@ bool is_expected(const Op& op, const Items& components) {
     const Item& component = components[i];
     if (dtypes[i] != (component.contents ? DType::Variant : component.value.dtype())) return false;
     if (component.contents || shapes == nullptr || i >= shapes->shapes.size()) continue;
-    const auto fits = [](int64_t wanted, int64_t extent) { return wanted < 0 || wanted == extent; };
+    const auto fits = [](int64_t wanted, const Extent& extent) {
+      return wanted < 0 || extent == wanted;
+    };
     const formats::PartialShape& shape = shapes->shapes[i];
-    if (shape && !std::ranges::equal(*shape, component.value.shape(), fits)) return false;
+    if (shape && !std::ranges::equal(*shape, component.value.extents(), fits)) return false;
   }
   return true;
 }
@@ -79,19 +82,52 @@ Item meant_optional(const Op& op) {
   return fitting.size() == 1 ? fitting[0] : Item();
 }
 
+constexpr const char* kEmpty = "the optional has no value";
+
+const std::vector<Tensor>& held_by(const Tensor& optional) {
+  const std::vector<Tensor>* components = components_in(optional);
+  if (components == nullptr) fail("{}", kEmpty);
+  return *components;
+}
+
+std::vector<Tensor> copy_components(std::span<const Tensor> in, Workers& /*workers*/,
+                                    const std::vector<DType>& dtypes,
+                                    const std::vector<Shape>& shapes) {
+  const std::vector<Tensor>& components = held_by(in[0]);
+  require(components.size() == dtypes.size(), "the optional has {} components, not {}",
+          components.size(), dtypes.size());
+  std::vector<Tensor> copies;
+  for (size_t i = 0; i < dtypes.size(); ++i)
+    copies.push_back(as_declared(components[i], dtypes[i], shapes[i]).clone());
+  return copies;
+}
+
+Values unpack_optional(const Op& op) {
+  const std::vector<DType> dtypes = op.attr_dtypes("output_types");
+  std::vector<Shape> shapes;
+  if (const formats::AttrValue* declared = op.find_attr("output_shapes")) {
+    for (const formats::PartialShape& shape : declared->shapes) {
+      if (shape) shapes.push_back(*shape);
+    }
+  }
+  if (dtypes.empty() || shapes.size() != dtypes.size()) {
+    return op.between_stages({op[0]},
+                             [](std::span<const Tensor> in, Workers&) { return held_by(in[0]); });
+  }
+  std::vector<FoundType> types;
+  for (size_t i = 0; i < dtypes.size(); ++i)
+    types.push_back(found_type(dtypes[i], shapes[i], static_cast<int>(i)));
+  return op.dynamic({op[0]}, types, Routine("copy_components", copy_components, dtypes, shapes));
+}
+
 Values optional_get_value(const Op& op) {
-  static constexpr const char* kEmpty = "the optional has no value";
   if (const Item item = meant_optional(op); item.is(Kind::Optional)) {
     require(!item.contents->parts.empty(), "{}", kEmpty);
     ir::check(item.value, kEmpty);
     op.site().give(item.contents->parts);
     return {};
   }
-  return op.between_stages({op[0]}, [](std::span<const Tensor> in, Workers&) {
-    const std::vector<Tensor>* components = components_in(in[0]);
-    if (components == nullptr) fail("{}", kEmpty);
-    return *components;
-  });
+  return unpack_optional(op);
 }
 
 }  // namespace

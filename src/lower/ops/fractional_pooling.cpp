@@ -41,17 +41,19 @@ Value evenly_shifted_edges(int64_t extent, int64_t cells, Value uniform) {
 
 /// Edges of cells of two widths, in an order that `words` shuffle.
 Value shuffled_edges(int64_t extent, int64_t cells, Value words) {
-  const auto run = [=](std::span<const Tensor> in, std::span<Tensor> out, Workers& /*workers*/) {
+  const auto run = [](std::span<const Tensor> in, std::span<Tensor> out, Workers&, int64_t pixels) {
+    const int64_t count = in[0].size();
     const std::span<int64_t> edges = out[0].values<int64_t>();
     const std::span<int64_t> widths = edges.subspan(1);
     edges[0] = 0;
-    for (int64_t i = 0; i < cells; ++i) widths[i] = extent / cells + (i < extent % cells ? 1 : 0);
-    for (int64_t i = 0; i + 1 < cells; ++i) {
-      std::swap(widths[i], widths[i + in[0].data<uint32_t>()[i] % (cells - i)]);
+    for (int64_t i = 0; i < count; ++i) widths[i] = pixels / count + (i < pixels % count ? 1 : 0);
+    for (int64_t i = 0; i + 1 < count; ++i) {
+      std::swap(widths[i], widths[i + in[0].data<uint32_t>()[i] % (count - i)]);
     }
     std::partial_sum(edges.begin(), edges.end(), edges.begin());
   };
-  return call(words.graph(), {{"pooling_edges", run}, {{DType::I64, {cells + 1}}}}, {words})[0];
+  return call(words.graph(), {{"pooling_edges", run, extent}, {{DType::I64, {cells + 1}}}},
+              {words})[0];
 }
 
 Edges draw_edges(const Op& op, Value x) {

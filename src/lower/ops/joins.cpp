@@ -13,6 +13,9 @@ int axis_input(const Op& op, int input, int rank) {
   return normalize_axis(op.integer(input), rank);
 }
 
+/// `is_extent`, for a size that may depend on data.
+bool is_count(const Extent& size) { return size.depends_on_data() ? size >= 0 : is_extent(size); }
+
 Value concat_v2(const Op& op) {
   const int rank = op[0].rank();
   return concat(op.inputs(0, op.num_inputs() - 1), axis_input(op, op.num_inputs() - 1, rank));
@@ -25,7 +28,7 @@ Values concat_offset(const Op& op) {
   Values offsets;
   for (int i = 1; i < op.num_inputs(); ++i) {
     Extents shape = op.extents(i);
-    require(shape.size() == first.size() && is_extent(shape[axis]), "cannot join shapes {} and {}",
+    require(shape.size() == first.size() && is_count(shape[axis]), "cannot join shapes {} and {}",
             first, shape);
     offsets.push_back(integers(op.graph(), op[i].dtype(), offset));
     offset[axis] += std::exchange(shape[axis], first[axis]);
@@ -86,8 +89,8 @@ Values unpack(const Op& op) {
 
 Extents multiples_of(const Op& op) {
   of_shape(op[1], {op[0].rank()}, "multiples");
-  Extents multiples = op.extents(1);
-  require(std::all_of(multiples.begin(), multiples.end(), is_extent),
+  Extents multiples = op.counts(op[1], "multiples");
+  require(std::all_of(multiples.begin(), multiples.end(), is_count),
           "multiples {} must not be negative or absurdly large", multiples);
   return multiples;
 }
@@ -108,22 +111,22 @@ Value tile(const Op& op) {
 
 Value tile_grad(const Op& op) {
   const Value x = op[0];
-  const Shape multiples = multiples_of(op).fixed();
-  Shape repeated;
+  const Extents multiples = multiples_of(op);
+  Extents repeated;
   Shape axes;
   for (int axis = 0; axis < x.rank(); ++axis) {
     require(multiples[axis] > 0, "multiples {} must be positive", multiples);
     axes.push_back(std::ssize(repeated));
-    repeated = joined(repeated, Shape{multiples[axis], x.dim(axis) / multiples[axis]});
+    repeated = joined(repeated, Extents{multiples[axis], x.extent(axis) / multiples[axis]});
   }
   return sum(reshape(x, repeated), axes);
 }
 
 Value pad_op(const Op& op) {
   const Value x = op[0];
-  const Shape pairs = padding_pairs(op, 1, x.rank());
-  Shape low;
-  Shape high;
+  const Extents pairs = op.counts(of_shape(op[1], {x.rank(), 2}, "the paddings"), "paddings");
+  Extents low;
+  Extents high;
   for (size_t i = 0; i < pairs.size(); ++i) (i % 2 == 0 ? low : high).push_back(pairs[i]);
   return pad(x, low, high,
              op.num_inputs() > 2 ? as_scalar(op[2], "the padding value") : zero_of(x));
@@ -174,9 +177,9 @@ Value reverse_sequence(const Op& op) {
   const int batch_axis = normalize_axis(op.attr_int("batch_dim", 0), x.rank());
   const int time_axis = normalize_axis(op.attr_int("seq_dim"), x.rank());
   require(batch_axis != time_axis, "batch_dim and seq_dim are both {}", batch_axis);
-  const Value lengths = of_shape(op[1], {x.dim(batch_axis)}, "seq_lengths");
-  check_indices(lengths, x.dim(time_axis) + 1, "seq_lengths");
-  const Value times = iota(op.graph(), lengths.dtype(), {1, x.dim(time_axis)}, 1);
+  const Value lengths = of_shape(op[1], {x.extent(batch_axis)}, "seq_lengths");
+  check_indices(lengths, x.extent(time_axis) + 1, "seq_lengths");
+  const Value times = iota(op.graph(), lengths.dtype(), {1, x.extent(time_axis)}, 1);
   const Value ends = expand_dims(lengths, 1);
   const int axis = time_axis < batch_axis ? time_axis + 1 : time_axis;
   const Value sources = select(times < ends, ends - 1 - times, times);

@@ -70,27 +70,26 @@ Values padded_to(Values values, size_t count) {
 constexpr double kDirectCost = 2;
 constexpr double kIterativeCost = 200;
 
-// A kernel that is one of Eigen's decompositions, made open to Ctrl-C.
-ir::ExternFn interruptible(const ir::ExternFn& kernel, double cost) {
-  return [=](Inputs in, Outputs out, Workers& workers) {
-    const int batch_rank = in[0].rank() - 2;
-    int64_t largest = 0;
-    for (const Inputs tensors : {in, Inputs(out)}) {
-      for (const Tensor& x : tensors) {
-        largest = std::max(largest, element_count(std::span(x.shape()).subspan(batch_rank)));
-      }
+using Decomposition = void (*)(Inputs, Outputs, Workers&);
+
+// Runs one of Eigen's decompositions so that it is open to Ctrl-C.
+void decompose(Inputs in, Outputs out, Workers& workers, Decomposition kernel, double cost) {
+  const int batch_rank = in[0].rank() - 2;
+  int64_t largest = 0;
+  for (const Inputs tensors : {in, Inputs(out)}) {
+    for (const Tensor& x : tensors) {
+      largest = std::max(largest, element_count(std::span(x.shape()).subspan(batch_rank)));
     }
-    const auto side = static_cast<double>(std::min(in[0].dim(-2), in[0].dim(-1)));
-    const double cycles = cost * side * static_cast<double>(largest);
-    kernels::run_batch_abandonably(kernel, in, out, batch_rank, cycles, workers);
-  };
+  }
+  const auto side = static_cast<double>(std::min(in[0].dim(-2), in[0].dim(-1)));
+  const double cycles = cost * side * static_cast<double>(largest);
+  kernels::run_batch_abandonably(kernel, in, out, batch_rank, cycles, workers);
 }
-ir::ExternFn direct(const ir::ExternFn& kernel) { return interruptible(kernel, kDirectCost); }
-ir::ExternFn iterative(const ir::ExternFn& kernel) { return interruptible(kernel, kIterativeCost); }
 
 Value cholesky_of(const Op& op, Value x) {
   const Value wide = widened(x);
-  return cast(call_for(op, {wide}, wide.type(), direct(kernels::cholesky)), x.dtype());
+  return cast(call_for(op, {wide}, wide.type(), decompose, kernels::cholesky, kDirectCost),
+              x.dtype());
 }
 
 // The batch axes broadcast.
@@ -111,10 +110,10 @@ Value substitute(const Op& op, Value rows, Value right, bool lower, bool banded)
   }
   rows = spread(rows);
   check_right_side(rows, right, rows.dim(-2));
-  const auto run = [=](Inputs in, Outputs out, Workers& workers) {
-    kernels::triangular_solve(in[0], in[1], out[0], lower, banded, workers);
+  const auto run = [](Inputs in, Outputs out, Workers& workers, bool is_lower, bool is_banded) {
+    kernels::triangular_solve(in[0], in[1], out[0], is_lower, is_banded, workers);
   };
-  return cast(call_for(op, {rows, right}, right.type(), run), dtype);
+  return cast(call_for(op, {rows, right}, right.type(), run, lower, banded), dtype);
 }
 
 Value triangular_solve(const Op& op) {
@@ -157,8 +156,9 @@ Value cholesky_gradient(const Op& op) {
 
 Values lu(const Op& op) {
   const Value x = widened(squares(op[0]));
-  const Values results = call_library(
-      op, {x}, {x.type(), {DType::I64, in_batch_of(x, {x.dim(-1)})}}, direct(kernels::lu));
+  const Values results =
+      call_library(op, {x}, {x.type(), {DType::I64, in_batch_of(x, {x.dim(-1)})}}, decompose,
+                   kernels::lu, kDirectCost);
   return {cast(results[0], op[0].dtype()),
           cast(results[1], op.attr_dtype("output_idx_type", DType::I32))};
 }
@@ -167,7 +167,7 @@ Values wide_log_determinant(const Op& op) {
   const Value x = widened(squares(op[0]));
   const Type type = {x.dtype(), batch_of(x)};
   if (x.size() == 0) return {ir::zeros(op.graph(), type) + 1, ir::zeros(op.graph(), type)};
-  return call_library(op, {x}, {type, type}, direct(kernels::log_determinant));
+  return call_library(op, {x}, {type, type}, decompose, kernels::log_determinant, kDirectCost);
 }
 
 Value determinant(const Op& op) {
@@ -179,8 +179,9 @@ Value solve_for(const Op& op, Value right) {
   const Value matrix = adjoint_if_asked(op, squares(op[0]));
   check_right_side(matrix, right, matrix.dim(-1));
   const Value wide = widened(right);
-  return cast(call_for(op, {widened(matrix), wide}, wide.type(), direct(kernels::solve)),
-              right.dtype());
+  return cast(
+      call_for(op, {widened(matrix), wide}, wide.type(), decompose, kernels::solve, kDirectCost),
+      right.dtype());
 }
 
 // Singular values in float64, then U and V if asked for. `x` is wide.
@@ -194,7 +195,7 @@ Values svd_of(const Op& op, Value x, bool vectors, bool full) {
       types.push_back({x.dtype(), in_batch_of(x, {side, full ? side : rank})});
     }
   }
-  Values results = call_library(op, {x}, types, iterative(kernels::svd));
+  Values results = call_library(op, {x}, types, decompose, kernels::svd, kIterativeCost);
   for (size_t i = 1; i < results.size() && rank == 0; ++i) {
     results[i] = identities(x, results[i].dim(-2), results[i].dim(-1));
   }
@@ -245,7 +246,7 @@ Values qr(const Op& op) {
   Values factors = call_library(
       op, {x},
       {{x.dtype(), in_batch_of(x, {rows, inner})}, {x.dtype(), in_batch_of(x, {inner, x.dim(-1)})}},
-      direct(kernels::qr));
+      decompose, kernels::qr, kDirectCost);
   if (x.size() == 0) factors[0] = identities(x, rows, inner);
   return all_as(factors, op[0].dtype());
 }
@@ -256,12 +257,12 @@ Values svd(const Op& op) {
   return padded_to(all_as(results, op[0].dtype()), 3);
 }
 
-Values eigen(const Op& op, Value x, DType values, const ir::ExternFn& kernel) {
+Values eigen(const Op& op, Value x, DType values, Decomposition kernel) {
   std::vector<Type> types = {{values, in_batch_of(squares(x), {x.dim(-1)})}};
   if (op.attr_bool("compute_v", true)) {
     types.push_back({is_complex(values) ? values : x.dtype(), x.shape()});
   }
-  return call_library(op, {x}, types, iterative(kernel));
+  return call_library(op, {x}, types, decompose, kernel, kIterativeCost);
 }
 
 Values hermitian_eigen(const Op& op) {
@@ -281,9 +282,9 @@ Values general_eigen(const Op& op) {
   return padded_to(all_as(results, op.attr_dtype("Tout")), 2);
 }
 
-Value complex_function(const Op& op, const ir::ExternFn& kernel) {
+Value complex_function(const Op& op, Decomposition kernel) {
   const Value x = cast(squares(op[0]), DType::C128);
-  return call_for(op, {x}, x.type(), iterative(kernel));
+  return call_for(op, {x}, x.type(), decompose, kernel, kIterativeCost);
 }
 
 Value square_root(const Op& op) {
@@ -308,9 +309,10 @@ Value tridiagonal_solve(const Op& op) {
   const Pivoting pivoting = perturb ? Pivoting::PartialWithPerturbation
                             : pivot ? Pivoting::Partial
                                     : Pivoting::None;
-  return call_for(op, {op[0], op[1]}, op[1].type(), [=](Inputs in, Outputs out, Workers& workers) {
-    kernels::tridiagonal_solve(in[0], in[1], out[0], pivoting, workers);
-  });
+  const auto run = [](Inputs in, Outputs out, Workers& workers, Pivoting how) {
+    kernels::tridiagonal_solve(in[0], in[1], out[0], how, workers);
+  };
+  return call_for(op, {op[0], op[1]}, op[1].type(), run, pivoting);
 }
 
 Value tridiagonal_product(const Op& op) {

@@ -59,8 +59,25 @@ void pop_back(const Op& op) {
   op.site().give({rest, element});
 }
 
+// No rows at all are an error unless the list or the op declares their whole shape.
+Value checked_rows(const Op& op, Value rows, int shape_input) {
+  const Item list = list_at(op, 0);
+  if (!list.is(Kind::List) || !rows.extent(0).may_be_zero() || shape_input >= op.num_inputs())
+    return rows;
+  const std::optional<Tensor> hint = known_tensor(op[shape_input]);
+  if (hint && !is_complete(merged(list.contents->type.element_shape, partial_shape_of(*hint)))) {
+    ir::check(ir::integer(op.graph(), DType::I64, rows.extent(0)) > 0,
+              "there are no elements to stack, and their shape is not fully known");
+  }
+  return rows;
+}
+
+Value gather(const Op& op) {
+  return checked_rows(op, list_gather(op, list_at(op, 0), op[1], hint_of(op, 2)), 2);
+}
+
 Value stack(const Op& op) {
-  const Value rows = list_stack(op, list_at(op, 0), hint_of(op, 1));
+  const Value rows = checked_rows(op, list_stack(op, list_at(op, 0), hint_of(op, 1)), 1);
   const int64_t expected = op.attr_int("num_elements", -1);
   require(expected < 0 || rows.extent(0) == expected,
           "expected a list of {} elements, got one of {}", expected, rows.extent(0));
@@ -84,17 +101,18 @@ Values concat(const Op& op) {
 }
 
 // The ops on batches of lists, which tf.vectorized_map makes.
-Value each_list(const Op& op,
-                const std::function<void(TensorList&, int64_t, const Tensor&)>& change) {
+using Change = void (*)(TensorList& list, int64_t position, const Tensor& second_input);
+
+Value each_list(const Op& op, Change function) {
   require(op[0].dtype() == DType::Variant, "input 0 does not hold lists");
-  const auto run = [change](std::span<const Tensor> in, std::span<Tensor> out, Workers&) {
+  const auto run = [](std::span<const Tensor> in, std::span<Tensor> out, Workers&, Change change) {
     for (int64_t i = 0; i < in[0].size(); ++i) {
       TensorList list = list_in(object_tensor(DType::Variant, objects_of(in[0])[i]));
       change(list, i, in[1]);
       copy_elements(out[0], i, list_tensor(std::move(list)), 0, 1);
     }
   };
-  return ir::call(op.graph(), {{"lists", run}, {op[0].type()}}, {op[0], op[1]})[0];
+  return ir::call(op.graph(), {{"lists", run, function}, {op[0].type()}}, {op[0], op[1]})[0];
 }
 
 void append(TensorList& list, const Tensor& element) {
@@ -146,8 +164,7 @@ void add_lists(OpTable& table) {
   table.add("TensorListResize",
             [](const Op& op) { give(op, list_resize(op, list_at(op, 0), op[1])); });
   table.add("TensorListStack", stack);
-  table.add("TensorListGather",
-            [](const Op& op) { return list_gather(op, list_at(op, 0), op[1], hint_of(op, 2)); });
+  table.add("TensorListGather", gather);
   table.add("TensorListScatter", scatter);
   table.add("TensorListScatterV2", scatter);
   table.add("TensorListScatterIntoExistingList",

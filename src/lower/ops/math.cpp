@@ -53,9 +53,15 @@ void add_binary(OpTable& table, std::string_view name, Value (*f)(Value, Value))
   });
 }
 
+/// The elements of `y` that meet an element of `x`, which are none if `x` turns out to be empty.
+Value meeting(Value x, Value y) {
+  if (!x.extents().may_be_empty()) return y;
+  return broadcast_to(y, broadcast_shapes(x.extents(), y.extents()));
+}
+
 /// `y`, checked as the divisor of `x`. An empty quotient divides nothing.
 Value divisor(Value x, Value y) {
-  if (!x.count().is(0)) check_divisor(y);
+  if (is_integer(y.dtype()) && !x.count().is(0)) check_divisor(meeting(x, y));
   return y;
 }
 
@@ -79,7 +85,7 @@ Value floor_div(const Op& op) {
 
 Value power(Value x, Value y) {
   if (is_signed(y.dtype()) && !x.count().is(0) && splat_of(y).value_or(-1) < 0) {
-    check(y >= 0, "integers cannot be raised to negative powers");
+    check(meeting(x, y) >= 0, "integers cannot be raised to negative powers");
   }
   return pow(x, y);
 }

@@ -1,6 +1,7 @@
 // Batch normalisation and local response normalisation, with their gradients.
 
 #include <algorithm>
+#include <limits>
 
 #include "lower/compose/numeric.h"
 #include "lower/compose/windows.h"
@@ -23,6 +24,23 @@ Value inverse_deviation(const Op& op, Value variance) {
   return 1 / sqrt(variance + op.attr_float("epsilon", 1e-4F));
 }
 
+/// Bessel's correction of the variance of `count` elements.
+Value unbiased(Value variance, const Extent& count) {
+  if (count.is_fixed()) {
+    const auto number = static_cast<double>(count.fixed());
+    return variance * (number / std::max(number - 1, 1.0));
+  }
+  const Value number = integer(variance.graph(), DType::F64, count);
+  return variance * cast(number / maximum(number - 1, 1), variance.dtype());
+}
+
+/// `statistic`, or `otherwise` in a call in which `x` is empty.
+Value unless_empty(Value x, Value statistic, double otherwise) {
+  if (x.count().is(0)) return full_like(statistic, otherwise);
+  if (!x.extents().may_be_empty()) return statistic;
+  return select(integer(x.graph(), DType::I64, x.count()) > 0, statistic, otherwise);
+}
+
 // The results are y, the running mean and variance, and the batch's mean and variance.
 Values fused_batch_norm(const Op& op) {
   const Layout layout = layout_of(op, op[0]);
@@ -34,19 +52,21 @@ Values fused_batch_norm(const Op& op) {
     const Value centre = per_channel(op, 3, x, "mean");
     const Value variance = per_channel(op, 4, x, "variance");
     const Value factor = scale * inverse_deviation(op, variance);
-    return {restored(x * factor + (offset - centre * factor)), centre, variance, centre, variance};
+    const double nan = std::numeric_limits<double>::quiet_NaN();
+    return {restored(x * factor + (offset - centre * factor)), unless_empty(x, centre, nan),
+            unless_empty(x, variance, nan), centre, variance};
   }
   const Shape axes = axis_range(0, x.rank() - 1);
   const Value centre = mean(x, axes);
   const Value variance = mean(square(x - centre), axes);
   const Value y = (x - centre) * (scale * inverse_deviation(op, variance)) + offset;
-  const auto count = static_cast<double>(extent_of(x, 0, x.rank() - 1).fixed());
   const double rate = op.attr_float("exponential_avg_factor", 1.0F);
   const auto running = [&](int input, Value latest, std::string_view what) {
     return rate == 1 ? latest : (1 - rate) * per_channel(op, input, x, what) + rate * latest;
   };
   return {restored(y), running(3, centre, "mean"),
-          running(4, variance * (count / std::max(count - 1, 1.0)), "variance"), centre, variance};
+          running(4, unbiased(variance, extent_of(x, 0, x.rank() - 1)), "variance"), centre,
+          variance};
 }
 
 Values fused_batch_norm_v3(const Op& op) {
@@ -59,12 +79,12 @@ Values fused_batch_norm_grad(const Op& op) {
   const Layout layout = layout_of(op, op[1]);
   const Value x = widen(layout.to_channels_last(op[1], "the input"));
   const Value dy =
-      widen(layout.to_channels_last(of_shape(op[0], op[1].shape(), "the gradient"), ""));
+      widen(layout.to_channels_last(of_shape(op[0], op[1].extents(), "the gradient"), ""));
   const Value centred = x - per_channel(op, 3, x, "mean");
   const Value inverse = inverse_deviation(op, per_channel(op, 4, x, "variance"));
   const Shape axes = axis_range(0, x.rank() - 1);
   const Value d_offset = sum(dy, axes);
-  const Value d_scale = sum(dy * centred, axes) * inverse;
+  const Value d_scale = unless_empty(x, sum(dy * centred, axes) * inverse, 0);
   Value through = dy;
   if (op.attr_bool("is_training", true)) {
     const Extent count = extent_of(x, 0, x.rank() - 1);
@@ -112,8 +132,8 @@ Value lrn(const Op& op) {
 
 Value lrn_grad(const Op& op) {
   const Value x = widen(of_rank(op[1], 4, "the input"));
-  const Value dy = widen(of_shape(op[0], x.shape(), "the gradient"));
-  const Value y = widen(of_shape(op[2], x.shape(), "the output"));
+  const Value dy = widen(of_shape(op[0], x.extents(), "the gradient"));
+  const Value y = widen(of_shape(op[2], x.extents(), "the output"));
   const Value norm = response_norm(op, x);
   const float slope = 2 * op.attr_float("alpha", 1.0F) * op.attr_float("beta", 0.5F);
   return cast(damped(op, dy, norm) - slope * x * neighbourhood_sums(op, dy * y / norm),

@@ -32,7 +32,8 @@ Value normal(const Op& op, const Stream& stream, const Extents& shape) {
 
 Value truncated_normal(const Op& op, const Stream& stream, const Extents& shape) {
   const DType dtype = float_dtype(op);
-  const auto sampler = [](kernels::Philox philox, auto, std::span<Tensor> out, Workers& workers) {
+  const auto sampler = [](kernels::Philox philox, std::span<const Tensor>, std::span<Tensor> out,
+                          Workers& workers) {
     kernels::sample_truncated_normal(philox, out[0], workers);
   };
   return ir::cast(sample(stream, "truncated_normal", {}, {{drawn_as(dtype), shape}}, sampler)[0],
@@ -58,10 +59,14 @@ Value bounded_integers(const Op& op, const Stream& stream, const Extents& shape)
           "minval and maxval must be scalars, but have shapes {} and {}", low.extents(),
           high.extents());
   const Value bits = words(stream, low.dtype(), shape);
+  const auto report = [](std::span<const Tensor> bounds) {
+    fail("need minval < maxval, but got {} and {}", to_ints(bounds[0])[0], to_ints(bounds[1])[0]);
+  };
+  // The bounds of an empty draw are not checked.
   if (!bits.count().is(0)) {
-    ir::check(low < high, {low, high}, [](std::span<const Tensor> bounds) {
-      fail("need minval < maxval, but got {} and {}", to_ints(bounds[0])[0], to_ints(bounds[1])[0]);
-    });
+    Value ok = low < high;
+    if (shape.may_be_empty()) ok = ok || ir::integer(op.graph(), DType::I64, bits.count()) == 0;
+    ir::check(ok, {low, high}, Routine("report_bounds", report));
   }
   return low + ir::cast(ir::rem(bits, ir::cast(high - low, bits.dtype())), low.dtype());
 }
@@ -81,10 +86,11 @@ Stream philox_generator_stream(const Op& op, const Extent& blocks) {
 auto shuffling(StreamSource source) {
   return [=](const Op& op) {
     const Value x = op[0];
-    const int64_t rows = x.size() > 1 ? x.dim(0) : 1;
+    const Extent rows = x.count() > 1 ? x.extent(0) : 1;
     const Stream stream = source(op, ceil_div(rows - 1, 4));
-    if (rows == 1) return x;
-    const auto sampler = [](kernels::Philox philox, auto, std::span<Tensor> out, Workers& workers) {
+    if (rows <= 1) return x;
+    const auto sampler = [](kernels::Philox philox, std::span<const Tensor>, std::span<Tensor> out,
+                            Workers& workers) {
       kernels::sample_permutation(philox, out[0], workers);
     };
     return ir::gather(x, sample(stream, "permutation", {}, {{DType::I64, {rows}}}, sampler)[0], 0);

@@ -68,12 +68,12 @@ auto poisson(StreamSource source) {
     const Value rate = op[op.num_inputs() - 1];
     const Shape shape = result_shape(op, source, rate);
     const DType dtype = op.attr_dtype("dtype", DType::I64);
-    const auto sampler = [highest = highest_count(dtype)](Philox philox, Inputs in, Outputs out,
-                                                          Workers& workers) {
+    const auto sampler = [](Philox philox, Inputs in, Outputs out, Workers& workers,
+                            double highest) {
       kernels::sample_poisson(philox, in[0], highest, out[0], workers);
     };
     const Value counts = sample(source(op, blocks_for(shape)), "poisson", {to_float64(rate)},
-                                {{DType::F64, shape}}, sampler)[0];
+                                {{DType::F64, shape}}, sampler, highest_count(dtype))[0];
     // TensorFlow's integers stand for infinity by 0.
     return ir::cast(is_float(dtype) ? counts : ir::select(counts < kInfinity, counts, 0), dtype);
   };
@@ -112,11 +112,11 @@ Value bounded_normals(const Stream& stream, const Values& parameters, const Shap
             "the parameters must have one float dtype, but have {} and {}", dtype, x.dtype());
     inputs.push_back(ir::broadcast_to(ir::cast(x, working), batch));
   }
-  const auto sampler = [per_batch](Philox philox, Inputs in, Outputs out, Workers& workers) {
-    kernels::sample_bounded_normal(philox, in, per_batch, out[0], workers);
+  const auto sampler = [](Philox philox, Inputs in, Outputs out, Workers& workers, int64_t each) {
+    kernels::sample_bounded_normal(philox, in, each, out[0], workers);
   };
-  return ir::cast(sample(stream, "bounded_normal", inputs, {{working, {count}}}, sampler)[0],
-                  dtype);
+  return ir::cast(
+      sample(stream, "bounded_normal", inputs, {{working, {count}}}, sampler, per_batch)[0], dtype);
 }
 
 Value parameterized_truncated_normal(const Op& op) {
@@ -167,7 +167,7 @@ Value choose_among_few(Value logits, Value uniforms) {
     totals.push_back(totals.empty() ? weight : totals.back() + weight);
   }
   const Value target = uniforms * totals.back();
-  Value passed = ir::zeros(logits.graph(), {DType::I64, uniforms.shape()});
+  Value passed = ir::zeros(logits.graph(), {DType::I64, uniforms.extents()});
   for (Value total : totals) passed = passed + ir::cast(total <= target, DType::I64);
   return passed;
 }
@@ -176,10 +176,10 @@ auto multinomial(StreamSource source) {
   return [=](const Op& op) {
     constexpr int64_t kFewClasses = 8;
     const Value logits = to_float64(op[0]);
-    require(logits.rank() == 2 && logits.dim(1) > 0,
-            "logits must be a matrix with at least one class, but have shape {}", logits.shape());
+    require(logits.rank() == 2 && logits.extent(1) > 0,
+            "logits must be a matrix with at least one class, but have shape {}", logits.extents());
     require(op[1].rank() == 0, "num_samples must be a scalar, but has shape {}", op[1].shape());
-    const Shape shape = {logits.dim(0), op.integer(1)};
+    const Extents shape = {logits.extent(0), op.extent(1)};
     require(shape[1] >= 0 && shape[1] <= kMaxElements, "num_samples is {}", shape[1]);
     const Stream stream = source(op, 2 * blocks_for({shape[0], round_up(shape[1], 4)}));
     const Value uniforms = draw(stream, ir::Distribution::Uniform, {DType::F64, shape});
@@ -187,7 +187,7 @@ auto multinomial(StreamSource source) {
       kernels::choose_classes(in[0], in[1], out[0], workers);
     };
     const Value classes =
-        logits.dim(1) <= kFewClasses
+        logits.extent(1) <= kFewClasses
             ? choose_among_few(logits, uniforms)
             : ir::call(op.graph(), {{"multinomial", choose}, {{DType::I64, shape}}},
                        {logits, uniforms})[0];
@@ -200,7 +200,7 @@ Value true_classes(const Op& op) {
   require(classes.dtype() == DType::I64 && classes.rank() == 2 &&
               classes.dim(1) == op.attr_int("num_true"),
           "true_classes must be an int64 matrix of {} columns, but is {} of shape {}",
-          op.attr_int("num_true"), classes.dtype(), classes.shape());
+          op.attr_int("num_true"), classes.dtype(), classes.extents());
   return classes;
 }
 
@@ -213,12 +213,13 @@ auto candidates(bool is_log_uniform) {
                                         op.attr_bool("unique")};
     require(count >= 1 && how.range >= (how.unique ? count : 1),
             "cannot draw {} candidates from {} classes", count, how.range);
-    const auto sampler = [how](Philox philox, Inputs in, Outputs out, Workers& workers) {
-      kernels::sample_candidates(philox, how, in[0], out, workers);
+    const auto sampler = [](Philox philox, Inputs in, Outputs out, Workers& workers,
+                            const kernels::CandidateSampler& kind) {
+      kernels::sample_candidates(philox, kind, in[0], out, workers);
     };
     return sample(seeded_stream(op, kBlocksPerCandidate * count), "candidates", {classes},
-                  {{DType::I64, {count}}, {DType::F32, classes.shape()}, {DType::F32, {count}}},
-                  sampler);
+                  {{DType::I64, {count}}, {DType::F32, classes.extents()}, {DType::F32, {count}}},
+                  sampler, how);
   };
 }
 
@@ -227,14 +228,14 @@ Values all_candidates(const Op& op) {
   check_indices(classes, op.attr_int("num_sampled"), "true_classes");
   const Value all = ir::iota(op.graph(), DType::I64, {op.attr_int("num_sampled")});
   const Value one = ir::scalar(op.graph(), DType::F32, 1);
-  return {all, ir::broadcast_to(one, classes.shape()), ir::broadcast_to(one, all.shape())};
+  return {all, ir::broadcast_to(one, classes.extents()), ir::broadcast_to(one, all.shape())};
 }
 
 /// The rows and the candidates at which a true class was drawn, with logits that rule them out.
 Values accidental_hits(const Op& op) {
   require(op[1].rank() == 1, "sampled_candidates must be a vector, but has shape {}",
-          op[1].shape());
-  return op.between_stages({true_classes(op), op[1]}, [](Inputs in, Workers&) {
+          op[1].extents());
+  const auto find = [](Inputs in, Workers&) {
     std::unordered_map<int64_t, int64_t> position_of;
     int64_t position = 0;
     for (int64_t candidate : in[1].values<int64_t>()) position_of[candidate] = position++;
@@ -249,7 +250,11 @@ Values accidental_hits(const Op& op) {
     }
     const std::vector<float> logits(rows.size(), std::numeric_limits<float>::lowest());
     return std::vector{Tensor::of(rows), Tensor::of(positions), Tensor::of(logits)};
-  });
+  };
+  const Found hits;
+  return op.dynamic({true_classes(op), op[1]},
+                    {{DType::I32, {hits}}, {DType::I64, {hits}}, {DType::F32, {hits}}},
+                    Routine("accidental_hits", find));
 }
 
 Value sobol(const Op& op) {

@@ -29,7 +29,11 @@ void add_reduction(OpTable& table, std::string_view name, Reducer reducer) {
 Value arg_extreme(const Op& op, Fn fn) {
   const Value x = widen(within_finite_start(fn, op[0]));
   const int axis = normalize_axis(op.integer(1), x.rank());
-  require(x.extent(axis) > 0, "axis {} of shape {} is empty", axis, x.extents());
+  if (const Extent& extent = x.extent(axis); extent.may_be_zero()) {
+    check(integer(op.graph(), DType::I64, extent) > 0, fmt::format("axis {} is empty", axis));
+  } else {
+    require(extent > 0, "axis {} of shape {} is empty", axis, x.extents());
+  }
   const Value position = first_true(x == reduce(fn, x, {axis}, true), axis);
   return cast(position, op.attr_dtype("output_type", DType::I64));
 }

@@ -10,9 +10,19 @@ namespace {
 Value sizes(const Op& op, const Extents& values) {
   const DType dtype = op.attr_dtype("out_type", DType::I32);
   for (const Extent& value : values) {
+    // One extent that depends on data is taken to fit, as in lower/stages/sizes.cpp.
+    if (value.depends_on_data()) continue;
     require(dtype == DType::I64 || index_dtype(value) == dtype, "{} does not fit {}", value, dtype);
   }
   return integers(op.graph(), dtype, values);
+}
+
+Value size_op(const Op& op) {
+  const Extent count = op[0].count();
+  const Value size = reshape(sizes(op, {count}), {});
+  if (count.depends_on_data() && size.dtype() == DType::I32 && op[0].rank() > 1)
+    check(integer(op.graph(), DType::I64, count) <= INT32_MAX, "the size does not fit int32");
+  return size;
 }
 
 Values shape_n(const Op& op) {
@@ -22,16 +32,33 @@ Values shape_n(const Op& op) {
 }
 
 /// An input that holds a shape. Old graphs give a scalar for a vector of one.
-Extents shape_input(const Op& op, int input) {
+Value shape_vector(const Op& op, int input) {
   require(op[input].rank() <= 1, "a shape must be a vector, but has shape {}", op[input].extents());
-  return op.extents(input);
+  return op[input];
+}
+
+Extents shape_input(const Op& op, int input) {
+  return op.counts(shape_vector(op, input), "a shape");
+}
+
+/// Whether the same extents are zero in both shapes, in any call.
+bool are_empty_alike(Extents a, Extents b) {
+  for (Extents* shape : {&a, &b})
+    std::erase_if(*shape, [](const Extent& e) { return !e.is(0) && !e.may_be_zero(); });
+  return std::ranges::is_permutation(a, b, &Extent::is);
 }
 
 Value reshape_op(const Op& op) {
   const Value x = op[0];
-  Extents shape = shape_input(op, 1);
+  Extents shape = op.extents(shape_vector(op, 1));
   const auto free = std::ranges::find_if(shape, [](const Extent& e) { return e.is(-1); });
-  if (free != shape.end() && std::ranges::any_of(shape, [](const Extent& e) { return e.is(0); })) {
+  if (free == shape.end()) return reshape(x, shape);
+  // Extents that may be zero on both sides cancel, whether they are zero or not.
+  const bool cancels = are_empty_alike(x.extents(), shape);
+  const auto is_zero = [&](const Extent& e) {
+    return e.may_be_zero() ? !cancels && e == 0 : e.is(0);
+  };
+  if (std::ranges::any_of(shape, is_zero)) {
     // Between two empty shapes, the free extent is inferred from the extents that are not zero.
     const auto nonzero_count = [](Shape extents) {
       std::erase(extents, 0);
@@ -99,17 +126,21 @@ Value range(const Op& op) {
   const Value start = widen(as_scalar(op[0], "start"));
   const Value limit = widen(as_scalar(op[1], "limit"));
   const Value delta = widen(as_scalar(op[2], "delta"));
+  // A known step spares the comparisons that a size which depends on data would not settle.
+  const double step = splat_of(delta).value_or(0);
   Value count;
   if (is_float(start.dtype())) {
     count = cast(map(Fn::Ceil, {abs((limit - start) / delta)}), DType::I64);
   } else {
     const auto wide = [](Value x) { return cast(x, DType::I64); };
     const Value gap = abs(wide(limit) - wide(start));
-    count = select(gap > 0, (gap - 1) / abs(wide(delta)) + 1, gap);
+    count = std::abs(step) == 1 ? gap : select(gap > 0, (gap - 1) / abs(wide(delta)) + 1, gap);
   }
-  const Value valid = (delta > 0 && start <= limit) || (delta < 0 && start >= limit);
-  const Extent size = op.extents(select(valid, count, -1))[0];
-  require(size >= 0, "delta must lead from start to limit, in a number of steps that can be held");
+  const Value valid = step > 0   ? start <= limit
+                      : step < 0 ? start >= limit
+                                 : (delta > 0 && start <= limit) || (delta < 0 && start >= limit);
+  const Extent size =
+      op.counts(select(valid, count, -1), "the number of steps of delta from start to limit")[0];
   return cast(start + iota(op.graph(), start.dtype(), {size}) * delta, op[0].dtype());
 }
 
@@ -127,8 +158,7 @@ Value lin_space(const Op& op) {
 Value one_hot(const Op& op) {
   const int rank = op[0].rank() + 1;
   const int axis = normalize_axis(op.attr_int("axis", -1), rank);
-  const Extent depth = op.extent(1);
-  require(depth >= 0, "depth must not be negative, but is {}", depth);
+  const Extent depth = op.counts(as_scalar(op[1], "depth"), "depth")[0];
   const DType dtype = op[0].dtype() == DType::I64 ? DType::I64 : index_dtype(depth);
   const Value classes = along_axis(iota(op.graph(), dtype, {depth}), axis, rank);
   return select(expand_dims(cast(op[0], dtype), axis) == classes, as_scalar(op[2], "on_value"),
@@ -200,7 +230,7 @@ void add_shapes(OpTable& table) {
   table.add("Rank", [](const Op& op) { return integer(op.graph(), DType::I32, op[0].rank()); });
   table.add("Shape", [](const Op& op) { return sizes(op, op[0].extents()); });
   table.add("ShapeN", shape_n).outputs({{"output", "N"}});
-  table.add("Size", [](const Op& op) { return reshape(sizes(op, {op[0].count()}), {}); });
+  table.add("Size", size_op);
   table.add("BroadcastArgs", broadcast_args);
   table.add("BroadcastGradientArgs", broadcast_gradient_args).outputs({{"r0"}, {"r1"}});
 

@@ -17,6 +17,10 @@ struct Range {
   int64_t step = 1;
   bool reversed = false;
 
+  /// Whether it depends on data how the range lies in an axis of `extent`.
+  bool is_found(const Extent& extent) const {
+    return extent.depends_on_data() || start.depends_on_data() || count.depends_on_data();
+  }
   Extent span() const { return count.is(0) ? 0 : (count - 1) * step + 1; }
   bool is_moving() const { return moving_start.defined() && !count.is(0); }
 };
@@ -57,43 +61,67 @@ std::vector<Index> indices_of(const Op& op, int input, int64_t count, std::strin
   return indices;
 }
 
-/// One element. A negative index counts from the end.
-Range single_range(const Index& index, const Extent& extent, int axis) {
-  const auto refuse = [axis](const Extent& given, const Extent& length) {
-    fail("slice index {} is out of range for axis {}, which has {} elements", given, axis, length);
-  };
-  if (!index.moving.defined()) {
-    if (index.fixed < -extent || index.fixed >= extent) refuse(index.fixed, extent);
-    return {.start = index.fixed < 0 ? index.fixed + extent : index.fixed, .count = 1};
+/// An index counted from the front. A negative one counts from the end.
+Extent from_front(const Extent& index, const Extent& extent) {
+  if (index.depends_on_data()) return index + extent * lesser(greater(-index, 0), 1);
+  return index < 0 ? index + extent : index;
+}
+
+[[noreturn]] void refuse_index(const Extent& index, const Extent& extent, int axis) {
+  fail("slice index {} is out of range for axis {}, which has {} elements", index, axis, extent);
+}
+
+/// One element.
+Range single_range(ir::Graph& graph, const Index& index, const Extent& extent, int axis) {
+  if (!index.moving.defined() && !index.fixed.depends_on_data() && !extent.depends_on_data()) {
+    if (index.fixed < -extent || index.fixed >= extent) refuse_index(index.fixed, extent, axis);
+    return {.start = from_front(index.fixed, extent), .count = 1};
   }
-  const Value at = index.moving;
-  check(at >= -extent && at < extent, {at, integer(at.graph(), DType::I64, extent)},
-        [refuse](std::span<const Tensor> details) {
-          refuse(to_ints(details[0])[0], to_ints(details[1])[0]);
-        });
+  if (!index.moving.defined() && always_at_most(-extent, index.fixed) &&
+      always_at_most(index.fixed, extent - 1))
+    return {.start = from_front(index.fixed, extent), .count = 1};
+  const auto report = [](std::span<const Tensor> details, int along) {
+    refuse_index(to_ints(details[0])[0], to_ints(details[1])[0], along);
+  };
+  const Value at = index.value(graph);
+  check(at >= -extent && at < extent, {at, integer(graph, DType::I64, extent)},
+        Routine("report_slice_index", report, axis));
   return {.moving_start = select(at < 0, at + extent, at), .count = 1};
 }
 
-/// An end of a range as Python reads it: negative from the end, and clamped.
-Index clamped_bound(const Index& index, const Extent& extent, int64_t stride) {
+/// An end of a range as Python reads it: negative from the end, and clamped. If it depends on data,
+/// it is clamped only on the side where the range may still hold an element, which keeps its form
+/// simple. `is_lower` tells that side.
+Index clamped_bound(const Index& index, const Extent& extent, int64_t stride, bool is_lower) {
   const int64_t low = stride > 0 ? 0 : -1;
   const Value at = index.moving;
   if (at.defined()) return {0, clamp(select(at < 0, at + extent, at), low, low + extent)};
+  Extent given = index.fixed;
   // Programs write the largest integers for "to the end", and no extent reaches them.
-  const Extent given = std::clamp<Extent>(index.fixed, -kMaxElements - 1, kMaxElements + 1);
-  return {std::clamp<Extent>(given < 0 ? given + extent : given, low, low + extent), {}};
+  if (!given.depends_on_data())
+    given = std::clamp<Extent>(given, -kMaxElements - 1, kMaxElements + 1);
+  if (!given.depends_on_data() && !extent.depends_on_data())
+    return {std::clamp<Extent>(from_front(given, extent), low, low + extent), {}};
+  if (given.is(kMaxElements + 1)) return {low + extent, {}};
+  if (given.is(-kMaxElements - 1)) return {low, {}};
+  given = from_front(given, extent);
+  return {is_lower ? greater(given, low) : lesser(given, low + extent), {}};
 }
 
 /// From `begin` up to but not including `end`, which are both clamped already.
-Range strided_range(const Op& op, const Index& begin, const Index& end, int64_t stride) {
+Range strided_range(const Op& op, const Index& begin, const Index& end, int64_t stride,
+                    const Extent& extent) {
   Range range{.step = std::abs(stride), .reversed = stride < 0};
-  Extent distance = end.fixed - begin.fixed;
+  const Index& lower = range.reversed ? end : begin;
+  const Index& upper = range.reversed ? begin : end;
+  Extent distance = upper.fixed - lower.fixed;
   if (begin.moving.defined() || end.moving.defined()) {
-    distance = op.extents(end.value(op.graph()) - begin.value(op.graph()))[0];
+    const Value gap = upper.value(op.graph()) - lower.value(op.graph());
+    distance = op.counts(maximum(gap, 0), "the length of a slice")[0];
+    if (distance.depends_on_data()) distance = lesser(distance, extent);
   }
-  if (range.reversed) distance = -distance;
-  if (distance <= 0) return {};
-  range.count = ceil_div(distance, range.step);
+  if (shown_at_most(distance, 0)) return {};
+  range.count = ceil_div(distance.depends_on_data() ? greater(distance, 0) : distance, range.step);
   const Extent below = range.reversed ? range.span() - 1 : 0;
   if (begin.moving.defined()) {
     range.moving_start = begin.moving - below;
@@ -145,14 +173,15 @@ Region strided_region(const Op& op, const Extents& whole, int first) {
     require(stride != 0, "stride {} is zero", i);
     if ((shrink & bit) != 0) {
       require(stride > 0, "a single index cannot have a negative stride");
-      region.ranges.push_back(single_range(begins[i], extent, axis));
+      region.ranges.push_back(single_range(op.graph(), begins[i], extent, axis));
       continue;
     }
-    const Index begin = (from_start & bit) != 0 ? Index{stride > 0 ? 0 : extent - 1, {}}
-                                                : clamped_bound(begins[i], extent, stride);
+    const Index begin = (from_start & bit) != 0
+                            ? Index{stride > 0 ? 0 : extent - 1, {}}
+                            : clamped_bound(begins[i], extent, stride, stride > 0);
     const Index end = (to_end & bit) != 0 ? Index{stride > 0 ? extent : -1, {}}
-                                          : clamped_bound(ends[i], extent, stride);
-    region.ranges.push_back(strided_range(op, begin, end, stride));
+                                          : clamped_bound(ends[i], extent, stride, stride < 0);
+    region.ranges.push_back(strided_range(op, begin, end, stride, extent));
     region.shape.push_back(region.ranges.back().count);
   }
   if (ellipsis == 0) take_the_rest();
@@ -163,6 +192,18 @@ Region strided_region(const Op& op, const Extents& whole, int first) {
 Value read_span(Value x, int axis, const Range& range) {
   if (range.is_moving()) return dynamic_slice(x, axis, range.moving_start, range.span());
   return slice_axis(x, axis, range.start, range.span());
+}
+
+/// The elements of a range that depends on data. They are gathered unless they plainly lie in `x`.
+Value read_found(Value x, int axis, const Range& range) {
+  const Extent span = (when_positive(range.count) - 1) * range.step + 1;
+  const bool fits = range.step == 1 && always_at_most(span, x.extent(axis));
+  if (range.is_moving() && fits) return read_span(x, axis, range);
+  if (!range.is_moving() && (fits || range.start.is_fixed()) && always_at_most(0, range.start) &&
+      always_at_most(range.start + span, x.extent(axis)))
+    return slice_axis(x, axis, range.start, range.count, range.step);
+  const Value first = Index{range.start, range.moving_start}.value(x.graph());
+  return gather(x, first + iota(x.graph(), DType::I64, {range.count}) * range.step, axis);
 }
 
 Value write_span(Value x, Value span, int axis, const Range& range) {
@@ -184,7 +225,11 @@ Value read_region(Value x, const Region& region) {
   Extents counts;
   Shape steps;
   for (int axis = 0; axis < x.rank(); ++axis) {
-    const Range& range = region.ranges[axis];
+    Range range = region.ranges[axis];
+    if (range.is_found(x.extent(axis))) {
+      x = read_found(x, axis, range);
+      range = {.count = range.count};
+    }
     if (range.is_moving()) x = read_span(x, axis, range);
     starts.push_back(range.start);
     counts.push_back(range.count);
@@ -267,6 +312,27 @@ Value strided_slice_grad(const Op& op) {
   return result;
 }
 
+[[noreturn]] void refuse_slice(const Extent& count, const Extent& start, const Extent& extent,
+                               int axis) {
+  fail("cannot take {} elements from position {} of axis {}, which has {}", count, start, axis,
+       extent);
+}
+
+void check_slice(ir::Graph& graph, const Index& begin, const Extent& count, const Extent& extent,
+                 int axis) {
+  if (count < 0 || begin.fixed < 0) refuse_slice(count, begin.fixed, extent, axis);
+  const Extent last = extent - count;
+  const bool is_found = last.depends_on_data() || begin.fixed.depends_on_data();
+  if (!is_found && begin.fixed > last) refuse_slice(count, begin.fixed, extent, axis);
+  if (!begin.moving.defined() && (!is_found || always_at_most(begin.fixed, last))) return;
+  const auto report = [](std::span<const Tensor> details, int along) {
+    refuse_slice(to_ints(details[1])[0], to_ints(details[0])[0], to_ints(details[1])[1], along);
+  };
+  const Value start = begin.value(graph);
+  check(start >= 0 && start <= last, {start, integers(graph, DType::I64, {count, extent})},
+        Routine("report_slice", report, axis));
+}
+
 Value slice_op(const Op& op) {
   const Value x = op[0];
   of_shape(op[2], {x.rank()}, "size");
@@ -278,21 +344,11 @@ Value slice_op(const Op& op) {
     Extent& count = region.shape[axis];
     if (count == -1) {
       if (begin.moving.defined()) begin = {op.extents(begin.moving)[0], {}};
-      count = extent - std::clamp<Extent>(begin.fixed, 0, extent);
+      count = extent.depends_on_data() || begin.fixed.depends_on_data()
+                  ? greater(extent - greater(begin.fixed, 0), 0)
+                  : extent - std::clamp<Extent>(begin.fixed, 0, extent);
     }
-    const auto refuse = [axis](const Extent& wanted, const Extent& start, const Extent& length) {
-      fail("cannot take {} elements from position {} of axis {}, which has {}", wanted, start, axis,
-           length);
-    };
-    if (count < 0 || begin.fixed < 0 || begin.fixed > extent - count)
-      refuse(count, begin.fixed, extent);
-    if (const Value start = begin.moving; start.defined()) {
-      check(start >= 0 && start <= extent - count,
-            {start, integers(op.graph(), DType::I64, {count, extent})},
-            [refuse](std::span<const Tensor> details) {
-              refuse(to_ints(details[1])[0], to_ints(details[0])[0], to_ints(details[1])[1]);
-            });
-    }
+    check_slice(op.graph(), begin, count, extent, axis);
     region.ranges.push_back({.start = begin.fixed, .moving_start = begin.moving, .count = count});
   }
   return read_region(x, region);

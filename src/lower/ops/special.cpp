@@ -100,42 +100,35 @@ auto composed(Value (*function)(Value)) {
       [function](const Op& op) { return cast(function(at_least_float32(op[0])), op[0].dtype()); };
 }
 
-using Arguments = std::array<double, 3>;
-
-Value elementwise(const Op& op, int arity,
-                  const std::function<double(const Arguments&)>& function) {
-  Shape shape;
-  for (int i = 0; i < arity; ++i) shape = broadcast_shapes(shape, op[i].shape());
-  Values operands;
-  for (int i = 0; i < arity; ++i) {
-    require(is_float(op[i].dtype()), "expected real floats, got {}", op[i].dtype());
-    operands.push_back(broadcast_to(cast(op[i], DType::F64), shape));
-  }
-  const auto run = [function](Inputs in, Outputs out, Workers& workers) {
+/// Applies `function`, which takes a double from each of the first inputs, to each element.
+template <class... Arguments>
+auto elementwise(double (*function)(Arguments...)) {
+  using Function = double (*)(Arguments...);
+  constexpr int kArity = sizeof...(Arguments);
+  const auto run = [](Inputs in, Outputs out, Workers& workers, Function compute) {
     auto* results = out[0].data<double>();
     workers.parallel_for(out[0].size(), 500, [&](int64_t begin, int64_t end) {
-      Arguments arguments{};
+      std::array<double, kArity> arguments{};
       for (int64_t i = begin; i < end; ++i) {
         if (i % 1024 == 0) workers.poll();
-        for (size_t k = 0; k < in.size(); ++k) arguments[k] = in[k].data<double>()[i];
-        results[i] = function(arguments);
+        for (int k = 0; k < kArity; ++k) arguments[k] = in[k].data<double>()[i];
+        results[i] = std::apply(compute, arguments);
       }
     });
   };
-  return cast(call_for(op, operands, {DType::F64, shape}, run), op[0].dtype());
-}
-
-auto unary_library(double (*function)(double)) {
-  return [function](const Op& op) {
-    return elementwise(op, 1, [function](const Arguments& x) { return function(x[0]); });
+  return [run, function](const Op& op) {
+    Extents shape;
+    for (int i = 0; i < kArity; ++i) shape = broadcast_shapes(shape, op[i].extents());
+    Values operands;
+    for (int i = 0; i < kArity; ++i) {
+      require(is_float(op[i].dtype()), "expected real floats, got {}", op[i].dtype());
+      operands.push_back(broadcast_to(cast(op[i], DType::F64), shape));
+    }
+    return cast(call_for(op, operands, {DType::F64, shape}, run, function), op[0].dtype());
   };
 }
 
-auto binary_library(double (*function)(double, double)) {
-  return [function](const Op& op) {
-    return elementwise(op, 2, [function](const Arguments& x) { return function(x[0], x[1]); });
-  };
-}
+auto unary_library(double (*function)(double)) { return elementwise(function); }
 
 template <int kOrder>
 void add_modified_bessel(OpTable& table) {
@@ -159,16 +152,13 @@ void add_special(OpTable& table) {
   table.add("Digamma", composed(digamma));
   table.add("Ndtri", composed(ndtri));
   table.add("Erfinv", composed(erfinv));
-  table.add("Polygamma", binary_library(kernels::polygamma));
-  table.add("Zeta", binary_library(kernels::zeta));
-  table.add("Igamma", binary_library(kernels::igamma));
-  table.add("Igammac", binary_library(kernels::igammac));
-  table.add("IgammaGradA", binary_library(kernels::igamma_grad_a));
-  table.add("RandomGammaGrad", binary_library(kernels::gamma_sample_grad));
-  table.add("Betainc", [](const Op& op) {
-    return elementwise(op, 3,
-                       [](const Arguments& x) { return kernels::betainc(x[0], x[1], x[2]); });
-  });
+  table.add("Polygamma", elementwise(kernels::polygamma));
+  table.add("Zeta", elementwise(kernels::zeta));
+  table.add("Igamma", elementwise(kernels::igamma));
+  table.add("Igammac", elementwise(kernels::igammac));
+  table.add("IgammaGradA", elementwise(kernels::igamma_grad_a));
+  table.add("RandomGammaGrad", elementwise(kernels::gamma_sample_grad));
+  table.add("Betainc", elementwise(kernels::betainc));
   add_modified_bessel<0>(table);
   add_modified_bessel<1>(table);
   table.add("BesselJ0", unary_library(::j0));

@@ -35,8 +35,9 @@ Value assign(const Op& op, bool keeps_shape) {
   if (old.is(Kind::Tensor)) {
     require(old.value.dtype() == value.dtype(), "cannot assign {} to a variable of {}",
             value.dtype(), old.value.dtype());
-    require(!keeps_shape || old.value.shape() == value.shape(),
-            "cannot assign shape {} to a variable of shape {}", value.shape(), old.value.shape());
+    require(!keeps_shape || old.value.extents() == value.extents(),
+            "cannot assign shape {} to a variable of shape {}", value.extents(),
+            old.value.extents());
   }
   op.write_variable(0, value);
   return value;
@@ -90,7 +91,7 @@ void add_variables(OpTable& table) {
       .add("VariableShape",
            [](const Op& op) {
              return ir::integers(op.graph(), op.attr_dtype("out_type", DType::I32),
-                                 op.read_variable(0).shape());
+                                 op.read_variable(0).extents());
            })
       .stateful();
   table.add("VarIsInitializedOp", is_initialized).stateful();

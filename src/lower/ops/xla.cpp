@@ -22,7 +22,7 @@ Values starts_of(const Op& op, int input) {
 Value xla_dynamic_slice(const Op& op) {
   Value x = op[0];
   of_shape(op[2], {x.rank()}, "the sizes");
-  const Shape sizes = op.ints(2);
+  const Extents sizes = op.extents(2);
   const Values starts = starts_of(op, 1);
   for (int axis = 0; axis < x.rank(); ++axis) x = dynamic_slice(x, axis, starts[axis], sizes[axis]);
   return x;
@@ -31,7 +31,7 @@ Value xla_dynamic_slice(const Op& op) {
 /// `x` with `update` written into it. Their extents agree on the axes before `axis`.
 Value updated_from_axis(Value x, Value update, const Values& starts, int axis) {
   if (axis == x.rank()) return update;
-  const Value band = dynamic_slice(x, axis, starts[axis], update.dim(axis));
+  const Value band = dynamic_slice(x, axis, starts[axis], update.extent(axis));
   return dynamic_update(x, updated_from_axis(band, update, starts, axis + 1), axis, starts[axis]);
 }
 
