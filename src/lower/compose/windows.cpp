@@ -1,6 +1,7 @@
 #include "lower/compose/windows.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "lower/compose/numeric.h"
 
@@ -30,13 +31,31 @@ void read_explicit_padding(const Op& op, const Layout& layout, Window& sliding) 
   }
 }
 
+/// The padding before and after an axis, which lets a window start at each multiple of `stride`.
+std::pair<Extent, Extent> same_margins(const Extent& extent, int64_t span, int64_t stride) {
+  if (span == 1) return {0, 0};
+  const Extent lacking = (ceil_div(extent, stride) - 1) * stride + span - extent;
+  const Extent total = span >= stride ? lacking : greater(lacking, 0);
+  // The total lies between these two, so one of its halves is often the same for all extents.
+  const int64_t least = std::max<int64_t>(span - stride, 0);
+  const int64_t most = span - 1;
+  if (least / 2 == most / 2) return {most / 2, total - most / 2};
+  if (ceil_div(least, 2) == ceil_div(most, 2))
+    return {total - ceil_div(most, 2), ceil_div(most, 2)};
+  return {total / 2, total - total / 2};
+}
+
 }  // namespace
 
 Layout::Layout(const Op& op, int spatial)
     : spatial_(spatial),
       channels_first_(has_channels_first(op.attr_string("data_format", "NHWC"))) {}
 
-Shape Layout::reordered(Shape list, std::string_view what) const {
+Shape Layout::reordered(const Shape& list, std::string_view what) const {
+  return reordered(Extents(list), what).fixed();
+}
+
+Extents Layout::reordered(Extents list, std::string_view what) const {
   require(std::ssize(list) == rank(), "{} must have {} entries, but is {}", what, rank(), list);
   if (channels_first_) std::rotate(list.begin() + 1, list.begin() + 2, list.end());
   return list;
@@ -59,17 +78,17 @@ Value Layout::from_channels_last(Value x) const {
 }
 
 bool Window::is_padded() const {
-  const Shape none(window.size(), 0);
-  return low != none || high != none;
+  const Extents none(window.size(), 0);
+  return !low.is(none) || !high.is(none);
 }
 
-Shape Sliding::result_shape(int64_t channels) const {
-  return joined(joined({image.front()}, positions), Shape{channels});
+Extents Sliding::result_shape(const Extent& channels) const {
+  return joined(joined({image.front()}, positions), Extents{channels});
 }
 
 Value Window::windows_of(Value x, const ir::Operand& fill) const {
-  Shape before = joined({0}, low);
-  Shape after = joined({0}, high);
+  Extents before = joined({0}, low);
+  Extents after = joined({0}, high);
   before.resize(x.rank(), 0);
   after.resize(x.rank(), 0);
   return windows(pad(x, before, after, fill), 1, window, strides, dilations);
@@ -96,27 +115,23 @@ Window padded_window(const Op& op, const Layout& layout, const Extents& image, S
     const Extent& extent = image.at(a + 1);
     const int64_t stride = sliding.strides[a];
     const int64_t span = element_count(Shape{sliding.window[a] - 1, sliding.dilations[a]}) + 1;
-    if (padding == "SAME") {
-      const Extent needed = (ceil_div(extent, stride) - 1) * stride + span;
-      const int64_t missing = span == 1 || needed <= extent ? 0 : decided(needed - extent);
-      sliding.low[a] = missing / 2;
-      sliding.high[a] = missing - missing / 2;
-    }
+    if (padding == "SAME")
+      std::tie(sliding.low[a], sliding.high[a]) = same_margins(extent, span, stride);
     require(extent + sliding.low[a] + sliding.high[a] - span + 2 * stride > 0,
             "a window of {} does not fit an input of shape {}", sliding.window, image);
   }
   return sliding;
 }
 
-Sliding slide(const Op& op, const Layout& layout, Shape image, Shape window, Shape strides,
+Sliding slide(const Op& op, const Layout& layout, Extents image, Shape window, Shape strides,
               Shape dilations) {
   Sliding sliding{
       padded_window(op, layout, image, std::move(window), std::move(strides), std::move(dilations)),
       std::move(image)};
   for (int a = 0; a < sliding.spatial(); ++a) {
     const int64_t span = (sliding.window[a] - 1) * sliding.dilations[a] + 1;
-    const int64_t padded = sliding.image[a + 1] + sliding.low[a] + sliding.high[a];
-    sliding.positions.push_back((padded - span + sliding.strides[a]) / sliding.strides[a]);
+    const Extent padded = sliding.image[a + 1] + sliding.low[a] + sliding.high[a];
+    sliding.positions.push_back(padded < span ? 0 : (padded - span) / sliding.strides[a] + 1);
   }
   return sliding;
 }

@@ -15,7 +15,8 @@ class Layout {
   int spatial() const { return spatial_; }
   int rank() const { return spatial_ + 2; }
   /// A list with an entry for each axis, in channels-last order.
-  Shape reordered(Shape list, std::string_view what) const;
+  Shape reordered(const Shape& list, std::string_view what) const;
+  Extents reordered(Extents list, std::string_view what) const;
   /// The spatial entries of such a list, whose others must be 1.
   Shape spatial_entries(const Shape& list, std::string_view what) const;
   Value to_channels_last(Value x, std::string_view what) const;
@@ -32,8 +33,8 @@ struct Window {
   Shape window;
   Shape strides;
   Shape dilations;
-  Shape low;  ///< Padding.
-  Shape high;
+  Extents low;  ///< Padding.
+  Extents high;
 
   int spatial() const { return static_cast<int>(window.size()); }
   bool is_padded() const;
@@ -44,20 +45,20 @@ struct Window {
   Shape window_axes() const;
 };
 
-/// A window on an image of fixed shape.
+/// A window on an image.
 struct Sliding : Window {
-  Shape image;      ///< The whole shape of the image.
-  Shape positions;  ///< How many windows fit.
+  Extents image;      ///< The whole shape of the image.
+  Extents positions;  ///< How many windows fit.
 
   /// [batch, positions..., channels].
-  Shape result_shape(int64_t channels) const;
+  Extents result_shape(const Extent& channels) const;
 };
 
 /// Applies the op's padding and explicit_paddings. `dilations` defaults to ones. With a stride,
-/// SAME padding depends on an open extent's remainder, so each remainder has a plan of its own.
+/// the SAME padding of an open extent is open too.
 Window padded_window(const Op& op, const Layout& layout, const Extents& image, Shape window,
                      Shape strides, Shape dilations = {});
-Sliding slide(const Op& op, const Layout& layout, Shape image, Shape window, Shape strides,
+Sliding slide(const Op& op, const Layout& layout, Extents image, Shape window, Shape strides,
               Shape dilations = {});
 
 }  // namespace headrace::lower

@@ -12,7 +12,7 @@ namespace {
 Shape checked_blocks(Shape blocks, Value x) {
   require(std::ssize(blocks) < x.rank() &&
               std::all_of(blocks.begin(), blocks.end(), [](int64_t block) { return block > 0; }),
-          "blocks {} must be positive and fewer than the axes of shape {}", blocks, x.shape());
+          "blocks {} must be positive and fewer than the axes of shape {}", blocks, x.extents());
   element_count(blocks);
   return blocks;
 }
@@ -27,14 +27,14 @@ Shape block_input(const Op& op) {
 }
 
 /// Pads the axes after the first by `pairs` times `sign`.
-Value pad_spatial(Value x, const Shape& pairs, int64_t sign) {
-  Shape low(x.rank(), 0);
-  Shape high(x.rank(), 0);
+Value pad_spatial(Value x, const Extents& pairs, int64_t sign) {
+  Extents low(x.rank(), 0);
+  Extents high(x.rank(), 0);
   for (size_t a = 0; 2 * a < pairs.size(); ++a) {
     low[a + 1] = sign * pairs[2 * a];
     high[a + 1] = sign * pairs[2 * a + 1];
-    require(x.shape()[a + 1] + low[a + 1] + high[a + 1] >= 0, "cannot crop {} from shape {}", pairs,
-            x.shape());
+    require(x.extents()[a + 1] + low[a + 1] + high[a + 1] >= 0, "cannot crop {} from shape {}",
+            pairs, x.extents());
   }
   return pad(x, low, high, zero_of(x));
 }
@@ -42,16 +42,17 @@ Value pad_spatial(Value x, const Shape& pairs, int64_t sign) {
 /// [batch, cell * block..., rest...] to [block..., batch, cell..., rest...].
 Value blocks_to_front(Value x, const Shape& blocks) {
   const auto spatial = static_cast<int>(blocks.size());
-  Shape split = {x.dim(0)};
+  Extents split = {x.extent(0)};
   Shape inner;
   Shape outer = {0};
   for (int a = 0; a < spatial; ++a) {
-    require(x.dim(a + 1) % blocks[a] == 0, "blocks {} do not divide shape {}", blocks, x.shape());
-    split = joined(split, Shape{x.dim(a + 1) / blocks[a], blocks[a]});
+    require(has_value(x.extent(a + 1) % blocks[a], 0), "blocks {} do not divide shape {}", blocks,
+            x.extents());
+    split = joined(split, Extents{x.extent(a + 1) / blocks[a], blocks[a]});
     outer.push_back(2 * a + 1);
     inner.push_back(2 * a + 2);
   }
-  split = joined(split, subshape(x.shape(), spatial + 1, x.rank()));
+  split = joined(split, subshape(x.extents(), spatial + 1, x.rank()));
   const Shape rest = axis_range(2 * spatial + 1, x.rank() + spatial);
   return transpose(reshape(x, split), joined(joined(inner, outer), rest));
 }
@@ -59,13 +60,13 @@ Value blocks_to_front(Value x, const Shape& blocks) {
 /// The inverse of `blocks_to_front`.
 Value blocks_from_front(Value x, int spatial) {
   Shape order = {spatial};
-  Shape shape = {x.dim(spatial)};
+  Extents shape = {x.extent(spatial)};
   for (int a = 0; a < spatial; ++a) {
     order = joined(order, Shape{spatial + 1 + a, a});
-    shape.push_back(x.dim(spatial + 1 + a) * x.dim(a));
+    shape.push_back(x.extent(spatial + 1 + a) * x.extent(a));
   }
   return reshape(transpose(x, joined(order, axis_range(2 * spatial + 1, x.rank()))),
-                 joined(shape, subshape(x.shape(), 2 * spatial + 1, x.rank())));
+                 joined(shape, subshape(x.extents(), 2 * spatial + 1, x.rank())));
 }
 
 Value space_to_batch(const Op& op, const Shape& blocks) {
@@ -78,10 +79,11 @@ Value batch_to_space(const Op& op, const Shape& blocks) {
   const Value x = op[0];
   const auto spatial = static_cast<int>(blocks.size());
   const int64_t count = element_count(blocks);
-  require(x.dim(0) % count == 0, "blocks {} do not divide a batch of {}", blocks, x.dim(0));
-  Shape split = joined(blocks, x.shape());
-  split[spatial] /= count;
-  const Shape crops = padding_pairs(op, op.num_inputs() - 1, spatial);
+  require(has_value(x.extent(0) % count, 0), "blocks {} do not divide a batch of {}", blocks,
+          x.extent(0));
+  Extents split = joined(blocks, x.extents());
+  split[spatial] = split[spatial] / count;
+  const Extents crops = padding_pairs(op, op.num_inputs() - 1, spatial);
   return pad_spatial(blocks_from_front(reshape(x, split), spatial), crops, -1);
 }
 
@@ -90,7 +92,7 @@ Value space_to_depth(const Op& op) {
   const Value x = layout.to_channels_last(op[0], "the input");
   const Value cells = transpose(blocks_to_front(x, square_blocks(op, x)), {2, 3, 4, 0, 1, 5});
   return layout.from_channels_last(
-      reshape(cells, joined(subshape(cells.shape(), 0, 3), Shape{extent_of(cells, 3, 6).fixed()})));
+      reshape(cells, joined(subshape(cells.extents(), 0, 3), Extents{extent_of(cells, 3, 6)})));
 }
 
 Value depth_to_space(const Op& op) {
@@ -98,9 +100,10 @@ Value depth_to_space(const Op& op) {
   const Value x = layout.to_channels_last(op[0], "the input");
   const Shape blocks = square_blocks(op, x);
   const int64_t count = element_count(blocks);
-  require(x.dim(3) % count == 0, "blocks {} do not divide {} channels", blocks, x.dim(3));
-  const Value cells =
-      reshape(x, {x.dim(0), x.dim(1), x.dim(2), blocks[0], blocks[1], x.dim(3) / count});
+  require(has_value(x.extent(3) % count, 0), "blocks {} do not divide {} channels", blocks,
+          x.extent(3));
+  const Value cells = reshape(
+      x, {x.extent(0), x.extent(1), x.extent(2), blocks[0], blocks[1], x.extent(3) / count});
   return layout.from_channels_last(blocks_from_front(transpose(cells, {3, 4, 0, 1, 2, 5}), 2));
 }
 

@@ -10,7 +10,7 @@ using Channels = std::array<Value, 3>;
 // Applies `convert` to the three channels of input 0.
 Value map_channels(const Op& op, const std::function<Channels(const Channels&)>& convert) {
   const Value x = at_least_float32(op[0]);
-  require(x.rank() > 0 && x.dim(-1) == 3, "expected 3 channels, got shape {}", x.shape());
+  require(x.rank() > 0 && x.extent(-1) == 3, "expected 3 channels, got shape {}", x.extents());
   const int axis = x.rank() - 1;
   const Channels result =
       convert({slice_axis(x, axis, 0, 1), slice_axis(x, axis, 1, 1), slice_axis(x, axis, 2, 1)});
@@ -73,7 +73,7 @@ Value adjust_saturation(const Op& op) {
 // since tf.image.adjust_contrast hands this float32 result back as float64.
 Value channel_means(Value x) {
   const int axis = x.rank() - 3;
-  const Shape batch = subshape(x.shape(), 0, axis);
+  const Extents batch = subshape(x.extents(), 0, axis);
   const int64_t pixels = x.dim(-3) * x.dim(-2);
   Value sums = reshape(x, {element_count(batch), pixels, x.dim(-1)});
   while (sums.dim(1) > 1) {
@@ -82,11 +82,11 @@ Value channel_means(Value x) {
     sums = slice_axis(sums, 1, 0, left) +
            pad(slice_axis(sums, 1, left, right), {0, 0, 0}, {0, left - right, 0}, 0);
   }
-  return reshape(sums, joined(batch, Shape{1, 1, x.dim(-1)})) * (1 / static_cast<float>(pixels));
+  return reshape(sums, joined(batch, Extents{1, 1, x.dim(-1)})) * (1 / static_cast<float>(pixels));
 }
 
 Value with_contrast(const Op& op, Value x) {
-  if (of_rank_at_least(x, 3, "images").size() == 0) return x;
+  if (of_rank_at_least(x, 3, "images").count().is(0)) return x;
   const Value means = channel_means(x);
   return (x - means) * amount(op, 1, x) + means;
 }

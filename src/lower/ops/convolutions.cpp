@@ -26,7 +26,7 @@ struct Convolution {
 
   int64_t group_inputs() const { return filter[filter.size() - 2]; }
   int64_t group_outputs() const { return filter.back() / groups; }
-  Shape result_shape() const { return sliding.result_shape(filter.back()); }
+  Extents result_shape() const { return sliding.result_shape(filter.back()); }
 };
 
 /// The filter's shape, checked, as [window..., in / groups, out].
@@ -52,12 +52,13 @@ Shape dilations_in(const Op& op, const Layout& layout) {
   return dilations.empty() ? dilations : layout.spatial_entries(dilations, "dilations");
 }
 
-Convolution describe(const Op& op, const Layout& layout, const Shape& image, const Shape& given,
+Convolution describe(const Op& op, const Layout& layout, const Extents& image, const Shape& given,
                      bool depthwise) {
-  const Shape filter = grouped_filter(layout, image.back(), given, depthwise);
+  const int64_t channels = image.back().fixed();
+  const Shape filter = grouped_filter(layout, channels, given, depthwise);
   return {slide(op, layout, image, subshape(filter, 0, layout.spatial()), strides_in(op, layout),
                 dilations_in(op, layout)),
-          filter, image.back() / filter[layout.spatial()]};
+          filter, channels / filter[layout.spatial()]};
 }
 
 Value convolve(const Op& op, Kind kind, Value input, Value filter) {
@@ -96,7 +97,13 @@ Value exchanged(Value filter, const Convolution& c) {
   const Value grouped =
       reshape(filter, joined(window, Shape{c.group_inputs(), c.groups, c.group_outputs()}));
   return reshape(move_axis(move_axis(grouped, -1, -3), -1, -2),
-                 joined(window, Shape{c.group_outputs(), c.sliding.image.back()}));
+                 joined(window, Shape{c.group_outputs(), c.sliding.image.back().fixed()}));
+}
+
+/// How many phases of a spatial axis have a pixel.
+int64_t phases_along(const Sliding& sliding, int axis) {
+  const Extent& extent = sliding.image[axis + 1];
+  return extent < sliding.strides[axis] ? extent.fixed() : sliding.strides[axis];
 }
 
 /// The input's gradient. Along `axis`, the pixels that are a stride apart (a phase) all meet the
@@ -105,20 +112,22 @@ Value exchanged(Value filter, const Convolution& c) {
 Value gradient_by_phases(Value dy, Value filter, const Sliding& sliding, ir::ConvSpec spec,
                          int axis) {
   if (axis == sliding.spatial()) return conv(dy, filter, spec);
-  const int64_t extent = sliding.image[axis + 1];
+  const Extent& extent = sliding.image[axis + 1];
   const int64_t stride = sliding.strides[axis];
   const int64_t dilation = sliding.dilations[axis];
   const int64_t tap_step = stride / std::gcd(stride, dilation);
-  const int64_t count = ceil_div(extent, stride);
+  const Extent count = ceil_div(extent, stride);
+  // The padding decides which taps each phase meets, and takes only a few values.
+  const int64_t low = decided(sliding.low[axis]);
   spec.dilations[axis] = dilation / std::gcd(stride, dilation);
 
   Type phase_type{dy.dtype(), sliding.image};
   for (int a = 0; a <= axis; ++a) {
     phase_type.shape[a + 1] = ceil_div(sliding.image[a + 1], sliding.strides[a]);
   }
-  Values phases(std::min(stride, extent), zeros(dy.graph(), phase_type));
+  Values phases(phases_along(sliding, axis), zeros(dy.graph(), phase_type));
   for (int64_t first = 0; first < std::min(tap_step, sliding.window[axis]); ++first) {
-    const int64_t pixel = first * dilation - sliding.low[axis];
+    const int64_t pixel = first * dilation - low;
     const int64_t phase = (pixel % stride + stride) % stride;
     if (phase >= std::ssize(phases)) continue;
     const int64_t taps = ceil_div(sliding.window[axis] - first, tap_step);
@@ -139,9 +148,9 @@ Value gradient_by_patches(Value dy, Value filter, const Sliding& sliding) {
   const Value patches =
       dot(merge_leading(dy, spatial + 1), transpose(merge_leading(filter, spatial + 1), {1, 0}));
   Shape order = {0};
-  Shape covered = sliding.image;
-  Shape low(spatial + 2, 0);
-  Shape high(spatial + 2, 0);
+  Extents covered = sliding.image;
+  Extents low(spatial + 2, 0);
+  Extents high(spatial + 2, 0);
   for (int a = 1; a <= spatial; ++a) {
     order = joined(order, Shape{a, spatial + a});
     covered[a] = sliding.positions[a - 1] * sliding.window[a - 1];
@@ -149,15 +158,15 @@ Value gradient_by_patches(Value dy, Value filter, const Sliding& sliding) {
     high[a] = sliding.image[a] - covered[a] - low[a];
   }
   order.push_back(2 * spatial + 1);
-  const Shape split =
-      joined(subshape(dy.shape(), 0, spatial + 1), subshape(filter.shape(), 0, spatial + 1));
+  const Extents split =
+      joined(subshape(dy.extents(), 0, spatial + 1), subshape(filter.extents(), 0, spatial + 1));
   return pad(reshape(transpose(reshape(patches, split), order), covered), low, high, 0);
 }
 
 Value input_gradient(Value dy, Value filter, const Convolution& c) {
   const Sliding& sliding = c.sliding;
   const Shape ones(sliding.spatial(), 1);
-  if (dy.size() == 0 || element_count(sliding.image) == 0) {
+  if (dy.count().is(0) || element_count(sliding.image).is(0)) {
     return zeros(dy.graph(), {dy.dtype(), sliding.image});
   }
   if (c.groups == 1 && sliding.window == sliding.strides && sliding.dilations == ones) {
@@ -165,7 +174,7 @@ Value input_gradient(Value dy, Value filter, const Convolution& c) {
   }
   int64_t phases = 1;
   for (int a = 0; a < sliding.spatial(); ++a) {
-    phases *= std::min(sliding.strides[a], sliding.image[a + 1]);
+    phases *= phases_along(sliding, a);
   }
   require(phases <= kMaxPhases, "strides {} are absurdly large", sliding.strides);
   return gradient_by_phases(dy, exchanged(filter, c), sliding, {ones, ones, ones, ones, c.groups},
@@ -174,11 +183,11 @@ Value input_gradient(Value dy, Value filter, const Convolution& c) {
 
 Value filter_gradient(Value x, Value dy, const Convolution& c) {
   const int spatial = c.sliding.spatial();
-  if (x.size() == 0 || dy.size() == 0) return zeros(x.graph(), {x.dtype(), c.filter});
+  if (x.count().is(0) || dy.count().is(0)) return zeros(x.graph(), {x.dtype(), c.filter});
   const Sliding& sliding = c.sliding;
   const Shape ones = {1, 1};
-  if (c.groups == 1 && sliding.window == Shape{3, 3} && sliding.strides == ones &&
-      sliding.dilations == ones) {
+  if (x.extents().is_fixed() && c.groups == 1 && sliding.window == Shape{3, 3} &&
+      sliding.strides == ones && sliding.dilations == ones) {
     // As a convolution across the batch, which Winograd's method can take.
     const Value across = conv(transpose(x, {3, 1, 2, 0}), transpose(dy, {1, 2, 0, 3}),
                               {ones, ones, sliding.low, sliding.high});
@@ -186,7 +195,7 @@ Value filter_gradient(Value x, Value dy, const Convolution& c) {
   }
   const auto by_group = [&](Value image, int64_t channels) {
     return reshape(image,
-                   joined(subshape(image.shape(), 0, spatial + 1), Shape{c.groups, channels}));
+                   joined(subshape(image.extents(), 0, spatial + 1), Extents{c.groups, channels}));
   };
   // The axes of `patches` are the pixel's, the group, the channel in it, and the tap's.
   const Value patches = c.sliding.windows_of(by_group(x, c.group_inputs()), 0);
@@ -199,25 +208,26 @@ Value filter_gradient(Value x, Value dy, const Convolution& c) {
         transpose(patches, joined(joined(tap, pixel), Shape{group, group + 1})) * outputs;
     return reshape(sum(terms, axis_range(spatial, 2 * spatial + 1)), c.filter);
   }
-  const int64_t pixels = extent_of(dy, 0, spatial + 1).fixed();
+  const Extent pixels = extent_of(dy, 0, spatial + 1);
+  const int64_t taps = element_count(sliding.window) * c.group_inputs();
   const Value left =
       transpose(patches, joined(joined(joined({group}, tap), Shape{group + 1}), pixel));
   const Value right = move_axis(merge_leading(outputs, spatial + 1), 1, 0);
-  return reshape(move_axis(dot(reshape(left, {c.groups, -1, pixels}), right), 0, 1), c.filter);
+  return reshape(move_axis(dot(reshape(left, {c.groups, taps, pixels}), right), 0, 1), c.filter);
 }
 
 /// The shape that an input gives: as its elements if it is a vector, and otherwise as its own.
-Shape shape_given_by(const Op& op, int input) {
-  return op[input].rank() == 1 ? op.ints(input) : op[input].shape();
+Extents shape_given_by(const Op& op, int input) {
+  return op[input].rank() == 1 ? op.extents(input) : op[input].extents();
 }
 
 Value backprop_input(const Op& op, Kind kind) {
   const Layout layout(op, kind.spatial);
   const Value dy = layout.to_channels_last(op[2], "the gradient");
   const Value filter = of_rank(op[1], layout.rank(), "the filter");
-  Shape image = shape_given_by(op, 0);
+  Extents image = shape_given_by(op, 0);
   image = std::ssize(image) == kind.spatial
-              ? joined(joined({dy.dim(0)}, image), Shape{filter.dim(-2)})
+              ? joined(joined({dy.extent(0)}, image), Extents{filter.extent(-2)})
               : layout.reordered(image, "the input's shape");
   const Convolution c = describe(op, layout, image, filter.shape(), kind.depthwise);
   of_shape(dy, c.result_shape(), "the gradient");
@@ -229,8 +239,8 @@ Value backprop_filter(const Op& op, Kind kind) {
   const Layout layout(op, kind.spatial);
   const Value x = layout.to_channels_last(op[0], "the input");
   const Value dy = layout.to_channels_last(op[2], "the gradient");
-  const Shape filter = shape_given_by(op, 1);
-  const Convolution c = describe(op, layout, x.shape(), filter, kind.depthwise);
+  const Shape filter = shape_given_by(op, 1).fixed();
+  const Convolution c = describe(op, layout, x.extents(), filter, kind.depthwise);
   of_shape(dy, c.result_shape(), "the gradient");
   return cast(reshape(filter_gradient(widen(x), widen(dy), c), filter), x.dtype());
 }

@@ -16,23 +16,32 @@ Shape list_of(const Op& op, std::string_view name, int first_input) {
   return op.ints(name == "ksize" ? first_input : first_input + 1);
 }
 
-Sliding pool_geometry(const Op& op, const Layout& layout, const Shape& image) {
+/// Drops the taps that only ever see padding, so that the work is bounded by the image's size.
+void drop_idle_taps(Sliding& sliding, int a) {
+  const int64_t extent = sliding.image[a + 1].fixed();
+  const int64_t travel = (sliding.positions[a].fixed() - 1) * sliding.strides[a];
+  const int64_t front = std::max<int64_t>(sliding.low[a].fixed() - travel, 0);
+  const int64_t low = sliding.low[a].fixed() - front;
+  sliding.window[a] = std::min(sliding.window[a] - front, low + extent);
+  const int64_t high = std::max<int64_t>(travel + sliding.window[a] - low - extent, 0);
+  sliding.low[a] = low;
+  sliding.high[a] = high;
+  if (travel == 0) sliding.strides[a] = extent + low + high;
+}
+
+Sliding pool_geometry(const Op& op, const Layout& layout, const Extents& image) {
   const int first_input = op.num_inputs() - 2;
   Sliding sliding =
       slide(op, layout, image, layout.spatial_entries(list_of(op, "ksize", first_input), "ksize"),
             layout.spatial_entries(list_of(op, "strides", first_input), "strides"));
-  // Taps that only ever see padding are dropped, so that the work is bounded by the image's size.
   for (int a = 0; a < sliding.spatial(); ++a) {
-    if (sliding.positions[a] == 0) continue;
-    require(std::max(sliding.low[a], sliding.high[a]) < sliding.window[a],
+    if (sliding.positions[a].is(0)) continue;
+    require(sliding.low[a] < sliding.window[a] && sliding.high[a] < sliding.window[a],
             "the padding must be smaller than the window {}", sliding.window);
-    const int64_t travel = (sliding.positions[a] - 1) * sliding.strides[a];
-    const int64_t front = std::max<int64_t>(sliding.low[a] - travel, 0);
-    sliding.low[a] -= front;
-    sliding.window[a] = std::min(sliding.window[a] - front, sliding.low[a] + image[a + 1]);
-    sliding.high[a] =
-        std::max<int64_t>(travel + sliding.window[a] - sliding.low[a] - image[a + 1], 0);
-    if (travel == 0) sliding.strides[a] = image[a + 1] + sliding.low[a] + sliding.high[a];
+    constexpr int64_t kSmallWindow = 16;
+    const Extent& extent = image[a + 1];
+    if (extent.is_fixed() || (sliding.window[a] > kSmallWindow && sliding.window[a] > extent))
+      drop_idle_taps(sliding, a);
   }
   return sliding;
 }
@@ -44,7 +53,7 @@ Value tap_numbers(ir::Graph& graph, const Sliding& sliding) {
 
 /// `x`, which has an element for each window, shaped to broadcast over the windows' taps.
 Value per_tap(Value x, const Sliding& sliding) {
-  return reshape(x, joined(x.shape(), Shape(sliding.spatial(), 1)));
+  return reshape(x, joined(x.extents(), Extents(sliding.spatial(), 1)));
 }
 
 /// The number of the first tap of each window at which `mask` holds; past the last if there is
@@ -109,38 +118,38 @@ class Covering {
 
   /// For each term, its pixel of the image `x`.
   Value of_pixel(Value x) const {
-    const Shape low = low_margins(1);
-    Shape high = covered();
-    Shape shape = {x.dim(0)};
-    for (int a = 0; a < x.rank(); ++a) high[a] -= x.dim(a) + low[a];
+    const Extents low = low_margins(1);
+    Extents high = covered();
+    Extents shape = {x.extent(0)};
+    for (int a = 0; a < x.rank(); ++a) high[a] -= x.extent(a) + low[a];
     for (int a = 0; a < sliding_.spatial(); ++a) {
-      shape = joined(shape, Shape{cells(a), sliding_.strides[a]});
+      shape = joined(shape, Extents{cells(a), sliding_.strides[a]});
     }
-    shape.push_back(x.dim(-1));
+    shape.push_back(x.extent(-1));
     return per_tap(reshape(pad(x, low, high, 0), shape), sliding_);
   }
 
   /// The image in which each pixel is the sum of its terms.
   Value total(Value terms) const {
     const Value x = reshape(sum(terms, sliding_.window_axes()), covered());
-    const Shape low = low_margins(-1);
-    Shape high = sliding_.image;
-    for (int a = 0; a < x.rank(); ++a) high[a] -= x.dim(a) + low[a];
+    const Extents low = low_margins(-1);
+    Extents high = sliding_.image;
+    for (int a = 0; a < x.rank(); ++a) high[a] -= x.extent(a) + low[a];
     return pad(x, low, high, 0);
   }
 
  private:
-  int64_t cells(int a) const { return sliding_.positions[a] + depths_[a] - 1; }
+  Extent cells(int a) const { return sliding_.positions[a] + depths_[a] - 1; }
 
   /// The shape of the part of the padded image that the cells make up.
-  Shape covered() const {
-    Shape shape = sliding_.image;
+  Extents covered() const {
+    Extents shape = sliding_.image;
     for (int a = 0; a < sliding_.spatial(); ++a) shape[a + 1] = cells(a) * sliding_.strides[a];
     return shape;
   }
 
-  Shape low_margins(int64_t sign) const {
-    Shape margins(sliding_.image.size(), 0);
+  Extents low_margins(int64_t sign) const {
+    Extents margins(sliding_.image.size(), 0);
     for (int a = 0; a < sliding_.spatial(); ++a) margins[a + 1] = sign * sliding_.low[a];
     return margins;
   }
@@ -154,7 +163,7 @@ struct MaxPool {
   MaxPool(const Op& op, int spatial)
       : layout(op, spatial),
         x(layout.to_channels_last(op[0], "the input")),
-        sliding(pool_geometry(op, layout, x.shape())) {}
+        sliding(pool_geometry(op, layout, x.extents())) {}
 
   /// What MaxPool gives. NaN is skipped, and nothing is below the lowest finite value.
   Value finite_maxima() const {
@@ -183,7 +192,7 @@ struct MaxPool {
     Value first_tap = integer(x.graph(), DType::I64, 0);
     for (int a = 0; a < sliding.spatial(); ++a) {
       first_tap = first_tap * sliding.window[a];
-      if (sliding.low[a] > 0) first_tap = first_tap + maximum(-starts(a), 0);
+      if (!sliding.low[a].is(0)) first_tap = first_tap + maximum(-starts(a), 0);
     }
     const Value best_tap = first_maximum(numbers(), sliding);
     const Value is_beaten =
@@ -196,7 +205,7 @@ struct MaxPool {
     return select(is_nan(first_pixels()), first_pixels(), greatest(numbers()));
   }
 
-  Shape result_shape() const { return sliding.result_shape(x.dim(-1)); }
+  Extents result_shape() const { return sliding.result_shape(x.extent(-1)); }
 
   Layout layout;
   Value x;
@@ -220,9 +229,9 @@ struct MaxPool {
   Value first_pixels() const {
     Value pixels = x;
     for (int a = 0; a < sliding.spatial(); ++a) {
-      const int64_t count = sliding.positions[a];
-      pixels = sliding.low[a] == 0 ? slice_axis(pixels, a + 1, 0, count, sliding.strides[a])
-                                   : gather(pixels, reshape(starts(a), {count}), a + 1);
+      const Extent& count = sliding.positions[a];
+      pixels = sliding.low[a].is(0) ? slice_axis(pixels, a + 1, 0, count, sliding.strides[a])
+                                    : gather(pixels, reshape(starts(a), {count}), a + 1);
     }
     return pixels;
   }
@@ -242,7 +251,8 @@ Value max_pool(const Op& op, int spatial) {
               layout.reordered(list_of(op, "strides", 1), "strides") == window,
           "a window {} across channels must be its own stride, divide them, and span no other axis",
           window);
-  const Shape groups = joined(subshape(x.shape(), 0, spatial + 1), Shape{x.dim(-1) / depth, depth});
+  const Extents groups =
+      joined(subshape(x.extents(), 0, spatial + 1), Extents{x.dim(-1) / depth, depth});
   // NaN wins in a group's first channel, and is skipped in the others.
   const Value first = squeeze(slice_axis(reshape(x, groups), -1, 0, 1), -1);
   const Value best = reduce(Fn::Max, without_nan(Fn::Max, reshape(x, groups)), {-1});
@@ -253,7 +263,7 @@ Value max_pool_grad(const Op& op, int spatial) {
   const MaxPool pool(op, spatial);
   const Value dy = pool.layout.to_channels_last(op[2], "the gradient");
   of_shape(dy, pool.result_shape(), "the gradient");
-  if (dy.size() == 0) return zeros(op.graph(), {dy.dtype(), op[0].shape()});
+  if (dy.count().is(0)) return zeros(op.graph(), {dy.dtype(), op[0].extents()});
   const Covering covering(pool.sliding);
   const Value tap = covering.tap(op.graph());
   Value won;
@@ -261,7 +271,8 @@ Value max_pool_grad(const Op& op, int spatial) {
     won = covering.of_window(pool.winners()) == tap;
   } else {
     // In three dimensions, TensorFlow gives the gradient to every pixel that nearly ties.
-    const Value y = pool.layout.to_channels_last(of_shape(op[1], op[2].shape(), "the output"), "");
+    const Value y =
+        pool.layout.to_channels_last(of_shape(op[1], op[2].extents(), "the output"), "");
     won = tap >= 0 && abs(covering.of_pixel(pool.x) - covering.of_window(y)) < 1e-5;
   }
   return pool.layout.from_channels_last(covering.total(select(won, covering.of_window(dy), 0)));
@@ -270,12 +281,12 @@ Value max_pool_grad(const Op& op, int spatial) {
 Value max_pool_grad_grad(const Op& op, int spatial) {
   const MaxPool pool(op, spatial);
   const Value ddx =
-      pool.layout.to_channels_last(of_shape(op[2], op[0].shape(), "the gradient"), "");
+      pool.layout.to_channels_last(of_shape(op[2], op[0].extents(), "the gradient"), "");
   const Sliding& sliding = pool.sliding;
   const Value y = of_shape(pool.layout.to_channels_last(op[1], "the output"), pool.result_shape(),
                            "the output");
   // The first pixel that equals the pool's result wins. If that is NaN, none does.
-  const Value real = sliding.windows_of(!zeros(op.graph(), {DType::Bool, pool.x.shape()}), 0);
+  const Value real = sliding.windows_of(!zeros(op.graph(), {DType::Bool, pool.x.extents()}), 0);
   const Value equal = real && sliding.windows_of(pool.x, 0) == per_tap(y, sliding);
   return pool.layout.from_channels_last(
       at_winners(sliding.windows_of(ddx, 0), first_tap_where(equal, sliding), sliding));
@@ -284,11 +295,11 @@ Value max_pool_grad_grad(const Op& op, int spatial) {
 /// What argmax counts from for each image of the batch, less what it would with the batch included.
 Value batch_offsets(const Op& op, Value x) {
   const Extent step = op.attr_bool("include_batch_in_index", false) ? 0 : extent_of(x, 1, x.rank());
-  return along_axis(iota(op.graph(), DType::I64, {x.dim(0)}), 0, x.rank()) * step;
+  return along_axis(iota(op.graph(), DType::I64, {x.extent(0)}), 0, x.rank()) * step;
 }
 
 Value element_numbers(Value x) {
-  return reshape(iota(x.graph(), DType::I64, {x.size()}), x.shape());
+  return reshape(iota(x.graph(), DType::I64, {x.count()}), x.extents());
 }
 
 Values max_pool_with_argmax(const Op& op) {
@@ -304,7 +315,7 @@ Value checked_argmax(const Op& op) {
   const MaxPool pool(op, 2);
   const Value argmax = cast(of_shape(op[2], pool.result_shape(), "argmax"), DType::I64);
   const Value flat = argmax + batch_offsets(op, pool.x);
-  check_indices(flat, pool.x.size(), "argmax");
+  check_indices(flat, pool.x.count(), "argmax");
   return flat;
 }
 
@@ -314,8 +325,8 @@ Value scatter_into(const Type& type, Value flat_positions, Value updates) {
 }
 
 Value max_pool_grad_grad_with_argmax(const Op& op) {
-  const Value ddx = of_shape(op[1], op[0].shape(), "the gradient");
-  return gather(reshape(ddx, {ddx.size()}), checked_argmax(op), 0);
+  const Value ddx = of_shape(op[1], op[0].extents(), "the gradient");
+  return gather(reshape(ddx, {ddx.count()}), checked_argmax(op), 0);
 }
 
 /// `x`, which has an element for each window, divided by the number of real pixels in it.
@@ -333,7 +344,7 @@ Value per_pixel(Value x, const Sliding& sliding) {
 Value avg_pool(const Op& op, int spatial) {
   const Layout layout(op, spatial);
   const Value x = layout.to_channels_last(op[0], "the input");
-  const Sliding sliding = pool_geometry(op, layout, x.shape());
+  const Sliding sliding = pool_geometry(op, layout, x.extents());
   const Value totals = sum(sliding.windows_of(widen(x), 0), sliding.window_axes());
   return layout.from_channels_last(cast(per_pixel(totals, sliding), x.dtype()));
 }
@@ -341,10 +352,10 @@ Value avg_pool(const Op& op, int spatial) {
 Value avg_pool_grad(const Op& op, int spatial) {
   const Layout layout(op, spatial);
   const Sliding sliding =
-      pool_geometry(op, layout, layout.reordered(op.ints(0), "the input's shape"));
+      pool_geometry(op, layout, layout.reordered(op.extents(0), "the input's shape"));
   const Value dy = layout.to_channels_last(op[1], "the gradient");
   of_shape(dy, sliding.result_shape(sliding.image.back()), "the gradient");
-  if (dy.size() == 0) return zeros(op.graph(), {dy.dtype(), op.ints(0)});
+  if (dy.count().is(0)) return zeros(op.graph(), {dy.dtype(), op.extents(0)});
   const Covering covering(sliding);
   const Value shares = covering.of_window(per_pixel(widen(dy), sliding));
   const Value dx = covering.total(select(covering.tap(op.graph()) >= 0, shares, 0));
@@ -358,12 +369,12 @@ struct Dilation {
     const Value x = of_rank(op[0], 4, "the input");
     const Value filter = of_rank(op[1], 3, "the filter");
     require(filter.dim(2) == x.dim(3), "a filter of shape {} does not fit an input of shape {}",
-            filter.shape(), x.shape());
-    sliding = slide(op, layout, x.shape(), subshape(filter.shape(), 0, 2),
+            filter.extents(), x.extents());
+    sliding = slide(op, layout, x.extents(), subshape(filter.shape(), 0, 2),
                     layout.spatial_entries(op.attr_ints("strides"), "strides"),
                     layout.spatial_entries(op.attr_ints("rates"), "rates"));
     const Value real =
-        sliding.windows_of(!zeros(op.graph(), {DType::Bool, {1, x.dim(1), x.dim(2), 1}}), 0);
+        sliding.windows_of(!zeros(op.graph(), {DType::Bool, {1, x.extent(1), x.extent(2), 1}}), 0);
     const Value all = sliding.windows_of(x, 0) + move_axis(filter, 2, 0);
     const Value lowest = finite_identity(Fn::Max, x);
     sums = select(real && all > lowest, all, lowest);
@@ -397,11 +408,12 @@ Value patches(const Op& op, int spatial) {
   const Layout layout(op, spatial);
   const Value x = layout.to_channels_last(op[0], "the input");
   const Sliding sliding =
-      slide(op, layout, x.shape(), layout.spatial_entries(op.attr_ints("ksizes"), "ksizes"),
+      slide(op, layout, x.extents(), layout.spatial_entries(op.attr_ints("ksizes"), "ksizes"),
             layout.spatial_entries(op.attr_ints("strides"), "strides"),
             layout.spatial_entries(op.attr_ints("rates", Shape(layout.rank(), 1)), "rates"));
-  return reshape(move_axis(sliding.windows_of(x, 0), spatial + 1, -1),
-                 sliding.result_shape(element_count(joined({x.dim(-1)}, sliding.window))));
+  return reshape(
+      move_axis(sliding.windows_of(x, 0), spatial + 1, -1),
+      sliding.result_shape(element_count(joined({x.extent(-1)}, Extents(sliding.window)))));
 }
 
 void add_spatial(OpTable& table, std::string_view name, Value (*rule)(const Op&, int),

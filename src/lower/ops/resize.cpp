@@ -28,6 +28,18 @@ struct Table {
   Value weights;
 };
 
+void fill_table(const Tensor& sources, const Tensor& weights, const TapsOf& taps_of) {
+  const int64_t positions = sources.dim(1);
+  for (int64_t i = 0; i < positions; ++i) {
+    const std::vector<Tap> taps = taps_of(static_cast<float>(i));
+    for (int64_t k = 0; k < sources.dim(0) && !taps.empty(); ++k) {
+      const Tap& tap = k < std::ssize(taps) ? taps[k] : taps.back();
+      sources.data<int32_t>()[k * positions + i] = static_cast<int32_t>(tap.source);
+      weights.data<float>()[k * positions + i] = k < std::ssize(taps) ? tap.weight : 0;
+    }
+  }
+}
+
 Table tabulate(ir::Graph& graph, int64_t positions, const TapsOf& taps_of) {
   int64_t width = 1;
   kernels::require_room(positions, 64);
@@ -37,14 +49,7 @@ Table tabulate(ir::Graph& graph, int64_t positions, const TapsOf& taps_of) {
   }
   const Tensor sources = Tensor::zeros(DType::I32, {width, positions});
   const Tensor weights = Tensor::zeros(DType::F32, {width, positions});
-  for (int64_t i = 0; i < positions; ++i) {
-    const std::vector<Tap> taps = taps_of(static_cast<float>(i));
-    for (int64_t k = 0; k < width && !taps.empty(); ++k) {
-      const Tap& tap = k < std::ssize(taps) ? taps[k] : taps.back();
-      sources.data<int32_t>()[k * positions + i] = static_cast<int32_t>(tap.source);
-      weights.data<float>()[k * positions + i] = k < std::ssize(taps) ? tap.weight : 0;
-    }
-  }
+  fill_table(sources, weights, taps_of);
   return {ir::constant(graph, sources), ir::constant(graph, weights)};
 }
 
@@ -70,10 +75,10 @@ Value resample(Value x, int axis, const Table& table) {
 }
 
 // The transpose of `resample`.
-Value spread(Value gradient, int axis, const Table& table, int64_t extent) {
+Value spread(Value gradient, int axis, const Table& table, const Extent& extent) {
   const Value rows = move_axis(gradient, axis, 0);
-  const Shape rest = subshape(rows.shape(), 1, 4);
-  const int64_t count = table.sources.size();
+  const Extents rest = subshape(rows.extents(), 1, 4);
+  const Extent count = table.sources.count();
   const Value shares = rows * along(cast(table.weights, gradient.dtype()), 0);
   const Value sums =
       scatter(ir::zeros(gradient.graph(), {gradient.dtype(), joined({extent}, rest)}),
@@ -90,10 +95,13 @@ struct Mapping {
   float scale;
 
   Mapping(const Op& op, int64_t source, int64_t result)
+      : Mapping(source, result, op.attr_bool("align_corners", false),
+                op.attr_bool("half_pixel_centers", false)) {}
+  Mapping(int64_t source, int64_t result, bool aligns_corners, bool centers_pixels)
       : from(source),
         to(result),
-        align_corners(op.attr_bool("align_corners", false)),
-        half_pixel(op.attr_bool("half_pixel_centers", false)),
+        align_corners(aligns_corners),
+        half_pixel(centers_pixels),
         scale(align_corners && from > 1 && to > 1
                   ? static_cast<float>(from - 1) / static_cast<float>(to - 1)
                   : static_cast<float>(from) / static_cast<float>(to)) {
@@ -105,16 +113,14 @@ struct Mapping {
   }
 };
 
-using Method = TapsOf (*)(const Op&, int axis, const Mapping&);
-
-TapsOf nearest(const Op& /*op*/, int /*axis*/, const Mapping& map) {
+TapsOf nearest(const Mapping& map) {
   return [map](float i) -> std::vector<Tap> {
     const float place = (map.half_pixel ? i + 0.5F : i) * map.scale;
     return {{map.inside(map.align_corners ? std::round(place) : place), 1}};
   };
 }
 
-TapsOf bilinear(const Op& /*op*/, int /*axis*/, const Mapping& map) {
+TapsOf bilinear(const Mapping& map) {
   return [map](float i) -> std::vector<Tap> {
     const float place = map.place(i);
     const float share = place - std::floor(place);
@@ -135,7 +141,7 @@ void normalize(std::vector<Tap>& taps) {
   for (Tap& tap : taps) tap.weight *= 1 / sum;
 }
 
-TapsOf bicubic(const Op& /*op*/, int /*axis*/, const Mapping& map) {
+TapsOf bicubic(const Mapping& map) {
   return [map](float i) {
     const float whole = std::floor(map.place(i));
     const float share = std::nearbyint((map.place(i) - whole) * 1024) / 1024;
@@ -151,7 +157,7 @@ TapsOf bicubic(const Op& /*op*/, int /*axis*/, const Mapping& map) {
   };
 }
 
-TapsOf area(const Op& /*op*/, int /*axis*/, const Mapping& map) {
+TapsOf area(const Mapping& map) {
   return [map](float i) {
     const float start = i * map.scale;
     const float end = (i + 1) * map.scale;
@@ -229,86 +235,92 @@ TapsOf filtered(const Op& op, int axis, const Mapping& map) {
   };
 }
 
+// Gives the table of one axis.
+using Method = Table (*)(const Op&, int axis, const Extent& from, const Extent& to);
+
+// For a method with the same number of taps at all sizes. Each call computes an open axis's table.
+template <TapsOf (*kTaps)(const Mapping&), int kWidth>
+Table even_table(const Op& op, int /*axis*/, const Extent& from, const Extent& to) {
+  if (from.is_fixed() && to.is_fixed())
+    return tabulate(op.graph(), to.fixed(), kTaps(Mapping(op, from.fixed(), to.fixed())));
+  const auto run = [](Inputs in, Outputs out, Workers&, bool align_corners, bool half_pixel) {
+    fill_table(out[0], out[1],
+               kTaps(Mapping(*in[0].data<int64_t>(), out[0].dim(1), align_corners, half_pixel)));
+  };
+  const Mapping flags(op, 1, 1);
+  const Values table = call_library(op, {integer(op.graph(), DType::I64, from)},
+                                    {{DType::I32, {kWidth, to}}, {DType::F32, {kWidth, to}}}, run,
+                                    flags.align_corners, flags.half_pixel);
+  return {table[0], table[1]};
+}
+
+constexpr Method kNearest = even_table<nearest, 1>;
+constexpr Method kBilinear = even_table<bilinear, 2>;
+constexpr Method kBicubic = even_table<bicubic, 4>;
+
+Table area_table(const Op& op, int /*axis*/, const Extent& from, const Extent& to) {
+  return tabulate(op.graph(), to.fixed(), area(Mapping(op, from.fixed(), to.fixed())));
+}
+
+Table filter_table(const Op& op, int axis, const Extent& from, const Extent& to) {
+  return tabulate(op.graph(), to.fixed(),
+                  filtered(op, axis, Mapping(op, from.fixed(), to.fixed())));
+}
+
 // The tables of the height and the width, between two shapes of images.
-std::array<Table, 2> tables(const Op& op, Method method, const Shape& from, const Shape& to) {
+std::array<Table, 2> tables(const Op& op, Method method, const Extents& from, const Extents& to) {
   element_count(from);
   element_count(to);
   std::array<Table, 2> result;
   for (int axis : {1, 2}) {
     require(from[axis] > 0 && to[axis] > 0 && from[axis] <= kLongest && to[axis] <= kLongest,
             "cannot resize images of shape {} to {}", from, to);
-    const Mapping map(op, from[axis], to[axis]);
-    result.at(axis - 1) = tabulate(op.graph(), to[axis], method(op, axis, map));
+    result.at(axis - 1) = method(op, axis, from[axis], to[axis]);
   }
   return result;
 }
 
 // The shape of input 0, with the size that input 1 gives.
-Extents open_sized(const Op& op) {
+Extents sized(const Op& op) {
   of_shape(op[1], {2}, "size");
   const Extents size = op.extents(1);
   return {of_rank(op[0], 4, "images").extent(0), size[0], size[1], op[0].extent(3)};
 }
 
-Shape sized(const Op& op) { return open_sized(op).fixed(); }
-
 Value resize(const Op& op, Method method) {
-  const auto [rows, columns] = tables(op, method, op[0].shape(), sized(op));
+  const auto [rows, columns] = tables(op, method, op[0].extents(), sized(op));
   return resample(resample(cast(op[0], DType::F32), 1, rows), 2, columns);
 }
 
 Value resize_nearest(const Op& op) {
-  const Shape shape = sized(op);
+  const Extents shape = sized(op);
   const Value x = op[0];
-  const auto [rows, columns] = tables(op, nearest, x.shape(), shape);
+  const auto [rows, columns] = tables(op, kNearest, x.extents(), shape);
+  const auto factor = [&](int axis) {
+    return exact_quotient(shape[axis], x.extent(axis)).value_or(0);
+  };
   const auto repeats = [&](int axis) {
-    const auto factor = static_cast<uint64_t>(shape[axis] / x.dim(axis));
-    return shape[axis] % x.dim(axis) == 0 && std::has_single_bit(factor);
+    return factor(axis).is_fixed() &&
+           std::has_single_bit(static_cast<uint64_t>(factor(axis).fixed()));
   };
   if (repeats(1) && repeats(2) && !op.attr_bool("align_corners", false)) {
     // Powers of two round exactly, so each pixel just repeats, and that is a view.
-    const Value cells = reshape(x, {x.dim(0), x.dim(1), 1, x.dim(2), 1, x.dim(3)});
-    return reshape(broadcast_to(cells, {x.dim(0), x.dim(1), shape[1] / x.dim(1), x.dim(2),
-                                        shape[2] / x.dim(2), x.dim(3)}),
-                   shape);
+    Extents cells = {x.extent(0), x.extent(1), 1, x.extent(2), 1, x.extent(3)};
+    const Value once = reshape(x, cells);
+    cells[2] = factor(1);
+    cells[4] = factor(2);
+    return reshape(broadcast_to(once, cells), shape);
   }
   return gather(gather(x, row(rows.sources, 0), 1), row(columns.sources, 0), 2);
 }
 
-/// The table of `bilinear` for an axis of open extent, which each call computes.
-Table bilinear_table(const Op& op, const Extent& from, const Extent& to) {
-  ir::Graph& graph = op.graph();
-  const Mapping map(op, 1, 1);
-  const int64_t corners = map.align_corners && from > 1 && to > 1 ? 1 : 0;
-  const Value scale =
-      integer(graph, DType::F32, from - corners) / integer(graph, DType::F32, to - corners);
-  const Value i = iota(graph, DType::F32, {to});
-  const Value place = map.half_pixel ? (i + 0.5) * scale - 0.5 : i * scale;
-  const Value share = place - floor(place);
-  const auto inside = [&](Value pixel) { return clamp(cast(pixel, DType::I32), 0, from - 1); };
-  return {ir::stack({inside(floor(place)), inside(ir::map(Fn::Ceil, {place}))}, 0),
-          ir::stack({1 - share, share}, 0)};
-}
-
-std::array<Table, 2> bilinear_tables(const Op& op, const Extents& from, const Extents& to) {
-  const auto is_usual = [](const Extent& extent) { return extent > 0 && extent <= kLongest; };
-  const Extents sides = {from[1], from[2], to[1], to[2]};
-  if (!std::ranges::all_of(sides, is_usual)) return tables(op, bilinear, from.fixed(), to.fixed());
-  const auto table = [&](int axis) {
-    if (!from[axis].is_fixed() || !to[axis].is_fixed())
-      return bilinear_table(op, from[axis], to[axis]);
-    const Mapping map(op, from[axis].fixed(), to[axis].fixed());
-    return tabulate(op.graph(), map.to, bilinear(op, axis, map));
-  };
-  return {table(1), table(2)};
-}
-
 // Interpolates by differences, which keeps flat regions exactly flat.
 Value resize_bilinear(const Op& op) {
-  const Extents shape = open_sized(op);
-  const std::array<Table, 2> table = bilinear_tables(op, op[0].extents(), shape);
+  const Extents shape = sized(op);
+  const std::array<Table, 2> table = tables(op, kBilinear, op[0].extents(), shape);
   const Value x = cast(op[0], DType::F32);
-  if (shape == x.extents()) return x;
+  if (has_value(shape[1], x.extent(1)) && has_value(shape[2], x.extent(2)))
+    return reshape(x, shape);
   const auto between = [](Value a, Value b, const Table& taps, int axis) {
     return a + (b - a) * along(row(taps.weights, 1), axis);
   };
@@ -320,32 +332,32 @@ Value resize_bilinear(const Op& op) {
   return between(across(0), across(1), table[0], 1);
 }
 
-Value gradient(const Op& op, Method method, const Shape& original, DType dtype) {
+Value gradient(const Op& op, Method method, const Extents& original, DType dtype) {
   const Value given = of_rank(op[0], 4, "the gradient");
-  require(original.size() == 4 && original[0] == given.dim(0) && original[3] == given.dim(3),
-          "a gradient of shape {} does not fit images of shape {}", given.shape(), original);
-  const auto [rows, columns] = tables(op, method, original, given.shape());
+  require(original.size() == 4 && original[0] == given.extent(0) && original[3] == given.extent(3),
+          "a gradient of shape {} does not fit images of shape {}", given.extents(), original);
+  const auto [rows, columns] = tables(op, method, original, given.extents());
   const Value wide = is_float(dtype) ? at_least_float32(cast(given, dtype)) : given;
   return cast(spread(spread(wide, 2, columns, original[2]), 1, rows, original[1]), dtype);
 }
 
 auto gradient_by_image(Method method) {
-  return [method](const Op& op) { return gradient(op, method, op[1].shape(), op[1].dtype()); };
+  return [method](const Op& op) { return gradient(op, method, op[1].extents(), op[1].dtype()); };
 }
 
 }  // namespace
 
 void add_resize(OpTable& table) {
-  table.add("ResizeArea", [](const Op& op) { return resize(op, area); });
-  table.add("ResizeBicubic", [](const Op& op) { return resize(op, bicubic); });
+  table.add("ResizeArea", [](const Op& op) { return resize(op, area_table); });
+  table.add("ResizeBicubic", [](const Op& op) { return resize(op, kBicubic); });
   table.add("ResizeBilinear", resize_bilinear);
   table.add("ResizeNearestNeighbor", resize_nearest);
-  table.add("ScaleAndTranslate", [](const Op& op) { return resize(op, filtered); });
-  table.add("ResizeBicubicGrad", gradient_by_image(bicubic));
-  table.add("ResizeBilinearGrad", gradient_by_image(bilinear));
-  table.add("ScaleAndTranslateGrad", gradient_by_image(filtered));
+  table.add("ScaleAndTranslate", [](const Op& op) { return resize(op, filter_table); });
+  table.add("ResizeBicubicGrad", gradient_by_image(kBicubic));
+  table.add("ResizeBilinearGrad", gradient_by_image(kBilinear));
+  table.add("ScaleAndTranslateGrad", gradient_by_image(filter_table));
   table.add("ResizeNearestNeighborGrad",
-            [](const Op& op) { return gradient(op, nearest, sized(op), op[0].dtype()); });
+            [](const Op& op) { return gradient(op, kNearest, sized(op), op[0].dtype()); });
 }
 
 }  // namespace headrace::lower

@@ -7,7 +7,8 @@ namespace {
 
 Value images_at(const Op& op, int input) {
   const Value images = of_rank(op[input], 4, "images");
-  require(images.dim(1) > 0 && images.dim(2) > 0, "the images are empty: {}", images.shape());
+  require(images.extent(1) > 0 && images.extent(2) > 0, "the images are empty: {}",
+          images.extents());
   return images;
 }
 
@@ -20,12 +21,12 @@ Shape size_at(const Op& op, int input) {
 
 // Entry `k` of each row of a matrix, as [rows, 1, 1].
 Value column(Value matrix, int64_t k) {
-  return reshape(slice_axis(matrix, 1, k, 1), {matrix.dim(0), 1, 1});
+  return reshape(slice_axis(matrix, 1, k, 1), {matrix.extent(0), 1, 1});
 }
 
 // Numbers the pixels of a whole batch. `y` and `x` are whole floats, and are clamped.
-Value pixel_number(const Shape& images, Value batch, Value y, Value x) {
-  const auto index = [](Value place, int64_t extent) {
+Value pixel_number(const Extents& images, Value batch, Value y, Value x) {
+  const auto index = [](Value place, const Extent& extent) {
     return clamp(cast(place, DType::I64), 0, extent - 1);
   };
   return (cast(batch, DType::I64) * images[1] + index(y, images[1])) * images[2] +
@@ -34,13 +35,13 @@ Value pixel_number(const Shape& images, Value batch, Value y, Value x) {
 
 // The channels at each place.
 Value pixels(Value images, Value batch, Value y, Value x) {
-  const int64_t count = images.dim(0) * images.dim(1) * images.dim(2);
-  return gather(reshape(images, {count, images.dim(3)}), pixel_number(images.shape(), batch, y, x),
-                0);
+  const Extent count = extent_of(images, 0, 3);
+  return gather(reshape(images, {count, images.extent(3)}),
+                pixel_number(images.extents(), batch, y, x), 0);
 }
 
 Value for_channels(Value x) { return expand_dims(x, x.rank()); }
-Value within(Value place, int64_t extent) { return place >= 0 && place <= extent - 1; }
+Value within(Value place, const Extent& extent) { return place >= 0 && place <= extent - 1; }
 Value ceiling(Value x) { return ir::map(Fn::Ceil, {x}); }
 
 // Where the pixels of each crop lie in the images. Each value broadcasts to [boxes, height, width].
@@ -51,17 +52,17 @@ struct Crops {
   Value inside;
   bool nearest;
 
-  Crops(const Op& op, int boxes_input, const Shape& images, const Shape& size)
+  Crops(const Op& op, int boxes_input, const Extents& images, const Shape& size)
       : nearest(attr_choice(op, "method", {"bilinear", "nearest"}, "bilinear") == 1) {
-    const int64_t count = op[boxes_input + 1].size();
-    const Value boxes = count == 0 ? reshape(op[boxes_input], {0, 4})
-                                   : of_shape(op[boxes_input], {count, 4}, "boxes");
+    const Extent count = op[boxes_input + 1].count();
+    const Value boxes = count.is(0) ? reshape(op[boxes_input], {0, 4})
+                                    : of_shape(op[boxes_input], {count, 4}, "boxes");
     check_indices(op[boxes_input + 1], images[0], "box_index");
     const auto places = [&](int axis) {
       const Value first = column(boxes, axis - 1);
       const Value last = column(boxes, axis + 1);
       const int64_t steps = size[axis - 1] - 1;
-      const int64_t span = images[axis] - 1;
+      const Extent span = images[axis] - 1;
       if (steps == 0) return 0.5 * (first + last) * span;
       const Value step =
           ir::iota(op.graph(), DType::F32, axis == 1 ? Shape{steps + 1, 1} : Shape{steps + 1});
@@ -86,7 +87,7 @@ struct Crops {
 
 Value crop_and_resize(const Op& op) {
   const Value images = images_at(op, 0);
-  const Crops crops(op, 1, images.shape(), size_at(op, 3));
+  const Crops crops(op, 1, images.extents(), size_at(op, 3));
   Value sampled;
   if (crops.nearest) {
     sampled = cast(pixels(images, crops.batch, round_half_away(crops.y), round_half_away(crops.x)),
@@ -100,24 +101,24 @@ Value crop_and_resize(const Op& op) {
   return select(crops.inside, sampled, op.attr_float("extrapolation_value", 0));
 }
 
-Shape crop_size_of(Value gradient, Value boxes, const Shape& images) {
-  require(gradient.rank() == 4 && gradient.dim(0) == boxes.size() && gradient.dim(1) > 0 &&
+Shape crop_size_of(Value gradient, Value boxes, const Extents& images) {
+  require(gradient.rank() == 4 && gradient.extent(0) == boxes.count() && gradient.dim(1) > 0 &&
               gradient.dim(2) > 0 && images[1] > 0 && images[2] > 0 && gradient.dim(3) == images[3],
-          "a gradient of shape {} does not fit {} boxes in images of shape {}", gradient.shape(),
-          boxes.size(), images);
+          "a gradient of shape {} does not fit {} boxes in images of shape {}", gradient.extents(),
+          boxes.count(), images);
   return {gradient.dim(1), gradient.dim(2)};
 }
 
 Value crop_gradient_by_image(const Op& op) {
   of_shape(op[3], {4}, "image_size");
-  const Shape shape = op.ints(3);
+  const Extents shape = op.extents(3);
   const Crops crops(op, 1, shape, crop_size_of(op[0], op[2], shape));
   Value sums =
       ir::zeros(op.graph(), {DType::F32, {element_count(subshape(shape, 0, 3)), shape[3]}});
   const auto add = [&](Value y, Value x, Value share) {
     const Value numbers = pixel_number(shape, crops.batch, y, x);
-    sums = scatter(sums, reshape(numbers, {numbers.size()}),
-                   reshape(select(crops.inside, share, 0), {numbers.size(), shape[3]}), Fn::Add);
+    sums = scatter(sums, reshape(numbers, {numbers.count()}),
+                   reshape(select(crops.inside, share, 0), {numbers.count(), shape[3]}), Fn::Add);
   };
   if (crops.nearest) {
     add(round_half_away(crops.y), round_half_away(crops.x), op[0]);
@@ -134,8 +135,8 @@ Value crop_gradient_by_image(const Op& op) {
 
 Value crop_gradient_by_boxes(const Op& op) {
   const Value images = images_at(op, 1);
-  const Shape size = crop_size_of(op[0], op[3], images.shape());
-  const Crops crops(op, 2, images.shape(), size);
+  const Shape size = crop_size_of(op[0], op[3], images.extents());
+  const Crops crops(op, 2, images.extents(), size);
   const std::array<Value, 4> corner = crops.corners(images);
   const auto mixed = [](Value a, Value b, Value share) { return (1 - share) * a + share * b; };
   const std::array<Value, 2> slopes = {
@@ -175,7 +176,8 @@ Value folded(Value place, int64_t extent, FillMode mode) {
 Value projective_transform(const Op& op) {
   const Value images = of_rank(op[0], 4, "images");
   const Value transforms = of_rank(op[1], 2, "transforms");
-  of_shape(transforms, {transforms.dim(0) == 1 ? 1 : images.dim(0), 8}, "transforms");
+  const bool is_shared = !transforms.extent(0).is(images.extent(0)) && transforms.extent(0) == 1;
+  of_shape(transforms, {is_shared ? 1 : images.extent(0), 8}, "transforms");
   const Shape size = size_at(op, 2);
   const auto mode = static_cast<FillMode>(
       attr_choice(op, "fill_mode", {"CONSTANT", "NEAREST", "REFLECT", "WRAP"}, "CONSTANT"));
@@ -188,7 +190,7 @@ Value projective_transform(const Op& op) {
   const Value depth = linear(6) + 1;
   const Value x = folded((linear(0) + column(transforms, 2)) / depth, images.dim(2), mode);
   const Value y = folded((linear(3) + column(transforms, 5)) / depth, images.dim(1), mode);
-  const Value batch = ir::iota(op.graph(), DType::I64, {images.dim(0), 1, 1});
+  const Value batch = ir::iota(op.graph(), DType::I64, {images.extent(0), 1, 1});
   const auto read = [&](Value row, Value place) {
     return select(for_channels(within(row, images.dim(1)) && within(place, images.dim(2))),
                   pixels(images, batch, row, place), filler);
@@ -233,7 +235,7 @@ Value extract_glimpse(const Op& op) {
   const Value images = images_at(op, 0);
   of_shape(op[1], {2}, "size");
   const Shape size = op.ints(1);
-  const Value offsets = of_shape(op[2], {images.dim(0), 2}, "offsets");
+  const Value offsets = of_shape(op[2], {images.extent(0), 2}, "offsets");
   const bool centered = op.attr_bool("centered", true);
   const bool normalized = op.attr_bool("normalized", true);
   const bool first_version = op.node().op == "ExtractGlimpse";
@@ -248,7 +250,8 @@ Value extract_glimpse(const Op& op) {
   };
   const Value y = places(0);
   const Value x = places(1);
-  const Value seen = pixels(images, ir::iota(op.graph(), DType::I64, {images.dim(0), 1, 1}), y, x);
+  const Value seen =
+      pixels(images, ir::iota(op.graph(), DType::I64, {images.extent(0), 1, 1}), y, x);
   return select(for_channels(within(y, images.dim(1)) && within(x, images.dim(2))), seen,
                 glimpse_noise(op, images, seen.type()));
 }
