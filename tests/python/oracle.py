@@ -166,6 +166,30 @@ class FlexibleProgram(Program):
         return [None] * value.ndim
 
 
+class _MaskedProgram(FlexibleProgram):
+    """Keeps the slices of each input that a fed mask picks, so that their number depends on data.
+
+    Each of `extents` has one mask, which serves every axis of that extent.
+    """
+
+    def __init__(self, extents, function, *arguments):
+        self.masks = dict.fromkeys(sorted(extents))
+        self._kept = {}
+        super().__init__(function, *arguments)
+
+    def _feed(self, value):
+        tensor = super()._feed(value)
+        for axis, extent in enumerate(value.shape if _is_fed(value) else ()):
+            if extent not in self.masks:
+                continue
+            if extent not in self._kept:
+                mask = super()._feed(np.ones(extent, bool))
+                self.masks[extent] = mask.name
+                self._kept[extent] = tf.where(mask)[:, 0]
+            tensor = tf.gather(tensor, self._kept[extent], axis=axis)
+        return tensor
+
+
 def _check_other_sizes(function, arguments, tolerance):
     def compare(results, expected):
         for got, want, label in zip(results, expected, program.labels, strict=True):
@@ -175,7 +199,7 @@ def _check_other_sizes(function, arguments, tolerance):
         program = FlexibleProgram(function, *arguments)
     except (TypeError, ValueError, NotImplementedError):
         return  # The test's own code needs the extents while it is traced.
-    check_resized(program, compare)
+    check_resized(program, compare, lambda masks: _MaskedProgram(masks, function, *arguments))
 
 
 def check(function, *arguments, tolerance=None, like=None, calls=1):
