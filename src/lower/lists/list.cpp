@@ -32,7 +32,8 @@ Value as_index(Value index) {
 
 Value as_indices(Value indices) {
   require(indices.rank() == 1 && is_signed(indices.dtype()),
-          "list indices must be a vector of integers, not {}{}", indices.dtype(), indices.shape());
+          "list indices must be a vector of integers, not {}{}", indices.dtype(),
+          indices.extents());
   return ir::cast(indices, DType::I32);
 }
 
@@ -454,9 +455,10 @@ Values list_concat(const Op& op, const Item& list, const ElementHint& hint,
   }
   const Value rows = list_stack(op, list, hint);
   require(rows.rank() > 1, "scalars cannot be concatenated");
-  const Shape shape = joined({rows.dim(0) * rows.dim(1)}, subshape(rows.shape(), 2, rows.rank()));
+  const Extents shape =
+      joined({rows.extent(0) * rows.extent(1)}, subshape(rows.extents(), 2, rows.rank()));
   return {ir::reshape(rows, shape),
-          ir::broadcast_to(ir::integer(op.graph(), DType::I64, rows.dim(1)), {rows.dim(0)})};
+          ir::broadcast_to(ir::integer(op.graph(), DType::I64, rows.extent(1)), {rows.extent(0)})};
 }
 
 Item list_split(const Op& op, Value joined_rows, Value lengths, const ListType& type) {

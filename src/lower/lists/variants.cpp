@@ -86,7 +86,7 @@ Item readable_part(const Item& whole, size_t i) {
   const Item& part = whole.contents->parts[i];
   if (!whole.is(Kind::Optional)) return part;
   return map_leaves(part, [&](Value leaf) {
-    Shape shape = whole.value.shape();
+    Extents shape = whole.value.extents();
     shape.resize(leaf.rank(), 1);
     return ir::select(ir::reshape(whole.value, shape), leaf, ir::zeros(leaf.graph(), leaf.type()));
   });
@@ -146,7 +146,7 @@ Item sum_of(const Item& a, const Item& b) {
     return add_aligned(x, y);
   }
   require(a.is_variant() && b.is_variant(), "cannot add tensors of shapes {} and {}",
-          a.value.shape(), b.value.shape());
+          a.value.extents(), b.value.extents());
   const Value first = packed(a);
   const auto run = [](std::span<const Tensor> in, std::span<Tensor> out, Workers& workers) {
     require(in[0].size() == 1 && in[1].size() == 1, "cannot add arrays of variants");

@@ -7,7 +7,7 @@
 namespace headrace::lower {
 namespace {
 
-Value counting(ir::Graph& graph, int64_t count, int axis) {
+Value counting(ir::Graph& graph, const Extent& count, int axis) {
   return along_axis(iota(graph, DType::I64, {count}), axis, 2);
 }
 
@@ -21,14 +21,15 @@ struct Band {
   int64_t rows = 0;
   int64_t columns = 0;
 
+  bool is_main() const { return low == 0 && high == 0; }
   int64_t count() const { return high - low + 1; }
   /// The length of the longest.
   int64_t length() const {
     return std::min(rows + std::min<int64_t>(high, 0), columns - std::max<int64_t>(low, 0));
   }
   /// The packed form of a single diagonal has no axis for the count.
-  Shape packed_shape(const Shape& batch) const {
-    return joined(batch, count() == 1 ? Shape{length()} : Shape{count(), length()});
+  Extents packed_shape(const Extents& batch) const {
+    return joined(batch, count() == 1 ? Extents{length()} : Extents{count(), length()});
   }
   Value length_of(Value diagonal) const {
     return minimum(rows + minimum(diagonal, 0), columns - maximum(diagonal, 0));
@@ -60,20 +61,26 @@ Band band_of(const Op& op, int version, int k_input) {
   return {k.front(), k.back(), align.starts_with("LEFT_"), align.ends_with("_LEFT")};
 }
 
-Shape batch_of(Value x, int own_axes) { return subshape(x.shape(), 0, x.rank() - own_axes); }
+Extents batch_of(Value x, int own_axes) { return subshape(x.extents(), 0, x.rank() - own_axes); }
+
+/// Square matrices with `diagonal` as the main one, and `outside` elsewhere.
+Value on_main_diagonal(Value diagonal, Value outside) {
+  const auto along = [&](int axis) {
+    return counting(diagonal.graph(), diagonal.extent(-1), axis);
+  };
+  return select(along(0) == along(1), expand_dims(diagonal, -2), outside);
+}
 
 /// Matrices with the `packed` diagonals inside the band, and `outside` elsewhere.
-Value unpack(Value packed, const Shape& batch, const Band& band, Value outside) {
+Value unpack(Value packed, const Extents& batch, const Band& band, Value outside) {
   of_shape(packed, band.packed_shape(batch), "the diagonals");
+  if (band.is_main() && band.rows == band.columns) return on_main_diagonal(packed, outside);
   const Value row = counting(packed.graph(), band.rows, 0);
   const Value column = counting(packed.graph(), band.columns, 1);
-  if (band.low == 0 && band.high == 0 && band.rows == band.columns) {
-    return select(row == column, expand_dims(packed, -2), outside);
-  }
   const Value diagonal = column - row;
   const Value source =
       (band.high - diagonal) * band.length() + minimum(row, column) + band.indent_of(diagonal);
-  const Value flat = reshape(packed, joined(batch, Shape{band.count() * band.length()}));
+  const Value flat = reshape(packed, joined(batch, Extents{band.count() * band.length()}));
   return select(diagonal >= band.low && diagonal <= band.high, gather(flat, source, -1), outside);
 }
 
@@ -81,10 +88,13 @@ Value matrix_diag(const Op& op, int version) {
   Band band = band_of(op, version, 1);
   const int own_axes = band.count() == 1 ? 1 : 2;
   const Value packed = of_rank_at_least(op[0], own_axes, "the diagonals");
-  const int64_t least_rows = packed.dim(-1) - std::min<int64_t>(band.high, 0);
-  const int64_t least_columns = packed.dim(-1) + std::max<int64_t>(band.low, 0);
   band.rows = version == 1 ? -1 : op.integer(2);
   band.columns = version == 1 ? -1 : op.integer(3);
+  const Value outside = version == 1 ? zero_of(packed) : as_scalar(op[4], "padding_value");
+  if (band.is_main() && band.rows == -1 && band.columns == -1)
+    return on_main_diagonal(packed, outside);
+  const int64_t least_rows = packed.dim(-1) - std::min<int64_t>(band.high, 0);
+  const int64_t least_columns = packed.dim(-1) + std::max<int64_t>(band.low, 0);
   if (band.rows == -1 && band.columns == -1) {
     band.rows = band.columns = std::max(least_rows, least_columns);
   }
@@ -92,15 +102,16 @@ Value matrix_diag(const Op& op, int version) {
   if (band.columns == -1) band.columns = least_columns;
   require(band.rows >= least_rows && band.columns >= least_columns &&
               (band.rows == least_rows || band.columns == least_columns),
-          "diagonals of shape {} do not fit a {} by {} matrix", packed.shape(), band.rows,
+          "diagonals of shape {} do not fit a {} by {} matrix", packed.extents(), band.rows,
           band.columns);
-  const Value outside = version == 1 ? zero_of(packed) : as_scalar(op[4], "padding_value");
   return unpack(packed, batch_of(packed, own_axes), band, outside);
 }
 
 Value matrix_set_diag(const Op& op, int version) {
   const Value x = of_rank_at_least(op[0], 2, "the input");
   Band band = band_of(op, version, 2);
+  if (band.is_main() && x.extent(-2).is(x.extent(-1)))
+    return on_main_diagonal(of_shape(op[1], batch_of(x, 1), "the diagonals"), x);
   band.fit(x.dim(-2), x.dim(-1));
   return unpack(op[1], batch_of(x, 2), band, x);
 }
@@ -109,8 +120,8 @@ Value matrix_diag_part(const Op& op, int version) {
   const Value x = of_rank_at_least(op[0], 2, "the input");
   Band band = band_of(op, version, 1);
   band.fit(x.dim(-2), x.dim(-1));
-  const Shape batch = batch_of(x, 2);
-  const Value flat = reshape(x, joined(batch, Shape{band.rows * band.columns}));
+  const Extents batch = batch_of(x, 2);
+  const Value flat = reshape(x, joined(batch, Extents{band.rows * band.columns}));
   if (band.count() == 1) {
     const int64_t start = band.low >= 0 ? band.low : -band.low * band.columns;
     return slice_axis(flat, -1, start, band.length(), band.columns + 1);
@@ -126,9 +137,10 @@ Value matrix_band_part(const Op& op) {
   const Value x = of_rank_at_least(op[0], 2, "the input");
   const Value below = cast(as_scalar(op[1], "num_lower"), DType::I64);
   const Value above = cast(as_scalar(op[2], "num_upper"), DType::I64);
-  check(below <= x.dim(-2) && above <= x.dim(-1),
+  check(below <= x.extent(-2) && above <= x.extent(-1),
         "num_lower and num_upper must not exceed the numbers of rows and columns");
-  const Value diagonal = counting(op.graph(), x.dim(-1), 1) - counting(op.graph(), x.dim(-2), 0);
+  const Value diagonal =
+      counting(op.graph(), x.extent(-1), 1) - counting(op.graph(), x.extent(-2), 0);
   return select((below < 0 || -diagonal <= below) && (above < 0 || diagonal <= above), x,
                 zero_of(x));
 }

@@ -11,19 +11,19 @@ namespace headrace::lower {
 namespace {
 
 Value matrices(Value x) {
-  require(x.rank() >= 2, "expected matrices, got shape {}", x.shape());
+  require(x.rank() >= 2, "expected matrices, got shape {}", x.extents());
   require(is_float(x.dtype()) || is_complex(x.dtype()), "expected floats, got {}", x.dtype());
   return x;
 }
 
 Value squares(Value x) {
-  require(matrices(x).dim(-1) == x.dim(-2), "expected square matrices, got shape {}", x.shape());
+  require(matrices(x).dim(-1) == x.dim(-2), "expected square matrices, got shape {}", x.extents());
   return x;
 }
 
 Value widened(Value x) { return cast(x, is_complex(x.dtype()) ? DType::C128 : DType::F64); }
-Shape batch_of(Value x) { return subshape(x.shape(), 0, x.rank() - 2); }
-Shape in_batch_of(Value x, const Shape& shape) { return joined(batch_of(x), shape); }
+Extents batch_of(Value x) { return subshape(x.extents(), 0, x.rank() - 2); }
+Extents in_batch_of(Value x, const Extents& shape) { return joined(batch_of(x), shape); }
 Value adjoint(Value x) { return conj(move_axis(x, x.rank() - 1, x.rank() - 2)); }
 Value adjoint_if_asked(const Op& op, Value x) {
   return op.attr_bool("adjoint", false) ? adjoint(x) : x;
@@ -42,7 +42,7 @@ Value identities(Value x, int64_t rows, int64_t columns) {
 }
 
 Value product(Value a, Value b) {
-  const int64_t count = element_count(batch_of(a));
+  const Extent count = element_count(batch_of(a));
   const auto flat = [&](Value x) { return reshape(x, {count, x.dim(-2), x.dim(-1)}); };
   return reshape(dot(flat(a), flat(b)), in_batch_of(a, {a.dim(-2), b.dim(-1)}));
 }
@@ -51,7 +51,7 @@ void check_right_side(Value matrix, Value right, int64_t rows) {
   require(matrices(right).dim(-2) == rows && batch_of(matrix) == batch_of(right) &&
               right.dtype() == matrix.dtype(),
           "the matrices, {} {}, do not fit the right-hand sides, {} {}", matrix.dtype(),
-          matrix.shape(), right.dtype(), right.shape());
+          matrix.extents(), right.dtype(), right.extents());
 }
 
 Values all_as(Values values, DType dtype) {
@@ -95,18 +95,18 @@ Value cholesky_of(const Op& op, Value x) {
 // The batch axes broadcast.
 Value substitute(const Op& op, Value rows, Value right, bool lower, bool banded) {
   const DType dtype = matrices(right).dtype();
-  const Shape batch = broadcast_shapes(batch_of(rows), batch_of(right));
+  const Extents batch = broadcast_shapes(batch_of(rows), batch_of(right));
   const auto spread = [&](Value x) {
-    return broadcast_to(at_least_float32(x), joined(batch, Shape{x.dim(-2), x.dim(-1)}));
+    return broadcast_to(at_least_float32(x), joined(batch, Extents{x.dim(-2), x.dim(-1)}));
   };
   right = spread(right);
-  if (element_count(batch_of(rows)) == 1 && element_count(batch) > 1) {
+  if (element_count(batch_of(rows)).is(1) && !element_count(batch).is(1)) {
     // One matrix for all: its right-hand sides become the columns of a single system.
     const Value stacked = move_axis(right, right.rank() - 2, 0);
     const Value solved = substitute(
         op, reshape(at_least_float32(rows), {rows.dim(-2), rows.dim(-1)}),
         reshape(stacked, {right.dim(-2), element_count(batch) * right.dim(-1)}), lower, banded);
-    return cast(move_axis(reshape(solved, stacked.shape()), 0, right.rank() - 2), dtype);
+    return cast(move_axis(reshape(solved, stacked.extents()), 0, right.rank() - 2), dtype);
   }
   rows = spread(rows);
   check_right_side(rows, right, rows.dim(-2));
@@ -127,7 +127,7 @@ Value banded_triangular_solve(const Op& op) {
   const Value bands = matrices(op[0]);
   const int64_t count = bands.dim(-2);
   const int64_t size = bands.dim(-1);
-  require(count > 0, "expected at least one band, got shape {}", bands.shape());
+  require(count > 0, "expected at least one band, got shape {}", bands.extents());
   const bool lower = op.attr_bool("lower", true);
   const int last = bands.rank() - 1;
   if (!op.attr_bool("adjoint", false)) {
@@ -146,7 +146,7 @@ Value banded_triangular_solve(const Op& op) {
 Value cholesky_gradient(const Op& op) {
   const Value numbers = diagonal_numbers(op.graph(), squares(op[0]).dim(-1), op[0].dim(-1));
   const Value upper = adjoint(select(numbers <= 0, op[0], 0));
-  const Value gradient = select(numbers <= 0, of_shape(op[1], op[0].shape(), "the gradient"), 0);
+  const Value gradient = select(numbers <= 0, of_shape(op[1], op[0].extents(), "the gradient"), 0);
   const Value full = product(upper, gradient);
   const Value middle = select(numbers < 0, full, select(numbers == 0, full * 0.5, 0));
   const Value half = substitute(op, upper, middle, false, false);
@@ -166,7 +166,7 @@ Values lu(const Op& op) {
 Values wide_log_determinant(const Op& op) {
   const Value x = widened(squares(op[0]));
   const Type type = {x.dtype(), batch_of(x)};
-  if (x.size() == 0) return {ir::zeros(op.graph(), type) + 1, ir::zeros(op.graph(), type)};
+  if (x.count().is(0)) return {ir::zeros(op.graph(), type) + 1, ir::zeros(op.graph(), type)};
   return call_library(op, {x}, {type, type}, decompose, kernels::log_determinant, kDirectCost);
 }
 
@@ -247,7 +247,7 @@ Values qr(const Op& op) {
       op, {x},
       {{x.dtype(), in_batch_of(x, {rows, inner})}, {x.dtype(), in_batch_of(x, {inner, x.dim(-1)})}},
       decompose, kernels::qr, kDirectCost);
-  if (x.size() == 0) factors[0] = identities(x, rows, inner);
+  if (x.count().is(0)) factors[0] = identities(x, rows, inner);
   return all_as(factors, op[0].dtype());
 }
 
@@ -260,7 +260,7 @@ Values svd(const Op& op) {
 Values eigen(const Op& op, Value x, DType values, Decomposition kernel) {
   std::vector<Type> types = {{values, in_batch_of(squares(x), {x.dim(-1)})}};
   if (op.attr_bool("compute_v", true)) {
-    types.push_back({is_complex(values) ? values : x.dtype(), x.shape()});
+    types.push_back({is_complex(values) ? values : x.dtype(), x.extents()});
   }
   return call_library(op, {x}, types, decompose, kernel, kIterativeCost);
 }
@@ -300,7 +300,7 @@ Value square_root(const Op& op) {
 }
 
 Value tridiagonal_solve(const Op& op) {
-  require(matrices(op[0]).dim(-2) == 3, "expected 3 diagonals, got shape {}", op[0].shape());
+  require(matrices(op[0]).dim(-2) == 3, "expected 3 diagonals, got shape {}", op[0].extents());
   check_right_side(op[0], op[1], op[0].dim(-1));
   using kernels::Pivoting;
   const bool perturb = op.attr_bool("perturb_singular", false);
@@ -317,7 +317,7 @@ Value tridiagonal_solve(const Op& op) {
 
 Value tridiagonal_product(const Op& op) {
   const Value x = matrices(op[3]);
-  if (x.size() == 0) return x;
+  if (x.count().is(0)) return x;
   const int axis = x.rank() - 2;
   const int64_t size = x.dim(axis);
   const auto diagonal = [&](int input) {

@@ -14,7 +14,7 @@ namespace {
 // broadcast against `x`.
 Value along(Value range, Value x, int64_t axis) {
   if (axis == -1) return as_scalar(range, "a range's bound");
-  require(axis >= 0 && axis < x.rank(), "axis {} is out of range for shape {}", axis, x.shape());
+  require(axis >= 0 && axis < x.rank(), "axis {} is out of range for shape {}", axis, x.extents());
   Shape shape(x.rank(), 1);
   shape[axis] = x.dim(axis);
   return reshape(of_shape(range, {x.dim(axis)}, "a range's bound"), shape);
@@ -75,7 +75,7 @@ Value fake_quant(const Op& op, RangeFrom from) {
 Values fake_quant_gradient(const Op& op, RangeFrom from) {
   const Grid grid = nudged_grid(op, 1, from);
   const Value x = op[1];
-  const Value gradient = of_shape(op[0], x.shape(), "the gradient");
+  const Value gradient = of_shape(op[0], x.extents(), "the gradient");
   const auto where = [&](Value mask) { return gradient * cast(mask, gradient.dtype()); };
   const Value passed = where(grid.is_unset || (x >= grid.low && x <= grid.high));
   if (from == RangeFrom::Attributes) return {passed};
@@ -92,7 +92,7 @@ Value quantize_and_dequantize(const Op& op, Value low, Value high, int64_t bits,
   require(bits > 0 && bits < (is_signed ? 62 : 63), "num_bits is out of range: {}", bits);
   require(is_float(x.dtype()), "expected floats, got {}", x.dtype());
   const int64_t axis = op.attr_int("axis", -1);
-  require(axis >= -1 && axis < x.rank(), "axis {} is out of range for shape {}", axis, x.shape());
+  require(axis >= -1 && axis < x.rank(), "axis {} is out of range for shape {}", axis, x.extents());
   if (range_given) {
     low = along(low, x, axis);
     high = along(high, x, axis);
@@ -126,7 +126,7 @@ Values quantize_and_dequantize_gradient(const Op& op) {
   const int64_t axis = op.attr_int("axis", -1);
   const Value inside = x >= along(op[2], x, axis) && x <= along(op[3], x, axis);
   const Value none = ir::zeros(op.graph(), {x.dtype(), axis == -1 ? Shape{} : Shape{x.dim(axis)}});
-  return {of_shape(op[0], x.shape(), "the gradient") * cast(inside, x.dtype()), none, none};
+  return {of_shape(op[0], x.extents(), "the gradient") * cast(inside, x.dtype()), none, none};
 }
 
 // Real quantisation.

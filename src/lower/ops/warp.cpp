@@ -192,7 +192,7 @@ Value projective_transform(const Op& op) {
   const Value y = folded((linear(3) + column(transforms, 5)) / depth, images.dim(1), mode);
   const Value batch = ir::iota(op.graph(), DType::I64, {images.extent(0), 1, 1});
   const auto read = [&](Value row, Value place) {
-    return select(for_channels(within(row, images.dim(1)) && within(place, images.dim(2))),
+    return select(for_channels(within(row, images.extent(1)) && within(place, images.extent(2))),
                   pixels(images, batch, row, place), filler);
   };
   Value sampled;
