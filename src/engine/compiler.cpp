@@ -70,7 +70,10 @@ std::shared_ptr<const Executable> Compiler::compile(ir::GraphPtr graph,
   const int64_t start = runtime::now();
   Watcher watcher;
   watcher.graph("lowered", *graph);
-  passes::PassContext passes{caches_->derived, workers};
+  const tile::Target& target = caches_->target;
+  const passes::Cpu cpu{target.vector_bytes, target.vector_registers, target.l1_bytes,
+                        target.l2_bytes};
+  passes::PassContext passes{caches_->derived, workers, {cpu, workers.threads()}};
   passes.watch = [&](std::string_view pass, const ir::Graph& result) {
     watcher.graph(pass, result);
   };

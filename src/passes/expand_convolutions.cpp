@@ -16,9 +16,21 @@ namespace {
 
 using ir::Value;
 
+/// [batch, positions..., channels, window...], where the window may be open.
+Value patches_of(Value padded, const Extents& window, const ir::ConvSpec& spec,
+                 const Extents& result) {
+  Extents shape = result;
+  shape.back() = padded.extent(-1);
+  ir::ViewMap map{
+      Shape(padded.rank(), 0), {}, joined(joined({1}, spec.strides), joined({1}, spec.dilations))};
+  for (int axis = 0; axis < padded.rank(); ++axis) map.axis.push_back(axis);
+  for (int axis = 1; axis <= std::ssize(window); ++axis) map.axis.push_back(axis);
+  return ir::view(padded, joined(std::move(shape), window), std::move(map));
+}
+
 Value expanded(Value x, Value filter, const ir::ConvSpec& spec, const Extents& result) {
   const int spatial = x.rank() - 2;
-  const Shape window = subshape(filter.shape(), 0, spatial);
+  const Extents window = subshape(filter.extents(), 0, spatial);
   const bool channels_outermost =
       spec.groups == 1 && x.prim() == ir::Prim::View && x.node().view().axis.back() == 0;
   // Padding is stored, so it is done in the order in which the image lies.
@@ -27,12 +39,11 @@ Value expanded(Value x, Value filter, const ir::ConvSpec& spec, const Extents& r
   };
   const Value padded = exchanged(ir::pad(exchanged(x), joined(joined({0}, spec.low), Extents{0}),
                                          joined(joined({0}, spec.high), Extents{0}), 0));
-  // [batch, positions..., channels, window...]
-  const Value patches = ir::windows(padded, 1, window, spec.strides, spec.dilations);
-  const int64_t inputs = filter.dim(-2);
-  const int64_t outputs = filter.dim(-1) / spec.groups;
+  const Value patches = patches_of(padded, window, spec, result);
+  const Extent& inputs = filter.extent(-2);
+  const Extent outputs = filter.extent(-1) / spec.groups;
 
-  if (inputs == 1 && spec.groups > 1) {
+  if (inputs.is(1) && spec.groups > 1) {
     const Value weights =
         ir::reshape(ir::move_axis(filter, -1, 0), joined({spec.groups, outputs}, window));
     Shape axes;
@@ -40,7 +51,7 @@ Value expanded(Value x, Value filter, const ir::ConvSpec& spec, const Extents& r
     return ir::reshape(
         ir::reduce(ir::Fn::Add, ir::expand_dims(patches, spatial + 2) * weights, axes), result);
   }
-  const int64_t taps = element_count(window);
+  const Extent taps = element_count(window);
   if (channels_outermost) {
     // The channels lie outermost in memory, as they do in a filter's gradient, so the sum runs that
     // way.
@@ -61,25 +72,22 @@ Value expanded(Value x, Value filter, const ir::ConvSpec& spec, const Extents& r
 }  // namespace
 
 ir::GraphPtr expand_convolutions(const ir::GraphPtr& graph, PassContext& context,
-                                 Placement placement) {
+                                 const ImageScale& scale, Placement placement) {
   std::vector<bool> tolerant;
   const auto applies = [](const ir::Node& node) { return node.prim == ir::Prim::Conv; };
   return rewrite_where(
       graph, applies, [&](ir::Graph&, ir::Id id, const ir::Values& inputs) -> ir::Values {
         const ir::Node& node = (*graph)[id];
-        const Extents& shape = node.type.shape;
-        if ((inputs[0].extents().is_fixed() || has_open_batch(node)) &&
-            may_use_winograd(inputs[1].shape(), node.conv(), shape.example())) {
+        if (may_use_winograd(*graph, node)) {
           if (tolerant.empty()) tolerant = tolerates_noise(*graph, placement.gives_final_results);
           const Value fast =
-              tolerant[id] ? winograd(inputs[0], inputs[1], node.conv(), node.shape(), context)
-                           : Value();
+              tolerant[id] ? winograd(node, inputs[0], inputs[1], context, scale) : Value();
           if (fast.defined()) {
             log_firing("winograd");
             return {fast};
           }
         }
-        return {expanded(inputs[0], inputs[1], node.conv(), shape)};
+        return {expanded(inputs[0], inputs[1], node.conv(), node.type.shape)};
       });
 }
 

@@ -5,9 +5,9 @@
 //   after:   z = relu(x[0:1] @ w)
 //
 // Precondition: every user of a narrowed node reads the same part, and the node is one for which
-// passes/band.h knows which part of each operand that needs. Any other user needs it whole.
+// passes/region.h shows that it needs the same part of its operands. Any other user needs it whole.
 
-#include "passes/band.h"
+#include "passes/parts.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
@@ -19,7 +19,7 @@ using ir::Node;
 using ir::Prim;
 
 struct Part {
-  Band band;
+  Axis axis;
   int64_t start;
   int64_t count;
   bool operator==(const Part&) const = default;
@@ -50,13 +50,13 @@ std::optional<std::pair<int, Part>> part_read_by(const ir::Graph& graph, const N
     if (!low.is_fixed() || !high.is_fixed()) continue;
     const int64_t count = high.fixed() - low.fixed() + 1;
     if (2 * count <= source[axis].typical())
-      return std::pair(axis, Part{band_of(source, axis), low.fixed(), count});
+      return std::pair(axis, Part{axis_of(source, axis), low.fixed(), count});
   }
   return std::nullopt;
 }
 
-std::optional<Part> along(const std::optional<Band>& band, const Part& part) {
-  return band ? std::optional(Part{*band, part.start, part.count}) : std::nullopt;
+std::optional<Part> along(const std::optional<Reach>& reach, const Part& part) {
+  return reach ? std::optional(Part{reach->axis, part.start, part.count}) : std::nullopt;
 }
 
 }  // namespace
@@ -64,20 +64,18 @@ std::optional<Part> along(const std::optional<Band>& band, const Part& part) {
 ir::GraphPtr narrow_slices(const ir::GraphPtr& source) {
   const ir::Graph& graph = *source;
   std::vector<Demand> demands(graph.size());
-  std::vector<OperandBands> bands(graph.size());
   for (Id id : graph.results()) demands[id].add(std::nullopt);
   bool pays = false;
   for (Id id = graph.size(); id-- > 0;) {
     const Node& node = graph[id];
     std::optional<Part>& part = demands[id].part;
     if (!demands[id].is_read && !node.effect) continue;
-    const std::optional<OperandBands> passed =
-        part && !node.known ? operand_bands(graph, node, part->band) : std::nullopt;
-    if (part && passed) {
-      bands[id] = *passed;
+    const std::optional<Reaches> reaches =
+        part && !node.known ? aligned_reaches_of(graph, node, part->axis) : std::nullopt;
+    if (part && reaches) {
       pays = pays || node.prim == Prim::Dot;
       for (size_t i = 0; i < node.inputs.size(); ++i)
-        demands[node.inputs[i]].add(along(bands[id][i], *part));
+        demands[node.inputs[i]].add(along((*reaches)[i], *part));
       continue;
     }
     part.reset();
@@ -88,15 +86,14 @@ ir::GraphPtr narrow_slices(const ir::GraphPtr& source) {
   if (!pays) return source;
 
   // A node with a part in `demands` is replaced by that part alone.
-  return rewrite(graph, [&](ir::Graph& out, Id id, ir::Values inputs) -> ir::Values {
+  return rewrite(graph, [&](ir::Graph& out, Id id, const ir::Values& inputs) -> ir::Values {
     const Node& node = graph[id];
     if (const std::optional<Part>& part = demands[id].part) {
-      for (size_t i = 0; i < inputs.size(); ++i) {
-        const std::optional<Band>& band = bands[id][i];
-        if (!band || demands[node.inputs[i]].part) continue;
-        inputs[i] = take(inputs[i], *band, ir::integer(out, DType::I64, part->start), part->count);
-      }
-      return {narrowed_node(out, node, part->band, part->count, inputs)};
+      const Range range{part->axis, ir::integer(out, DType::I64, part->start), part->count};
+      return {
+          part_of_node(out, graph, node, range, [&](size_t i, const std::optional<Range>& inner) {
+            return inner && !demands[node.inputs[i]].part ? take(inputs[i], *inner) : inputs[i];
+          })};
     }
     if (node.prim != Prim::View || !demands[node.inputs[0]].part) return {};
     const auto read = part_read_by(graph, node);

@@ -1,5 +1,7 @@
 #include "passes/nest.h"
 
+#include "passes/rewrite.h"
+
 namespace headrace::passes {
 
 ir::Value Nest::imported(ir::Value outer) {
@@ -13,6 +15,19 @@ ir::Value Nest::imported(ir::Value outer) {
       prim == ir::Prim::Constant ? ir::Values() : ir::Values{imported(outer.input(0))};
   graph_->set_origin(outer.node().origin);
   return known_[outer.id()] = ir::rebuild(*graph_, outer.node(), inputs);
+}
+
+ir::Value Nest::imported_as_stored(ir::Value outer) {
+  if (outer.prim() == ir::Prim::Constant) return ir::constant(*graph_, outer.node().constant());
+  imports_.push_back(outer);
+  return graph_->add_param(outer.type());
+}
+
+ir::Value Nest::joined_tiles(ir::Graph& outer, const Extent& count, ir::Value part) {
+  graph_->add_result(part);
+  // The copy leaves out the whole values from which the part was cut.
+  const auto keep = [](ir::Graph&, ir::Id, const ir::Values&) { return ir::Values(); };
+  return ir::tiled(outer, count, imports_, rewrite(*graph_, keep), {0})[0];
 }
 
 }  // namespace headrace::passes

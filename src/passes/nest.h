@@ -15,8 +15,14 @@ class Nest {
   /// An outer value as this graph sees it. Constants and views are built again here, so that
   /// weights are still packed and broadcasts never stored. Anything else adds a parameter.
   ir::Value imported(ir::Value outer);
+  /// The same, but a view is stored outside, so that its elements are gathered only once.
+  ir::Value imported_as_stored(ir::Value outer);
   /// The outer values of the parameters that `imported` has added.
   const ir::Values& imports() const { return imports_; }
+
+  /// Runs this graph for each of `count` tiles, and joins their `part`s along the first axis. Its
+  /// first parameter must be the tile's number.
+  ir::Value joined_tiles(ir::Graph& outer, const Extent& count, ir::Value part);
 
  private:
   std::shared_ptr<ir::Graph> graph_ = std::make_shared<ir::Graph>();

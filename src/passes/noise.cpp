@@ -69,7 +69,7 @@ Noise combined(Noise a, Noise b) {
 
 std::optional<double> splat_at(const ir::Graph& graph, Id id) {
   const Node& source = graph[ir::source_of(graph, id)];
-  if (source.prim != Prim::Constant || source.size() != 1 || !is_float(source.type.dtype))
+  if (source.prim != Prim::Constant || !source.count.is(1) || !is_float(source.type.dtype))
     return std::nullopt;
   return to_doubles(source.constant()->tensor())[0];
 }

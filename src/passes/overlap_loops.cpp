@@ -8,14 +8,14 @@
 //
 // Precondition: the loops have equal, known trips and no effects. Each writes only the row of its
 // own trip, and all that a later loop needs of an earlier one is that row, through nodes whose sums
-// do not depend on the number of rows. So no bit of the result changes.
+// do not depend on the number of rows. So no bit of the result changes. An open batch stays open,
+// under a guard that it is small enough for the overlap to pay.
 
 #include <algorithm>
-#include <cmath>
 #include <map>
 
-#include "passes/band.h"
 #include "passes/nest.h"
+#include "passes/parts.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
@@ -30,9 +30,8 @@ using ir::Value;
 using ir::Values;
 
 constexpr int64_t kFewestTrips = 16;
-// The work of one trip, in multiplications. A larger product fills the threads by itself.
-constexpr int64_t kLeastWork = 16 << 10;
-constexpr int64_t kLargestProduct = 280'000;
+// No open batch above this is considered.
+constexpr int64_t kLargestBatch = 64;
 
 // The order of any other sum could depend on the number of rows.
 bool is_projection(const ir::Graph& graph, const Node& node) {
@@ -44,10 +43,10 @@ class Counted {
  public:
   Counted(const ir::Graph& graph, Id loop) : id(loop), node(graph[loop]), body(*node.bodies()[0]) {}
 
-  static bool suits(const ir::Graph& graph, Id id) {
+  static bool suits(const ir::Graph& graph, Id id, const CostModel& costs) {
     const Node& node = graph[id];
     if (node.prim != Prim::While || node.effect || node.trips() < kFewestTrips ||
-        node.states() == 0 || node.bodies()[0]->has_open_extents())
+        node.states() == 0 || !is_settled(graph, node))
       return false;
     const Counted loop(graph, id);
     const Node& next = loop.body[loop.next(0)];
@@ -59,7 +58,7 @@ class Counted {
     return next.type == ir::Type{DType::I32, {}} && next.prim == Prim::Map && next.fn == Fn::Add &&
            next.inputs[0] == loop.param(0) && is_number(loop.body[next.inputs[1]], 1) &&
            is_number(graph[loop.argument(0)], 0) && is_number(graph[node.inputs[0]], 1) &&
-           loop.is_small();
+           loop.has_only_plain_work() && costs.is_worth_a_thread(loop.trip(2));
   }
 
   size_t states() const { return node.states(); }
@@ -86,8 +85,27 @@ class Counted {
           (slice.prim != Prim::DynamicSlice || !is_own_row(slice, slice)))
         return false;
     }
-    const Shape& shape = body[param(position)].shape();
-    return !shape.empty() && shape[0] == trips();
+    const Extents& shape = body[param(position)].type.shape;
+    return !shape.empty() && shape[0].is(trips());
+  }
+
+  /// The products of a trip, if those with open rows have `batch` of them.
+  Trip trip(int64_t batch) const {
+    Trip products;
+    for (const Node* dot : dots()) {
+      const Extent& rows = dot->type.shape[1];
+      products.push_back({body[dot->inputs[1]].size(),
+                          static_cast<int64_t>(size_of(dot->type.dtype)),
+                          rows.is_fixed() ? rows.fixed() : batch});
+    }
+    return products;
+  }
+
+  /// Whether no product has more open rows than this, which may record a guard.
+  bool has_batch_within(int64_t batch) const {
+    return std::ranges::all_of(dots(), [&](const Node* dot) {
+      return dot->type.shape[1].is_fixed() || dot->type.shape[1] <= batch;
+    });
   }
 
   Id id;
@@ -97,30 +115,40 @@ class Counted {
  private:
   bool is_own_row(const Node& access, const Node& row) const {
     const Node& start = body[access.inputs.back()];
-    return access.axis() == 0 && row.shape()[0] == 1 &&
-           body[access.inputs[0]].shape()[0] == trips() && start.prim == Prim::Map &&
+    return access.axis() == 0 && row.type.shape[0].is(1) &&
+           body[access.inputs[0]].type.shape[0].is(trips()) && start.prim == Prim::Map &&
            start.fn == Fn::Cast && start.inputs[0] == param(0);
   }
 
-  bool is_small() const {
-    int64_t total = 0;
+  std::vector<const Node*> dots() const {
+    std::vector<const Node*> found;
+    for (Id inner = 0; inner < body.size(); ++inner) {
+      if (body[inner].prim == Prim::Dot) found.push_back(&body[inner]);
+    }
+    return found;
+  }
+
+  /// Whether `trip` describes all the work that matters.
+  bool has_only_plain_work() const {
     for (Id inner = 0; inner < body.size(); ++inner) {
       const Node& step = body[inner];
-      if (!ir::is_tensor_op(step.prim) || step.prim == Prim::Conv) return false;
-      if (step.prim != Prim::Dot) continue;
-      const int64_t work = body[step.inputs[1]].size() * std::max<int64_t>(step.shape()[1], 2);
-      if (work > kLargestProduct) return false;
-      total += work;
+      if (!ir::is_tensor_op(step.prim) || step.prim == Prim::Conv ||
+          (step.prim == Prim::Dot && !body[step.inputs[1]].count.is_fixed()))
+        return false;
     }
-    return total >= kLeastWork;
+    return true;
   }
 };
 
 /// Loops of which each needs the earlier ones only row by row.
 class Chain {
  public:
-  Chain(const ir::Graph& graph, const std::vector<bool>& live, Id first)
-      : graph_(graph), live_(live), uses_(count_uses(graph, live)), waits_(graph.size()) {
+  Chain(const ir::Graph& graph, const std::vector<bool>& live, Id first, const CostModel& costs)
+      : graph_(graph),
+        costs_(costs),
+        live_(live),
+        uses_(count_uses(graph, live)),
+        waits_(graph.size()) {
     loops_.emplace_back(graph, first);
     waits_[first] = true;
     bool is_open = true;
@@ -131,6 +159,7 @@ class Chain {
       is_open = is_open && !(waits_[id] && graph[id].effect);
       if (is_open && waits_[id] && can_follow(id)) loops_.emplace_back(graph, id);
     }
+    while (loops_.size() > 1 && !pays()) loops_.pop_back();
   }
 
   size_t length() const { return loops_.size(); }
@@ -157,39 +186,52 @@ class Chain {
   }
 
  private:
+  bool pays() const {
+    const auto pays_at = [&](int64_t batch) {
+      std::vector<Trip> trips;
+      for (const Counted& loop : loops_) trips.push_back(loop.trip(batch));
+      return costs_.favours_overlap(trips, loops_[0].trips());
+    };
+    int64_t largest = 0;
+    while (largest < kLargestBatch && pays_at(largest + 1)) ++largest;
+    return largest > 0 && std::ranges::all_of(loops_, [&](const Counted& loop) {
+             return loop.has_batch_within(largest);
+           });
+  }
+
   bool can_follow(Id id) {
-    if (!Counted::suits(graph_, id)) return false;
+    if (!Counted::suits(graph_, id, costs_)) return false;
     const Counted loop(graph_, id);
     for (size_t p = 0; p < loop.arguments(); ++p) {
       const Id argument = loop.argument(p);
       if (waits_[argument] &&
-          (!loop.reads_by_row(p) || !streams(argument, band_of(graph_[argument].type.shape, 0))))
+          (!loop.reads_by_row(p) || !streams(argument, axis_of(graph_[argument].type.shape, 0))))
         return false;
     }
     return loop.trips() == loops_[0].trips();
   }
 
-  /// Whether a position of the node's band needs only that trip of the chain's loops.
-  bool streams(Id id, const Band& band) {
+  /// Whether a position of the node's axis needs only that trip of the chain's loops.
+  bool streams(Id id, const Axis& axis) {
     if (!waits_[id]) return true;
-    if (const auto known = streams_.find({id, band}); known != streams_.end()) return known->second;
+    if (const auto known = streams_.find({id, axis}); known != streams_.end()) return known->second;
     const Node& node = graph_[id];
     if (node.prim == Prim::Result) {
       const auto loop = std::ranges::find(loops_, node.inputs[0], &Counted::id);
       return loop != loops_.end() && loop->records(node.position()) &&
-             band == band_of(node.type.shape, 0);
+             axis == axis_of(node.type.shape, 0);
     }
-    const std::optional<OperandBands> bands =
+    const std::optional<Reaches> reaches =
         ir::is_pointwise(node.prim) || node.prim == Prim::Concat || is_projection(graph_, node)
-            ? operand_bands(graph_, node, band)
+            ? aligned_reaches_of(graph_, node, axis)
             : std::nullopt;
-    if (!bands) return false;
+    if (!reaches) return false;
     bool all = true;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
-      const std::optional<Band>& inner = (*bands)[i];
-      all = all && (inner ? streams(node.inputs[i], *inner) : !waits_[node.inputs[i]]);
+      const std::optional<Reach>& inner = (*reaches)[i];
+      all = all && (inner ? streams(node.inputs[i], inner->axis) : !waits_[node.inputs[i]]);
     }
-    return streams_[{id, band}] = all;
+    return streams_[{id, axis}] = all;
   }
 
   /// Which of the outer loop's states a Result is, if it is one of the chain's.
@@ -201,11 +243,11 @@ class Chain {
 
   /// Whether a node is the projection of a loop's inputs, which that loop's thread does best
   /// itself.
-  bool is_own_projection(Id id, const Band& band) const {
+  bool is_own_projection(Id id, const Axis& axis) const {
     const Node& node = graph_[id];
-    const std::optional<OperandBands> bands = operand_bands(graph_, node, band);
-    if (!bands || uses_[id] > 1) return false;
-    return node.prim == Prim::Reshape ? is_own_projection(node.inputs[0], band)
+    const std::optional<Reaches> reaches = aligned_reaches_of(graph_, node, axis);
+    if (!reaches || uses_[id] > 1) return false;
+    return node.prim == Prim::Reshape ? is_own_projection(node.inputs[0], axis)
                                       : is_projection(graph_, node);
   }
 
@@ -213,29 +255,27 @@ class Chain {
   struct Turn {
     Value first;  ///< In the round's graph, the trip of the first row that it is given.
     Nest nest;
-    std::map<std::pair<Id, Band>, Value> parts;
+    std::map<std::pair<Id, Axis>, Value> parts;
   };
 
   Value whole(Id id, Turn& turn) { return turn.nest.imported(round_.imported(outside_[id])); }
 
-  /// `run_` positions of a node's band, as they stand at the start of a round.
-  Value part(Id id, const Band& band, Turn& turn) {
-    if (const auto known = turn.parts.find({id, band}); known != turn.parts.end())
+  /// `run_` positions of a node's axis, as they stand at the start of a round.
+  Value part(Id id, const Axis& axis, Turn& turn) {
+    if (const auto known = turn.parts.find({id, axis}); known != turn.parts.end())
       return known->second;
     const std::optional<size_t> state = state_of(id);
-    if (state || (!waits_[id] && !is_own_projection(id, band))) {
+    if (state || (!waits_[id] && !is_own_projection(id, axis))) {
       const Value source = state ? state_[*state] : round_.imported(outside_[id]);
-      return turn.nest.imported(take(source, band, turn.first, run_));
+      return turn.nest.imported(take(source, {axis, turn.first, run_}));
     }
     const Node& node = graph_[id];
-    const std::optional<OperandBands> bands = operand_bands(graph_, node, band);
-    HR_ASSERT(bands.has_value());
-    Values operands;
-    for (size_t i = 0; i < node.inputs.size(); ++i) {
-      const std::optional<Band>& inner = (*bands)[i];
-      operands.push_back(inner ? part(node.inputs[i], *inner, turn) : whole(node.inputs[i], turn));
-    }
-    return turn.parts[{id, band}] = narrowed_node(turn.nest.graph(), node, band, run_, operands);
+    const auto operand = [&](size_t i, const std::optional<Range>& inner) {
+      return inner ? part(node.inputs[i], inner->axis, turn) : whole(node.inputs[i], turn);
+    };
+    // Aligned reaches only hand the first position on, so it may belong to the round's graph.
+    return turn.parts[{id, axis}] =
+               part_of_node(turn.nest.graph(), graph_, node, {axis, turn.first, run_}, operand);
   }
 
   /// The loop's body with two more parameters: the trip of the first row that it is given, and the
@@ -273,7 +313,7 @@ class Chain {
     Values invariants;
     for (size_t p = loop.states(); p < loop.arguments(); ++p) {
       const Id id = loop.argument(p);
-      invariants.push_back(loop.reads_by_row(p) ? part(id, band_of(graph_[id].type.shape, 0), turn)
+      invariants.push_back(loop.reads_by_row(p) ? part(id, axis_of(graph_[id].type.shape, 0), turn)
                                                 : whole(id, turn));
     }
     invariants.push_back(turn.nest.imported(turn.first));
@@ -289,7 +329,7 @@ class Chain {
   }
 
   Values outer_loop(ir::Graph& out) {
-    run_ = std::lround(std::sqrt(static_cast<double>(loops_[0].trips()) / 2));
+    run_ = CostModel::trips_in_round(loops_[0].trips());
     const int64_t rounds = ceil_div(loops_[0].trips(), run_) + std::ssize(loops_) - 1;
     Values initial = {ir::integer(out, DType::I32, 0)};
     for (const Counted& loop : loops_) {
@@ -319,11 +359,12 @@ class Chain {
   }
 
   const ir::Graph& graph_;
+  const CostModel& costs_;
   const std::vector<bool>& live_;
   std::vector<int> uses_;
   std::vector<Counted> loops_;
   std::vector<bool> waits_;  ///< Whether a node depends on the first loop.
-  std::map<std::pair<Id, Band>, bool> streams_;
+  std::map<std::pair<Id, Axis>, bool> streams_;
 
   int64_t run_ = 0;  ///< The trips in a round.
   Nest round_;
@@ -334,13 +375,14 @@ class Chain {
 
 }  // namespace
 
-ir::GraphPtr overlap_loops(const ir::GraphPtr& graph) {
+ir::GraphPtr overlap_loops(const ir::GraphPtr& graph, const CostModel& costs) {
   std::vector<bool> live;
   for (Id id = 0; id < graph->size(); ++id) {
-    if (!Counted::suits(*graph, id)) continue;
+    if (!Counted::suits(*graph, id, costs)) continue;
     if (live.empty()) live = ir::live_nodes(*graph);
     if (!live[id]) continue;
-    if (Chain chain(*graph, live, id); chain.length() > 1) return overlap_loops(chain.overlapped());
+    if (Chain chain(*graph, live, id, costs); chain.length() > 1)
+      return overlap_loops(chain.overlapped(), costs);
   }
   return graph;
 }

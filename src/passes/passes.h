@@ -8,6 +8,8 @@
 #include <unordered_map>
 
 #include "ir/key.h"
+#include "passes/cost_model.h"
+#include "passes/image_scale.h"
 
 namespace headrace::passes {
 
@@ -39,6 +41,7 @@ using LoopNotes = std::map<std::string, std::string>;
 struct PassContext {
   DerivedConstants& derived;
   Workers& workers;
+  CostModel costs = {Cpu(), workers.threads()};
   LoopNotes loop_notes = {};
   /// Receives the graph after each pass that changes it.
   std::function<void(std::string_view pass, const ir::Graph&)> watch = {};
@@ -71,16 +74,17 @@ ir::GraphPtr count_loops(const ir::GraphPtr& graph);
 /// draws that each iteration reads a part of.
 ir::GraphPtr arrange_loops(const ir::GraphPtr& graph, bool in_tile);
 /// Runs a loop over independent positions tile by tile.
-ir::GraphPtr tile_loops(const ir::GraphPtr& graph, LoopNotes& notes);
+ir::GraphPtr tile_loops(const ir::GraphPtr& graph, const CostModel& costs, LoopNotes& notes);
 /// Runs small loops that feed one another, such as stacked recurrent layers, side by side.
-ir::GraphPtr overlap_loops(const ir::GraphPtr& graph);
+ir::GraphPtr overlap_loops(const ir::GraphPtr& graph, const CostModel& costs);
 /// Runs neighbouring convolutions and pools a few rows at a time, where that saves memory traffic.
-ir::GraphPtr tile_layers(const ir::GraphPtr& graph, int threads);
+ir::GraphPtr tile_layers(const ir::GraphPtr& graph, const CostModel& costs,
+                         const ImageScale& scale);
 /// Does the contractions of 16-bit floats in float32.
 ir::GraphPtr widen_halves(const ir::GraphPtr& graph);
 /// Turns convolutions into products and reductions over windows.
 ir::GraphPtr expand_convolutions(const ir::GraphPtr& graph, PassContext& context,
-                                 Placement placement);
+                                 const ImageScale& scale, Placement placement);
 /// Splits long sums into parallel parts, and turns products with one column into reductions.
 ir::GraphPtr shape_contractions(const ir::GraphPtr& graph);
 

@@ -23,13 +23,17 @@ ir::GraphPtr optimize(ir::GraphPtr graph, PassContext& context, Placement placem
   if (!in_tile) step("count_loops", count_loops(graph));
   step("arrange_loops", arrange_loops(graph, in_tile));
   if (!in_tile) {
-    step("tile_loops", tile_loops(graph, context.loop_notes));
+    step("tile_loops", tile_loops(graph, context.costs, context.loop_notes));
     step("narrow_slices", narrow_slices(graph));
     step("push_strides", push_strides(graph));
-    if (context.workers.threads() > 1) step("overlap_loops", overlap_loops(graph));
-    step("tile_layers", tile_layers(graph, context.workers.threads()));
   }
-  step("expand_convolutions", expand_convolutions(graph, context, placement));
+  // It is taken before the passes that look at the number of threads, since it decides on sums.
+  const ImageScale scale(*graph);
+  if (!in_tile) {
+    step("overlap_loops", overlap_loops(graph, context.costs));
+    step("tile_layers", tile_layers(graph, context.costs, scale));
+  }
+  step("expand_convolutions", expand_convolutions(graph, context, scale, placement));
   step("shape_contractions", shape_contractions(graph));
   return graph;
 }

@@ -4,11 +4,12 @@
 //   before:  y = relu(conv3x3(x, stride 1));  z = conv1x1(y, stride 2)
 //   after:   y = relu(conv3x3(x, stride 2));  z = conv1x1(y, stride 1)
 //
-// Precondition: every user of a thinned node wants the same steps, and is an elementwise node or an
-// unpadded 1x1 convolution. Any other user needs every pixel.
+// Precondition: every user of a thinned node wants the same step, and is an elementwise node or a
+// convolution that reads single pixels, as passes/region.h shows. Any other user needs every pixel.
 
 #include <algorithm>
 
+#include "passes/parts.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
@@ -19,76 +20,72 @@ using ir::Id;
 using ir::Node;
 using ir::Prim;
 
-/// For each spatial axis, the step between the pixels that are read. Empty if all are.
-using Steps = Shape;
-
-Shape strides_for(const Node& conv, const Steps& steps) {
-  Shape strides = conv.conv().strides;
-  for (size_t axis = 0; axis < steps.size(); ++axis) strides[axis] *= steps[axis];
-  return strides;
+/// The step between the pixels of its images that a node reads, if it gives every `step`-th of its
+/// own. No value if it cannot skip any.
+std::optional<int64_t> step_read_by(const ir::Graph& graph, const Node& node, int dimension,
+                                    int64_t step) {
+  const Extents& shape = node.type.shape;
+  if ((node.prim != Prim::Conv && node.prim != Prim::Map) || node.known ||
+      dimension + 1 >= std::ssize(shape) || !always_at_most(2, shape[dimension]))
+    return std::nullopt;
+  const Axis axis = axis_of(shape, dimension);
+  const std::optional<Reaches> reaches = reaches_of(graph, node, axis);
+  // Open quotients that are taken in another order are equal, but have another form.
+  if (!reaches || !reaches->front() || !reaches->front()->axis.extent.is_fixed())
+    return std::nullopt;
+  return operand_step(*reaches->front(), axis, step);
 }
 
-Steps steps_read_by(const ir::Graph& graph, const Node& conv, const Steps& steps) {
-  const ir::ConvSpec& spec = conv.conv();
-  const Extents& filter = graph[conv.inputs[1]].type.shape;
-  const Extents& image = graph[conv.inputs[0]].type.shape;
-  Shape strides = strides_for(conv, steps);
-  for (size_t axis = 0; axis < strides.size(); ++axis) {
-    if (!filter[axis].is(1) || spec.low[axis] > 0 || spec.high[axis] > 0 ||
-        !always_at_most(strides[axis], image[axis + 1]))
-      return {};
+ir::GraphPtr push_along(const ir::GraphPtr& source, int dimension) {
+  const ir::Graph& graph = *source;
+  // For each node, the step between the pixels that are computed, or zero if nothing reads it.
+  Shape steps(graph.size(), 0);
+  const auto want = [&](Id id, int64_t step) {
+    steps[id] = steps[id] == 0 || steps[id] == step ? step : 1;
+  };
+  for (Id id : graph.results()) want(id, 1);
+  bool pays = false;
+  for (Id id = graph.size(); id-- > 0;) {
+    const Node& node = graph[id];
+    if (steps[id] == 0 && !node.effect) continue;
+    const bool is_conv = node.prim == Prim::Conv;
+    const std::optional<int64_t> read =
+        is_conv || steps[id] > 1 ? step_read_by(graph, node, dimension, steps[id]) : std::nullopt;
+    if (!read) steps[id] = 1;
+    pays = pays || (is_conv && steps[id] > 1);
+    for (size_t i = 0; i < node.inputs.size(); ++i)
+      want(node.inputs[i], is_conv && i == 1 ? 1 : read.value_or(1));
   }
-  return std::ranges::max(strides) > 1 ? strides : Steps();
-}
+  if (!pays) return source;
 
-ir::Value sampled(ir::Value image, const Steps& steps) {
-  for (int axis = 1; axis <= std::ssize(steps); ++axis)
-    image = ir::slice_axis(image, axis, 0, ceil_div(image.extent(axis), steps[axis - 1]),
-                           steps[axis - 1]);
-  return image;
+  return rewrite(graph, [&](ir::Graph& out, Id id, const ir::Values& inputs) -> ir::Values {
+    const Node& node = graph[id];
+    if (steps[id] > 1) {
+      const Range range = every(out, axis_of(node.type.shape, dimension), steps[id]);
+      return {
+          part_of_node(out, graph, node, range, [&](size_t i, const std::optional<Range>& inner) {
+            return inner && steps[node.inputs[i]] == 1 ? take(inputs[i], *inner) : inputs[i];
+          })};
+    }
+    if (node.prim != Prim::Conv || steps[node.inputs[0]] == 1) return {};
+    ir::ConvSpec spec = node.conv();
+    spec.strides[dimension - 1] = 1;
+    return {ir::conv(inputs[0], inputs[1], std::move(spec))};
+  });
 }
 
 }  // namespace
 
 ir::GraphPtr push_strides(const ir::GraphPtr& source) {
-  const ir::Graph& graph = *source;
-  std::vector<std::optional<Steps>> wanted(graph.size());
-  const auto want = [&](Id id, const Steps& steps) {
-    wanted[id] = !wanted[id] || wanted[id] == steps ? steps : Steps();
-  };
-  for (Id id : graph.results()) want(id, {});
-  std::vector<Steps> computed(graph.size());
-  bool pays = false;
-  for (Id id = graph.size(); id-- > 0;) {
-    const Node& node = graph[id];
-    if (!wanted[id] && !node.effect) continue;
-    const bool is_conv = node.prim == Prim::Conv;
-    if (!node.known && (is_conv || node.prim == Prim::Map))
-      computed[id] = wanted[id].value_or(Steps());
-    if (is_conv) {
-      pays = pays || !computed[id].empty();
-      want(node.inputs[0], steps_read_by(graph, node, computed[id]));
-      want(node.inputs[1], {});
-    } else {
-      for (Id input : node.inputs) want(input, computed[id]);
-    }
+  int spatial = 0;
+  for (Id id = 0; id < source->size(); ++id) {
+    const Node& node = (*source)[id];
+    if (node.prim == Prim::Conv)
+      spatial = std::max(spatial, static_cast<int>(node.conv().strides.size()));
   }
-  if (!pays) return source;
-
-  return rewrite(graph, [&](ir::Graph& out, Id id, ir::Values inputs) -> ir::Values {
-    const Node& node = graph[id];
-    if (node.prim == Prim::Conv) {
-      ir::ConvSpec spec = node.conv();
-      spec.strides = computed[node.inputs[0]].empty() ? strides_for(node, computed[id])
-                                                      : Shape(spec.strides.size(), 1);
-      return {ir::conv(inputs[0], inputs[1], std::move(spec))};
-    }
-    if (computed[id].empty()) return {};
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      if (computed[node.inputs[i]].empty()) inputs[i] = sampled(inputs[i], computed[id]);
-    }
-    return {ir::rebuild(out, node, inputs)};
-  });
+  ir::GraphPtr graph = source;
+  for (int dimension = 1; dimension <= spatial; ++dimension) graph = push_along(graph, dimension);
+  return graph;
 }
 
 }  // namespace headrace::passes

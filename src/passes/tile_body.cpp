@@ -21,16 +21,24 @@ DType term_dtype(DType dtype) {
   return dtype == DType::F16 || dtype == DType::BF16 ? DType::F32 : dtype;
 }
 
-/// The reduced axis of a Reduce's input that holds the positions, if there is one.
-std::optional<int> reduced_positions(const ir::Graph& body, const Node& reduce, int64_t extent) {
-  const Shape& shape = body[reduce.inputs[0]].shape();
-  const auto axis = std::find(shape.end() - reduce.reduced_axes(), shape.end(), extent);
-  return axis == shape.end() ? std::nullopt : std::optional(static_cast<int>(axis - shape.begin()));
+/// The first dimension from `begin` on that has the extent, if there is one.
+std::optional<int> dimension_with(const Extents& shape, const Extent& extent, int64_t begin = 0) {
+  for (int64_t dimension = begin; dimension < std::ssize(shape); ++dimension) {
+    if (shape[dimension].is(extent)) return static_cast<int>(dimension);
+  }
+  return std::nullopt;
+}
+
+/// The reduced dimension of a Reduce's input that holds the positions, if there is one.
+std::optional<int> reduced_positions(const ir::Graph& body, const Node& reduce,
+                                     const Extent& extent) {
+  const Extents& shape = body[reduce.inputs[0]].type.shape;
+  return dimension_with(shape, extent, std::ssize(shape) - reduce.reduced_axes());
 }
 
 // A product of many factors is left out: its parts can overflow where the whole does not.
-bool is_total(const ir::Graph& body, const Node& node, int64_t extent) {
-  if (node.prim == Prim::Dot) return body[node.inputs[0]].shape()[2] == extent;
+bool is_total(const ir::Graph& body, const Node& node, const Extent& extent) {
+  if (node.prim == Prim::Dot) return body[node.inputs[0]].type.shape[2].is(extent);
   return node.prim == Prim::Reduce && node.fn != Fn::Mul && reduced_positions(body, node, extent);
 }
 
@@ -41,7 +49,7 @@ bool is_total(const ir::Graph& body, const Node& node, int64_t extent) {
     const std::vector<Id>& inputs = body[id].inputs;
     const auto input =
         std::ranges::find_if(inputs, [&](Id other) { return division.varies[other]; });
-    if (input == inputs.end() || body[id].size() >= division.extent) break;
+    if (input == inputs.end() || division.is_many(body[id].count)) break;
     id = *input;
   }
   throw Obstacle{body[id].origin};
@@ -87,8 +95,8 @@ class TileBody {
     const Value proceed = whole(old_.results()[0]);
     body_->add_result(round.is_limit ? proceed && step + 1 < round.steps : proceed);
     for (size_t s = 0; s < loop_.states; ++s) {
-      const auto band = band_of_param(s);
-      body_->add_result(band                                 ? banded(loop_.next(s), *band)
+      const auto axis = axis_of_param(s);
+      body_->add_result(axis                                 ? banded(loop_.next(s), *axis)
                         : division_.varies[old_.params()[s]] ? params_[s]
                                                              : whole(loop_.next(s)));
     }
@@ -101,15 +109,15 @@ class TileBody {
   }
 
  private:
-  std::optional<Band> band_of_param(size_t position) const {
-    return position < loop_.states ? division_.bands[position] : std::nullopt;
+  std::optional<Axis> axis_of_param(size_t position) const {
+    return position < loop_.states ? division_.axes[position] : std::nullopt;
   }
 
   void add_params(size_t begin, size_t end) {
     for (size_t p = begin; p < end; ++p) {
       ir::Type type = old_[old_.params()[p]].type;
-      if (const auto band = band_of_param(p))
-        type.shape = narrowed(type.shape, *band, tiling_.length);
+      if (const auto axis = axis_of_param(p))
+        type.shape = narrowed(type.shape, *axis, tiling_.length);
       params_.push_back(body_->add_param(std::move(type)));
     }
   }
@@ -130,34 +138,33 @@ class TileBody {
                          node.prim == Prim::Gather || node.prim == Prim::Random;
     Values inputs;
     for (Id input : node.inputs) {
-      if (!is_lazy && std::max(old_[input].size(), node.size()) >= division_.extent)
+      if (!is_lazy && (division_.is_many(old_[input].count) || division_.is_many(node.count)))
         blocked(old_, division_, id);
       inputs.push_back(whole(input));
     }
     return whole_[id] = copy(node, inputs);
   }
 
-  Value banded(Id id, const Band& band) {
-    if (const auto known = banded_.find({id, band}); known != banded_.end()) return known->second;
+  Value banded(Id id, const Axis& axis) {
+    if (const auto known = banded_.find({id, axis}); known != banded_.end()) return known->second;
     const Node& node = old_[id];
-    if (node.prim == Prim::Param && band_of_param(node.position()) == band)
+    if (node.prim == Prim::Param && axis_of_param(node.position()) == axis)
       return params_[node.position()];
-    const std::optional<OperandBands> bands =
-        node.known && node.prim != Prim::View ? std::nullopt : operand_bands(old_, node, band);
-    if (!bands) return banded_[{id, band}] = tiling_.part(whole(id), band, tile_);
-    Values operands;
-    for (size_t i = 0; i < node.inputs.size(); ++i) {
-      const std::optional<Band>& inner = (*bands)[i];
-      operands.push_back(inner ? banded(node.inputs[i], *inner) : whole(node.inputs[i]));
-    }
-    return banded_[{id, band}] = narrowed_node(*body_, node, band, tiling_.length, operands);
+    if ((node.known && node.prim != Prim::View) || !aligned_reaches_of(old_, node, axis))
+      return banded_[{id, axis}] = tiling_.part(whole(id), axis, tile_);
+    const auto operand = [&](size_t i, const std::optional<Range>& inner) {
+      return inner ? banded(node.inputs[i], inner->axis) : whole(node.inputs[i]);
+    };
+    const Range range{axis, tile_ * tiling_.length + tiling_.first, tiling_.length};
+    return banded_[{id, axis}] = part_of_node(*body_, old_, node, range, operand);
   }
 
   /// This tile's term of a total.
   Value term_of(const Node& total) {
-    const auto along = [&](int input, int axis) {
+    const auto along = [&](int input, int dimension) {
       const Id id = total.inputs[input];
-      return ir::cast(banded(id, band_of(old_[id].shape(), axis)), term_dtype(total.type.dtype));
+      return ir::cast(banded(id, axis_of(old_[id].type.shape, dimension)),
+                      term_dtype(total.type.dtype));
     };
     if (total.prim == Prim::Dot) return copy(total, {along(0, 2), along(1, 1)});
     return copy(total, {along(0, reduced_positions(old_, total, division_.extent).value_or(0))});
@@ -171,7 +178,7 @@ class TileBody {
   Values params_;
   Value tile_;
   std::map<Id, Value> whole_;
-  std::map<std::pair<Id, Band>, Value> banded_;
+  std::map<std::pair<Id, Axis>, Value> banded_;
 };
 
 void mark_varying(const Loop& loop, Division& division) {
@@ -195,38 +202,45 @@ void mark_varying(const Loop& loop, Division& division) {
 
 }  // namespace
 
-Division::Division(const Loop& loop, int64_t positions)
-    : extent(positions), bands(loop.states), varies(loop.body.size()) {
+Division::Division(const Loop& loop, const Extent& positions, int64_t fewest)
+    : extent(positions),
+      many(positions.is_fixed() ? positions.fixed() : fewest),
+      axes(loop.states),
+      varies(loop.body.size()) {
   const ir::Graph& body = loop.body;
   for (size_t s = 0; s < loop.states; ++s) {
-    const Shape& shape = loop.arguments[s].shape();
-    const auto axis = std::ranges::find(shape, extent);
-    if (axis == shape.end() || loop.arguments[s].size() == 0) continue;
-    bands[s] = band_of(shape, static_cast<int>(axis - shape.begin()));
+    const Extents& shape = loop.arguments[s].extents();
+    const std::optional<int> dimension = dimension_with(shape, extent);
+    if (!dimension || loop.arguments[s].count().is(0)) continue;
+    axes[s] = axis_of(shape, *dimension);
     varies[body.params()[s]] = true;
   }
   mark_varying(loop, *this);
   for (size_t s = 0; s < loop.states; ++s) {
-    if (bands[s] || !varies[body.params()[s]]) continue;
+    if (axes[s] || !varies[body.params()[s]]) continue;
     has_recurrence = true;
     for (Id id : needed_by(loop, *this, loop.next(s))) {
       const Node& node = body[id];
       if (!varies[id]) continue;
-      if (node.prim == Prim::Param && bands[node.position()]) blocked(body, *this, loop.next(s));
+      if (node.prim == Prim::Param && axes[node.position()]) blocked(body, *this, loop.next(s));
       if (is_total(body, node, extent) && std::ranges::count(totals, id) == 0) totals.push_back(id);
     }
   }
 }
 
-Value Tiling::part(Value whole, const Band& band, Value tile) const {
+bool Division::is_many(const Extent& count) const {
+  return !count.is(0) && (exact_quotient(count, extent) || count >= many);
+}
+
+Value Tiling::part(Value whole, const Axis& axis, Value tile) const {
   ir::Graph& graph = whole.graph();
-  const Value covered = take(whole, band, ir::integer(graph, DType::I64, first), length * count);
-  return ir::reshape(take(covered, {length * count, band.inner}, tile * length, length),
-                     narrowed(whole.shape(), band, length));
+  const Value covered = take(whole, {axis, ir::integer(graph, DType::I64, first), length * count});
+  return ir::reshape(take(covered, {{length * count, axis.inner}, tile * length, length}),
+                     narrowed(whole.extents(), axis, length));
 }
 
 ir::Type record_type(const Node& total, Round round) {
-  return {term_dtype(total.type.dtype), joined({round.steps}, total.shape())};
+  return {term_dtype(total.type.dtype), joined({round.steps}, total.type.shape)};
 }
 
 Fn combiner_of(const Node& total) { return total.prim == Prim::Dot ? Fn::Add : total.fn; }
@@ -244,7 +258,7 @@ ir::GraphPtr recurrence_body(const Loop& loop, const Division& division, Round r
   Values copies(old.size());
   std::vector<Id> roots = {old.results()[0]};
   for (size_t p = 0; p < old.params().size(); ++p) {
-    if (p < loop.states && division.bands[p]) continue;
+    if (p < loop.states && division.axes[p]) continue;
     copies[old.params()[p]] = body->add_param(old[old.params()[p]].type);
     if (p < loop.states) roots.push_back(loop.next(p));
   }
@@ -252,7 +266,7 @@ ir::GraphPtr recurrence_body(const Loop& loop, const Division& division, Round r
   for (Id id : division.totals) records.push_back(body->add_param(record_type(old[id], round)));
   for (size_t t = 0; t < records.size(); ++t) {
     const Node& total = old[division.totals[t]];
-    const Value row = ir::reshape(ir::dynamic_slice(records[t], 0, step, 1), total.shape());
+    const Value row = ir::reshape(ir::dynamic_slice(records[t], 0, step, 1), total.type.shape);
     copies[division.totals[t]] = ir::cast(row, total.type.dtype);
   }
   for (Id root : roots) {

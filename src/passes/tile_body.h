@@ -5,8 +5,8 @@
 
 #include <optional>
 
-#include "passes/band.h"
 #include "passes/loop.h"
+#include "passes/parts.h"
 
 namespace headrace::passes {
 
@@ -15,14 +15,19 @@ struct Obstacle {
   ir::OriginPtr origin;
 };
 
-/// How the states of a loop divide along an axis of `extent` positions. A state is banded, with a
-/// part for each tile; or whole, and the same in every tile; or it follows from totals.
+/// How the states of a loop divide along an axis of `extent` positions, which are at least
+/// `fewest`. A state is banded, with a part for each tile; or whole, and the same in every tile; or
+/// it follows from totals.
 struct Division {
-  Division(const Loop& loop, int64_t positions);
+  Division(const Loop& loop, const Extent& positions, int64_t fewest);
 
-  int64_t extent;
-  std::vector<std::optional<Band>> bands;  ///< For each state.
-  std::vector<bool> varies;                ///< For each node, whether no tile can compute it whole.
+  /// Whether no tile should repeat work on so many elements. It may record a guard.
+  bool is_many(const Extent& count) const;
+
+  Extent extent;
+  int64_t many;                           ///< The fewest positions that `extent` may have.
+  std::vector<std::optional<Axis>> axes;  ///< For each state.
+  std::vector<bool> varies;               ///< For each node, whether no tile can compute it whole.
   /// The nodes that combine all positions, such as a sum, on behalf of a state.
   std::vector<ir::Id> totals;
   /// Whether any state is neither banded nor whole.
@@ -31,12 +36,12 @@ struct Division {
 
 /// Tiles of `length` positions. `first` is zero, but for a last, shorter tile.
 struct Tiling {
-  int64_t first;
-  int64_t length;
-  int64_t count;
+  Extent first;
+  Extent length;
+  Extent count;
 
   /// One tile's part of a tensor.
-  ir::Value part(ir::Value whole, const Band& band, ir::Value tile) const;
+  ir::Value part(ir::Value whole, const Axis& axis, ir::Value tile) const;
 };
 
 /// How many steps run before the tiles' terms of each total are combined.

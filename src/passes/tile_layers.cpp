@@ -3,11 +3,11 @@
 // windows share are computed by both.
 //
 //   before:  y = conv1x1(x);  z = depthwise3x3(y)
-//   after:   for each band of 8 rows: z[band] = depthwise3x3(conv1x1(x[band and a row each side]))
+//   after:   for each 8 rows: z[rows] = depthwise3x3(conv1x1(x[rows and one on each side]))
 //
 // Precondition: nothing outside reads the images between the layers, and each node is one that
-// `reach_of` knows to give the same bits on any rows. So the tiling may depend on the number of
-// threads.
+// `row_reach` knows to give the same bits on any rows. So the tiling may depend on the number of
+// threads. Of the extents, only the batch may be open.
 
 #include <algorithm>
 #include <map>
@@ -15,6 +15,7 @@
 
 #include "ir/group.h"
 #include "passes/nest.h"
+#include "passes/parts.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 #include "passes/winograd.h"
@@ -28,73 +29,46 @@ using ir::Prim;
 using ir::Value;
 using ir::Values;
 
-// What one thread's second-level cache holds beside the weights.
-constexpr int64_t kCachedBytes = 512 << 10;
-constexpr int64_t kLargestFilter = 64 << 10;
-// Costs in cycles.
-constexpr double kPerStoredByte = 0.25;
-constexpr double kPerProduct = 1.0 / 24;
-constexpr double kPerTap = 1.0 / 8;
-constexpr double kPerTile = 2000;
-
-int64_t bytes_of(const Node& node) {
-  return node.size() * static_cast<int64_t>(size_of(node.type.dtype));
-}
 bool is_layer(const Node& node) { return node.prim == Prim::Conv || node.prim == Prim::Reduce; }
+Extents image_shape(const Node& node) {
+  return subshape(node.type.shape, 1, static_cast<int>(node.type.shape.size()));
+}
+int64_t height_of(const Node& node) { return node.type.shape[1].fixed(); }
 
-/// Row r of a node needs `span` rows of its images from `r * step + offset` on. Those outside an
-/// image are padding.
-struct Reach {
-  int64_t step = 1;
-  int64_t offset = 0;
-  int64_t span = 1;
-  bool operator==(const Reach&) const = default;
-  int64_t rows_for(int64_t rows) const { return (rows - 1) * step + span; }
-};
-
-std::optional<Reach> reach_of_view(const ir::Graph& graph, const Node& node) {
-  const ir::ViewMap& map = node.view();
-  const Shape& source = graph[node.inputs[0]].shape();
-  if (source.size() != 4 || source[0] != node.shape()[0] || map.axis[1] != 1 ||
-      (source[0] > 1 && (map.axis[0] != 0 || map.step[0] != 1)))
-    return std::nullopt;
-  Reach reach{map.step[1], map.start[1]};
-  for (size_t j = 1; j < map.axis.size(); ++j) {
-    if (map.axis[j] == 0 || map.step[j] < 0) return std::nullopt;
-    if (j > 1 && map.axis[j] == 1) reach.span += map.step[j] * (node.shape()[j] - 1);
-  }
-  return reach;
+/// Whether a node is cheap to repeat, and sums in an order that no number of rows changes.
+bool suits_tiles(const ir::Graph& graph, const Node& node, const CostModel& costs) {
+  if (node.prim == Prim::Reduce) return node.fn == ir::Fn::Max;
+  if (node.prim != Prim::Conv)
+    return node.prim == Prim::Map || node.prim == Prim::View || node.prim == Prim::Pad;
+  const Node& filter = graph[node.inputs[1]];
+  if (!filter.known || filter.shape().size() != 4) return false;
+  const Shape& taps = filter.shape();
+  const ir::ConvSpec& spec = node.conv();
+  const bool is_depthwise = taps[2] == 1 && taps[3] == spec.groups;
+  return costs.keeps_filter(filter.size()) && taps[3] > 1 && (spec.groups == 1 || is_depthwise) &&
+         !may_use_winograd(graph, node);
 }
 
-/// For a node of shape [batch, rows, ...] that can be computed in rows.
-std::optional<Reach> reach_of(const ir::Graph& graph, const Node& node) {
-  const auto is_open = [&](Id id) { return !graph[id].type.shape.is_fixed(); };
-  if (!node.type.shape.is_fixed() || std::ranges::any_of(node.inputs, is_open)) return std::nullopt;
-  if (!ir::is_tensor_op(node.prim) || node.known || node.shape().size() < 4 || node.size() == 0 ||
-      !ir::is_generated(node.type.dtype))
+/// The rows of its images that a row of a node needs, if it has the shape [batch, rows, ...] and
+/// can be computed in tiles.
+std::optional<Reach> row_reach(const ir::Graph& graph, const Node& node, const CostModel& costs) {
+  if (node.known || node.type.shape.size() < 4 || !ir::is_generated(node.type.dtype) ||
+      !suits_tiles(graph, node, costs))
     return std::nullopt;
-  switch (node.prim) {
-    case Prim::Map: return Reach{};
-    case Prim::View: return reach_of_view(graph, node);
-    case Prim::Reduce: return node.fn == ir::Fn::Max ? std::optional(Reach{}) : std::nullopt;
-    case Prim::Pad: {
-      const ir::Padding& padding = node.padding();
-      if (node.shape()[0] != graph[node.inputs[0]].shape()[0] || padding.interior[1] > 0) break;
-      return Reach{.offset = -padding.low[1].fixed()};
-    }
-    case Prim::Conv: {
-      const Node& filter = graph[node.inputs[1]];
-      const Shape& taps = filter.shape();
-      const ir::ConvSpec& spec = node.conv();
-      const bool is_depthwise = taps[2] == 1 && taps[3] == spec.groups;
-      if (taps.size() != 4 || !filter.known || filter.size() > kLargestFilter || taps[3] == 1 ||
-          (spec.groups > 1 && !is_depthwise) || may_use_winograd(taps, spec, node.shape()))
-        break;
-      return Reach{spec.strides[0], -spec.low[0].fixed(), (taps[0] - 1) * spec.dilations[0] + 1};
-    }
-    default: break;
-  }
-  return std::nullopt;
+  const Node& image = graph[node.inputs[0]];
+  if (image.type.shape.size() < 4 || !image.type.shape[0].is(node.type.shape[0]) ||
+      !image_shape(node).is_fixed() || !image_shape(image).is_fixed())
+    return std::nullopt;
+  const auto along = [&](int dimension) -> std::optional<Reach> {
+    const auto reaches = reaches_of(graph, node, axis_of(node.type.shape, dimension));
+    if (!reaches || !reaches->front() ||
+        reaches->front()->axis != axis_of(image.type.shape, dimension))
+      return std::nullopt;
+    return reaches->front();
+  };
+  if (node.type.shape[0].is(1)) return along(1);
+  const std::optional<Reach> of_batch = along(0);
+  return of_batch && of_batch->is_in_place() ? along(1) : std::nullopt;
 }
 
 /// The inputs that are read in rows.
@@ -103,26 +77,28 @@ std::span<const Id> images_of(const Node& node) {
 }
 
 /// Nodes that nothing else reads but for the last, each with its reach.
-using Region = std::map<Id, Reach, std::greater<>>;
+using Layers = std::map<Id, Reach, std::greater<>>;
 
-Region region_ending_at(const ir::Graph& graph, const std::vector<int>& uses, Id last,
-                        int64_t large) {
+Layers layers_ending_at(const ir::Graph& graph, const std::vector<int>& uses, Id last,
+                        const CostModel& costs, const ImageScale& scale) {
+  const auto is_large = [&](const Node& node) {
+    return costs.overflows_caches(scale.estimate(node.count * size_of(node.type.dtype)));
+  };
   struct Demand {
     int reads = 0;
     Id mover = -1;    ///< The nearest user whose rows differ from its inputs'.
     int windows = 0;  ///< How many users on the way have windows that overlap.
     bool is_epilogue = true;
   };
-  Region region;
+  Layers layers;
   std::map<Id, Demand, std::greater<>> demands = {{last, {.reads = uses[last]}}};
   for (auto [id, demand] : demands) {
     const Node& node = graph[id];
-    const std::optional<Reach> reach = reach_of(graph, node);
-    if (!reach || demand.reads != uses[id] || (!demand.is_epilogue && bytes_of(node) < large))
-      continue;
-    region[id] = *reach;
+    const std::optional<Reach> reach = row_reach(graph, node, costs);
+    if (!reach || demand.reads != uses[id] || (!demand.is_epilogue && !is_large(node))) continue;
+    layers[id] = *reach;
     demand.windows += reach->span > reach->step ? 1 : 0;
-    demand.mover = *reach == Reach{} ? demand.mover : id;
+    demand.mover = reach->is_in_place() ? demand.mover : id;
     demand.is_epilogue = demand.is_epilogue && node.prim == Prim::Map;
     demand.reads = 0;
     for (Id input : demand.windows < 2 ? images_of(node) : std::span<const Id>()) {
@@ -133,59 +109,57 @@ Region region_ending_at(const ir::Graph& graph, const std::vector<int>& uses, Id
   }
   // Elementwise work on the result of a layer outside stays that layer's epilogue.
   std::set<Id> outside;
-  for (auto entry = region.rbegin(); entry != region.rend(); ++entry) {
+  for (auto entry = layers.rbegin(); entry != layers.rend(); ++entry) {
     const Node& node = graph[entry->first];
     const auto is_inside = [&](Id input) {
-      return region.contains(input) && !outside.contains(input);
+      return layers.contains(input) && !outside.contains(input);
     };
     if (node.prim == Prim::Map && std::ranges::none_of(node.inputs, is_inside))
       outside.insert(entry->first);
   }
-  for (Id id : outside) region.erase(id);
-  return region;
+  for (Id id : outside) layers.erase(id);
+  return layers;
 }
 
-struct Estimate {
-  double cycles = 0;
-  int64_t bytes = 0;  ///< Of the images between the layers.
-};
-
-Estimate estimate_tile(const ir::Graph& graph, const Region& region, int64_t last_rows) {
-  Estimate estimate;
-  std::map<Id, int64_t> rows = {{region.begin()->first, last_rows}};
+/// The work for `last_rows` rows of one image of the last node.
+LayerWork work_of(const ir::Graph& graph, const Layers& layers, int64_t last_rows) {
+  LayerWork work;
+  std::map<Id, int64_t> rows = {{layers.begin()->first, last_rows}};
   std::set<Id> stored;
-  for (const auto& [id, reach] : region) {
+  for (const auto& [id, reach] : layers) {
     const Node& node = graph[id];
     for (Id input : images_of(node)) {
-      rows[input] = std::min(reach.rows_for(rows[id]), graph[input].shape()[1]);
+      rows[input] = std::min(reach.positions_for(rows[id]).fixed(), height_of(graph[input]));
       if (is_layer(node) || stored.contains(id)) stored.insert(input);
     }
     if (!is_layer(node)) continue;
-    const int64_t elements = node.size() / node.shape()[0] / node.shape()[1] * rows[id];
-    const int64_t terms = node.prim == Prim::Conv ? graph[node.inputs[1]].size() / node.shape()[3]
-                                                  : graph[node.inputs[0]].size() / node.size();
+    const int64_t elements = element_count(image_shape(node)).fixed() / height_of(node) * rows[id];
+    const Extent terms = node.prim == Prim::Conv ? graph[node.inputs[1]].count / node.type.shape[3]
+                                                 : graph[node.inputs[0]].count / node.count;
     const bool is_product = node.prim == Prim::Conv && node.conv().groups == 1;
-    estimate.cycles += static_cast<double>(elements * terms) * (is_product ? kPerProduct : kPerTap);
+    (is_product ? work.products : work.taps) += static_cast<double>(elements * terms.fixed());
     if (stored.contains(id))
-      estimate.bytes += elements * static_cast<int64_t>(size_of(node.type.dtype));
+      work.bytes += elements * static_cast<int64_t>(size_of(node.type.dtype));
   }
-  return estimate;
+  return work;
 }
 
 /// The rows of the last node in a tile, or zero if the layers are best run whole.
-int64_t best_rows(const ir::Graph& graph, const Region& region, int threads) {
-  const Shape& shape = graph[region.begin()->first].shape();
-  const Estimate whole = estimate_tile(graph, region, shape[1]);
-  double lowest = (whole.cycles + kPerStoredByte * static_cast<double>(whole.bytes)) *
-                  static_cast<double>(shape[0]) / threads;
+int64_t best_rows(const ir::Graph& graph, const Layers& layers, const CostModel& costs,
+                  const ImageScale& scale) {
+  const Node& last = graph[layers.begin()->first];
+  const int64_t height = height_of(last);
+  const LayerWork whole = work_of(graph, layers, height);
+  if (whole.bytes == 0) return 0;
+  const double images = scale.estimate(last.type.shape[0]);
+  double lowest = costs.cycles_whole(whole, images);
   int64_t best = 0;
-  for (int64_t rows = 1; rows <= shape[1] && whole.bytes > 0; ++rows) {
-    if (shape[1] % rows != 0) continue;
-    const Estimate tile = estimate_tile(graph, region, rows);
-    if (tile.bytes > kCachedBytes) break;
-    // Threads seldom finish together, which costs about half a tile.
-    const auto turns = static_cast<double>(ceil_div(shape[0] * shape[1] / rows, threads));
-    const double cycles = (tile.cycles + kPerTile) * (turns + 0.5);
+  for (int64_t rows = 1; rows <= height; ++rows) {
+    if (height % rows != 0) continue;
+    const LayerWork tile = work_of(graph, layers, rows);
+    if (!costs.keeps_tile(tile)) break;
+    const int64_t per_image = height / rows;
+    const double cycles = costs.cycles_in_tiles(tile, images * static_cast<double>(per_image));
     if (cycles >= lowest) continue;
     lowest = cycles;
     best = rows;
@@ -193,108 +167,65 @@ int64_t best_rows(const ir::Graph& graph, const Region& region, int threads) {
   return best;
 }
 
-class Tiler {
- public:
-  Tiler(const ir::Graph& graph, const Region& region, const Values& outside)
-      : graph_(graph), region_(region), outside_(outside) {}
-
-  Value build(ir::Graph& out, int64_t rows) {
-    const auto last = region_.begin()->first;
-    const Shape& shape = graph_[last].shape();
-    const int64_t per_image = shape[1] / rows;
-    const Value tile = nest_.graph().add_param({DType::I64, {}});
-    image_ = tile / per_image;
-    nest_.graph().add_result(part(last, (tile - image_ * per_image) * rows, rows));
-    const auto first_layer =
-        std::ranges::find_if(region_.rbegin(), region_.rend(),
-                             [&](const auto& entry) { return is_layer(graph_[entry.first]); });
-    out.set_origin(graph_[first_layer->first].origin);
-    return ir::reshape(
-        ir::tiled(out, shape[0] * per_image, nest_.imports(), nest_.finished(), {0})[0], shape);
-  }
-
- private:
-  /// Rows of a padded image, of which `padding` has the other axes' margins.
-  Value padded_part(Id id, ir::Padding padding, const ir::Operand& fill, Value first,
-                    int64_t rows) {
-    const int64_t height = graph_[id].shape()[1];
-    const int64_t held = std::min(rows, height);
-    const Value nearest = ir::clamp(first, 0, height - held);
-    const Value padded =
-        ir::pad(part(id, nearest, held), padding.low, padding.high, fill, padding.interior);
-    return ir::dynamic_slice(padded, 1, first - nearest + padding.low[1], rows);
-  }
-
-  Value part(Id id, Value first, int64_t rows) {
-    const std::tuple key(id, first.id(), rows);
-    if (const auto known = parts_.find(key); known != parts_.end()) return known->second;
-    if (!region_.contains(id)) {
-      const Value image = ir::dynamic_slice(nest_.imported(outside_[id]), 0, image_, 1);
-      return parts_[key] = ir::dynamic_slice(image, 1, first, rows);
+/// Builds the last of the layers in tiles of `rows` rows. `outside` has the copies of other nodes.
+Value in_tiles(ir::Graph& out, const ir::Graph& graph, const Layers& layers, const Values& outside,
+               int64_t rows) {
+  Nest nest;
+  const Value tile = nest.graph().add_param({DType::I64, {}});
+  Values copies(graph.size());
+  Value part;
+  ir::OriginPtr first_layer;
+  for (auto entry = layers.rbegin(); entry != layers.rend(); ++entry) {
+    const Node& node = graph[entry->first];
+    for (Id input : node.inputs) {
+      if (!layers.contains(input)) copies[input] = nest.imported(outside[input]);
     }
-    Node node = graph_[id];
-    const Reach& reach = region_.at(id);
-    const Value from = reach == Reach{} ? first : first * reach.step + reach.offset;
-    const int64_t count = reach.rows_for(rows);
-    if (node.prim == Prim::Pad) {
-      const Value fill = nest_.imported(outside_[node.inputs[1]]);
-      return parts_[key] = padded_part(node.inputs[0], node.padding(), fill, from, count);
-    }
-    Values inputs;
-    if (auto* spec = std::get_if<ir::ConvSpec>(&node.attr)) {
-      const ir::Padding padding{
-          {0, spec->low[0], spec->low[1], 0}, {0, spec->high[0], spec->high[1], 0}, {}};
-      inputs = {padded_part(node.inputs[0], padding, 0, from, count),
-                nest_.imported(outside_[node.inputs[1]])};
-      spec->low = spec->high = {0, 0};
-    } else {
-      for (Id input : node.inputs) inputs.push_back(part(input, from, count));
-    }
-    if (auto* map = std::get_if<ir::ViewMap>(&node.attr)) map->start[1] = 0;
-    node.type.shape[0] = 1;
-    node.type.shape[1] = rows;
-    nest_.graph().set_origin(node.origin);
-    return parts_[key] = ir::rebuild(nest_.graph(), node, inputs);
+    part = copies[entry->first] = copy_node(nest.graph(), node, copies);
+    if (!first_layer && is_layer(node)) first_layer = node.origin;
   }
-
-  const ir::Graph& graph_;
-  const Region& region_;
-  const Values& outside_;
-  Nest nest_;
-  Value image_;
-  std::map<std::tuple<Id, Id, int64_t>, Value> parts_;
-};
+  const Extents shape = part.extents();
+  const int64_t per_image = shape[1].fixed() / rows;
+  const Value image = tile / per_image;
+  const auto cut = [&](int dimension, Value first, int64_t count) {
+    if (part.extent(dimension).is(count)) return;
+    Cutter cutter([](Value x) { return x.prim() == Prim::DynamicSlice; });
+    part = cutter.part(part, {axis_of(part.extents(), dimension), first, count});
+  };
+  cut(0, image, 1);
+  cut(1, (tile - image * per_image) * rows, rows);
+  out.set_origin(first_layer);
+  return ir::reshape(nest.joined_tiles(out, shape[0] * per_image, part), shape);
+}
 
 }  // namespace
 
-ir::GraphPtr tile_layers(const ir::GraphPtr& source, int threads) {
+ir::GraphPtr tile_layers(const ir::GraphPtr& source, const CostModel& costs,
+                         const ImageScale& scale) {
   const ir::Graph& graph = *source;
   std::vector<bool> live = ir::live_nodes(graph);
   const std::vector<int> uses = count_uses(graph, live);
   std::vector<int> uses_by_maps(graph.size());
   for (Id id = 0; id < graph.size(); ++id) {
-    if (live[id] && has_open_batch(graph[id]) && graph[id].count > threads * kCachedBytes / 4)
-      graph[id].shape();
     if (!live[id] || graph[id].prim != Prim::Map) continue;
     for (Id input : graph[id].inputs) ++uses_by_maps[input];
   }
-  std::map<Id, std::pair<Region, int64_t>> tilings;
+  std::map<Id, std::pair<Layers, int64_t>> tilings;
   for (Id id = graph.size(); id-- > 0;) {
     if (!live[id] || uses_by_maps[id] == uses[id] ||
         (graph[id].prim != Prim::Map && !is_layer(graph[id])))
       continue;
-    Region region = region_ending_at(graph, uses, id, threads * kCachedBytes);
-    const int64_t rows = region.contains(id) ? best_rows(graph, region, threads) : 0;
+    Layers layers = layers_ending_at(graph, uses, id, costs, scale);
+    const int64_t rows = layers.contains(id) ? best_rows(graph, layers, costs, scale) : 0;
     if (rows == 0) continue;
-    for (const auto& [member, reach] : region) live[member] = member == id;
-    tilings[id] = {std::move(region), rows};
+    for (const auto& [member, reach] : layers) live[member] = member == id;
+    tilings[id] = {std::move(layers), rows};
   }
   if (tilings.empty()) return source;
   return rewrite_with_copies(
       graph, live, [&](ir::Graph& out, Id id, const Values& copies) -> Values {
         const auto tiling = tilings.find(id);
         if (tiling == tilings.end()) return {};
-        return {Tiler(graph, tiling->second.first, copies).build(out, tiling->second.second)};
+        return {in_tiles(out, graph, tiling->second.first, copies, tiling->second.second)};
       });
 }
 

@@ -7,11 +7,11 @@
 //            for t: debt = debt * rate + sum(terms[:, t])
 //
 // Precondition: each position of a banded state needs only that position of the others, as
-// passes/band.h shows. No total feeds back into a banded state, the condition or a check. The body
-// has no effect but checks, since every tile repeats it. Only the order of each total changes.
+// passes/region.h shows. No total feeds back into a banded state, the condition or a check. The
+// body has no effect but checks, since every tile repeats it. Only the order of each total changes.
+// An open number of positions gives an open number of whole tiles, and perhaps a shorter last one.
 
 #include <algorithm>
-#include <set>
 
 #include "passes/passes.h"
 #include "passes/tile_body.h"
@@ -24,30 +24,27 @@ using ir::Prim;
 using ir::Value;
 using ir::Values;
 
-constexpr int64_t kFewestPositions = 1024;
-constexpr int64_t kTileBytes = 20 << 10;
 constexpr Id kLargestBody = 4000;
-// The most terms that all tiles record in one round.
-constexpr int64_t kMostTerms = 1 << 22;
 // Each round reads and writes the whole state, which this many steps make negligible.
 constexpr int64_t kStepsInRound = 256;
 constexpr int64_t kFewestStepsInRound = 16;
+// Each plan for an open number of tiles has room to record this many times more than the last.
+constexpr int64_t kGrowth = 16;
 
 // A length whose state fits the first-level cache, and that divides the extent if one nearby does.
 // It depends on shapes alone, since it sets the order of partial sums.
-int64_t tile_length(const Loop& loop, int64_t extent) {
+int64_t tile_length(const Loop& loop, const Extent& extent, const CostModel& costs) {
   int64_t bytes = 0;
   for (Value x : loop.arguments) {
-    if (x.size() % extent == 0 && x.size() / extent <= 32)
-      bytes += x.size() / extent * static_cast<int64_t>(size_of(x.dtype()));
+    const std::optional<Extent> each = exact_quotient(x.count(), extent);
+    if (each && each->typical() <= 32)
+      bytes += each->typical() * static_cast<int64_t>(size_of(x.dtype()));
   }
-  const int64_t longest =
-      std::min(std::clamp<int64_t>(kTileBytes / std::max<int64_t>(bytes, 1), 256, 2048),
-               std::max<int64_t>(extent / 64, 256));
+  const int64_t longest = costs.longest_tile(bytes, extent.is_fixed() ? extent.fixed() : 0);
   for (int64_t multiple : {32, 8}) {
     for (int64_t length = longest / multiple * multiple; 2 * length >= longest;
          length -= multiple) {
-      if (extent % length == 0) return length;
+      if (exact_quotient(extent, length)) return length;
     }
   }
   return longest / 32 * 32;
@@ -56,11 +53,12 @@ int64_t tile_length(const Loop& loop, int64_t extent) {
 class TiledLoop {
  public:
   /// Throws Obstacle if the loop cannot be tiled along the axis.
-  TiledLoop(const Loop& loop, int64_t extent) : loop_(loop), division_(loop, extent) {
-    const int64_t length = tile_length(loop, extent);
+  TiledLoop(const Loop& loop, const Extent& extent, const CostModel& costs)
+      : loop_(loop), division_(loop, extent, CostModel::fewest_positions_to_tile()) {
+    const int64_t length = tile_length(loop, extent, costs);
     tilings_.push_back({0, length, extent / length});
-    if (extent % length != 0) tilings_.push_back({extent / length * length, extent % length, 1});
-    round_ = choose_round(ceil_div(extent, length));
+    if (extent % length > 0) tilings_.push_back({extent / length * length, extent % length, 1});
+    round_ = choose_round(ceil_div(extent, length), costs.most_recorded_terms());
     for (const Tiling& tiling : tilings_)
       bodies_.push_back(tile_body(loop, division_, tiling, round_));
   }
@@ -93,26 +91,31 @@ class TiledLoop {
   }
   int64_t trips_in_round() const { return round_.is_limit ? -1 : loop_.trips; }
 
-  Round choose_round(int64_t tiles) const {
+  Round choose_round(const Extent& tiles, int64_t most_terms) const {
     if (!division_.has_recurrence) return {0, false};
     int64_t terms = 0;
-    for (Id id : division_.totals) terms += tiles * loop_.body[id].size();
-    const int64_t most = kMostTerms / std::max<int64_t>(terms, 1);
-    if (loop_.trips > 0 && loop_.trips <= most) return {loop_.trips, false};
+    for (Id id : division_.totals) terms += loop_.body[id].typical_size();
     // A state that records every step is copied in each round, so rounds must be as long as it is.
     int64_t fewest = kFewestStepsInRound;
     for (size_t s = 0; s < loop_.states; ++s) {
-      if (division_.bands[s])
-        fewest = std::max(fewest, loop_.arguments[s].size() / division_.extent);
+      if (division_.axes[s])
+        fewest = std::max(fewest, (loop_.arguments[s].count() / division_.extent).typical());
     }
+    int64_t most_tiles = tiles.typical();
+    if (!tiles.is_fixed() && terms > 0) {
+      most_tiles = std::max(most_terms / terms / std::max(fewest, kStepsInRound), kGrowth);
+      while (tiles > most_tiles) most_tiles *= kGrowth;
+    }
+    const int64_t most = most_terms / std::max<int64_t>(most_tiles * terms, 1);
+    if (loop_.trips > 0 && loop_.trips <= most) return {loop_.trips, false};
     if (most < fewest)
       throw Obstacle{division_.totals.empty() ? nullptr : loop_.body[division_.totals[0]].origin};
     return {std::min(most, std::max(fewest, kStepsInRound)), true};
   }
 
   bool comes_from_tiles(size_t state) const {
-    return division_.bands[state] ? loop_.used[state] || round_.is_limit
-                                  : loop_.used[state] && !division_.has_recurrence;
+    return division_.axes[state] ? loop_.used[state] || round_.is_limit
+                                 : loop_.used[state] && !division_.has_recurrence;
   }
 
   Outcome run_round(Value proceed, const Values& arguments) const {
@@ -122,9 +125,9 @@ class TiledLoop {
     size_t r = 0;
     for (size_t s = 0; s < loop_.states; ++s) {
       if (!comes_from_tiles(s)) continue;
-      const bool has_rest = !rest.empty() && division_.bands[s];
+      const bool has_rest = !rest.empty() && division_.axes[s];
       const Value last = has_rest ? ir::concat({most[r], rest[r]}, 1) : most[r];
-      outcome.state[s] = ir::reshape(last, arguments[s].shape());
+      outcome.state[s] = ir::reshape(last, arguments[s].extents());
       ++r;
     }
     if (!division_.has_recurrence) return outcome;
@@ -139,13 +142,13 @@ class TiledLoop {
     }
     Values state = {ir::integer(proceed.graph(), DType::I32, 0), proceed};
     for (size_t s = 0; s < loop_.states; ++s) {
-      if (!division_.bands[s]) state.push_back(arguments[s]);
+      if (!division_.axes[s]) state.push_back(arguments[s]);
     }
     const Values last = ir::while_loop(proceed, state, invariants,
                                        recurrence_body(loop_, division_, round_), trips_in_round());
     outcome.proceed = last[1];
     for (size_t s = 0, next = 2; s < loop_.states; ++s) {
-      if (!division_.bands[s]) outcome.state[s] = last[next++];
+      if (!division_.axes[s]) outcome.state[s] = last[next++];
     }
     return outcome;
   }
@@ -167,9 +170,9 @@ class TiledLoop {
     };
     Values state;
     for (size_t s = 0; s < loop_.states; ++s) {
-      const std::optional<Band>& band = division_.bands[s];
-      const Value x = import(arguments[s], band.has_value());
-      state.push_back(band ? tiling.part(x, *band, tile) : x);
+      const std::optional<Axis>& axis = division_.axes[s];
+      const Value x = import(arguments[s], axis.has_value());
+      state.push_back(axis ? tiling.part(x, *axis, tile) : x);
     }
     if (division_.has_recurrence) state.push_back(ir::integer(*graph, DType::I32, 0));
     for (Id id : division_.totals)
@@ -179,18 +182,18 @@ class TiledLoop {
     invariants.push_back(tile);
     const Values last =
         ir::while_loop(import(proceed, false), state, invariants, bodies_[which], trips_in_round());
-    Shape axes;
+    Shape joins;
     for (size_t s = 0; s < loop_.states; ++s) {
       if (!comes_from_tiles(s)) continue;
-      const std::optional<Band>& band = division_.bands[s];
-      graph->add_result(band ? ir::reshape(last[s], {-1, tiling.length, band->inner}) : last[s]);
-      axes.push_back(band ? 1 : -1);
+      const std::optional<Axis>& axis = division_.axes[s];
+      graph->add_result(axis ? ir::reshape(last[s], {-1, tiling.length, axis->inner}) : last[s]);
+      joins.push_back(axis ? 1 : -1);
     }
     for (Value record : std::span(last).last(division_.totals.size())) {
       graph->add_result(ir::expand_dims(record, 0));
-      axes.push_back(0);
+      joins.push_back(0);
     }
-    return ir::tiled(proceed.graph(), tiling.count, operands, graph, axes);
+    return ir::tiled(proceed.graph(), tiling.count, operands, graph, joins);
   }
 
   const Loop& loop_;
@@ -200,40 +203,54 @@ class TiledLoop {
   std::vector<ir::GraphPtr> bodies_;  ///< One for each of `tilings_`.
 };
 
+/// Why no axis of the loop can be tiled, or nothing if one may be.
+std::string general_obstacle(const Loop& loop) {
+  if (loop.first_definition || !is_settled(loop.body))
+    return "its shapes change from step to step, or depend on its data";
+  if (loop.body.size() > kLargestBody)
+    return fmt::format("its body has more than {} nodes", kLargestBody);
+  for (size_t s = 0; s < loop.states; ++s) {
+    if (!is_plain(loop.arguments[s].dtype()))
+      return "its state holds strings or lists of varying shapes";
+  }
+  return {};
+}
+
+/// The distinct extents of the states that have at least `fewest` positions, from the longest.
+Extents long_extents(const Loop& loop, int64_t fewest) {
+  Extents extents;
+  for (size_t s = 0; s < loop.states; ++s) {
+    for (const Extent& extent : loop.arguments[s].extents()) {
+      const auto is_same = [&](const Extent& other) { return other.is(extent); };
+      if (extent < fewest || std::ranges::any_of(extents, is_same)) continue;
+      const auto is_shorter = [&](const Extent& other) { return other < extent; };
+      extents.insert(std::ranges::find_if(extents, is_shorter), extent);
+    }
+  }
+  return extents;
+}
+
 }  // namespace
 
-ir::GraphPtr tile_loops(const ir::GraphPtr& graph, LoopNotes& notes) {
+ir::GraphPtr tile_loops(const ir::GraphPtr& graph, const CostModel& costs, LoopNotes& notes) {
   return rewrite_loops(graph, [&](ir::Graph& out, const Loop& loop) -> Values {
     const ir::OriginPtr origin = out.origin();
-    std::set<int64_t, std::greater<>> extents;
-    bool is_plain_state = true;
-    for (size_t s = 0; s < loop.states; ++s) {
-      // A tiling is worth a plan for each number of positions.
-      for (const Extent& extent : loop.arguments[s].extents()) {
-        if (extent >= kFewestPositions) extents.insert(extent.fixed());
-      }
-      is_plain_state = is_plain_state && is_plain(loop.arguments[s].dtype());
-    }
-    std::string note =
-        fmt::format("no state has an axis of {} positions or more", kFewestPositions);
-    if (!is_plain_state) note = "its state holds strings or lists of varying shapes";
-    if (loop.body.size() > kLargestBody)
-      note = fmt::format("its body has more than {} nodes", kLargestBody);
-    for (int64_t extent : extents) {
-      if (!is_plain_state || loop.body.size() > kLargestBody) break;
-      ir::fix_extents(loop.body);
+    const int64_t fewest = CostModel::fewest_positions_to_tile();
+    std::string note = general_obstacle(loop);
+    for (const Extent& extent : note.empty() ? long_extents(loop, fewest) : Extents()) {
       try {
-        Values last = TiledLoop(loop, extent).build(out);
+        Values last = TiledLoop(loop, extent, costs).build(out);
         // The loops that take its place have its name, and are not at fault.
         if (origin) notes[origin->node].clear();
         return last;
       } catch (const Obstacle& obstacle) {
-        if (extent != *extents.begin()) continue;
+        if (!note.empty()) continue;
         const ir::Origin culprit = obstacle.origin ? *obstacle.origin : ir::Origin{"?", "?"};
         note = fmt::format("node \"{}\" ({}) needs all {} positions at each step", culprit.node,
-                           culprit.op, extent);
+                           culprit.op, extent.is_fixed() ? extent.text() : "the");
       }
     }
+    if (note.empty()) note = fmt::format("no state has an axis of {} positions or more", fewest);
     if (origin) notes.try_emplace(origin->node, note);
     return {};
   });

@@ -1,317 +1,280 @@
-// F(m, 3) evaluates a tile of m + 2 inputs and the filter at m + 2 points, multiplies, and
-// interpolates m outputs. In two dimensions, with m = 4, that is 36 products in place of 144.
+// Winograd's method computes a square tile of a 3x3 convolution's outputs at once. With 4x4
+// outputs, that takes 36 products in place of 144. A large image goes through a few rows of tiles
+// at a time.
+//
+//   before:  y = conv3x3(x[1, 8, 8, 64], w)
+//   after:   y = interpolate(dot(evaluate(x as 4 tiles of 6x6), w at 36 points))
 //
 // Precondition: the result tolerates noise, as passes/noise.h decides. The transforms round even
-// where the direct sum is exact, and they mix the pixels of a tile.
+// where the direct sum is exact, and they mix the pixels of a tile. The batch, the height and the
+// width may be open, but not the channels.
 
 #include "passes/winograd.h"
+
+#include <set>
+
+#include "passes/nest.h"
+#include "passes/parts.h"
+#include "passes/winograd_transforms.h"
 
 namespace headrace::passes {
 namespace {
 
 using ir::Value;
 using ir::Values;
-using Transform = Values (*)(const Values&);
+using transforms::Transform;
 
-// The points of F(4, 3) are 0, +-kA, +-kB and infinity, which round less than +-1 and +-2 do.
-constexpr double kA = 0.625;
-constexpr double kB = 1.5;
-constexpr double kAa = kA * kA;
-constexpr double kBb = kB * kB;
-constexpr int64_t kCachedElements = 1 << 20;
-constexpr int64_t kFewestPieces = 8;
+// The length that an open side of an image is taken to have, to judge what its last tile wastes.
+constexpr double kUsualSide = 16;
 
-Values evaluate(const Values& d) {
-  if (d.size() == 4) return {d[2] - d[0], d[2] + d[1], d[2] - d[1], d[3] - d[1]};
-  const Value even_a = d[4] - d[2] * kBb;
-  const Value even_b = d[4] - d[2] * kAa;
-  const Value odd_a = d[3] - d[1] * kBb;
-  const Value odd_b = d[3] - d[1] * kAa;
-  return {even_a - (d[2] - d[0] * kBb) * kAa,
-          even_a + odd_a * kA,
-          even_a - odd_a * kA,
-          even_b + odd_b * kB,
-          even_b - odd_b * kB,
-          (d[5] - d[3] * kBb) - odd_a * kAa};
-}
-
-Values interpolate(const Values& m) {
-  if (m.size() == 4) return {m[0] + (m[1] + m[2]), (m[1] - m[2]) + m[3]};
-  const Value sum_a = m[1] + m[2];
-  const Value sum_b = m[3] + m[4];
-  const Value gap_a = m[1] - m[2];
-  const Value gap_b = m[3] - m[4];
-  return {m[0] + sum_a + sum_b, gap_a * kA + gap_b * kB, sum_a * (kA * kA) + sum_b * (kB * kB),
-          gap_a * (kA * kA * kA) + gap_b * (kB * kB * kB) + m[5]};
-}
-
-// The transpose of `interpolate` for four outputs, which takes their gradients to the points.
-Values spread(const Values& y) {
-  const Value even_a = y[0] + y[2] * (kA * kA);
-  const Value even_b = y[0] + y[2] * (kB * kB);
-  const Value odd_a = y[1] * kA + y[3] * (kA * kA * kA);
-  const Value odd_b = y[1] * kB + y[3] * (kB * kB * kB);
-  return {y[0], even_a + odd_a, even_a - odd_a, even_b + odd_b, even_b - odd_b, y[3]};
-}
-
-// The transpose of `evaluate` for six inputs, which takes the points' gradients to them.
-Values collect(const Values& m) {
-  const Value sum_a = m[1] + m[2];
-  const Value sum_b = m[3] + m[4];
-  const Value gap_a = (m[1] - m[2]) * kA;
-  const Value gap_b = (m[3] - m[4]) * kB;
-  const Value even = m[0] + sum_a;
-  const Value odd = gap_a - m[5] * kAa;
-  return {m[0] * (kAa * kBb),
-          odd * -kBb - gap_b * kAa,
-          even * -kBb - (m[0] + sum_b) * kAa,
-          odd + (gap_b - m[5] * kBb),
-          even + sum_b,
-          m[5]};
-}
-
-// Applies a transform to the rows and then the columns of a square, given row by row.
-Values in_both_directions(Values square, size_t side, Transform transform) {
-  for (int pass = 0; pass < 2; ++pass) {
-    const size_t rows = square.size() / side;
-    Values transposed;
-    for (size_t row = 0; row < rows; ++row) {
-      const auto first = square.begin() + static_cast<ptrdiff_t>(row * side);
-      const Values line = transform({first, first + static_cast<ptrdiff_t>(side)});
-      transposed.resize(line.size() * rows);
-      for (size_t i = 0; i < line.size(); ++i) transposed[i * rows + row] = line[i];
-    }
-    square = std::move(transposed);
-  }
-  return square;
-}
-
-// The weight of each of the nine taps at each pair of points, as [side * side, 9].
-std::vector<double> filter_matrix(int64_t side) {
-  const std::vector<double> points =
-      side == 4 ? std::vector<double>{0, 1, -1} : std::vector<double>{0, kA, -kA, kB, -kB};
-  std::vector<double> line;
-  for (double point : points) {
-    double scale = 1;
-    for (double other : points) scale /= other == point ? 1 : point - other;
-    line.insert(line.end(), {scale, scale * point, scale * point * point});
-  }
-  line.insert(line.end(), {0, 0, 1});
-  std::vector<double> matrix;
-  for (int64_t pair = 0; pair < side * side; ++pair) {
-    for (int tap = 0; tap < 9; ++tap)
-      matrix.push_back(line[pair / side * 3 + tap / 3] * line[pair % side * 3 + tap % 3]);
-  }
-  return matrix;
-}
-
-Value filter_matrix(ir::Graph& graph, int64_t side) {
-  const std::vector<double> matrix = filter_matrix(side);
-  return ir::constant(
-      graph, Tensor::of(std::vector<float>(matrix.begin(), matrix.end()), {side * side, 9}));
-}
-
-Value transformed_filter(Value filter, int64_t side, PassContext& context) {
-  ir::Graph& graph = filter.graph();
-  const std::vector<double> matrix = filter_matrix(side);
-  const Shape shape = {side * side, filter.dim(2), filter.dim(3)};
-  if (filter.prim() != ir::Prim::Constant) {
-    return ir::reshape(ir::dot(filter_matrix(graph, side), ir::reshape(filter, {9, -1})), shape);
-  }
-  constexpr auto kFilter = DerivedConstants::Derivation::WinogradFilter;
-  return ir::constant(graph, context.derived.find_or_make(graph, filter.id(), kFilter, side, [&] {
-    const Tensor taps = filter.node().constant()->tensor();
-    const Tensor result = Tensor::empty(DType::F32, shape);
-    const float* from = taps.data<float>();
-    const int64_t count = shape[1] * shape[2];
-    context.workers.parallel_for(shape[0], 9 * static_cast<double>(count),
-                                 [&](int64_t begin, int64_t end) {
-                                   for (int64_t pair = begin; pair < end; ++pair) {
-                                     const double* weights = &matrix[pair * 9];
-                                     float* to = result.data<float>() + pair * count;
-                                     for (int64_t i = 0; i < count; ++i) {
-                                       double sum = 0;
-                                       for (int tap = 0; tap < 9; ++tap)
-                                         sum += weights[tap] * from[tap * count + i];
-                                       to[i] = static_cast<float>(sum);
-                                     }
-                                   }
-                                 });
-    return make_constant(result);
-  }));
-}
-
-// The outputs along one side of the cheapest tile, or zero if the direct product is cheapest. Costs
-// are in multiplications: a transformed element costs about 16, and so does a weight read from
-// memory.
-int64_t best_tile(int64_t channels, const Shape& result, double fewest_rows) {
-  const auto inputs = static_cast<double>(channels);
-  const auto outputs = static_cast<double>(result[3]);
-  double lowest = 0.8 * 9 * inputs * outputs *
-                  std::max(static_cast<double>(result[0] * result[1] * result[2]), fewest_rows);
-  int64_t best = 0;
-  for (int64_t tile : {2, 4}) {
-    const auto tiles =
-        static_cast<double>(result[0] * ceil_div(result[1], tile) * ceil_div(result[2], tile));
-    const double cost =
-        static_cast<double>((tile + 2) * (tile + 2)) *
-        (inputs * outputs * std::max(tiles, fewest_rows) + 16 * tiles * (inputs + outputs));
-    if (cost >= lowest) continue;
-    lowest = cost;
-    best = tile;
-  }
-  return best;
-}
-
-/// A result as `down` rows of `across` tiles. Rows are counted through the batch.
+/// Images as `down` rows of `across` tiles each, with `side` pixels along a tile.
 struct Tiles {
-  int64_t tile;
-  int64_t down;
-  int64_t across;
+  int64_t side;
+  Extent images;
+  Extent down;
+  Extent across;
+  double usual_count;  ///< Through the batch.
 
-  Tiles(int64_t outputs, const Shape& result)
-      : tile(outputs), down(ceil_div(result[1], outputs)), across(ceil_div(result[2], outputs)) {}
+  Tiles(int64_t pixels, const Extents& shape, const ImageScale& scale)
+      : side(pixels),
+        images(shape[0]),
+        down(ceil_div(shape[1], pixels)),
+        across(ceil_div(shape[2], pixels)) {
+    Extent count = images;
+    double per_pixel = 1;
+    for (const Extent& length : {shape[1], shape[2]}) {
+      count *= length.is_fixed() ? ceil_div(length, side) : length;
+      if (!length.is_fixed())
+        per_pixel *=
+            (1 + static_cast<double>(side - 1) / 2 / kUsualSide) / static_cast<double>(side);
+    }
+    usual_count = scale.estimate(count) * per_pixel;
+  }
 
-  /// Transforms `count` rows of squares of `side` pixels, giving [points, tiles, channels]. The
-  /// image has `low` pixels of padding before it, and what the last tiles need after it.
-  Value transformed(Value image, const Shape& low, int64_t side, Transform transform, Value first,
-                    int64_t count) const {
-    const int64_t channels = image.dim(3);
-    const Shape high = {0, (down - 1) * tile + side - low[0] - image.dim(1),
-                        (across - 1) * tile + side - low[1] - image.dim(2), 0};
+  /// Rows are counted through the batch.
+  Extent rows() const { return images * down; }
+};
+
+/// The rows of tiles in a piece of at least `fewest` tiles. They divide the whole if that is fixed,
+/// or if they can do so in every call without growing much.
+Extent rows_in_piece(const Tiles& tiles, int64_t fewest) {
+  Extent least = ceil_div(fewest, tiles.across);
+  if (!least.is_fixed()) return least;
+  const Extent rows = tiles.rows();
+  const int64_t most = rows.is_fixed() ? rows.fixed() : 3 * least.fixed();
+  for (int64_t count = least.fixed(); count <= most; ++count) {
+    if (exact_quotient(rows, count)) return count;
+  }
+  return least;
+}
+
+/// Where the transformed images and their products are built: as they are, or in the body of a loop
+/// over pieces of a few rows, so that they stay in cache. Either way they are written for whole
+/// images, and `part` cuts the piece out.
+class Pieces {
+ public:
+  /// `channels` counts those of all the transformed images.
+  Pieces(ir::Graph& outer, const Tiles& tiles, int64_t fewest, int64_t channels,
+         const CostModel& costs)
+      : outer_(outer), tiles_(tiles), rows_(rows_in_piece(tiles, fewest)) {
+    const Extent in_piece = rows_ * tiles.across;
+    const int64_t tile_bytes = (tiles.side + 2) * (tiles.side + 2) * channels * 4;
+    const auto usual_piece = static_cast<double>(in_piece.is_fixed() ? in_piece.fixed() : fewest);
+    if (!costs.favours_pieces(tiles.usual_count * static_cast<double>(tile_bytes),
+                              tiles.usual_count / usual_piece))
+      return;
+    nest_.graph().set_origin(outer.origin());
+    number_ = nest_.graph().add_param({DType::I64, {}});
+    // The last piece may run past the batch, into images of zeros.
+    if (!exact_quotient(tiles.rows(), rows_)) tiles_.images += rows_;
+    count_ = ceil_div(tiles.rows(), rows_);
+  }
+
+  Value imported(Value x) { return number_.defined() ? nest_.imported_as_stored(x) : x; }
+
+  /// Transforms squares of `side` pixels, giving [points, tiles, channels]. The image has `low`
+  /// pixels of padding before it, and what the last tiles need after it.
+  Value transformed(Value image, const Extents& low, int64_t side, Transform transform) {
+    const auto& [step, images, down, across, usual_count] = tiles_;
+    const Extent& channels = image.extent(3);
+    const Extents high = {images - image.extent(0),
+                          (down - 1) * step + side - low[0] - image.extent(1),
+                          (across - 1) * step + side - low[1] - image.extent(2), 0};
     const Value padded = ir::pad(image, {0, low[0], low[1], 0}, high, 0);
     Values cells;
     for (int64_t cell = 0; cell < side * side; ++cell) {
       const Value all = ir::slice(padded, {0, cell / side, cell % side, 0},
-                                  {image.dim(0), down, across, channels}, {1, tile, tile, 1});
-      cells.push_back(ir::dynamic_slice(ir::reshape(all, {-1, across, channels}), 0, first, count));
+                                  {images, down, across, channels}, {1, step, step, 1});
+      cells.push_back(ir::reshape(all, {tiles_.rows(), across, channels}));
+      cells_.insert(cells.back().id());
     }
     // Each tile's points lie together, so that the transform writes memory in order.
-    const Value points = ir::stack(in_both_directions(cells, side, transform), 2);
-    return ir::transpose(ir::reshape(points, {count * across, -1, channels}), {1, 0, 2});
+    const Value points = ir::stack(transforms::in_both_directions(cells, side, transform), 2);
+    return ir::transpose(ir::reshape(points, {tiles_.rows() * across, -1, channels}), {1, 0, 2});
   }
 
-  using Piece = std::function<Value(Value x, Value other, Value first, int64_t count)>;
-
-  /// Joins `piece` of a few rows at a time, so that a large image's transformed forms stay in
-  /// cache. A piece has at least `fewest` tiles.
-  Value in_pieces(Value x, Value other, int64_t fewest, const Piece& piece) const {
-    ir::Graph& graph = x.graph();
-    const int64_t rows = x.dim(0) * down;
-    const int64_t elements = rows * across * (tile + 2) * (tile + 2) * (x.dim(-1) + other.dim(-1));
-    int64_t count = ceil_div(fewest, across);
-    while (count < rows && rows % count != 0) ++count;
-    if (rows < kFewestPieces * count || elements < kCachedElements)
-      return piece(x, other, ir::integer(graph, DType::I64, 0), rows);
-    auto body = std::make_shared<ir::Graph>();
-    body->set_origin(graph.origin());
-    const Value number = body->add_param({DType::I64, {}});
-    const Value image = body->add_param(x.type());
-    const bool is_fixed = other.prim() == ir::Prim::Constant;
-    const Value inner =
-        is_fixed ? ir::constant(*body, other.node().constant()) : body->add_param(other.type());
-    body->add_result(piece(image, inner, number * count, count));
-    return ir::tiled(graph, rows / count, is_fixed ? Values{x} : Values{x, other}, body, {0})[0];
+  /// One piece of a value that has its tiles along `dimension`.
+  Value part(Value whole, int dimension) const {
+    if (!number_.defined()) return whole;
+    const Axis rows{tiles_.rows(), tiles_.across * axis_of(whole.extents(), dimension).inner};
+    Cutter cutter([&](Value x) { return cells_.contains(x.id()); });
+    return cutter.part(whole, {rows, number_ * rows_, rows_});
   }
+
+  /// What all the pieces give, joined along the first axis.
+  Value joined(Value piece) {
+    return number_.defined() ? nest_.joined_tiles(outer_, count_, piece) : piece;
+  }
+
+ private:
+  ir::Graph& outer_;
+  Tiles tiles_;
+  Extent rows_;  ///< In a piece.
+  Extent count_ = 1;
+  Nest nest_;
+  Value number_;  ///< Of the piece. It is undefined if the images stay whole.
+  std::set<ir::Id> cells_;
 };
 
-// Takes squares of `side` pixels to the points, multiplies, and comes back: [tiles, cells,
-// outputs].
-Value through_points(const Tiles& tiles, Value x, const Shape& low, int64_t side, Value weights,
-                     Transform there, Transform back) {
-  // Enough tiles to be worth one pass over the weights.
-  const int64_t fewest = std::clamp<int64_t>(weights.size() / 4096, 18, 96);
-  return tiles.in_pieces(
-      x, weights, fewest, [&](Value image, Value factors, Value first, int64_t count) {
-        const Value products =
-            ir::dot(tiles.transformed(image, low, side, there, first, count), factors);
-        Values cells;
-        for (int64_t cell = 0; cell < products.dim(0); ++cell)
-          cells.push_back(ir::squeeze(ir::slice_axis(products, 0, cell, 1), 0));
-        return ir::stack(in_both_directions(cells, tiles.tile + 2, back), 1);
-      });
-}
+class Winograd {
+ public:
+  Winograd(PassContext& context, const ImageScale& scale)
+      : context_(context), costs_(context.costs), scale_(scale) {}
 
-// The transposed method tiles the input, and each tile adds 6x6 pixels to the result. It needs
-// fewer tiles where the input is the smaller, as in the gradient of a convolution without padding.
-Value scattered(Value x, Value filter, const Shape& result, PassContext& context) {
-  const Tiles tiles(4, x.shape());
-  const Value weights = transformed_filter(ir::reverse(filter, {0, 1}), 6, context);
-  const Value squares = ir::reshape(through_points(tiles, x, {0, 0}, 4, weights, spread, collect),
-                                    {result[0], tiles.down, tiles.across, 6, 6, -1});
-  Value sum;
-  for (int64_t below : {0, 1}) {
-    for (int64_t right : {0, 1}) {
-      // The cells that fall in the tile this far below and to the right.
-      const Value part = ir::pad(squares, {0, below, right, -4 * below, -4 * right, 0},
-                                 {0, 1 - below, 1 - right, 4 * below - 2, 4 * right - 2, 0}, 0);
-      sum = sum.defined() ? sum + part : part;
-    }
+  Value convolved(Value x, Value filter, const Extents& low, const Extents& result) const {
+    const int64_t side = best_side(x.dim(3), result, filter.prim() == ir::Prim::Constant);
+    if (side == 0) return {};
+    const Tiles tiles(side, result, scale_);
+    if (side == 4 && !filter.node().known && low.is({2, 2}) &&
+        suits_scattering(x.extents(), result))
+      return scattered(x, filter, result);
+    const Value outputs = through_points(tiles, x, low, side + 2,
+                                         transforms::transformed_filter(filter, side + 2, context_),
+                                         transforms::evaluate, transforms::interpolate);
+    const Value squares =
+        ir::reshape(outputs, {result[0], tiles.down, tiles.across, side, side, result[3]});
+    const Value image = ir::reshape(ir::transpose(squares, {0, 1, 3, 2, 4, 5}),
+                                    {result[0], tiles.down * side, tiles.across * side, result[3]});
+    return ir::slice(image, {0, 0, 0, 0}, result);
   }
-  const Value image = ir::reshape(ir::transpose(sum, {0, 1, 3, 2, 4, 5}),
-                                  {result[0], 4 * tiles.down + 4, 4 * tiles.across + 4, -1});
-  return ir::slice(image, {0, 0, 0, 0}, result);
-}
 
-Value convolved(Value x, Value filter, const Shape& low, const Shape& result,
-                PassContext& context) {
-  const int64_t tile = best_tile(x.dim(3), result, filter.prim() == ir::Prim::Constant ? 16 : 64);
-  if (tile == 0) return {};
-  const Tiles tiles(tile, result);
-  const Tiles fewer(tile, x.shape());
-  if (tile == 4 && !filter.node().known && low == Shape{2, 2} && result[1] <= x.dim(1) + 2 &&
-      result[2] <= x.dim(2) + 2 && 3 * fewer.down * fewer.across <= 2 * tiles.down * tiles.across)
-    return scattered(x, filter, result, context);
-  const Value outputs =
-      through_points(tiles, x, low, tile + 2, transformed_filter(filter, tile + 2, context),
-                     evaluate, interpolate);
-  const Value squares = ir::reshape(outputs, {result[0], tiles.down, tiles.across, tile, tile, -1});
-  const Value image = ir::reshape(ir::transpose(squares, {0, 1, 3, 2, 4, 5}),
-                                  {result[0], tiles.down * tile, tiles.across * tile, -1});
-  return ir::slice(image, {0, 0, 0, 0}, result);
-}
+  /// The gradient of a 3x3 filter, [3, 3, inputs, outputs], from the image and its result's
+  /// gradient.
+  Value filter_gradient(Value x, Value gradient, const Extents& low) const {
+    if (best_side(x.dim(3), gradient.extents(), false) != 4) return {};
+    Pieces pieces(x.graph(), Tiles(4, gradient.extents(), scale_), costs_.tiles_for_gradient(),
+                  x.dim(3) + gradient.dim(3), costs_);
+    const Value image = pieces.imported(x);
+    const Value change = pieces.imported(gradient);
+    const Value left = pieces.part(pieces.transformed(image, low, 6, transforms::evaluate), 1);
+    const Value right = pieces.part(pieces.transformed(change, {0, 0}, 4, transforms::spread), 1);
+    const Value terms =
+        pieces.joined(ir::reshape(ir::dot(ir::transpose(left, {0, 2, 1}), right), {1, 36, -1}));
+    const Value taps = ir::dot(ir::transpose(transforms::filter_matrix(x.graph(), 6), {1, 0}),
+                               ir::reduce(ir::Fn::Add, terms, {0}));
+    return ir::reshape(taps, {3, 3, x.dim(3), gradient.dim(3)});
+  }
 
-// The gradient of a 3x3 filter, [3, 3, inputs, outputs], from the image and its result's gradient.
-Value filter_gradient(Value x, Value gradient, const Shape& low) {
-  if (best_tile(x.dim(3), gradient.shape(), 64) != 4) return {};
-  const Tiles tiles(4, gradient.shape());
-  const Value pieces =
-      tiles.in_pieces(x, gradient, 64, [&](Value image, Value change, Value first, int64_t count) {
-        const Value left =
-            ir::transpose(tiles.transformed(image, low, 6, evaluate, first, count), {0, 2, 1});
-        return ir::reshape(
-            ir::dot(left, tiles.transformed(change, {0, 0}, 4, spread, first, count)), {1, 36, -1});
-      });
-  const Value taps = ir::dot(ir::transpose(filter_matrix(x.graph(), 6), {1, 0}),
-                             ir::reduce(ir::Fn::Add, pieces, {0}));
-  return ir::reshape(taps, {3, 3, x.dim(3), gradient.dim(3)});
-}
+ private:
+  /// The outputs along one side of the cheapest tile, or zero if the direct product is cheapest.
+  int64_t best_side(int64_t inputs, const Extents& result, bool has_constant_filter) const {
+    const ConvolutionWork work{inputs, result[3].fixed(),
+                               scale_.estimate(result[0] * result[1] * result[2]),
+                               has_constant_filter};
+    double lowest = costs_.cost_to_beat(work);
+    int64_t best = 0;
+    for (int64_t side : {2, 4}) {
+      const double cost = costs_.winograd_cost(work, side, Tiles(side, result, scale_).usual_count);
+      if (cost >= lowest) continue;
+      lowest = cost;
+      best = side;
+    }
+    return best;
+  }
+
+  /// Takes squares of `side` pixels to the points, multiplies, and comes back. Gives [tiles, cells,
+  /// outputs].
+  Value through_points(const Tiles& tiles, Value x, const Extents& low, int64_t side, Value weights,
+                       Transform there, Transform back) const {
+    Pieces pieces(x.graph(), tiles, costs_.tiles_for_weights(weights.size()),
+                  x.dim(-1) + weights.dim(-1), costs_);
+    const Value image = pieces.imported(x);
+    const Value factors = pieces.imported(weights);
+    const Value products = ir::dot(pieces.transformed(image, low, side, there), factors);
+    Values cells;
+    for (int64_t cell = 0; cell < products.dim(0); ++cell)
+      cells.push_back(ir::squeeze(ir::slice_axis(products, 0, cell, 1), 0));
+    const Value whole = ir::stack(transforms::in_both_directions(cells, tiles.side + 2, back), 1);
+    return ir::slice_axis(pieces.joined(pieces.part(whole, 0)), 0, 0, tiles.rows() * tiles.across);
+  }
+
+  static bool suits_scattering(const Extents& image, const Extents& result) {
+    const Extents from = subshape(image, 1, 3);
+    const Extents to = subshape(result, 1, 3);
+    const auto tiles = [](const Extents& sides) {
+      return (ceil_div(sides[0], 4) * ceil_div(sides[1], 4)).fixed();
+    };
+    return from.is_fixed() && to.is_fixed() && to[0] <= from[0] + 2 && to[1] <= from[1] + 2 &&
+           CostModel::favours_scattering(tiles(from), tiles(to));
+  }
+
+  // The transposed method tiles the input, and each tile adds 6x6 pixels to the result. It needs
+  // fewer tiles where the input is the smaller, as in the gradient of a convolution without
+  // padding.
+  Value scattered(Value x, Value filter, const Extents& result) const {
+    const Tiles tiles(4, x.extents(), scale_);
+    const Value weights = transforms::transformed_filter(ir::reverse(filter, {0, 1}), 6, context_);
+    const Value squares = ir::reshape(
+        through_points(tiles, x, {0, 0}, 4, weights, transforms::spread, transforms::collect),
+        {result[0], tiles.down, tiles.across, 6, 6, result[3]});
+    Value sum;
+    for (int64_t below : {0, 1}) {
+      for (int64_t right : {0, 1}) {
+        // The cells that fall in the tile this far below and to the right.
+        const Value part = ir::pad(squares, {0, below, right, -4 * below, -4 * right, 0},
+                                   {0, 1 - below, 1 - right, 4 * below - 2, 4 * right - 2, 0}, 0);
+        sum = sum.defined() ? sum + part : part;
+      }
+    }
+    const Value image =
+        ir::reshape(ir::transpose(sum, {0, 1, 3, 2, 4, 5}),
+                    {result[0], 4 * tiles.down + 4, 4 * tiles.across + 4, result[3]});
+    return ir::slice(image, {0, 0, 0, 0}, result);
+  }
+
+  PassContext& context_;
+  const CostModel& costs_;
+  const ImageScale& scale_;
+};
+
+bool is_3x3(const Extent& height, const Extent& width) { return height.is(3) && width.is(3); }
 
 }  // namespace
 
-bool has_open_batch(const ir::Node& node) {
-  const Extents& shape = node.type.shape;
-  return node.prim == ir::Prim::Conv && !shape[0].is_fixed() &&
-         subshape(shape, 1, static_cast<int>(shape.size())).is_fixed();
-}
-
-bool may_use_winograd(const Shape& filter, const ir::ConvSpec& spec, const Shape& result) {
-  if (spec.groups != 1 || spec.strides != Shape{1, 1} || spec.dilations != Shape{1, 1})
+bool may_use_winograd(const ir::Graph& graph, const ir::Node& conv) {
+  const ir::ConvSpec& spec = conv.conv();
+  if (spec.groups != 1 || spec.strides != Shape{1, 1} || spec.dilations != Shape{1, 1} ||
+      !is_settled(graph, conv) || conv.count.is(0))
     return false;
-  if (filter[0] != 3 || filter[1] != 3) return result[2] == 3;
-  // With fewer channels, the transforms alone cost more than `best_tile` allows.
-  return std::min(filter[2], filter[3]) >= 8;
+  const Extents& filter = graph[conv.inputs[1]].type.shape;
+  const Extents& result = conv.type.shape;
+  if (!filter[3].is_fixed()) return false;
+  if (!is_3x3(filter[0], filter[1])) return result[0].is_fixed() && result[2].is(3);
+  return filter[2].is_fixed() &&
+         CostModel::may_repay_transforms(filter[2].fixed(), filter[3].fixed());
 }
 
-Value winograd(Value x, Value filter, const ir::ConvSpec& spec, const Shape& result,
-               PassContext& context) {
-  if (x.dtype() != DType::F32 || !may_use_winograd(filter.shape(), spec, result)) return {};
-  if (filter.dim(0) == 3 && filter.dim(1) == 3)
-    return convolved(x, filter, spec.low.fixed(), result, context);
-  if (result[1] != 3) return {};
+Value winograd(const ir::Node& conv, Value x, Value filter, PassContext& context,
+               const ImageScale& scale) {
+  if (x.dtype() != DType::F32) return {};
+  const Winograd method(context, scale);
+  const Extents& result = conv.type.shape;
+  if (is_3x3(filter.extent(0), filter.extent(1)))
+    return method.convolved(x, filter, conv.conv().low, result);
+  if (!is_3x3(result[1], result[2])) return {};
   // A filter's gradient is a convolution in which the batch and the channels have changed places.
-  const Value gradient = filter_gradient(ir::transpose(x, {3, 1, 2, 0}),
-                                         ir::transpose(filter, {2, 0, 1, 3}), spec.low.fixed());
+  const Value gradient = method.filter_gradient(
+      ir::transpose(x, {3, 1, 2, 0}), ir::transpose(filter, {2, 0, 1, 3}), conv.conv().low);
   return gradient.defined() ? ir::transpose(gradient, {2, 0, 1, 3}) : Value();
 }
 

@@ -1,0 +1,149 @@
+#include "passes/cost_model.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace headrace::passes {
+namespace {
+
+// Cycles to write a byte past the second-level cache and read it again.
+constexpr double kPerStoredByte = 0.25;
+// Cycles to start a tile.
+constexpr double kPerTile = 2000;
+// Cycles to hand a product to other threads, wait for them, and fetch what they wrote.
+constexpr double kPerForkAndJoin = 3000;
+// No thread is given a share of fewer cycles, and no loop a thread for a shorter trip.
+constexpr double kLeastShare = 6000;
+constexpr double kLeastTrip = 1000;
+// Bytes in a cycle, from a core's own cache and from the shared one.
+constexpr double kOwnBandwidth = 32;
+constexpr double kSharedBandwidth = 16;
+
+// A transformed element costs as much as this many multiplications.
+constexpr double kPerTransformed = 16;
+// Winograd's products run less well than a direct one, so it must promise this much.
+constexpr double kWinogradMargin = 0.8;
+// With fewer pieces, threads would finish far apart.
+constexpr double kFewestPieces = 8;
+constexpr int64_t kTilesToShare = 64;
+// A step over fewer positions costs more to start than to run.
+constexpr int64_t kShortestTile = 256;
+
+}  // namespace
+
+bool CostModel::overflows_caches(double bytes) const {
+  return bytes >= static_cast<double>(threads_ * cpu_.l2_bytes);
+}
+
+bool CostModel::keeps_filter(int64_t weights) const { return weights * 4 <= cpu_.l2_bytes / 2; }
+
+bool CostModel::keeps_tile(const LayerWork& tile) const { return tile.bytes <= cpu_.l2_bytes; }
+
+double CostModel::cycles_of(const LayerWork& work) const {
+  return (work.products / 3 + work.taps) / lanes();
+}
+
+double CostModel::cycles_whole(const LayerWork& image, double images) const {
+  return (cycles_of(image) + kPerStoredByte * static_cast<double>(image.bytes)) * images / threads_;
+}
+
+double CostModel::cycles_in_tiles(const LayerWork& tile, double tiles) const {
+  // Threads seldom finish together, which costs about half a tile.
+  return (cycles_of(tile) + kPerTile) * (std::ceil(tiles / threads_) + 0.5);
+}
+
+bool CostModel::may_repay_transforms(int64_t inputs, int64_t outputs) {
+  return 2 * static_cast<double>(std::min(inputs, outputs)) >= kPerTransformed;
+}
+
+// A product with fewer rows waits for its weights, and longer if they are made in each call.
+double CostModel::rows_hiding_weights(bool are_constant) const {
+  return (are_constant ? 2 : 8) * lanes();
+}
+
+double CostModel::cost_to_beat(const ConvolutionWork& work) const {
+  return kWinogradMargin * 9 * static_cast<double>(work.inputs * work.outputs) *
+         std::max(work.pixels, rows_hiding_weights(work.has_constant_filter));
+}
+
+double CostModel::winograd_cost(const ConvolutionWork& work, int64_t side, double tiles) const {
+  const double products = static_cast<double>(work.inputs * work.outputs) *
+                          std::max(tiles, rows_hiding_weights(work.has_constant_filter));
+  const double transforms =
+      kPerTransformed * tiles * static_cast<double>(work.inputs + work.outputs);
+  return static_cast<double>((side + 2) * (side + 2)) * (products + transforms);
+}
+
+bool CostModel::favours_scattering(int64_t scattered_tiles, int64_t tiles) {
+  return 3 * scattered_tiles <= 2 * tiles;
+}
+
+int64_t CostModel::tiles_for_weights(int64_t weights) const {
+  // A product keeps three quarters of the registers as sums, a few vectors wide.
+  const int64_t rows_at_once =
+      cpu_.vector_registers * 3 / 4 / (cpu_.vector_registers >= 32 ? 4 : 2);
+  // The further the weights exceed the cache, the more each pass over them costs.
+  return std::clamp(128 * weights / cpu_.l2_bytes, 3 * rows_at_once, 16 * rows_at_once);
+}
+
+int64_t CostModel::tiles_for_gradient() const { return std::lround(rows_hiding_weights(false)); }
+
+bool CostModel::favours_pieces(double bytes, double pieces) const {
+  return pieces >= kFewestPieces && bytes >= kFewestPieces * static_cast<double>(cpu_.l2_bytes);
+}
+
+int64_t CostModel::fewest_positions_to_tile() { return 4 * kShortestTile; }
+
+int64_t CostModel::longest_tile(int64_t bytes_per_position, int64_t positions) const {
+  // The rest of the cache holds what each step computes on the way.
+  const int64_t cached = cpu_.l1_bytes * 5 / 8 / std::max<int64_t>(bytes_per_position, 1);
+  const int64_t shared = positions > 0 ? positions / kTilesToShare : 2 * kShortestTile;
+  return std::clamp(std::min(cached, shared), kShortestTile, 8 * kShortestTile);
+}
+
+int64_t CostModel::most_recorded_terms() const { return 8 * cpu_.l2_bytes; }
+
+double CostModel::cycles_of(const Trip& trip, int threads) const {
+  double bytes = 0;
+  for (const TripProduct& product : trip)
+    bytes += static_cast<double>(product.weights * product.element_bytes);
+  // Weights stay in a core's cache from trip to trip only if they all fit, with room to spare.
+  const auto cycles_on = [&](const TripProduct& product, double cores) {
+    const bool stays = bytes / cores <= 0.75 * static_cast<double>(cpu_.l2_bytes);
+    const double per_byte = std::max(1 / (stays ? kOwnBandwidth : kSharedBandwidth),
+                                     static_cast<double>(product.rows) / (2 * cpu_.vector_bytes));
+    return static_cast<double>(product.weights * product.element_bytes) * per_byte / cores;
+  };
+  double cycles = 0;
+  for (const TripProduct& product : trip) {
+    const double alone = cycles_on(product, 1);
+    const double cores = std::clamp<double>(std::ceil(alone / kLeastShare), 1, threads);
+    cycles += std::min(alone, cycles_on(product, cores) + kPerForkAndJoin);
+  }
+  return cycles;
+}
+
+bool CostModel::is_worth_a_thread(const Trip& trip) const {
+  return threads_ > 1 && cycles_of(trip, 1) >= kLeastTrip;
+}
+
+int64_t CostModel::trips_in_round(int64_t trips) {
+  // Longer rounds meet less often, but leave threads idle for longer at the start and the end.
+  return std::lround(std::sqrt(static_cast<double>(trips) / 2));
+}
+
+bool CostModel::favours_overlap(std::span<const Trip> loops, int64_t trips) const {
+  double in_turn = 0;
+  double total = 0;
+  double longest = 0;
+  for (const Trip& trip : loops) {
+    in_turn += cycles_of(trip, threads_);
+    total += cycles_of(trip, 1);
+    longest = std::max(longest, cycles_of(trip, 1));
+  }
+  const int64_t lag = (std::ssize(loops) - 1) * trips_in_round(trips);
+  return std::max(longest, total / threads_) * static_cast<double>(trips + lag) <
+         in_turn * static_cast<double>(trips);
+}
+
+}  // namespace headrace::passes

@@ -1,0 +1,102 @@
+#pragma once
+
+// What work costs on the CPU at hand. The passes describe their choices, and this says which is
+// worth taking. An answer that sets the order of a sum never depends on the number of threads, and
+// says so.
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace headrace::passes {
+
+struct Cpu {
+  int vector_bytes = 32;
+  int vector_registers = 16;
+  int64_t l1_bytes = 32 << 10;
+  int64_t l2_bytes = 512 << 10;  ///< Of one core.
+};
+
+/// The work of some layers on an image, or on some of its rows.
+struct LayerWork {
+  double products = 0;  ///< Multiplications in matrix products.
+  double taps = 0;      ///< Terms of depthwise convolutions and pools, which reuse no load.
+  int64_t bytes = 0;    ///< Of the images between the layers.
+};
+
+/// A 3x3 convolution in float32.
+struct ConvolutionWork {
+  int64_t inputs;
+  int64_t outputs;
+  double pixels;
+  /// Whether the filter is transformed once, and not in each call.
+  bool has_constant_filter;
+};
+
+/// A matrix product in each trip of a loop.
+struct TripProduct {
+  int64_t weights;
+  int64_t element_bytes;
+  int64_t rows;
+};
+using Trip = std::vector<TripProduct>;
+
+class CostModel {
+ public:
+  CostModel(Cpu cpu, int threads) : cpu_(cpu), threads_(threads) {}
+
+  // Layers that run together on a few rows at a time.
+
+  /// Whether an image of this size leaves the threads' caches before it is read.
+  bool overflows_caches(double bytes) const;
+  /// Whether a filter stays in cache from one tile to the next.
+  bool keeps_filter(int64_t weights) const;
+  bool keeps_tile(const LayerWork& tile) const;
+  double cycles_whole(const LayerWork& image, double images) const;
+  double cycles_in_tiles(const LayerWork& tile, double tiles) const;
+
+  // Winograd's method. None of these depends on the number of threads.
+
+  /// Whether there are channels enough for the transforms ever to pay.
+  static bool may_repay_transforms(int64_t inputs, int64_t outputs);
+  /// What a form must cost less than, to replace the direct product.
+  double cost_to_beat(const ConvolutionWork& work) const;
+  /// The cost, in the same unit, of `tiles` tiles with `side` outputs along each side.
+  double winograd_cost(const ConvolutionWork& work, int64_t side, double tiles) const;
+  /// Whether the transposed method, which adds overlapping tiles, saves enough of them.
+  static bool favours_scattering(int64_t scattered_tiles, int64_t tiles);
+  /// How many tiles are worth one pass over so many transformed weights, or over their gradient.
+  int64_t tiles_for_weights(int64_t weights) const;
+  int64_t tiles_for_gradient() const;
+  /// Whether transformed images of this size are better made in so many pieces than whole.
+  bool favours_pieces(double bytes, double pieces) const;
+
+  // Loops over independent positions. None of these depends on the number of threads.
+
+  static int64_t fewest_positions_to_tile();
+  /// The most positions in a tile, so that its state fits the first-level cache and there are tiles
+  /// enough to share. `positions` is zero if any number may come.
+  int64_t longest_tile(int64_t bytes_per_position, int64_t positions) const;
+  /// The most terms of totals that all tiles should record before they are combined.
+  int64_t most_recorded_terms() const;
+
+  // Loops that run side by side.
+
+  /// Whether a trip is long enough to be worth a thread.
+  bool is_worth_a_thread(const Trip& trip) const;
+  /// How many trips each loop should run before the threads meet.
+  static int64_t trips_in_round(int64_t trips);
+  /// Whether a thread for each loop beats one loop after another with each product shared out.
+  bool favours_overlap(std::span<const Trip> loops, int64_t trips) const;
+
+ private:
+  int lanes() const { return cpu_.vector_bytes / 4; }
+  double cycles_of(const LayerWork& work) const;
+  double cycles_of(const Trip& trip, int threads) const;
+  double rows_hiding_weights(bool are_constant) const;
+
+  Cpu cpu_;
+  int threads_;
+};
+
+}  // namespace headrace::passes
