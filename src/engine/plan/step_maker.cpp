@@ -220,7 +220,12 @@ void StepMaker::make_loop(const Group& group, const std::vector<BufferId>& state
   work.step.cycles =
       body->cycles * (node.trips() >= 0 ? static_cast<double>(node.trips()) : kAssumedTrips);
   work.step.work = std::move(loop);
-  work.is_narrow = serial_cycles(*body) >= kMostlySerial * body->cycles && !node.effect;
+  // `overlap_loops` wraps each turn in a loop that always stops, having found it best on one
+  // thread.
+  const bool is_turn =
+      nesting_.repeats && node.trips() == 1 && graph[graph.results()[0]].prim == Prim::Constant;
+  work.is_narrow =
+      (is_turn || serial_cycles(*body) >= kMostlySerial * body->cycles) && !node.effect;
 }
 
 runtime::CallStep StepMaker::call_of(Routine routine, std::span<const Id> inputs) {
