@@ -78,8 +78,7 @@ Value conv(Value x, Value filter, ConvSpec spec) {
   require(x.dtype() == filter.dtype() && accepts(Fn::Mul, x.dtype()), "cannot convolve {} with {}",
           x.dtype(), filter.dtype());
   require(x.rank() >= 3 && filter.rank() == x.rank() && spec.groups > 0 &&
-              x.dim(-1) % spec.groups == 0 && x.dim(-1) / spec.groups == filter.dim(-2) &&
-              filter.dim(-1) % spec.groups == 0,
+              x.extent(-1) == filter.extent(-2) * spec.groups && filter.dim(-1) % spec.groups == 0,
           "a filter of shape {} does not fit an input of shape {}", filter.extents(), x.extents());
   const size_t spatial = x.rank() - 2;
   require(spec.strides.size() == spatial && spec.dilations.size() == spatial &&
@@ -88,7 +87,7 @@ Value conv(Value x, Value filter, ConvSpec spec) {
   Extents shape = x.extents();
   shape.back() = filter.extent(-1);
   for (size_t i = 0; i < spatial; ++i) {
-    require(spec.strides[i] > 0 && spec.dilations[i] > 0 && filter.dim(i) > 0,
+    require(spec.strides[i] > 0 && spec.dilations[i] > 0 && filter.extents()[i] > 0,
             "filter {}, strides {} and dilations {} must be positive", filter.extents(),
             spec.strides, spec.dilations);
     require(is_margin(spec.low[i]) && is_margin(spec.high[i]), "paddings {} and {} are too large",
@@ -101,7 +100,7 @@ Value conv(Value x, Value filter, ConvSpec spec) {
       x = pad(x, low, high, 0);
     }
     const Extent padded = x.extents()[i + 1] + spec.low[i] + spec.high[i];
-    const int64_t span = element_count(Shape{filter.dim(i) - 1, spec.dilations[i]}) + 1;
+    const Extent span = element_count(Extents{filter.extents()[i] - 1, spec.dilations[i]}) + 1;
     shape[i + 1] = padded < span ? 0 : (padded - span) / spec.strides[i] + 1;
   }
   if (x.count().is(0)) return zeros(x.graph(), {x.dtype(), shape});
