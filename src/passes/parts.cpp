@@ -38,6 +38,7 @@ Value part_of_conv(ir::Graph& out, const ir::Node& node, const Range& range, con
   } else if (const int64_t step = operand_step(reach, range.axis, range.step); step > 1) {
     image = operand(0, every(out, reach.axis, step));
     spec.strides[dimension - 1] = 1;
+    spec.high[dimension - 1] = 0;
   } else {
     image = operand(0, std::nullopt);
     spec.strides[dimension - 1] *= range.step;

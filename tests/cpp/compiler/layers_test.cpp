@@ -67,6 +67,15 @@ TEST(Layers, SkipThePixelsThatAStrideSkips) {
   }
 }
 
+TEST(Layers, SkipPixelsBeforePaddingThatIsNeverRead) {
+  EXPECT_TRUE(agrees(graph_of({f32({1, 9, 13, 4})}, [](ir::Graph& graph, const Values& p) {
+    const auto halved = [&](Value x) {
+      return ir::conv(x, weights(graph, f32({1, 1, 4, 4})), {{2, 2}, {1, 1}, {0, 0}, {1, 1}});
+    };
+    return Values{halved(halved(layer(p[0], 3, 4)))};
+  })));
+}
+
 TEST(Windows, OfNeighbouringPixelsAreSummedTogether) {
   uint64_t seed = 0;
   for (const Shape& image : {Shape{1, 5, 14, 32}, Shape{2, 7, 7, 21}, Shape{1, 9, 24, 17}}) {
