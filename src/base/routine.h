@@ -7,7 +7,6 @@
 //   Routine routine("Repeat", repeat, int64_t{3}, std::string("-"));
 
 #include <concepts>
-#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -47,18 +46,6 @@ class Routine {
       : name_(std::move(name)),
         code_(std::make_shared<Bound<decltype(+function), Attributes...>>(
             +function, std::move(attributes)...)) {}
-
-  // TRANSITION: closures, until every caller has been converted.
-  using Closure = std::function<void(Inputs, Outputs, Workers&)>;
-  template <class Function>
-    requires(!requires(Function function) { +function; })
-  Routine(std::string name, Function function)
-      : Routine(
-            std::move(name),
-            [](Inputs in, Outputs out, Workers& workers, const std::shared_ptr<Closure>& closure) {
-              (*closure)(in, out, workers);
-            },
-            std::make_shared<Closure>(std::move(function))) {}
 
   const std::string& name() const { return name_; }
   /// Whether `run` replaces its outputs, which may then arrive undefined.

@@ -148,8 +148,6 @@ Value conv(Value x, Value filter, ConvSpec spec);
 /// Calls `thrower` with `details` unless every element of `ok` is true.
 void check(Value ok, const Values& details, Routine thrower);
 void check(Value ok, std::string message, ErrorCode code = ErrorCode::InvalidArgument);
-// TRANSITION
-void check(Value ok, const Values& details, std::function<void(std::span<const Tensor>)> thrower);
 /// Library code. Unless it has an effect or finds sizes, it may be folded, shared or dropped.
 Values call(Graph& graph, Call callee, const Values& inputs, bool effect = false);
 

@@ -102,14 +102,6 @@ void check(Value ok, const Values& details, Routine thrower) {
            inputs);
 }
 
-// TRANSITION
-void check(Value ok, const Values& details, std::function<void(std::span<const Tensor>)> thrower) {
-  check(ok, details,
-        Routine("check", [thrower](std::span<const Tensor> given, std::span<Tensor>, Workers&) {
-          thrower(given);
-        }));
-}
-
 void check(Value ok, std::string message, ErrorCode code) {
   check(ok, {}, Routine("fail", throw_error, std::move(message), code));
 }

@@ -114,9 +114,6 @@ enum class Distribution : uint8_t {
   Normal,   ///< Box-Muller, for float32 and float64.
 };
 
-// TRANSITION
-using ExternFn = Routine::Closure;
-
 /// The library code behind an Extern, or the thrower behind a Check.
 struct Call {
   Routine routine;
