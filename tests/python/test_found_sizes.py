@@ -147,12 +147,13 @@ def test_a_ranker_needs_one_stage_even_for_empty_features():
         message.features.feature["query"].bytes_list.value[0] = b""
         return message.SerializeToString()
 
-    for size in 3, 5:
+    # A batch of one row has a plan of its own.
+    for size in 3, 1:
         with compiled_stages() as stages:
             compare(batch(size))
         assert len(stages) == 1
     with compiled_stages() as later:
-        for size in 1, 8, 2, 3:
+        for size in 1, 8, 2, 5:
             compare(batch(size))
             compare(np.array([emptied(record) for record in batch(size)], object))
     assert later == []
