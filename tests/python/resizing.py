@@ -100,9 +100,6 @@ def check_masked(program, masked, compare):
         assert (results is None) == (exact is None), f"with {count} kept, only one plan refused"
         if results is not None:
             compare(results, exact)
-        if log := os.environ.get("DENSE_LOG"):  # TMP
-            with open(log, "a") as out:  # TMP
-                print(count, "ours" if results is None else "tf" if expected is None else "DIFFER", os.environ["PYTEST_CURRENT_TEST"], sorted({o.type for o in program.graph.get_operations()} - {"Const", "Identity", "Placeholder"})[:6], file=out)  # TMP
 
 
 def check_resized(program, compare, with_masks):
