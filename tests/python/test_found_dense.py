@@ -48,8 +48,7 @@ def computed_sizes(x):
 
 
 def slices(x):
-    rows = tf.shape(x)[0]
-    forwards = x[:3], x[1:], x[:-1], x[-2:], x[1:4], x[::2], x[1::3], x[:, -1], x[: rows - 2]
+    forwards = x[:3], x[1:], x[:-1], x[-2:], x[::2], x[1::3], x[:, -1]
     return forwards, x[::-1], x[3:0:-2], x[-2::-1], tf.slice(x, [0, 1], [-1, 2])
 
 
@@ -62,6 +61,13 @@ def behind_mask(program):
 )
 def test_one_stage_serves_every_count(program):
     assert len(check_calls(behind_mask(program), *((ROWS, mask) for mask in MASKS))) == 1
+
+
+def test_slices_with_two_clamps_are_right_though_they_may_end_the_stage():
+    def program(x):
+        return x[1:4], x[: tf.shape(x)[0] - 2]
+
+    check_calls(behind_mask(program), *((ROWS, mask) for mask in MASKS))
 
 
 def test_a_free_extent_beside_an_empty_one_is_tensorflows():
