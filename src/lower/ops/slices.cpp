@@ -40,6 +40,15 @@ struct Index {
   }
 };
 
+/// Whether `x` followed from sizes when the rule first ran. That may differ in a later stage, where
+/// the rule must ask the same questions, so the answer is kept as that of `if_known`.
+bool followed_from_sizes(const Op& op, Value x) {
+  const Value flag = integer(op.graph(), DType::I32, x.node().follows_from_sizes ? 1 : 0);
+  const std::optional<Tensor> first_answer = op.if_known(flag);
+  HR_ASSERT(first_answer.has_value());
+  return to_ints(*first_answer)[0] != 0;
+}
+
 /// The elements of a vector input. Some may be known though others are not.
 std::vector<Index> indices_of(const Op& op, int input, int64_t count, std::string_view what) {
   const Value vector = of_shape(op[input], {count}, what);
@@ -52,7 +61,7 @@ std::vector<Index> indices_of(const Op& op, int input, int64_t count, std::strin
   for (int64_t i = 0; i < count; ++i) {
     const Value element = squeeze(slice_axis(vector, 0, i, 1), 0);
     const std::optional<Tensor> known = op.if_known(element);
-    if (known || element.node().follows_from_sizes) {
+    if (known || followed_from_sizes(op, element)) {
       indices.push_back({known ? to_ints(*known)[0] : op.extents(element)[0], {}});
     } else {
       indices.push_back({0, cast(element, DType::I64)});
