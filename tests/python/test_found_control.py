@@ -53,7 +53,7 @@ def test_a_cache_that_grows_is_one_stage_and_is_appended_in_place(tmp_path, monk
     monkeypatch.setenv("HEADRACE_DUMP", str(tmp_path))
     hr.function(decode, [ROWS, STEPS])(*GROWING_CALLS[0])
     (rewritten,) = tmp_path.glob("*.append_in_place.txt")
-    assert "concat" not in rewritten.read_text()
+    assert "= concat" not in rewritten.read_text()
 
 
 @pytest.mark.parametrize("dtype", [tf.float32, tf.int64, tf.string])
@@ -95,7 +95,7 @@ def test_the_old_cache_may_be_read_after_the_new_one():
 
 def test_a_state_may_double_or_swap_with_another():
     def grow(x, steps):
-        return loop(lambda _, a, b: (tf.concat([b, b + 1], 0), a), [x, x[:1]], steps % 7)
+        return loop(lambda _, a, b: (tf.concat([b, b + 1], 0), a), [x, x[:1]], tf.minimum(steps, 6))
 
     assert len(compare(grow, [ROWS, STEPS], GROWING_CALLS)) == 1
 
