@@ -186,8 +186,9 @@ Value filter_gradient(Value x, Value dy, const Convolution& c) {
   if (x.count().is(0) || dy.count().is(0)) return zeros(x.graph(), {x.dtype(), c.filter});
   const Sliding& sliding = c.sliding;
   const Shape ones = {1, 1};
-  if (x.extents().is_fixed() && c.groups == 1 && sliding.window == Shape{3, 3} &&
-      sliding.strides == ones && sliding.dilations == ones) {
+  const bool is_settled = x.extents().definition() < 0 && !x.extents().may_be_empty();
+  if (is_settled && c.groups == 1 && sliding.window == Shape{3, 3} && sliding.strides == ones &&
+      sliding.dilations == ones) {
     // As a convolution across the batch, which Winograd's method can take.
     const Value across = conv(transpose(x, {3, 1, 2, 0}), transpose(dy, {1, 2, 0, 3}),
                               {ones, ones, sliding.low, sliding.high});
