@@ -361,6 +361,16 @@ class Fuser {
     read(node.inputs[0], access);
   }
 
+  /// Whether a slice that is read once takes a tile out of an open tensor. The tensor's typical
+  /// size may be less than the tile's, but to store it would compute all of it for each tile.
+  bool reads_small_share(const Node& slice, const Access& access) const {
+    const Node& source = graph_[slice.inputs[0]];
+    if (slice.prim != Prim::DynamicSlice || source.type.shape[slice.axis()].is_fixed())
+      return false;
+    return slice.type.shape[slice.axis()].is_fixed() &&
+           access.count <= static_cast<double>(slice.typical_size());
+  }
+
   void read_inputs(Id id, Access access) {
     const Node& node = graph_[id];
     switch (node.prim) {
@@ -379,6 +389,7 @@ class Fuser {
       }
       case Prim::Pad:
       case Prim::DynamicSlice:
+        if (reads_small_share(node, access)) access.count = 1;
         read(node.inputs[0], moved(access, id));
         read(node.inputs[1], from_memory(access));
         break;
