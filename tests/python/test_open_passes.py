@@ -86,7 +86,7 @@ def test_winograd_takes_the_gradients_of_an_open_batch(run, padding, side):
     shapes = [(n, side or 12 + n % 3, side or 15 + n % 4, 32) for n in (3, 7, 150, 181, 203)]
     plans = run(step, [None, side, side, 32], shapes)
     assert len(plans) <= 3
-    assert all("float32[9, 36]" in plan["expand_convolutions"] for plan in plans)
+    assert all("float32[1, 9, 36]" in plan["expand_convolutions"] for plan in plans)
 
 
 @pytest.mark.usefixtures("two_threads")
@@ -115,6 +115,8 @@ def test_loops_are_tiled_over_any_number_of_paths(run, steps):
     plans = run(simulate, [None], [(n,) for n in paths])
     assert len(plans) == 2
     assert all("tile_loops" in plan for plan in plans)
+    # No tile draws the numbers of all the paths.
+    assert f"eltwise [{paths[0]}]" not in plans[0]["plan"]
 
 
 def test_a_loop_over_a_found_number_of_paths_stays_in_its_stage(run):
