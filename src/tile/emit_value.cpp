@@ -63,8 +63,9 @@ Index Emitter::start_of(ir::Id start, const Extent& last) {
   if (is_new) {
     const int64_t known =
         is_stored(start) ? input_facts_[input_of_.at(start)].factor : known_factor(graph_, start);
-    const int64_t factor =
-        last.is_fixed() ? std::max<int64_t>(std::gcd(known, last.fixed()), 1) : 1;
+    int64_t factor = std::gcd(known, last.constant_term());
+    for (const Extent::Term& term : last.terms()) factor = std::gcd(factor, term.coefficient);
+    factor = std::max<int64_t>(factor, 1);
     const Expr at_least_zero = builder_.apply(Fn::Max, {value(start, {}), builder_.index(0)});
     Expr clamped = builder_.apply(Fn::Min, {at_least_zero, builder_.size(last)});
     if (factor > 1) clamped = builder_.divide(clamped, builder_.size(factor));
