@@ -21,6 +21,16 @@ constexpr double kNarrowCycles = 10000;
 constexpr double kMostlySerial = 0.9;
 constexpr double kAssumedTrips = 100;
 
+/// Whether a loop has one trip, which runs another loop. So `overlap_loops` marks a turn that it
+/// has found to be best on one thread, whatever its size.
+bool wraps_a_loop(const Node& loop) {
+  const ir::Graph& body = *loop.bodies()[0];
+  for (Id id = 0; loop.trips() == 1 && id < body.size(); ++id) {
+    if (body[id].prim == Prim::While) return true;
+  }
+  return false;
+}
+
 double serial_cycles(const runtime::Plan& plan) {
   double cycles = 0;
   for (const runtime::Step& step : plan.steps) {
@@ -220,10 +230,7 @@ void StepMaker::make_loop(const Group& group, const std::vector<BufferId>& state
   work.step.cycles =
       body->cycles * (node.trips() >= 0 ? static_cast<double>(node.trips()) : kAssumedTrips);
   work.step.work = std::move(loop);
-  // `overlap_loops` wraps each turn in a loop that always stops, having found it best on one
-  // thread.
-  const bool is_turn =
-      nesting_.repeats && node.trips() == 1 && graph[graph.results()[0]].prim == Prim::Constant;
+  const bool is_turn = nesting_.repeats && wraps_a_loop(node);
   work.is_narrow =
       (is_turn || serial_cycles(*body) >= kMostlySerial * body->cycles) && !node.effect;
 }
