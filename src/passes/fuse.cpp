@@ -279,6 +279,8 @@ class Fuser {
     if (pinned_[id] || node.prim == Prim::DynamicUpdate || node.prim == Prim::Scatter) return false;
     const auto any = [&](auto test) { return std::ranges::any_of(accesses, test); };
     if (any([](const Access& access) { return access.depth > kMaxDepth; })) return false;
+    if (any([](const Access& access) { return access.needs_storage; }) && is_tile_of_draws(node))
+      return false;
     if (is_addressing(node) || node.prim == Prim::Iota || node.prim == Prim::Size) return true;
     if (any([&](const Access& access) {
           return access.operand || !is_skipped_without(groups_[access.group], node);
@@ -319,6 +321,17 @@ class Fuser {
   bool suits_epilogue(Id id) const {
     const std::vector<Access>& accesses = accesses_[id];
     return accesses.size() == 1 && accesses[0].in_step && !reduces_[accesses[0].group];
+  }
+
+  /// Whether a node is a slice of random numbers that nothing else reads, and so is better stored
+  /// than they are.
+  bool is_tile_of_draws(const Node& node) const {
+    if (node.prim != Prim::DynamicSlice) return false;
+    Id source = node.inputs[0];
+    while (users_[source] == 1 && is_addressing(graph_[source])) source = graph_[source].inputs[0];
+    const Node& draws = graph_[source];
+    return users_[source] == 1 && !pinned_[source] &&
+           (draws.prim == Prim::Random || (draws.prim == Prim::Concat && is_cheap_concat(draws)));
   }
 
   /// An inlined Concat computes every part at each position, and keeps one.
