@@ -279,6 +279,8 @@ class Fuser {
     if (pinned_[id] || node.prim == Prim::DynamicUpdate || node.prim == Prim::Scatter) return false;
     const auto any = [&](auto test) { return std::ranges::any_of(accesses, test); };
     if (any([](const Access& access) { return access.depth > kMaxDepth; })) return false;
+    if (any([](const Access& access) { return access.needs_storage; }) && is_tile_of_draws(node))
+      return false;
     if (is_addressing(node) || node.prim == Prim::Iota || node.prim == Prim::Size) return true;
     if (any([&](const Access& access) {
           return access.operand || !is_skipped_without(groups_[access.group], node);
@@ -321,6 +323,17 @@ class Fuser {
     return accesses.size() == 1 && accesses[0].in_step && !reduces_[accesses[0].group];
   }
 
+  /// Whether a node is a slice of random numbers that nothing else reads, and so is better stored
+  /// than they are.
+  bool is_tile_of_draws(const Node& node) const {
+    if (node.prim != Prim::DynamicSlice) return false;
+    Id source = node.inputs[0];
+    while (users_[source] == 1 && is_addressing(graph_[source])) source = graph_[source].inputs[0];
+    const Node& draws = graph_[source];
+    return users_[source] == 1 && !pinned_[source] &&
+           (draws.prim == Prim::Random || (draws.prim == Prim::Concat && is_cheap_concat(draws)));
+  }
+
   /// An inlined Concat computes every part at each position, and keeps one.
   bool is_cheap_concat(const Node& node) const {
     const auto is_drawn = [&](Id part) {
@@ -361,6 +374,16 @@ class Fuser {
     read(node.inputs[0], access);
   }
 
+  /// Whether a slice that is read once takes a tile out of an open tensor. The tensor's typical
+  /// size may be less than the tile's, but to store it would compute all of it for each tile.
+  bool reads_small_share(const Node& slice, const Access& access) const {
+    const Node& source = graph_[slice.inputs[0]];
+    if (slice.prim != Prim::DynamicSlice || source.type.shape[slice.axis()].is_fixed())
+      return false;
+    return slice.type.shape[slice.axis()].is_fixed() &&
+           access.count <= static_cast<double>(slice.typical_size());
+  }
+
   void read_inputs(Id id, Access access) {
     const Node& node = graph_[id];
     switch (node.prim) {
@@ -379,6 +402,7 @@ class Fuser {
       }
       case Prim::Pad:
       case Prim::DynamicSlice:
+        if (reads_small_share(node, access)) access.count = 1;
         read(node.inputs[0], moved(access, id));
         read(node.inputs[1], from_memory(access));
         break;
