@@ -147,5 +147,37 @@ def pooled_halves(draft):
     return lambda x: tf.nn.max_pool2d(x, window, stride, padding)
 
 
+def resized_state(draft):
+    """A loop whose state grows or shrinks, by a steady amount or by what a mask keeps."""
+    width = draft.pick([1, 3, 16])
+    draft.add_input((draft.pick([1, 5, Open(40)]), width), tf.float32)
+    draft.add_input((), tf.int32, 0, draft.pick([4, 40]))
+    bar = draft.between(-3, 3)
+    change = draft.pick(
+        [
+            lambda cache, row: tf.concat([cache, row], 0),
+            lambda cache, row: tf.concat([cache, row, -row], 0),
+            lambda cache, row: tf.concat([row, cache], 0),
+            lambda cache, row: tf.concat([cache, tf.boolean_mask(row, row[:, 0] > bar)], 0),
+            lambda cache, row: tf.boolean_mask(clip(cache + row), cache[:, 0] != bar),
+            lambda cache, row: cache[1:] - row,
+        ]
+    )
+    starts_empty, reads_longer = draft.chance(0.3), draft.chance(0.5)
+
+    def step(i, cache, row):
+        following = change(cache, row)
+        read = following if reads_longer else cache
+        row = clip(clip(tf.matmul(row, read, transpose_b=True)) @ clip(read) + 1) - row % 2
+        return i + 1, following, row
+
+    def run(x, steps):
+        state = [0, x[:0] if starts_empty else x, x[:1]]
+        shapes = [tf.TensorShape(shape) for shape in ([], [None, width], [None, width])]
+        return tf.while_loop(lambda i, *_: i < steps, step, state, shapes)[1:]
+
+    return run
+
+
 ALL = [simulation, simulation, filtered_image, filtered_image, image_layers, recurrent_layers]
-ALL += [aligned_slices, aligned_slices, long_sums, pooled_halves]
+ALL += [aligned_slices, aligned_slices, long_sums, pooled_halves, resized_state, resized_state]
