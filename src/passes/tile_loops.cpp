@@ -205,6 +205,12 @@ class TiledLoop {
 
 /// Why no axis of the loop can be tiled, or nothing if one may be.
 std::string general_obstacle(const Loop& loop) {
+  for (Id id = 0; loop.first_definition && id < loop.body.size(); ++id) {
+    const ir::Node& node = loop.body[id];
+    if (node.own_definition() >= 0 && node.origin)
+      return fmt::format("node \"{}\" ({}) gives a shape that depends on its data",
+                         node.origin->node, node.origin->op);
+  }
   if (loop.first_definition || !is_settled(loop.body))
     return "its shapes change from step to step, or depend on its data";
   if (loop.body.size() > kLargestBody)

@@ -95,9 +95,10 @@ def test_the_old_cache_may_be_read_after_the_new_one():
 
 def test_a_state_may_double_or_swap_with_another():
     def grow(x, steps):
-        return loop(lambda _, a, b: (tf.concat([b, b + 1], 0), a), [x, x[:1]], tf.minimum(steps, 6))
+        return loop(lambda _, a, b: (tf.concat([b, b + 1], 0), a), [x, x[:1]], steps % 7)
 
-    assert len(compare(grow, [ROWS, STEPS], GROWING_CALLS)) == 1
+    # With two rows, the first trip leaves a shape as it was, and that has a plan of its own.
+    assert len(compare(grow, [ROWS, STEPS], GROWING_CALLS)) == 2
 
 
 def test_a_state_may_shrink_to_nothing():

@@ -417,10 +417,10 @@ def test_threads_that_make_a_first_call_together_share_one_build(layers, tmp_pat
         return model(x=np.ones((rows, 120), "f"))["y"][0].tobytes()
     with concurrent.futures.ThreadPoolExecutor(6) as threads:
         assert len(set(threads.map(call, [8] * 6))) == 1
-        list(threads.map(call, [9, 10] * 3))
+        list(threads.map(call, [1, 10] * 3))  # One row has a plan of its own.
     """
     python(script, layers, HEADRACE_DUMP=tmp_path, HEADRACE_FORCE_THREADS=6)
-    assert len(plans_in(tmp_path)) == 3
+    assert len(plans_in(tmp_path)) == 2
 
 
 def test_a_plan_follows_the_budget(layers, tmp_path):

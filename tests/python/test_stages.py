@@ -13,7 +13,7 @@ def positives(x):
     return tf.gather(x, tf.where(x > 0)[:, 0])
 
 
-def test_where_then_gather_has_one_plan_for_all_later_counts():
+def test_where_then_gather_has_one_plan_for_all_counts():
     calls = [[1, -2, 3, -4], [-1, 5, 6, -7], [1, 2, 3, -4], [-1, -1, -1, -1], [9, 2, 3, 4]]
     program = Program(lambda x: positives(x) * 2, np.float32(calls[0]))
     model = program.model()
@@ -23,16 +23,17 @@ def test_where_then_gather_has_one_plan_for_all_later_counts():
             (result,) = model.run(dict.fromkeys(program.feeds, call)).values()
         np.testing.assert_array_equal(result, call[call > 0] * 2)
         compiled.append(len(stages))
-    assert (compiled[0] > 1, compiled[1], compiled[2], compiled[4]) == (True, 0, 1, 0)
+    assert compiled == [1, 0, 0, 0, 0]
 
 
 def test_paths_that_meet_share_their_later_stages():
-    def function(x, y):
-        return tf.exp(positives(y + tf.reduce_sum(positives(x))))
+    def function(x, axis, y):
+        total = tf.reduce_sum(tf.reduce_max(x, axis))
+        return tf.exp(tf.reduce_sum(y + total, tf.cast(total > 100, tf.int32)))
 
-    y = np.float32([1, 2, -50])
-    one = check_calls(function, (np.float32([1, -1, -1]), y))
-    two = check_calls(function, (np.float32([1, -1, -1]), y), (np.float32([1, 1, -1]), y))
+    x, y = normal(2, 3), normal(2, 2)
+    one = check_calls(function, (x, np.int32(0), y))
+    two = check_calls(function, (x, np.int32(0), y), (x, np.int32(1), y))
     assert len(two) == len(one) + 1
 
 
@@ -94,7 +95,7 @@ def test_shape_arithmetic_vanishes():
         return tf.reshape(x + 1, tf.stack([shape[0] * shape[1], -1]))
 
     stages = check_calls(function, (normal(2, 3, 4),), (normal(3, 5, 1),), fixed_shapes=False)
-    assert len(stages) == 2
+    assert len(stages) == 1
     assert not any("int32" in stage or "i32" in stage for stage in stages)
 
 

@@ -188,6 +188,10 @@ std::optional<Extent> count_named_by(Value ids) {
   return std::nullopt;
 }
 
+bool are_known_distinct(Value indices) {
+  return call_giving(without_reshape(indices), kDistinctElements, 0) != nullptr;
+}
+
 bool is_known_within(Value indices, const Extent& limit) {
   indices = without_reshape(indices);
   if (const ir::Call* call = call_giving(indices, kDistinctElements, 1))

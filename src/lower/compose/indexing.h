@@ -53,6 +53,8 @@ FilledRows fill_empty_rows(const Op& op, Value indices, const Extent& rows);
 /// The count for which `ids` hold each number of [0, count) and no other, if that is known. A cast
 /// to int32 is taken not to wrap, so the ids must still be checked.
 std::optional<Extent> count_named_by(Value ids);
+/// Whether `indices` are known to differ from one another.
+bool are_known_distinct(Value indices);
 /// Whether `indices` are known to be in [0, limit).
 bool is_known_within(Value indices, const Extent& limit);
 

@@ -241,6 +241,7 @@ Values apply_in_rounds(const Optimizer& optimizer, const Step& step, Value indic
 Values apply_sparse(const Optimizer& optimizer, const Step& step, Value indices) {
   const Value var = of_rank_at_least(step.slots[0], 1, "the variable");
   check_indices(of_rank(indices, 1, "the indices"), var.dim(0));
+  if (are_known_distinct(indices)) return apply_to_rows(optimizer, step, indices);
   const Value rounds = find_repeats(indices).earlier;
   const bool repeats = to_ints(step.op->constant(reduce_all(Fn::Or, rounds > 0)))[0] != 0;
   return repeats ? apply_in_rounds(optimizer, step, indices, rounds)
