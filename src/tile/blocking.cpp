@@ -10,6 +10,7 @@ constexpr int64_t kTasksPerThread = 20;
 // This many rows take as long to multiply as their weights take to come from memory.
 constexpr int64_t kOwnRows = 48;
 constexpr int64_t kWidestVector = 16;
+constexpr int64_t kShortestRun = 512;  // In bytes.
 constexpr double kSmallestTask = 8000;
 
 /// The vectors across a tile: as many as fit, unless fewer waste less of the last strip.
@@ -121,6 +122,11 @@ class Tasks {
 
   void share_out(int64_t wanted) {
     while (cycles() > kSmallestTask && count() < wanted) {
+      // Few rows wait for their copy, which is quick only if it reads long runs of each row.
+      const bool has_two_for_each_thread = kTasksPerThread * count() >= 2 * wanted;
+      if (is_copied() && sizes_[kRows] < 2 * kOwnRows && has_two_for_each_thread &&
+          block_strips * tile_.width * tile_.element_bytes < 2 * kShortestRun)
+        break;
       const bool by_columns =
           block_strips > 1 &&
           (is_copied() || sizes_[kColumns] >= sizes_[kRows] || block_tiles == 1);

@@ -104,6 +104,13 @@ Emitter::Place Emitter::resolve(ir::Id id, Index index) {
   return {id, graph_[id].count.is(1) ? Index() : std::move(index)};
 }
 
+void Emitter::prefetch(ir::Id id, const Index& index, const Extent& ahead) {
+  const Place place = resolve(id, index);
+  if (!is_stored(place.id) || !indexer_.has_lane_stride(place.index, 1)) return;
+  builder_.prefetch(bind({Binding::Role::Input, input_of_.at(place.id)}, graph_[id].type.dtype),
+                    indexer_.first(place.index + ahead));
+}
+
 void Emitter::define(ir::Id id, const Index& index, Expr value) {
   const Index at = graph_[id].count.is(1) ? Index() : index;
   values_[{id, at, mask_for(at).id}] = value;

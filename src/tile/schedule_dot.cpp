@@ -18,6 +18,8 @@ constexpr int64_t kShortDepth = 256;
 constexpr int64_t kCacheLine = 64;
 // How many tiles are taken to share the prefetching of a panel, if their number is open.
 constexpr int64_t kFewTiles = 2;
+// The CPU does not foresee the jump from one row of a copy to the next, so it is told this early.
+constexpr int64_t kRowsAhead = 12;
 
 // Swaps the off-diagonal blocks of a square of vectors, at each block size in turn.
 void transpose(Exprs& square) {
@@ -188,17 +190,21 @@ class DotSchedule {
     right_is_scattered_ = e_.gathers() > gathers;
   }
 
+  // The strips of one row are copied together, since they are neighbours in memory.
   void copy_panels() {
-    b_.loop(strip_range_.begin, strip_range_.end, one(), [&](Expr strip) {
-      const Expr column = strip * b_.index(cut_.width);
-      const Index columns = e_.indexer().run(column, cut_.width, n_, cut_.width);
-      const Expr panel = copied_panel(strip);
-      if (turned_) return turn_panel(column, panel);
-      walk_depth({}, 1, [&](const Index& depth, const Exprs&) {
+    const auto for_each_strip = [&](const std::function<void(Expr column, Expr panel)>& visit) {
+      b_.loop(strip_range_.begin, strip_range_.end, one(),
+              [&](Expr strip) { visit(strip * b_.index(cut_.width), copied_panel(strip)); });
+    };
+    if (turned_) return for_each_strip([&](Expr column, Expr panel) { turn_panel(column, panel); });
+    walk_depth({}, 1, [&](const Index& depth, const Exprs&) {
+      for_each_strip([&](Expr column, Expr panel) {
+        const Index columns = e_.indexer().run(column, cut_.width, n_, cut_.width);
         b_.store(panels_, panel + e_.indexer().first(depth) * b_.index(cut_.width),
                  read_right(depth, columns, column, cut_.width));
-        return Exprs();
+        e_.prefetch(node_.inputs[1], (batch_ * k_ + depth) * n_ + columns, n_ * kRowsAhead);
       });
+      return Exprs();
     });
   }
 

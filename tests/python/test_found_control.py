@@ -232,3 +232,13 @@ def test_no_bit_of_a_result_depends_on_earlier_calls():
     second = [backwards(*call) for call in reversed(calls)][::-1]
     for a, b in zip(tf.nest.flatten(first), tf.nest.flatten(second), strict=True):
         assert a.numpy().tobytes() == b.numpy().tobytes()
+
+
+def test_a_new_shape_is_still_checked_against_the_signature():
+    signature = [tf.TensorSpec([None, 4]), tf.TensorSpec([3, None])]
+    total = hr.function(lambda x, y: tf.reduce_sum(x) + tf.reduce_sum(y), signature)
+    for rows in (2, 5):
+        assert total(tf.ones([rows, 4]), np.ones((3, rows), np.float32)) == 7 * rows
+    for x, y in [([2, 5], [3, 2]), ([2, 4], [2, 2]), ([2, 4, 1], [3, 2])]:
+        with pytest.raises((TypeError, ValueError)):
+            total(tf.ones(x), np.ones(y, np.float32))

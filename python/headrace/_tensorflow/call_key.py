@@ -19,10 +19,19 @@ _STRUCTURED = np.dtype("V").num
 class CallKeys:
     """Makes keys for the calls of one function. Calls with equal keys can share a trace."""
 
-    def __init__(self, parameters: Sequence[str], literals_are_tensors: bool) -> None:
-        """`parameters` names those that can be passed by position."""
+    def __init__(self, parameters: Sequence[str], signature: Sequence[Any] | None) -> None:
+        """`parameters` names those that can be passed by position, and `signature` is their specs."""
         self._ranks = {name: i for i, name in enumerate(parameters)}
-        self._literals_are_tensors = literals_are_tensors
+        self._literals_are_tensors = signature is not None
+        # A call's leaves follow the signature's specs one by one, unless those are composite.
+        specs = tf.nest.flatten(signature or ())
+        is_plain = all(type(spec) is tf.TensorSpec for spec in specs)
+        shapes = [spec.shape for spec in specs] if is_plain else []
+        # For each leaf, its declared extents if any of them is open.
+        self._declared = [
+            shape.as_list() if shape.rank and not shape.is_fully_defined() else None
+            for shape in shapes
+        ]
 
     def split(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -37,21 +46,37 @@ class CallKeys:
                 names = sorted(kwargs, key=lambda name: (self._ranks.get(name, last), name))
                 key.append(tuple(names))
                 self._walk([kwargs[name] for name in names], key, leaves)
+            # A list for a tensor, or an argument left to its default, puts the leaves out of step.
+            if self._declared and len(leaves) != len(self._declared):
+                key.append(tuple([np.shape(leaf) for leaf in leaves]))
             frozen = tuple(key)
             hash(frozen)
         except Exception:  # TensorFlow's own dispatch says what is wrong, if anything is.
             return None, leaves
         return frozen, leaves
 
+    def _shape_key(self, shape: tuple[int, ...], leaf: int) -> Hashable:
+        """A leaf's shape without the extents that the signature leaves open."""
+        declared = self._declared[leaf] if leaf < len(self._declared) else None
+        if declared is None or len(declared) != len(shape):
+            return shape
+        return tuple(
+            [extent if fixed is not None else None for extent, fixed in zip(shape, declared)]
+        )
+
     def _walk(self, values: Iterable[Any], key: list[Any], leaves: list[Any]) -> None:
         for value in values:
             kind = type(value)
             if kind is EagerTensor:
-                key.append((value._datatype_enum(), value._shape_tuple()))
+                shape = value._shape_tuple()
+                if self._declared:
+                    shape = self._shape_key(shape, len(leaves))
+                key.append((value._datatype_enum(), shape))
                 leaves.append(value)
             elif kind is np.ndarray or isinstance(value, np.number):
                 number = value.dtype.num
-                key.append((kind, value.dtype if number == _STRUCTURED else number, value.shape))
+                shape = self._shape_key(value.shape, len(leaves))
+                key.append((kind, value.dtype if number == _STRUCTURED else number, shape))
                 leaves.append(value)
             elif kind in _LITERALS and self._literals_are_tensors:
                 key.append(kind)

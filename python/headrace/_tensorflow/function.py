@@ -58,7 +58,7 @@ class Function(bridge.PlainFunction):  # type: ignore[misc,valid-type]
         parameters = self._function_type.parameters.values()
         self._call_keys = CallKeys(
             [p.name for p in parameters if p.kind is not p.KEYWORD_ONLY],
-            literals_are_tensors=self.input_signature is not None,
+            self.input_signature,
         )
         # For each kind of call, its program and the conversions that its leaves need.
         self._by_key: dict[Hashable, tuple[Program, list[tuple[int, int]]]] = {}
