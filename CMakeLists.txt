@@ -25,6 +25,9 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-comp
                     -ffp-contract=off -fno-semantic-interposition
                     $<$<BOOL:${HEADRACE_WERROR}>:-Werror>)
 
+# g++ 12 takes the unused value of an empty std::optional to be read.
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+
 include(cmake/dependencies.cmake)
 include(cmake/tuning.cmake)
 include(cmake/folders.cmake)

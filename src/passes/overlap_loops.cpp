@@ -189,6 +189,7 @@ class Chain {
   bool pays() const {
     const auto pays_at = [&](int64_t batch) {
       std::vector<Trip> trips;
+      trips.reserve(loops_.size());
       for (const Counted& loop : loops_) trips.push_back(loop.trip(batch));
       return costs_.favours_overlap(trips, loops_[0].trips());
     };

@@ -20,7 +20,7 @@ class CallKeys:
     """Makes keys for the calls of one function. Calls with equal keys can share a trace."""
 
     def __init__(self, parameters: Sequence[str], signature: Sequence[Any] | None) -> None:
-        """`parameters` names those that can be passed by position, and `signature` is their specs."""
+        """`parameters` names those that can be passed by position. `signature` has their specs."""
         self._ranks = {name: i for i, name in enumerate(parameters)}
         self._literals_are_tensors = signature is not None
         # A call's leaves follow the signature's specs one by one, unless those are composite.

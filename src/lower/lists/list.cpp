@@ -46,7 +46,7 @@ Value compute(const Values& inputs, const Type& type, Function function, Attribu
     const Tensor result = give(in, given...);
     copy_elements(out[0], 0, as_declared(result, out[0].dtype(), out[0].shape()), 0, result.size());
   };
-  return ir::call(inputs[0].graph(), {Routine("list", run, +function, attributes...), {type}},
+  return ir::call(inputs[0].graph(), {Routine("list", run, +function, std::move(attributes)...), {type}},
                   inputs)[0];
 }
 
@@ -60,7 +60,7 @@ Item changed(const Item& list, Values others, Function function, Attributes... a
     return list_tensor(std::move(copy));
   };
   others.insert(others.begin(), packed(list));
-  return Item::of(compute(others, {DType::Variant, {}}, run, +function, attributes...));
+  return Item::of(compute(others, {DType::Variant, {}}, run, +function, std::move(attributes)...));
 }
 
 using Reader = Tensor (*)(Tensors, const formats::PartialShape& hint);
@@ -263,7 +263,7 @@ FoundType found_type(DType dtype, const Shape& shape, int result) {
   return {dtype, std::move(axes)};
 }
 
-const Tensor& as_declared(const Tensor& x, DType dtype, const Shape& shape) {
+Tensor as_declared(const Tensor& x, DType dtype, const Shape& shape) {
   const auto fits = [](int64_t declared, int64_t own) { return declared < 0 || own == declared; };
   require(x.dtype() == dtype && std::ranges::equal(shape, x.shape(), fits),
           "expected {}{} from the list or the optional, but it holds {}{}", dtype, shape, x.dtype(),

@@ -83,7 +83,7 @@ Values non_max_suppression(const Op& op) {
 
 Values combined_suppression(const Op& op) {
   const Value scores = of_rank(op[1], 3, "scores");
-  const Extent batch = scores.extent(0);
+  const Extent& batch = scores.extent(0);
   const int64_t classes = scores.dim(2);
   const int64_t variants = of_rank(op[0], 4, "boxes").dim(2) == 1 ? 1 : classes;
   of_shape(op[0], {batch, scores.extent(1), variants, 4}, "boxes");

@@ -97,6 +97,7 @@ std::vector<Tensor> copy_components(std::span<const Tensor> in, Workers& /*worke
   require(components.size() == dtypes.size(), "the optional has {} components, not {}",
           components.size(), dtypes.size());
   std::vector<Tensor> copies;
+  copies.reserve(dtypes.size());
   for (size_t i = 0; i < dtypes.size(); ++i)
     copies.push_back(as_declared(components[i], dtypes[i], shapes[i]).clone());
   return copies;
@@ -115,6 +116,7 @@ Values unpack_optional(const Op& op) {
                              [](std::span<const Tensor> in, Workers&) { return held_by(in[0]); });
   }
   std::vector<FoundType> types;
+  types.reserve(dtypes.size());
   for (size_t i = 0; i < dtypes.size(); ++i)
     types.push_back(found_type(dtypes[i], shapes[i], static_cast<int>(i)));
   return op.dynamic({op[0]}, types, Routine("copy_components", copy_components, dtypes, shapes));

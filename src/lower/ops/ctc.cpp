@@ -56,6 +56,7 @@ template <class Function, class... Attributes>
 Values decode(const Op& op, Value scores, int paths, Function function, Attributes... attributes) {
   const Extent batch = scores.extent(1);
   std::vector<FoundType> types;
+  types.reserve(3 * static_cast<size_t>(paths) + 1);
   for (int path = 0; path < paths; ++path) types.push_back({DType::I64, {Found{path}, 2}});
   for (int path = 0; path < paths; ++path) types.push_back({DType::I64, {Found{path}}});
   for (int path = 0; path < paths; ++path) types.push_back(carrier_type(Found{paths + path}));

@@ -141,6 +141,7 @@ Values dynamic_partition(const Op& op) {
           "partitions of shape {} do not fit data of shape {}", ids.extents(), data.extents());
   const int count = output_count(op, "num_partitions");
   std::vector<FoundType> types;
+  types.reserve(count);
   for (int i = 0; i < count; ++i) types.push_back({DType::I64, {Found{i}}});
   const auto run = [](Inputs in, Workers& /*workers*/, int partitions) {
     return kernels::positions_by_id(in[0], partitions);
@@ -173,7 +174,7 @@ Value dynamic_stitch(const Op& op) {
 /// Counts each row of the matrix `values` in its own bins. Values past the last bin are dropped.
 Value bin_rows(const Op& op, Value values) {
   const Extent bins = count_input(op, 1, "size");
-  const Extent rows = values.extent(0);
+  const Extent& rows = values.extent(0);
   check(values >= 0, "the values to count must not be negative");
   const bool binary = op.attr_bool("binary_output", false);
   const bool is_unweighted = binary || (!op[2].extents().is(op[0].extents()) && op[2].count() == 0);

@@ -123,6 +123,7 @@ Values sparse_split(const Op& op) {
   const int count = output_count(op, "num_split");
   const int64_t rank = sparse_rank(op[1]);
   std::vector<FoundType> types;
+  types.reserve(3 * static_cast<size_t>(count));
   for (int i = 0; i < count; ++i) types.push_back({DType::I64, {Found{i}, rank}});
   for (int i = 0; i < count; ++i) types.push_back({op[2].dtype(), {Found{i}}});
   types.insert(types.end(), count, Type{DType::I64, {rank}});

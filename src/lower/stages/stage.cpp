@@ -149,6 +149,12 @@ class StageBuilder {
       lowering_.run_node(block_->nodes[n], slots_, &answers);
       return true;
     } catch (Blocked& blocked) {
+      if (!answers.empty() && follows_found_sizes(block_->nodes[n])) {
+        lowering_.undo(mark);
+        if (!blocked.request && blocked.demanded.defined() && blocked.demanded.id() < mark.node)
+          demanded_.push_back(blocked.demanded);
+        return false;
+      }
       suspend_node(mark);
       if (blocked.request) {
         shares_state_ =
@@ -161,8 +167,9 @@ class StageBuilder {
       }
       answers_[n] = std::move(answers);
     } catch (const Undecidable&) {
-      // The next stage knows the size. A loop or a branch then starts afresh.
-      if (block_->nodes[n].bodies.empty()) {
+      // The next stage knows the size. The rule keeps its answers only if it found that size
+      // itself.
+      if (block_->nodes[n].bodies.empty() && !follows_found_sizes(block_->nodes[n])) {
         suspend_node(mark);
         answers_[n] = std::move(answers);
       } else {
@@ -173,6 +180,16 @@ class StageBuilder {
       demanded_.insert(demanded_.end(), request.operands.begin(), request.operands.end());
     }
     return false;
+  }
+
+  /// Whether an input depends on a size that this stage finds. The node's rule may then ask other
+  /// questions in the next stage, where that size is known, so it must start afresh there.
+  bool follows_found_sizes(const OpNode& node) const {
+    Values leaves;
+    for (Slot slot : node.inputs) {
+      if (slot != kNoSlot) append_leaves(slots_[slot], leaves);
+    }
+    return std::ranges::any_of(leaves, [](Value leaf) { return leaf.node().definition >= 0; });
   }
 
   // The rule's checks stay, since the work that it asks for may rely on them. So do the calls that

@@ -101,17 +101,31 @@ TEST(Extents, AgreeWithIntegersAndGuardTheirAnswers) {
   EXPECT_LT(admitted, 9500);
 }
 
-TEST(SizePattern, OpensWhatVariesAndSharesWhatStaysEqual) {
-  engine::SizePattern pattern;
-  const auto widened = [&](const Shape& sizes) {
+TEST(SizePattern, OpensWhatTheSignatureLeavesOpen) {
+  const lower::BlockProgress start{.awaited = {-1}, .open_slots = {0, 1}};
+  const std::vector<Tensor> given(2, Tensor::zeros(DType::F32, {1, 1}));
+  const engine::SizePattern pattern(start, given, {Shape{-1, 128}, std::nullopt});
+  const auto opened = [&](const Shape& sizes) {
     Symbols symbols;
-    pattern.widen(sizes, {});
     return pattern.extents(sizes, symbols).text();
   };
-  EXPECT_EQ(widened({1, 128, 1, 128}), "[1, 128, 1, 128]");
-  EXPECT_EQ(widened({8, 128, 8, 128}), "[s0, 128, s0, 128]");
-  EXPECT_EQ(widened({0, 16, 0, 16}), "[0, s1, 0, s1]");
-  EXPECT_EQ(widened({4, 4, 4, 5}), "[s0, s1, s0, s3]");
+  EXPECT_EQ(opened({8, 128, 8, 16}), "[s0, 128, s2, s3]");
+  EXPECT_EQ(opened({1, 128, 1, 16}), "[1, 128, 1, s3]");
+  EXPECT_EQ(opened({1, 128, 4, 1}), "[s0, 128, s2, s3]");
+  EXPECT_EQ(pattern.class_of(Shape{0, 128, 4, 1}), engine::SizeClass::SomeEmpty);
+}
+
+TEST(FoundSize, AnswersOnlyWhatHoldsForEveryValue) {
+  Symbols symbols;
+  const Extent n = symbols.found(symbols.new_definition(), 0);
+  EXPECT_TRUE(n.may_be_zero());
+  EXPECT_FALSE((n + 1).may_be_zero());
+  EXPECT_TRUE(lesser(n, 5) <= 5);
+  EXPECT_TRUE(n / 4 * 4 <= n);
+  EXPECT_FALSE(shown_at_most(n, 1000));
+  EXPECT_THROW(static_cast<void>(n == 0), Undecidable);
+  EXPECT_THROW(n.fixed(), Undecidable);
+  EXPECT_TRUE(symbols.guards().empty());
 }
 
 }  // namespace
