@@ -191,7 +191,7 @@ constexpr auto kOptimizers = std::to_array<Optimizer>({
 
 Values apply_dense(const Optimizer& optimizer, Step step) {
   const DType dtype = step.slots[0].dtype();
-  step.gradient = widen(of_shape(step.gradient, step.slots[0].shape(), "the gradient"));
+  step.gradient = widen(of_shape(step.gradient, step.slots[0].extents(), "the gradient"));
   for (Value& slot : step.slots) slot = widen(slot);
   for (Value& scalar : step.scalars) scalar = widen(scalar);
   Values slots = optimizer.formula(step);
