@@ -46,8 +46,8 @@ Value compute(const Values& inputs, const Type& type, Function function, Attribu
     const Tensor result = give(in, given...);
     copy_elements(out[0], 0, as_declared(result, out[0].dtype(), out[0].shape()), 0, result.size());
   };
-  return ir::call(inputs[0].graph(), {Routine("list", run, +function, std::move(attributes)...), {type}},
-                  inputs)[0];
+  return ir::call(inputs[0].graph(),
+                  {Routine("list", run, +function, std::move(attributes)...), {type}}, inputs)[0];
 }
 
 // A packed list, changed by `function(list, others, attributes...)`.

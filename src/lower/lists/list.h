@@ -12,7 +12,7 @@ namespace headrace::lower {
 /// finds.
 FoundType found_type(DType dtype, const Shape& shape, int result = 0);
 /// `x`, after checking that it has such a type.
-const Tensor& as_declared(const Tensor& x, DType dtype, const Shape& shape);
+Tensor as_declared(const Tensor& x, DType dtype, const Shape& shape);
 
 /// A list of `length` elements that are not set.
 Item reserved_list(ir::Graph& graph, ListType type, const Extent& length);
