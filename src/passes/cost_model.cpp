@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 namespace headrace::passes {
 namespace {
@@ -28,6 +29,10 @@ constexpr double kFewestPieces = 8;
 constexpr int64_t kTilesToShare = 64;
 // A step over fewer positions costs more to start than to run.
 constexpr int64_t kShortestTile = 256;
+// Each block of scores copies the keys and values into panels, which this many rows repay.
+constexpr int64_t kFewestScoreRows = 48;
+// The shared cache is taken to hold this many times as much as a core's own.
+constexpr int64_t kSharedCacheFactor = 32;
 
 }  // namespace
 
@@ -102,6 +107,39 @@ int64_t CostModel::longest_tile(int64_t bytes_per_position, int64_t positions) c
 }
 
 int64_t CostModel::most_recorded_terms() const { return 8 * cpu_.l2_bytes; }
+
+std::optional<int64_t> CostModel::fewest_scores_to_tile(const ScoreWork& work) const {
+  const auto bytes = static_cast<double>(work.element_bytes);
+  const double lanes = cpu_.vector_bytes / bytes;
+  const double added =
+      static_cast<double>(work.repeated_width + work.repeated_steps) / (2 * lanes) +
+      static_cast<double>(work.width) * bytes / kSharedBandwidth / kFewestScoreRows;
+  // A pass either writes or reads. Main memory is about a quarter as fast as the shared cache.
+  const double saved = work.passes * bytes * kPerStoredByte / 2;
+  const int64_t cached = cpu_.l2_bytes / work.element_bytes;
+  if (added < saved) return cached;
+  if (added < 4 * saved) return kSharedCacheFactor * cached;
+  return std::nullopt;
+}
+
+bool CostModel::overflows_own_cache(size_t bytes) const {
+  return std::cmp_greater(bytes, cpu_.l2_bytes);
+}
+
+Extent CostModel::rows_of_scores(const Extent& row_bytes) const {
+  // The other half of the cache holds the keys and values.
+  return greater(cpu_.l2_bytes / 2 / row_bytes, 2 * kFewestScoreRows);
+}
+
+int64_t CostModel::parts_of_head(int64_t rows, int64_t row_bytes) const {
+  const int64_t fewest = ceil_div(rows, rows_of_scores(row_bytes).fixed());
+  for (int64_t parts = fewest; parts <= 2 * fewest; ++parts) {
+    if (rows % parts == 0) return parts;
+  }
+  return 1;
+}
+
+int64_t CostModel::fewest_heads_to_share() { return std::lround(kFewestPieces); }
 
 double CostModel::cycles_of(const Trip& trip, int threads) const {
   double bytes = 0;

@@ -5,8 +5,11 @@
 // says so.
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
+
+#include "base/sizes/extent.h"
 
 namespace headrace::passes {
 
@@ -31,6 +34,17 @@ struct ConvolutionWork {
   double pixels;
   /// Whether the filter is transformed once, and not in each call.
   bool has_constant_filter;
+};
+
+/// The work on each of attention's scores.
+struct ScoreWork {
+  int64_t element_bytes = 4;
+  int passes = 0;     ///< The products and sums that write or read it.
+  int64_t width = 0;  ///< The multiplications in those products.
+  /// What a gradient does again if the scores are not kept: multiplications, and other steps in
+  /// the units of ir::cost_of.
+  int64_t repeated_width = 0;
+  int64_t repeated_steps = 0;
 };
 
 /// A matrix product in each trip of a loop.
@@ -79,6 +93,18 @@ class CostModel {
   int64_t longest_tile(int64_t bytes_per_position, int64_t positions) const;
   /// The most terms of totals that all tiles should record before they are combined.
   int64_t most_recorded_terms() const;
+
+  // Attention's scores. None of these depends on the number of threads.
+
+  /// How many scores there must be for tiles to beat storing them, if any number will do.
+  std::optional<int64_t> fewest_scores_to_tile(const ScoreWork& work) const;
+  bool overflows_own_cache(size_t bytes) const;
+  /// The most rows of scores in one block.
+  Extent rows_of_scores(const Extent& row_bytes) const;
+  /// Into how many equal blocks the rows of a head divide, or 1 if no such blocks suit the cache.
+  int64_t parts_of_head(int64_t rows, int64_t row_bytes) const;
+  /// With fewer tiles, threads do better to share each kernel.
+  static int64_t fewest_heads_to_share();
 
   // Loops that run side by side.
 

@@ -23,11 +23,13 @@ ir::Value Nest::imported_as_stored(ir::Value outer) {
   return graph_->add_param(outer.type());
 }
 
+ir::GraphPtr Nest::pruned() const {
+  return rewrite(*graph_, [](ir::Graph&, ir::Id, const ir::Values&) { return ir::Values(); });
+}
+
 ir::Value Nest::joined_tiles(ir::Graph& outer, const Extent& count, ir::Value part) {
   graph_->add_result(part);
-  // The copy leaves out the whole values from which the part was cut.
-  const auto keep = [](ir::Graph&, ir::Id, const ir::Values&) { return ir::Values(); };
-  return ir::tiled(outer, count, imports_, rewrite(*graph_, keep), {0})[0];
+  return ir::tiled(outer, count, imports_, pruned(), {0})[0];
 }
 
 }  // namespace headrace::passes

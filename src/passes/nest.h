@@ -20,6 +20,9 @@ class Nest {
   /// The outer values of the parameters that `imported` has added.
   const ir::Values& imports() const { return imports_; }
 
+  /// A copy without the nodes that no result needs, such as whole values from which parts were cut.
+  ir::GraphPtr pruned() const;
+
   /// Runs this graph for each of `count` tiles, and joins their `part`s along the first axis. Its
   /// first parameter must be the tile's number.
   ir::Value joined_tiles(ir::Graph& outer, const Extent& count, ir::Value part);

@@ -77,6 +77,8 @@ ir::GraphPtr arrange_loops(const ir::GraphPtr& graph, bool in_tile);
 ir::GraphPtr append_in_place(const ir::GraphPtr& graph);
 /// Runs a loop over independent positions tile by tile.
 ir::GraphPtr tile_loops(const ir::GraphPtr& graph, const CostModel& costs, LoopNotes& notes);
+/// Computes attention's scores a head and a few rows at a time, so that they are never stored.
+ir::GraphPtr tile_scores(const ir::GraphPtr& graph, const CostModel& costs, bool in_tile);
 /// Runs small loops that feed one another, such as stacked recurrent layers, side by side.
 ir::GraphPtr overlap_loops(const ir::GraphPtr& graph, const CostModel& costs);
 /// Runs neighbouring convolutions and pools a few rows at a time, where that saves memory traffic.

@@ -28,6 +28,7 @@ ir::GraphPtr optimize(ir::GraphPtr graph, PassContext& context, Placement placem
     step("narrow_slices", narrow_slices(graph));
     step("push_strides", push_strides(graph));
   }
+  step("tile_scores", tile_scores(graph, context.costs, in_tile));
   // It is taken before the passes that look at the number of threads, since it decides on sums.
   const ImageScale scale(*graph);
   if (!in_tile) {

@@ -12,13 +12,18 @@ from oracle import FlexibleProgram, Program, assert_same
 
 
 @contextlib.contextmanager
-def compiled_stages():
-    """Gives a list that, after the block, holds the lowered IR of each stage compiled in it."""
-    stages = []
+def dumped(form):
+    """Gives a list that, after the block, holds each text of that form from HEADRACE_DUMP."""
+    texts = []
     with tempfile.TemporaryDirectory() as folder:
         with mock.patch.dict(os.environ, HEADRACE_DUMP=folder):
-            yield stages
-        stages += [path.read_text() for path in sorted(Path(folder).glob("*.lowered.txt"))]
+            yield texts
+        texts += [path.read_text() for path in sorted(Path(folder).glob(f"*.{form}.txt"))]
+
+
+def compiled_stages():
+    """The same for the lowered IR of each stage that is compiled in the block."""
+    return dumped("lowered")
 
 
 @contextlib.contextmanager

@@ -14,6 +14,13 @@ bool has_loop(const ir::Graph& graph) {
   return false;
 }
 
+/// Tiles take their name from the loop, the convolution or the product that they stand for.
+std::string kind_of_tiles(const ir::Node& tiled) {
+  const std::string op = tiled.origin ? tiled.origin->op : "";
+  if (op == "Einsum" || op.find("MatMul") != std::string::npos) return "matmul";
+  return has_loop(*tiled.bodies()[0]) ? "loop" : "convolution";
+}
+
 std::string kind_of(const ir::Graph& graph, const ir::Group& group) {
   switch (graph[group.anchor].prim) {
     case Prim::Dot: return "matmul";
@@ -21,7 +28,7 @@ std::string kind_of(const ir::Graph& graph, const ir::Group& group) {
     case Prim::Scatter:
     case Prim::DynamicUpdate: return "scatter";
     case Prim::While: return "loop";
-    case Prim::Tiled: return has_loop(*graph[group.anchor].bodies()[0]) ? "loop" : "convolution";
+    case Prim::Tiled: return kind_of_tiles(graph[group.anchor]);
     case Prim::Case: return "case";
     default: break;
   }
@@ -105,10 +112,11 @@ runtime::StepInfoPtr describe(const ir::Graph& graph, const ir::Group& group,
     info->sources.push_back({origin->node, origin->op});
   };
   add_origin(anchor.origin.get());
-  if (info->kind == "convolution") {
+  if (anchor.prim == Prim::Tiled && info->kind != "loop") {
     const ir::Graph& body = *anchor.bodies()[0];
     for (ir::Id id = 0; id < body.size(); ++id) {
-      if (body[id].prim == Prim::Conv || body[id].prim == Prim::Reduce)
+      if (body[id].prim == Prim::Conv || body[id].prim == Prim::Dot ||
+          body[id].prim == Prim::Reduce)
         add_origin(body[id].origin.get());
     }
   }

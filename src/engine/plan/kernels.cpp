@@ -7,11 +7,15 @@
 namespace headrace::engine {
 
 const tile::Scheduled& KernelSet::schedule(const ir::Graph& graph, const ir::Group& group,
-                                           const std::string& name) {
+                                           const std::string& name, bool runs_alone) {
   const tile::Form form(graph, group);
-  const auto [entry, is_new] = by_form_.try_emplace(form.key());
+  tile::Options options = options_;
+  // Only a product's tasks depend on the number of threads.
+  if (runs_alone && group.kind == ir::Group::Kind::Dot) options.threads = 1;
+  const auto [entry, is_new] =
+      by_form_.try_emplace(fmt::format("{} {}", options.threads, form.key()));
   if (is_new) {
-    entry->second = tile::schedule(form.isolated(), options_);
+    entry->second = tile::schedule(form.isolated(), options);
     entry->second.kernel.name = name;
   } else {
     passes::log_firing("share_kernels");

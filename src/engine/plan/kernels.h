@@ -14,8 +14,9 @@ class KernelSet {
  public:
   explicit KernelSet(const tile::Options& options) : options_(options) {}
 
+  /// A kernel that `runs_alone`, as those in a tile do, is not divided for other threads.
   const tile::Scheduled& schedule(const ir::Graph& graph, const ir::Group& group,
-                                  const std::string& name);
+                                  const std::string& name, bool runs_alone);
   /// Notes a step, which must not move, whose machine code `compile` will fill in.
   void await(runtime::Step& step, const tile::Scheduled& scheduled) {
     waiting_.emplace_back(&step, &scheduled);

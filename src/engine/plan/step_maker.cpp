@@ -122,7 +122,7 @@ void StepMaker::skip_if_empty(const Group& group, Work& work) {
 }
 
 void StepMaker::make_kernel(const Group& group, Work& work) {
-  work.kernel = &planning_.kernels.schedule(graph_, group, work.step.info->name);
+  work.kernel = &planning_.kernels.schedule(graph_, group, work.step.info->name, nesting_.in_tile);
   const tile::Kernel& kernel = work.kernel->kernel;
   const double cycles = kernel.cycles_per_task * static_cast<double>(kernel.tasks.typical());
   const Extent units = units_of_work(graph_, group);

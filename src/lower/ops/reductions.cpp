@@ -40,8 +40,16 @@ Value arg_extreme(const Op& op, Fn fn) {
 
 void add_scan(OpTable& table, std::string_view name, kernels::ScanKind kind) {
   table.add(name, [kind](const Op& op) {
-    return cumulative(op[0], normalize_axis(op.integer(1), op[0].rank()),
-                      {kind, op.attr_bool("exclusive", false), op.attr_bool("reverse", false)});
+    const Value x = op[0];
+    const int axis = normalize_axis(op.integer(1), x.rank());
+    const bool exclusive = op.attr_bool("exclusive", false);
+    const bool reversed = op.attr_bool("reverse", false);
+    // Keras numbers the rows and columns of a causal mask by summing ones, which need no memory.
+    if (kind == kernels::ScanKind::Sum && is_integer(x.dtype()) && splat_of(x) == 1) {
+      const Value positions = iota(op.graph(), x.dtype(), x.extents(), axis) + (exclusive ? 0 : 1);
+      return reversed ? reverse(positions, {axis}) : positions;
+    }
+    return cumulative(x, axis, {kind, exclusive, reversed});
   });
 }
 
