@@ -1,5 +1,6 @@
 #include "runtime/arena.h"
 
+#include "base/heap.h"
 #include "base/memory.h"
 
 namespace headrace::runtime {
@@ -47,6 +48,8 @@ void ArenaCache::keep(std::unique_ptr<Block> block) {
 void ArenaCache::note_use(size_t needed) {
   const size_t limit = retention_.note_use(needed, coarse_time());
   if (limit == 0) return;
+  // The request that needed these blocks may also have left much behind in small pieces.
+  const MemoryReturner returner;
   for (std::atomic<Block*>& slot : idle_) {
     std::unique_ptr<Block> block(slot.exchange(nullptr));
     if (block && block->bytes <= limit) keep(std::move(block));
