@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "base/error.h"
 #include "base/fork.h"
 #include "base/memory.h"
 
@@ -25,7 +26,14 @@ Constant::Constant(Tensor tensor)
   return_pages_when_freed(held_.owner());
 }
 
+Constant::Constant(DType dtype, Shape shape, std::shared_ptr<const Versioned> versioned)
+    : dtype_(dtype),
+      shape_(std::move(shape)),
+      id_(next_constant_id()),
+      versioned_(std::move(versioned)) {}
+
 Tensor Constant::tensor() const {
+  HR_ASSERT(!versioned_);
   const ForkDelay no_fork;
   const std::lock_guard lock(mutex_);
   if (held_.defined()) return held_;

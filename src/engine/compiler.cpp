@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "base/dump.h"
+#include "base/versioned.h"
 #include "engine/plan/planner.h"
 #include "runtime/pool.h"
 
@@ -12,8 +13,12 @@ namespace {
 
 class Planned final : public Executable {
  public:
-  Planned(runtime::PlanPtr plan, std::shared_ptr<runtime::ArenaCache> arenas)
-      : plan_(std::move(plan)), arenas_(std::move(arenas)) {}
+  Planned(runtime::PlanPtr plan, std::shared_ptr<runtime::ArenaCache> arenas,
+          const std::unordered_map<ConstantPtr, int>& weights)
+      : plan_(std::move(plan)), arenas_(std::move(arenas)), weights_(weights.size()) {
+    for (const auto& [weight, index] : weights) weights_[index] = weight;
+  }
+  std::span<const ConstantPtr> weights() const override { return weights_; }
   void run(const runtime::Invocation& call) const override {
     runtime::execute(*plan_, call, *arenas_);
   }
@@ -21,6 +26,7 @@ class Planned final : public Executable {
  private:
   runtime::PlanPtr plan_;
   std::shared_ptr<runtime::ArenaCache> arenas_;
+  std::vector<ConstantPtr> weights_;
 };
 
 /// Verifies and dumps the forms of one stage, where the environment asks for that.
@@ -57,12 +63,23 @@ struct Compiler::Caches {
   tile::Target target;
   passes::DerivedConstants derived;
   std::shared_ptr<runtime::ArenaCache> arenas = std::make_shared<runtime::ArenaCache>();
+  ForkSafe<> weights_mutex;
+  /// By the variable, and whether its weights look learnt.
+  std::map<std::pair<int, bool>, ConstantPtr> weights;
 };
 
 Compiler::Compiler(const tile::Target* target) : caches_(std::make_unique<Caches>()) {
   caches_->target = target != nullptr ? *target : codegen::host_target();
 }
 Compiler::~Compiler() = default;
+
+ConstantPtr Compiler::weight_for(int variable, const Tensor& value, bool looks_learnt) {
+  const std::lock_guard lock(caches_->weights_mutex);
+  ConstantPtr& weight = caches_->weights[{variable, looks_learnt}];
+  if (!weight || weight->dtype() != value.dtype() || weight->shape() != value.shape())
+    weight = Versioned::of_variable(variable, value.dtype(), value.shape(), looks_learnt);
+  return weight;
+}
 
 std::shared_ptr<const Executable> Compiler::compile(ir::GraphPtr graph,
                                                     const CompileOptions& options,
@@ -90,7 +107,7 @@ std::shared_ptr<const Executable> Compiler::compile(ir::GraphPtr graph,
   watcher.plan(*plan);
   for (auto& code : kernels.compile(workers)) plan->keep_alive.push_back(std::move(code));
   if (runtime::Observer* observer = runtime::observer()) observer->planned(start, runtime::now());
-  return std::make_shared<Planned>(plan, caches_->arenas);
+  return std::make_shared<Planned>(plan, caches_->arenas, planning.weights);
 }
 
 }  // namespace headrace::engine

@@ -22,6 +22,8 @@ class Executable {
   /// Sets `results` to new tensors, except that the result of an Alias is written over its
   /// argument, which nothing else may share. Those writes follow the last step that can fail.
   virtual void run(const runtime::Invocation& call) const = 0;
+  /// The versioned constants whose addresses `Invocation::weights` must hold, in order.
+  virtual std::span<const ConstantPtr> weights() const { return {}; }
 };
 
 struct CompileOptions {
@@ -42,6 +44,9 @@ class Compiler {
 
   std::shared_ptr<const Executable> compile(ir::GraphPtr graph, const CompileOptions& options,
                                             Workers& workers);
+
+  /// The versioned constant that stands for a variable, under its number, in every plan.
+  ConstantPtr weight_for(int variable, const Tensor& value, bool looks_learnt);
 
  private:
   struct Caches;

@@ -52,7 +52,7 @@ Instance::Runners Instance::new_runners() const {
          (blueprint_.traces.empty() ? blueprint_ : blueprint_.traces[t]).inputs)
       declared.push_back(input.shape);
     runners.push_back(state_->new_runner(traces_[t].program, traces_[t].feeds, std::move(declared),
-                                         Runner::Mode::Compiled));
+                                         written_, Runner::Mode::Compiled));
   }
   return runners;
 }

@@ -113,8 +113,9 @@ class Runner::Call {
     }
     const Tensors arguments = fetch(stage.arguments, given, results);
     const bool overwrites = is_final && std::ranges::any_of(stage.writes, &Stage::Write::in_place);
-    compiled.executable->run(
-        {arguments, results, *workers_, sizes_, overwrites ? &overwriting_ : nullptr});
+    const auto weights = compiled.weights.resolve(*compiled.executable, variables_, *workers_);
+    compiled.executable->run({arguments, results, *workers_, sizes_,
+                              overwrites ? &overwriting_ : nullptr, weights.addresses});
     return results;
   }
 
@@ -219,11 +220,12 @@ class Runner::Call {
 };
 
 Runner::Runner(std::shared_ptr<const lower::Program> program, std::span<const ConstantPtr> feeds,
-               DeclaredShapes declared, lower::Resources& resources, Store& store,
-               Compiler& compiler, Mode mode)
+               DeclaredShapes declared, std::set<std::string> written, lower::Resources& resources,
+               Store& store, Compiler& compiler, Mode mode)
     : program_(std::move(program)),
       start_(lower::start_of(*program_, feeds)),
       declared_(std::move(declared)),
+      written_(std::move(written)),
       resources_(&resources),
       store_(&store),
       mode_(mode),
@@ -293,9 +295,12 @@ CompiledStage Runner::compile(const StageInput& input, const Attempt& attempt,
       !stage.next && stage.writes.empty() && is_prefix(stage.outputs, Source::Kind::Result);
   const CompileOptions options{.shapes_vary = attempt.shapes_vary,
                                .gives_final_results = !stage.next && !progress.is_nested};
-  compiled.executable = mode_ == Mode::Interpreted
-                            ? std::make_shared<Interpreted>(std::move(graph))
-                            : compiler_.compile(std::move(graph), options, workers);
+  if (mode_ == Mode::Interpreted) {
+    compiled.executable = std::make_shared<Interpreted>(std::move(graph));
+  } else {
+    graph = compiled.weights.bind(graph, stage, written_, variables, compiler_);
+    compiled.executable = compiler_.compile(std::move(graph), options, workers);
+  }
   return compiled;
 }
 

@@ -18,10 +18,11 @@ class Runner {
     Interpreted,
   };
 
-  /// A feed is bound to its constant or, if that is null, is an argument of `run`.
+  /// A feed is bound to its constant or, if that is null, is an argument of `run`. `written` names
+  /// the variables that the program may write.
   Runner(std::shared_ptr<const lower::Program> program, std::span<const ConstantPtr> feeds,
-         DeclaredShapes declared, lower::Resources& resources, Store& store, Compiler& compiler,
-         Mode mode);
+         DeclaredShapes declared, std::set<std::string> written, lower::Resources& resources,
+         Store& store, Compiler& compiler, Mode mode);
 
   /// The variables change only if it succeeds.
   void run(std::span<const Tensor> arguments, std::span<Tensor> results, Workers& workers);
@@ -44,6 +45,7 @@ class Runner {
   std::shared_ptr<const lower::Program> program_;
   lower::ProgressPtr start_;
   DeclaredShapes declared_;
+  std::set<std::string> written_;
   lower::Resources* resources_;
   Store* store_;
   Mode mode_;

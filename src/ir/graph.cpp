@@ -5,6 +5,7 @@
 
 #include "base/elements.h"
 #include "base/hash.h"
+#include "ir/group.h"
 
 namespace headrace::ir {
 namespace {
@@ -125,9 +126,10 @@ Value Graph::add(Node node) {
   node.follows_from_sizes = shareable;
   const bool is_open = note_extents(node);
   node.known = shareable && !is_open;
+  const bool is_view = node.prim == Prim::View || node.prim == Prim::Reshape;
   for (Id id : node.inputs) {
     node.follows_from_sizes = node.follows_from_sizes && nodes_.at(id)->follows_from_sizes;
-    node.known = node.known && nodes_.at(id)->known;
+    node.known = node.known && nodes_.at(id)->known && (is_view || !is_versioned(*this, id));
     node.definition = std::max(node.definition, nodes_.at(id)->definition);
   }
   if (!node.origin) node.origin = origin_;

@@ -179,7 +179,8 @@ struct Node {
 
   /// Whether the node depends on no Param and no effect, so that the sizes of a call decide it.
   bool follows_from_sizes = false;
-  /// Whether it depends on no open extent either, and so has one value.
+  /// Whether it depends on no open extent either, and so has one value. A versioned constant and
+  /// its views count as known, though they cannot be read; what is computed from them does not.
   bool known = false;
   /// The last definition of a size that it needs, or that anything beneath it needs, or -1. It must
   /// run after that one, though no input may lead there, as for zeros of the length that was found.

@@ -42,6 +42,11 @@ Extent input_presence(const Graph& graph, const Node& node) {
   return presence;
 }
 
+bool is_versioned(const Graph& graph, Id id) {
+  const Node& source = graph[source_of(graph, id)];
+  return source.prim == Prim::Constant && source.constant()->versioned() != nullptr;
+}
+
 Strided strided_of(const Graph& graph, const Node& view) {
   const ViewMap& map = view.view();
   const Extents source = strides_of(graph[view.inputs[0]].type.shape);

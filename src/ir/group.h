@@ -47,6 +47,8 @@ int definition_of(const Graph& graph, const Group& group);
 Id storage_of(const Graph& graph, Id id);
 /// The node beneath any Views and Reshapes.
 Id source_of(const Graph& graph, Id id);
+/// Whether that node is a constant whose elements follow from a variable.
+bool is_versioned(const Graph& graph, Id id);
 /// Whether generated code can hold the dtype.
 constexpr bool is_generated(DType dtype) { return is_plain(dtype) && !is_complex(dtype); }
 

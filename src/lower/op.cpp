@@ -165,12 +165,6 @@ ObjectPtr Op::resource_at(int input) const {
   return object;
 }
 
-std::function<std::string(const std::string&)> Op::path_resolver() const {
-  return [resources = &site_->resources()](const std::string& path) {
-    return resources->readable_path(path);
-  };
-}
-
 void check_indices(Value indices, const Extent& end, std::string_view what) {
   require(is_integer(indices.dtype()), "{} must be integers, not {}", what, indices.dtype());
   if (indices.dtype() != DType::I32 || !shown_at_most(end, INT32_MAX))

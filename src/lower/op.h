@@ -127,8 +127,6 @@ class Op {
   Value resource(const std::function<ObjectPtr()>& create) const;
   /// The resource that an input names.
   ObjectPtr resource_at(int input) const;
-  /// A function that resolves a path for reading, and throws if it leaves the model's folder.
-  std::function<std::string(const std::string&)> path_resolver() const;
 
  private:
   Site* site_;

@@ -35,6 +35,7 @@ struct Fact {
 
 Fact fact_of(const ir::Graph& graph, const Node& node, const std::vector<Fact>& facts) {
   if (!node.known || ir::is_nested(node.prim)) return {};
+  if (node.prim == Prim::Constant && node.constant()->versioned() != nullptr) return {};
   Fact fact{true, node.prim == Prim::Constant ? node.size() : 0};
   int64_t largest = node.size();
   for (Id input : node.inputs) {

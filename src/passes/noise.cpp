@@ -8,6 +8,7 @@
 #include <limits>
 
 #include "base/elements.h"
+#include "base/versioned.h"
 #include "ir/build.h"
 #include "ir/group.h"
 
@@ -123,7 +124,8 @@ class Analysis {
   }
 
   void refine(const Node& node, Fact& fact) const {
-    if (node.prim == Prim::Constant && node.size() > 0 && node.size() <= kLargestScanned) {
+    if (node.prim == Prim::Constant && node.size() > 0 && node.size() <= kLargestScanned &&
+        node.constant()->versioned() == nullptr) {
       fact.least = std::ranges::min(to_doubles(node.constant()->tensor()));
     } else if (node.prim == Prim::Reshape || node.prim == Prim::View) {
       fact = input_fact(node, 0);
@@ -298,19 +300,12 @@ class Analysis {
     });
   }
 
-  /// Whether a node is a constant with many fine fractions of either sign. Whole numbers, simple
-  /// fractions and averaging filters keep exact values exact, or at least keep their sign.
   bool are_learnt_weights(Id id) const {
     const Node& node = graph_[id];
     if (node.prim != Prim::Constant) return false;
-    const Tensor all = node.constant()->tensor();
-    const int64_t count = std::min(all.size(), kLargestScanned);
-    int64_t positive = 0;
-    int64_t negative = 0;
-    for (double weight : to_doubles(Tensor::borrow(all.dtype(), {count}, all.raw()))) {
-      if (weight * 256 != std::trunc(weight * 256)) ++(weight > 0 ? positive : negative);
-    }
-    return 8 * std::min(positive, negative) >= count;
+    const Versioned* versioned = node.constant()->versioned();
+    return versioned != nullptr ? versioned->looks_learnt()
+                                : looks_learnt(node.constant()->tensor());
   }
 
   const ir::Graph& graph_;
@@ -318,6 +313,16 @@ class Analysis {
 };
 
 }  // namespace
+
+bool looks_learnt(const Tensor& weights) {
+  const int64_t count = std::min(weights.size(), kLargestScanned);
+  int64_t positive = 0;
+  int64_t negative = 0;
+  for (double weight : to_doubles(Tensor::borrow(weights.dtype(), {count}, weights.raw()))) {
+    if (weight * 256 != std::trunc(weight * 256)) ++(weight > 0 ? positive : negative);
+  }
+  return 8 * std::min(positive, negative) >= count;
+}
 
 std::vector<bool> tolerates_noise(const ir::Graph& graph, bool results_are_final) {
   std::vector<Demand> of_results;

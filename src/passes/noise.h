@@ -13,6 +13,10 @@
 
 namespace headrace::passes {
 
+/// Whether a tensor has many fine fractions of either sign, so that a product with it rounds. Whole
+/// numbers, simple fractions and averaging filters keep exact values exact, or keep their sign.
+bool looks_learnt(const Tensor& weights);
+
 /// For each node, whether every path from it is known to be continuous, and finite near zero, up to
 /// a rounding product or a final result. A path through anything unknown, such as library code or a
 /// loop, is not. If `results_are_final` is false, the graph's results are unknown users too.

@@ -1,5 +1,7 @@
 #include "passes/winograd_transforms.h"
 
+#include "base/versioned.h"
+
 namespace headrace::passes::transforms {
 
 using ir::Value;
@@ -104,31 +106,32 @@ Value filter_matrix(ir::Graph& graph, int64_t side) {
 
 Value transformed_filter(Value filter, int64_t side, PassContext& context) {
   ir::Graph& graph = filter.graph();
-  const std::vector<double> matrix = tap_weights(side);
   const Shape shape = {side * side, filter.dim(2), filter.dim(3)};
   if (filter.prim() != ir::Prim::Constant) {
     return ir::reshape(ir::dot(filter_matrix(graph, side), ir::reshape(filter, {9, -1})), shape);
   }
+  const auto transform = [matrix = tap_weights(side)](const Tensor& taps, const Tensor& result,
+                                                      Workers& workers) {
+    const float* from = taps.data<float>();
+    const int64_t count = result.dim(1) * result.dim(2);
+    workers.parallel_for(result.dim(0), 9 * static_cast<double>(count),
+                         [&](int64_t begin, int64_t end) {
+                           for (int64_t pair = begin; pair < end; ++pair) {
+                             const double* weights = &matrix[pair * 9];
+                             float* to = result.data<float>() + pair * count;
+                             for (int64_t i = 0; i < count; ++i) {
+                               double sum = 0;
+                               for (int tap = 0; tap < 9; ++tap)
+                                 sum += weights[tap] * from[tap * count + i];
+                               to[i] = static_cast<float>(sum);
+                             }
+                           }
+                         });
+  };
   constexpr auto kFilter = DerivedConstants::Derivation::WinogradFilter;
   return ir::constant(graph, context.derived.find_or_make(graph, filter.id(), kFilter, side, [&] {
-    const Tensor taps = filter.node().constant()->tensor();
-    const Tensor result = Tensor::empty(DType::F32, shape);
-    const float* from = taps.data<float>();
-    const int64_t count = shape[1] * shape[2];
-    context.workers.parallel_for(shape[0], 9 * static_cast<double>(count),
-                                 [&](int64_t begin, int64_t end) {
-                                   for (int64_t pair = begin; pair < end; ++pair) {
-                                     const double* weights = &matrix[pair * 9];
-                                     float* to = result.data<float>() + pair * count;
-                                     for (int64_t i = 0; i < count; ++i) {
-                                       double sum = 0;
-                                       for (int tap = 0; tap < 9; ++tap)
-                                         sum += weights[tap] * from[tap * count + i];
-                                       to[i] = static_cast<float>(sum);
-                                     }
-                                   }
-                                 });
-    return make_constant(result);
+    return Versioned::derived(filter.node().constant(), Tensor::empty(DType::F32, shape), transform,
+                              context.workers);
   }));
 }
 

@@ -157,8 +157,9 @@ void run(const CaseStep& choice, const Step& /*step*/, Frame& frame, RunContext 
   frame.adopt(choice.finding, results, context.sizes);
 }
 
-void run_tiles(const TiledStep& tiled, int64_t begin, int64_t end, void* const* table,
+void run_tiles(const TiledStep& tiled, int64_t begin, int64_t end, const Frame& caller,
                const RunContext& context) {
+  void* const* table = caller.table();
   const Plan& body = *tiled.body;
   const int64_t* registers = context.sizes.registers;
   const auto bytes_of = [&](const TiledStep::Result& result) {
@@ -174,7 +175,7 @@ void run_tiles(const TiledStep& tiled, int64_t begin, int64_t end, void* const* 
   // A thread keeps its own, which its cache still holds.
   thread_local ArenaCache frames;
   const ArenaCache::Lease memory(frames, bytes);
-  Frame frame(body, memory.data(), registers);
+  Frame frame(body, memory.data(), registers, caller.weights());
   void** const inner = frame.table();
   int64_t tile = begin;
   inner[0] = &tile;
@@ -208,9 +209,8 @@ void run_tiles(const TiledStep& tiled, int64_t begin, int64_t end, void* const* 
 }
 
 void run(const TiledStep& tiled, const Step& step, Frame& frame, const RunContext& context) {
-  in_parallel(
-      step, tiled.count.in(context.sizes.registers), tiled.body->cycles, context,
-      [&](int64_t begin, int64_t end) { run_tiles(tiled, begin, end, frame.table(), context); });
+  in_parallel(step, tiled.count.in(context.sizes.registers), tiled.body->cycles, context,
+              [&](int64_t begin, int64_t end) { run_tiles(tiled, begin, end, frame, context); });
 }
 
 void run_step(const Step& step, Frame& frame, const RunContext& context) {
@@ -290,12 +290,12 @@ void execute_guarded(const Plan& plan, std::span<const Tensor> arguments, std::s
 }  // namespace
 
 void execute(const Plan& plan, const Invocation& call, ArenaCache& arenas) {
-  const auto& [arguments, results, workers, sizes, overwriting] = call;
+  const auto& [arguments, results, workers, sizes, overwriting, weights] = call;
   SizeProgram::Registers registers;
   if (!plan.sizes.empty() && !plan.sizes.run(sizes, registers))
     fail(ErrorCode::ResourceExhausted, "the call needs more memory than there is");
   const ArenaCache::Lease memory(arenas, plan.frame_bytes.in(registers.data()));
-  Frame frame(plan, memory.data(), registers.data());
+  Frame frame(plan, memory.data(), registers.data(), weights.data());
   void** const table = frame.table();
   for (int i = 0; i < plan.arguments; ++i) table[i] = arguments[i].raw();
   for (size_t r = 0; r < plan.results.size(); ++r) {

@@ -41,8 +41,8 @@ bool has_shape(const Tensor& tensor, std::span<const Size> shape, const int64_t*
   });
 }
 
-Frame::Frame(const Plan& plan, void* memory, const int64_t* registers)
-    : table_(static_cast<void**>(memory)), held_(plan.holders) {
+Frame::Frame(const Plan& plan, void* memory, const int64_t* registers, void* const* weights)
+    : table_(static_cast<void**>(memory)), weights_(weights), held_(plan.holders) {
   const Guard guard = guard_mode();
   for (const Placed& buffer : plan.placed) {
     table_[buffer.slot] =
@@ -51,6 +51,7 @@ Frame::Frame(const Plan& plan, void* memory, const int64_t* registers)
             : owned_.emplace_back(allocate_guarded(buffer.bytes.in(registers), guard)).get();
   }
   for (const Plan::Fixed& constant : plan.constants) table_[constant.slot] = constant.address;
+  for (const Plan::Weight& weight : plan.weights) table_[weight.slot] = weights[weight.index];
   for (const Operand& buffer : plan.constructed) {
     const Tensor tensor = Tensor::empty(buffer.dtype, shape_in(buffer.shape, registers));
     table_[buffer.slot] = tensor.raw();
@@ -59,7 +60,7 @@ Frame::Frame(const Plan& plan, void* memory, const int64_t* registers)
 }
 
 Frame::Frame(const Nested& nested, const Frame& caller, Slot memory, const int64_t* registers)
-    : Frame(*nested.plan, caller.table_[memory], registers) {
+    : Frame(*nested.plan, caller.table_[memory], registers, caller.weights_) {
   for (size_t i = 0; i < nested.bindings.size(); ++i) {
     if (nested.bindings[i] >= 0) table_[i] = caller.table_[nested.bindings[i]];
   }

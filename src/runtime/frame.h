@@ -20,11 +20,13 @@ struct CallSizes {
 /// A plan's table of addresses, laid over `memory`. The caller fills in arguments and results.
 class Frame {
  public:
-  Frame(const Plan& plan, void* memory, const int64_t* registers);
+  Frame(const Plan& plan, void* memory, const int64_t* registers, void* const* weights);
   /// For a nested plan, whose memory is the buffer `memory` of its caller.
   Frame(const Nested& nested, const Frame& caller, Slot memory, const int64_t* registers);
 
   void** table() const { return table_; }
+  /// As in Invocation.
+  void* const* weights() const { return weights_; }
   Tensor borrow(const Operand& operand, const int64_t* registers) const {
     return Tensor::borrow(operand.dtype, shape_in(operand.shape, registers), table_[operand.slot]);
   }
@@ -37,6 +39,7 @@ class Frame {
 
  private:
   void** table_;
+  void* const* weights_;
   std::vector<std::shared_ptr<void>> owned_;
   std::vector<Tensor> held_;
 };

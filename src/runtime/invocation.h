@@ -19,6 +19,8 @@ struct Invocation {
   /// Given if the arguments that the plan overwrites are variables which others can see. It is
   /// engaged before the first write, and the caller ends that delay after its commit.
   std::optional<ForkDelay>* overwriting = nullptr;
+  /// The addresses of the weights that follow from variables.
+  std::span<void* const> weights = {};
 };
 
 }  // namespace headrace::runtime

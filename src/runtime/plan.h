@@ -179,6 +179,11 @@ struct Plan {
     Slot slot;
     void* address;
   };
+  /// A buffer whose address is at `index` in `Invocation::weights`.
+  struct Weight {
+    Slot slot;
+    int index;
+  };
   int arguments = 0;
   std::vector<Operand> results;
   /// For each result, the argument that it overwrites, or -1.
@@ -190,6 +195,7 @@ struct Plan {
   Size frame_bytes;
   std::vector<Placed> placed;
   std::vector<Fixed> constants;
+  std::vector<Weight> weights;
   /// Strings and objects, which need constructing.
   std::vector<Operand> constructed;
   std::vector<Step> steps;

@@ -89,7 +89,11 @@ void BufferTable::allocate(bool repeats) {
     if (!is_temporary(buffer) && !is_result) continue;
     const int latest = buffer.type.shape.definition();
     const int definition = placings_.contains(latest) ? latest : -1;
-    if (buffer.constant) {
+    if (buffer.constant && buffer.constant->versioned() != nullptr) {
+      const auto next = static_cast<int>(planning_.weights.size());
+      plan_.weights.push_back(
+          {buffer.slot, planning_.weights.try_emplace(buffer.constant, next).first->second});
+    } else if (buffer.constant) {
       const Tensor tensor = buffer.constant->tensor();
       plan_.constants.push_back({buffer.slot, tensor.raw()});
       plan_.keep_alive.insert(plan_.keep_alive.end(), {buffer.constant, tensor.owner()});

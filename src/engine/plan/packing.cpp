@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "base/versioned.h"
+#include "ir/build.h"
 #include "ir/group.h"
 #include "reference/interpreter.h"
 #include "runtime/observer.h"
@@ -46,23 +48,40 @@ void repack(const Tensor& plain, const Tensor& packed, bool to_packed, Workers& 
       });
 }
 
+/// The views that lead from a node's source to the node, as a graph of that source.
+ir::GraphPtr views_to(const ir::Graph& graph, ir::Id id) {
+  const auto views = std::make_shared<ir::Graph>();
+  const std::function<ir::Value(ir::Id)> copy = [&](ir::Id node) {
+    return node == ir::source_of(graph, node)
+               ? views->add_param(graph[node].type)
+               : ir::rebuild(*views, graph[node], {copy(graph[node].inputs[0])});
+  };
+  views->add_result(copy(id));
+  return views;
+}
+
 }  // namespace
 
 ConstantPtr packed_operand(const ir::Graph& graph, ir::Id id, int width,
                            passes::PassContext& context) {
   constexpr auto kPacked = passes::DerivedConstants::Derivation::Packed;
   return context.derived.find_or_make(graph, id, kPacked, width, [&] {
-    const int64_t start = runtime::now();
-    const ir::Node& stored = graph[ir::storage_of(graph, id)];
-    const bool is_whole = stored.prim == ir::Prim::Constant;
+    const auto pack = [views = views_to(graph, id)](const Tensor& source, const Tensor& panels,
+                                                    Workers& workers) {
+      const int64_t start = runtime::now();
+      const Tensor plain = reference::run(*views, {&source, 1}, workers)[0];
+      repack(plain, panels, true, workers);
+      if (runtime::Observer* observer = runtime::observer())
+        observer->packed(plain.dtype(), plain.shape(), start, runtime::now());
+    };
     const Shape& shape = graph[id].shape();
-    const Tensor plain =
-        is_whole ? stored.constant()->tensor().reshaped(shape) : reference::value_of(graph, id);
+    const ir::Node& stored = graph[ir::storage_of(graph, id)];
     const Tensor panels = context.derived.room_for(
-        plain.dtype(), {shape[0], ceil_div(shape[2], width), shape[1], width});
-    repack(plain, panels, true, context.workers);
-    ConstantPtr packed = make_constant(panels);
-    if (is_whole && plain.bytes() >= kReleasedBytes) {
+        stored.type.dtype, {shape[0], ceil_div(shape[2], width), shape[1], width});
+    ConstantPtr packed = Versioned::derived(graph[ir::source_of(graph, id)].constant(), panels,
+                                            pack, context.workers);
+    if (stored.prim == ir::Prim::Constant && packed->versioned() == nullptr &&
+        stored.size() * size_of(stored.type.dtype) >= kReleasedBytes) {
       stored.constant()->release(
           [packed, shape, dtype = stored.type.dtype, original = stored.shape()] {
             const Tensor rebuilt = Tensor::empty(dtype, shape);
@@ -71,8 +90,6 @@ ConstantPtr packed_operand(const ir::Graph& graph, ir::Id id, int width,
             return rebuilt.reshaped(original);
           });
     }
-    if (runtime::Observer* observer = runtime::observer())
-      observer->packed(plain.dtype(), shape, start, runtime::now());
     return packed;
   });
 }

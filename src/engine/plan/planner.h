@@ -15,6 +15,8 @@ struct Planning {
   std::unordered_map<const runtime::Plan*, Extent> frame_bytes = {};
   /// The first register of each kernel's settings, if any of them is open.
   std::unordered_map<const tile::Kernel*, int> settings = {};
+  /// The versioned constants that the plans read, each with its place in `Invocation::weights`.
+  std::unordered_map<ConstantPtr, int> weights = {};
 };
 
 struct Nesting {

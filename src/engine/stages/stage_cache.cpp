@@ -93,7 +93,9 @@ CompiledStagePtr StageCache::find(const StageInput& input, Transaction& variable
         candidate = variant.stage;
       }
     }
-    if (!candidate || assumptions_hold(candidate->stage, variables)) return candidate;
+    if (!candidate ||
+        (assumptions_hold(candidate->stage, variables) && candidate->weights.admit(variables)))
+      return candidate;
   }
 }
 

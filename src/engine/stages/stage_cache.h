@@ -11,6 +11,7 @@
 #include "engine/compiler.h"
 #include "engine/stages/pending_build.h"
 #include "engine/stages/size_pattern.h"
+#include "engine/stages/stage_weights.h"
 #include "engine/state/transaction.h"
 #include "lower/stages/stage.h"
 
@@ -40,6 +41,7 @@ struct CompiledStage {
   lower::Stage stage;
   SizeClass size_class = SizeClass::General;
   SizeCondition condition;
+  StageWeights weights = {};
   std::shared_ptr<const Executable> executable;
   int num_results = 0;
   /// Whether the graph's arguments are the given tensors, and its results the outputs, as they are.

@@ -13,6 +13,8 @@ struct StoredValue {
   Tensor tensor;
   /// Whether headrace allocated it for this variable, and so may write it while nobody shares it.
   bool is_writable = false;
+  /// Differs from that of every earlier value of the variable.
+  uint64_t version = 0;
 };
 
 /// What the copies of a Variable share.

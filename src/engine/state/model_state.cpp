@@ -122,14 +122,15 @@ void ModelState::run_once(lower::Selection selection, Workers& workers) {
   }
   lower::require_runnable(*program);
   if (problem) fail(ErrorCode::Unimplemented, "{}", *problem);
-  new_runner(std::move(program), feeds, {}, Runner::Mode::Interpreted)->run({}, {}, workers);
+  new_runner(std::move(program), feeds, {}, {}, Runner::Mode::Interpreted)->run({}, {}, workers);
 }
 
 std::unique_ptr<Runner> ModelState::new_runner(std::shared_ptr<const lower::Program> program,
                                                std::span<const ConstantPtr> feeds,
-                                               DeclaredShapes declared, Runner::Mode mode) {
-  return std::make_unique<Runner>(std::move(program), feeds, std::move(declared), resources_,
-                                  store_, compiler_, mode);
+                                               DeclaredShapes declared,
+                                               std::set<std::string> written, Runner::Mode mode) {
+  return std::make_unique<Runner>(std::move(program), feeds, std::move(declared),
+                                  std::move(written), resources_, store_, compiler_, mode);
 }
 
 // All but the largest are kept for `Model::serialize`, which cannot count on the folder.

@@ -75,7 +75,7 @@ class ModelState {
   std::vector<ConstantPtr> add_fixed_feeds(lower::Selection& selection) const;
   std::unique_ptr<Runner> new_runner(std::shared_ptr<const lower::Program> program,
                                      std::span<const ConstantPtr> feeds, DeclaredShapes declared,
-                                     Runner::Mode mode);
+                                     std::set<std::string> written, Runner::Mode mode);
 
   /// The tensors that are not inputs but are fed all the same: constants, handles, assets' paths.
   const std::map<std::string, ConstantPtr>& fixed_feeds() const { return fixed_feeds_; }

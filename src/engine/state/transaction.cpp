@@ -13,7 +13,8 @@ Transaction::Transaction(Store& store) : store_(&store) {
   for (const Store::Shared& variable : store.shared) variable.cell->mutex.lock();
   for (const Store::Shared& variable : store.shared) {
     if (variable.is_written) continue;
-    entry_of(*variable.state).buffer.tensor = variable.cell->buffer.tensor;
+    const StoredValue& stored = variable.cell->buffer;
+    entry_of(*variable.state).buffer = {stored.tensor, false, stored.version};
     variable.cell->mutex.unlock();
   }
 }
@@ -45,6 +46,11 @@ StoredValue& Transaction::buffer_of(State& state) {
   return has_entry || state.role == State::Role::Local ? entry_of(state).buffer : committed(state);
 }
 
+std::optional<uint64_t> Transaction::version_of(State& state) {
+  if (state.index < std::ssize(entries_) && entries_[state.index].is_written) return std::nullopt;
+  return buffer_of(state).version;
+}
+
 void Transaction::prepare_overwrite(State& state, bool is_final) {
   const StoredValue& buffer = buffer_of(state);
   const bool is_private = state.index < std::ssize(entries_) && entries_[state.index].is_written;
@@ -71,7 +77,9 @@ void Transaction::commit() {
   for (Entry& entry : entries_) {
     if (!entry.is_written || entry.state->role == State::Role::Local) continue;
     // The old value is freed after the locks, since its owner may run the caller's code.
-    std::swap(committed(*entry.state), entry.buffer);
+    StoredValue& stored = committed(*entry.state);
+    entry.buffer.version = stored.version + 1;
+    std::swap(stored, entry.buffer);
     if (entry.state->shared >= 0) ++store_->shared[entry.state->shared].cell->version;
   }
 }

@@ -19,8 +19,12 @@ class Transaction final : public lower::VariableView {
   ~Transaction() override;
 
   const Tensor& value_of(lower::State& state) override { return buffer_of(state).tensor; }
+  /// Equal in two calls only if `value_of` is. There is none for a value that this call has
+  /// written.
+  std::optional<uint64_t> version_of(lower::State& state);
   void initialize(lower::State& state, Tensor value) override {
-    committed(state) = {std::move(value)};
+    StoredValue& stored = committed(state);
+    stored = {std::move(value), false, stored.version + 1};
   }
   /// Sees to it that nothing else shares the state's buffer, so that it can be overwritten. Unless
   /// `is_final` says that nothing can fail afterwards, that is never the committed buffer.

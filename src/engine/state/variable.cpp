@@ -12,6 +12,7 @@ void replace(engine::Cell& cell, Tensor value, bool is_writable) {
                              is_writable || is_copied};
   const std::lock_guard lock(cell.mutex);
   const ForkDelay no_fork;
+  buffer.version = cell.buffer.version + 1;
   std::swap(cell.buffer, buffer);
   ++cell.version;
 }

@@ -93,4 +93,6 @@ def check(seed, show=False):
             variable.assign(value)
         if found := difference(outcome(ours, arguments, draft.variables), want, draft.tolerance):
             return f"call {call} on shapes {[tuple(x.shape) for x in arguments]}: {found}"
+        for weights in draft.weights[call % 2 :: 2]:
+            weights.assign(-weights)
     return None

@@ -58,6 +58,7 @@ class Draft:
         self.has_specials = self.dtype.is_floating and self.chance(0.15)
         self.inputs = []
         self.variables = []
+        self.weights = []
         self.pool = []
 
     def pick(self, options):

@@ -9,7 +9,12 @@ from generator.draft import Open
 
 
 def weights(draft, *shape, zeros=0.5):
-    return tf.constant(draft.numbers(shape, 1, zeros), tf.float32)
+    """A constant, or a variable that the program only reads and that may change between calls."""
+    value = tf.constant(draft.numbers(shape, 1, zeros), tf.float32)
+    if draft.chance(0.6):
+        return value
+    draft.weights.append(tf.Variable(value))
+    return draft.weights[-1]
 
 
 def clip(x):
@@ -133,6 +138,29 @@ def long_sums(draft):
     )
 
 
+def attention(draft):
+    """Scores that are too many for the cache, with a mask, a total of each row and a gradient."""
+    heads, length = draft.pick([((2, 4), 131), ((9,), 128), ((), 401), ((2,), 300), ((8,), 290)])
+    queries = Open(length + 60) if draft.chance(0.4) else length
+    keys = draft.pick([queries, queries, length + 7])
+    for rows in queries, keys, keys:
+        draft.add_input((*heads, rows, 3), tf.float32, -1, 1)
+    is_causal, keys_first, has_gradient = (draft.chance(0.5) for _ in range(3))
+
+    def run(q, k, v):
+        first, second = (k, q) if keys_first else (q, k)
+        scores = tf.matmul(first, second, transpose_b=True)
+        scores = tf.linalg.matrix_transpose(scores) if keys_first else scores
+        if is_causal:
+            rows, columns = tf.range(tf.shape(q)[-2]), tf.range(tf.shape(k)[-2])
+            scores = tf.where(rows[:, None] >= columns, scores, -1.0)
+        totals = tf.reduce_sum(scores, -1, keepdims=True)
+        y = (scores * tf.stop_gradient(totals % 3) - clip(totals)) @ v
+        return y, totals, tf.gradients(y, [q, k, v], clip(y)) if has_gradient else []
+
+    return run
+
+
 def pooled_halves(draft):
     """A pool of 16-bit floats. Unlike a sum or a product, its op's rule leaves them narrow."""
     shape = (
@@ -181,3 +209,4 @@ def resized_state(draft):
 
 ALL = [simulation, simulation, filtered_image, filtered_image, image_layers, recurrent_layers]
 ALL += [aligned_slices, aligned_slices, long_sums, pooled_halves, resized_state, resized_state]
+ALL += [attention]
