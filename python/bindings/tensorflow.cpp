@@ -7,6 +7,7 @@
 
 #include "arrays.h"
 #include "module.h"
+#include "string_tensors.h"
 
 namespace headrace::python {
 namespace {
@@ -107,8 +108,9 @@ nb::object export_plain(const Tensor& tensor) {
   return connection.from_dlpack(capsule, connection.context);
 }
 
-void connect(nb::handle eager_type, nb::handle runtime, nb::handle from_strings,
-             nb::handle context) {
+void connect(nb::handle eager_type, nb::handle runtime, nb::handle from_strings, nb::handle context,
+             const char* library) {
+  connect_strings(library, context);
   const auto kept = [](nb::handle owner, const char* name) {
     return nb::getattr(owner, name).release();
   };
@@ -145,7 +147,10 @@ bool same_buffer(const Tensor& a, const Tensor& b) {
 
 Tensor from_tensorflow(nb::handle eager) {
   const int datatype = nb::cast<int>(connection.datatype_enum(eager));
-  if (datatype == kString) return from_numpy(eager.attr("numpy")(), DType::String, "").tensor;
+  if (datatype == kString) {
+    if (std::optional<Tensor> strings = strings_from_tensorflow(eager)) return *std::move(strings);
+    return from_numpy(eager.attr("numpy")(), DType::String, "").tensor;
+  }
   if (datatype == kResource || datatype == kVariant) {
     return Fallback::wrap(datatype == kResource ? DType::Resource : DType::Variant,
                           share(nb::borrow(eager)));
@@ -159,7 +164,10 @@ Tensor from_tensorflow(nb::handle eager) {
 }
 
 nb::object to_tensorflow(const Tensor& tensor) {
-  if (tensor.dtype() == DType::String) return connection.from_strings(to_numpy(tensor));
+  if (tensor.dtype() == DType::String) {
+    if (std::optional<nb::object> eager = strings_to_tensorflow(tensor)) return *std::move(eager);
+    return connection.from_strings(to_numpy(tensor));
+  }
   if (!is_plain(tensor.dtype())) return *static_cast<nb::object*>(Fallback::unwrap(tensor).get());
   const bool aligned = reinterpret_cast<uintptr_t>(tensor.raw()) % kTensorFlowAlignment == 0;
   return export_plain(aligned && tensor.owner() ? tensor : tensor.clone());
@@ -183,7 +191,7 @@ void wait_for_pending_ops() {
 void bind_tensorflow(nb::module_& module) {
   using namespace nb::literals;
   module.def("connect_tensorflow", &connect, "eager_type"_a, "runtime"_a, "from_strings"_a,
-             "context"_a);
+             "context"_a, "library"_a);
 }
 
 }  // namespace headrace::python

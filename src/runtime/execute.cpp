@@ -121,7 +121,11 @@ void run(const CallStep& call, const Step& /*step*/, Frame& frame, const RunCont
     if (outputs[i].raw() == table[call.outputs[i].slot]) continue;
     const Tensor target = frame.borrow(call.outputs[i], registers);
     HR_ASSERT(outputs[i].size() == target.size());
-    copy_elements(target, 0, outputs[i], 0, target.size());
+    if (target.dtype() == DType::String && outputs[i].owner().use_count() == 1) {
+      std::ranges::swap_ranges(target.values<std::string>(), outputs[i].values<std::string>());
+    } else {
+      copy_elements(target, 0, outputs[i], 0, target.size());
+    }
   }
 }
 

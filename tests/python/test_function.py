@@ -350,3 +350,15 @@ def test_run_functions_eagerly():
         assert function(lambda x: x.numpy() + 1)(tf.constant(1)) == 2
     finally:
         tf.config.run_functions_eagerly(False)
+
+
+@pytest.mark.parametrize(
+    "texts", [b"", b"a\0b", [], [[b"x" * 100, b""], [b"\xff\0", b"y" * 23], [b"z" * 22, b"w"]]]
+)
+def test_strings_cross_to_and_from_tensorflow_whole(texts):
+    function = lambda x: (x + "!", tf.transpose(x))
+    x = tf.constant(texts, tf.string)
+    for got, want in zip(hr.function(function)(x), function(x), strict=True):
+        assert (got.shape, got.dtype, got.device) == (want.shape, want.dtype, want.device)
+        assert np.array_equal(got.numpy(), want.numpy())
+        assert np.array_equal((got + got).numpy(), (want + want).numpy())

@@ -45,6 +45,7 @@ def _connect_once() -> None:
         runtime=pywrap_tfe,
         from_strings=_strings_to_tensor,
         context=context.context()._handle,
+        library=_pywrap_tfe.__file__,
     )
     _probe_variables()
     # A child process must not inherit variables that another thread has locked or half written.
