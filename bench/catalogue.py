@@ -70,8 +70,8 @@ _GROUPS = {
     "training": ("fit", "mnist_mlp mnist_cnn"),
     "more-models": (
         "model",
-        "bert_batch8 bert_length16 bert_length384 resnet50_batch16 efficientnet_v2_b0 densenet121 "
-        "convnext_tiny unet minilm",
+        "bert_batch8 bert_length16 bert_length384 bert_length512 lstm_batch16 lstm_units256 "
+        "resnet50_batch16 efficientnet_v2_b0 densenet121 convnext_tiny unet minilm",
     ),
     "more-simulations": ("simulation", "heston basket greeks euler hmc"),
     "more-training": (
@@ -86,7 +86,7 @@ KIND = {name: kind for kind, names in _GROUPS.values() for name in names.split()
 _TENSORFLOW = ["tensorflow", "onednn", "xla"]
 CONVERTED = ["onnxruntime", "openvino", "openvino-onnx"]
 ENGINES = {
-    "model": [*_TENSORFLOW, *CONVERTED, "headrace", "headrace-frozen"],
+    "model": [*_TENSORFLOW, *CONVERTED, "headrace", "headrace-frozen", "headrace-function"],
     "simulation": ["tensorflow", "xla", "headrace"],
     "fit": [*_TENSORFLOW, *(f"{engine}-125" for engine in _TENSORFLOW), "headrace"],
     "kernel": ["onednn3", "headrace"],

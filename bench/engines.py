@@ -30,6 +30,18 @@ def headrace_model(workload, engine, threads):
     return lambda: run(inputs), values
 
 
+def headrace_function(workload, engine, threads):
+    """The Keras model itself under `hr.function`, so that its weights are variables."""
+    import tensorflow as tf
+
+    import headrace
+    import programs
+
+    function = headrace.function(programs.function(workload)[0])
+    inputs = [tf.constant(x) for x in arrays(workload, "inputs").values()]
+    return lambda: function(*inputs), tf.nest.flatten
+
+
 def tensorflow_model(workload, engine, threads):
     import tensorflow as tf
 
@@ -118,6 +130,8 @@ def fit(workload, engine, threads):
 
 
 def load(workload: str, engine: str, threads: int):
+    if engine == "headrace-function":
+        return headrace_function(workload, engine, threads)
     by_kind = {"simulation": simulation, "fit": fit}
     by_family = {
         "headrace": headrace_model,

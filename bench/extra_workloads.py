@@ -130,6 +130,12 @@ def hmc(chains=16, draws=200, rows=100, features=5):
 # Inference
 
 
+def lstm_units256(batch=1, length=100):
+    sequence = _rng().normal(size=(batch, length, 64)).astype("float32")
+    stack = [layers.LSTM(256, return_sequences=True), layers.LSTM(256), layers.Dense(10)]
+    return _inference(keras.Sequential([keras.Input((length, 64)), *stack]), sequence)
+
+
 def efficientnet_v2_b0(batch=1):
     return _application(keras.applications.EfficientNetV2B0, batch)
 
@@ -276,8 +282,11 @@ MODELS = {
     "bert_batch8": partial(workloads.bert, batch=8),
     "bert_length16": partial(workloads.bert, length=16),
     "bert_length384": partial(workloads.bert, length=384),
+    "bert_length512": partial(workloads.bert, length=512),
+    "lstm_batch16": partial(workloads.lstm, batch=16),
     "resnet50_batch16": partial(workloads.resnet50, batch=16),
     **{f.__name__: f for f in (efficientnet_v2_b0, densenet121, convnext_tiny, unet, minilm)},
+    "lstm_units256": lstm_units256,
 }
 FUNCTIONS = SIMULATIONS | MODELS
 FITS = {

@@ -10,6 +10,7 @@ NOTES = {
     "tensorflow-125": "-125 is steps_per_execution=125. A training workload's call is an epoch.",
     "onnxruntime": "ONNX Runtime and OpenVINO get GELU written with Erf, the form that they fuse.",
     "openvino-onnx": "openvino reads TensorFlow's frozen graph, openvino-onnx the ONNX file.",
+    "headrace-function": "headrace-function is the Keras model under hr.function, not its export.",
     "onednn3": "onednn3 is oneDNN 3 on the layouts that it prefers, with no conversion timed.",
 }
 
