@@ -5,6 +5,8 @@
 
 #include "base/dump.h"
 #include "engine/plan/planner.h"
+#include "passes/complex/pairs.h"
+#include "passes/complex/split.h"
 #include "runtime/pool.h"
 
 namespace headrace::engine {
@@ -21,6 +23,28 @@ class Planned final : public Executable {
  private:
   runtime::PlanPtr plan_;
   std::shared_ptr<runtime::ArenaCache> arenas_;
+};
+
+/// A stage with complex arguments or results, whose plan takes and gives their pairs.
+class OnPairs final : public Executable {
+ public:
+  OnPairs(std::shared_ptr<const Executable> planned, passes::ComplexFlags results)
+      : planned_(std::move(planned)), results_(std::move(results)) {}
+  void run(const runtime::Invocation& call) const override {
+    std::vector<Tensor> pairs;
+    pairs.reserve(call.arguments.size());
+    for (const Tensor& argument : call.arguments) pairs.push_back(passes::paired(argument));
+    runtime::Invocation inner = call;
+    inner.arguments = pairs;
+    planned_->run(inner);
+    for (size_t r = 0; r < results_.size(); ++r) {
+      if (results_[r]) call.results[r] = passes::unpaired(call.results[r]);
+    }
+  }
+
+ private:
+  std::shared_ptr<const Executable> planned_;
+  passes::ComplexFlags results_;
 };
 
 /// Verifies and dumps the forms of one stage, where the environment asks for that.
@@ -70,6 +94,12 @@ std::shared_ptr<const Executable> Compiler::compile(ir::GraphPtr graph,
   const int64_t start = runtime::now();
   Watcher watcher;
   watcher.graph("lowered", *graph);
+  passes::ComplexFlags complex_results;
+  for (ir::Id id : graph->results()) complex_results.push_back(is_complex((*graph)[id].type.dtype));
+  ir::GraphPtr real = passes::split_complex(graph, caches_->derived);
+  const bool was_split = real != graph;
+  graph = std::move(real);
+  if (was_split) watcher.graph("split_complex", *graph);
   const tile::Target& target = caches_->target;
   const passes::Cpu cpu{target.vector_bytes, target.vector_registers, target.l1_bytes,
                         target.l2_bytes};
@@ -90,7 +120,9 @@ std::shared_ptr<const Executable> Compiler::compile(ir::GraphPtr graph,
   watcher.plan(*plan);
   for (auto& code : kernels.compile(workers)) plan->keep_alive.push_back(std::move(code));
   if (runtime::Observer* observer = runtime::observer()) observer->planned(start, runtime::now());
-  return std::make_shared<Planned>(plan, caches_->arenas);
+  const auto planned = std::make_shared<Planned>(plan, caches_->arenas);
+  if (!was_split) return planned;
+  return std::make_shared<OnPairs>(planned, std::move(complex_results));
 }
 
 }  // namespace headrace::engine

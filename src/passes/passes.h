@@ -17,7 +17,7 @@ namespace headrace::passes {
 class DerivedConstants {
  public:
   /// What is done to the value that a recipe describes.
-  enum class Derivation : uint8_t { Folded, Packed, WinogradFilter };
+  enum class Derivation : uint8_t { Folded, Packed, WinogradFilter, Pairs };
 
   /// The constant that `make` derives from a known node. `parameter` tells apart the derivations of
   /// one kind, such as packings of different widths.

@@ -138,7 +138,7 @@ T power(T base, T exponent) {
     }
     return result;
   } else {
-    return exponent == T{0} ? T{1} : std::pow(base, exponent);
+    return std::pow(base, exponent);
   }
 }
 

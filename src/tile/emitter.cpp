@@ -57,6 +57,7 @@ Expr Emitter::load(int buffer, const Index& index) {
   const Expr mask = mask_for(index);
   if (lanes == 1 || (stride && stride->is(1)))
     return charged(builder_.load(buffer, indexer_.first(index), lanes, mask), 1);
+  if (stride && stride->is(2)) return load_every_other(buffer, index);
   ++gathers_;
   const double cost = 1.5 * native_lanes(DType::F32);
   if (!stride || mask.defined())
@@ -74,6 +75,42 @@ Expr Emitter::load(int buffer, const Index& index) {
     result = builder_.shuffle(result, builder_.splat(element, lanes), std::move(pattern));
   }
   return charged(result, cost);
+}
+
+// Two loads and a shuffle. The loads overlap by one element, so that neither reaches past the last
+// element that is wanted.
+Expr Emitter::load_every_other(int buffer, const Index& index) {
+  const int lanes = indexer_.lanes(index);
+  const Expr mask = mask_for(index);
+  const auto load_from = [&](int start) {
+    Expr wanted;
+    if (mask.defined()) {
+      std::vector<int> lane_of(lanes);
+      for (int i = 0; i < lanes; ++i) lane_of[i] = (start + i) % 2 == 0 ? (start + i) / 2 : lanes;
+      const Expr none = builder_.splat(builder_.literal_bits(DType::Bool, 0), lanes);
+      wanted = builder_.shuffle(mask, none, std::move(lane_of));
+    }
+    return builder_.load(buffer, indexer_.first(index) + builder_.index(start), lanes, wanted);
+  };
+  std::vector<int> pattern(lanes);
+  for (int i = 0; i < lanes; ++i) pattern[i] = 2 * i < lanes ? 2 * i : 2 * i + 1;
+  const Expr low = load_from(0);
+  return charged(builder_.shuffle(low, load_from(lanes - 1), std::move(pattern)), 4);
+}
+
+void Emitter::store_pairs(int buffer, const Index& index, Expr even, Expr odd) {
+  const int lanes = indexer_.lanes(index);
+  const Expr mask = mask_for(index);
+  even = builder_.splat(even, lanes);
+  odd = builder_.splat(odd, lanes);
+  for (int start : {0, lanes}) {
+    std::vector<int> pattern(lanes);
+    for (int i = 0; i < lanes; ++i) pattern[i] = (start + i) / 2 + (start + i) % 2 * lanes;
+    builder_.store(buffer, indexer_.first(index * 2) + builder_.index(start),
+                   builder_.shuffle(even, odd, pattern),
+                   mask.defined() ? builder_.shuffle(mask, mask, pattern) : mask);
+  }
+  cycles_ += trips_.back() * 4 * ceil_div(lanes, native_lanes(even.dtype()));
 }
 
 void Emitter::store(int buffer, const Index& index, Expr value) {

@@ -44,6 +44,8 @@ class Emitter {
   void prefetch(ir::Id id, const Index& index, const Extent& ahead);
   Expr load(int buffer, const Index& index);
   void store(int buffer, const Index& index, Expr value);
+  /// Stores `even` at twice the index, and `odd` beside it. The index's lanes must be adjacent.
+  void store_pairs(int buffer, const Index& index, Expr even, Expr odd);
   /// Computes and stores every output of the group at one position.
   void store_outputs(const Index& index);
   /// The clamped start of a DynamicSlice or DynamicUpdate, which may be at most `last`.
@@ -90,6 +92,7 @@ class Emitter {
 
   bool is_stored(ir::Id id) const { return input_of_.contains(id); }
   Place resolve(ir::Id id, Index index);
+  Expr load_every_other(int buffer, const Index& index);
   Expr compute_node(ir::Id id, const Index& index);
   Expr scalar_constant(const ir::Node& node);
   Expr padded(const ir::Node& node, const Index& index);

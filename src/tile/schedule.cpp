@@ -142,6 +142,11 @@ Scheduled emit_stack(Emitter& emitter, Lanes width) {
   const int axis = whole.axis();
   const Extent pitch = part.type.shape[axis] * strides_of(whole.type.shape)[axis];
   return walk_tasks(emitter, part.count, width, [&](const Index& index) {
+    if (whole.inputs.size() == 2 && pitch.is(1) && emitter.indexer().has_lane_stride(index, 1)) {
+      const Expr even = emitter.value(whole.inputs[0], index);
+      return emitter.store_pairs(emitter.output(0), index, even,
+                                 emitter.value(whole.inputs[1], index));
+    }
     Index at = embedded(emitter, index, part, whole, axis);
     for (ir::Id id : whole.inputs) {
       emitter.store(emitter.output(0), at, emitter.value(id, index));

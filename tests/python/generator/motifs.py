@@ -45,6 +45,44 @@ def simulation(draft):
     return run
 
 
+def complex_numbers(draft):
+    """Whole complex numbers, through views, products, sums and a loop."""
+    rows, width = draft.pick([1, 5, 16, Open()]), draft.pick([1, 2, 7, 8, 33])
+    dtype = draft.pick([tf.float32, tf.float64])
+    for _ in range(2):
+        draft.add_input((rows, width), dtype)
+    mix = [tf.cast(weights(draft, width, width), dtype) for _ in range(2)]
+    changes = [
+        lambda z: z * z[:1],
+        lambda z: z @ tf.complex(*mix),
+        lambda z: tf.matmul(z, z, adjoint_b=True) @ z,
+        lambda z: tf.math.conj(z[::-1]) - tf.reduce_sum(z, 0),
+        lambda z: tf.roll(z, 1, 1) + tf.reduce_sum(z, 1, keepdims=True),
+        lambda z: tf.pad(z[:, 1:], [[0, 0], [1, 0]]),
+        lambda z: tf.where(tf.equal(z, 0), z + 1j, z),
+        lambda z: tf.transpose(tf.gather(tf.transpose(z), tf.range(width)[::-1])),
+    ]
+    first, second, third = (draft.pick(changes) for _ in range(3))
+
+    def small(z):
+        return tf.complex(*(tf.clip_by_value(f(z), -3, 3) for f in (tf.math.real, tf.math.imag)))
+
+    def run(x, y):
+        start = small(first(tf.complex(x, y)))
+        step = lambda i, z: (i + 1, tf.reshape(small(second(z)), tf.shape(z)))
+        z = third(
+            tf.while_loop(
+                lambda i, _: i < 3,
+                step,
+                (0, start),
+                [tf.TensorShape([]), tf.TensorShape([None, None])],
+            )[1]
+        )
+        return tf.math.real(z), tf.math.imag(z)
+
+    return run
+
+
 def floor_in_loop(y):
     return tf.while_loop(lambda i, _: i < 2, lambda i, y: (i + 1, tf.floor(y)), (0, y))[1]
 
@@ -181,3 +219,4 @@ def resized_state(draft):
 
 ALL = [simulation, simulation, filtered_image, filtered_image, image_layers, recurrent_layers]
 ALL += [aligned_slices, aligned_slices, long_sums, pooled_halves, resized_state, resized_state]
+ALL += [complex_numbers]
