@@ -4,13 +4,14 @@ find_package(JPEG REQUIRED)
 find_package(PNG REQUIRED)
 find_package(ZLIB REQUIRED)
 pkg_check_modules(RE2 REQUIRED re2)
-find_path(KISSFFT_INCLUDE_DIR kissfft/kissfft.hh REQUIRED)
+# Debian 12 has PocketFFT's header only as a part of gemmi-dev.
+find_path(POCKETFFT_INCLUDE_DIR pocketfft_hdronly.h PATH_SUFFIXES gemmi/third_party REQUIRED)
 
 # TensorFlow exports its own giflib and FarmHash, which would stand in for shared ones.
 find_library(GIF_STATIC_LIBRARY NAMES libgif.a gif REQUIRED)
 find_library(FARMHASH_STATIC_LIBRARY NAMES libfarmhash.a farmhash REQUIRED)
 
-target_include_directories(hr_kernels SYSTEM PRIVATE ${KISSFFT_INCLUDE_DIR})
+target_include_directories(hr_kernels SYSTEM PRIVATE ${POCKETFFT_INCLUDE_DIR})
 target_link_libraries(hr_kernels PRIVATE Eigen3::Eigen ICU::uc JPEG::JPEG PNG::PNG ZLIB::ZLIB
                       ${GIF_STATIC_LIBRARY} ${FARMHASH_STATIC_LIBRARY} ${CMAKE_DL_LIBS})
 
@@ -26,10 +27,7 @@ target_include_directories(headrace_re2 PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(headrace_re2 SYSTEM PRIVATE ${RE2_INCLUDE_DIRS})
 target_link_libraries(headrace_re2 PRIVATE ${RE2_LINK_LIBRARIES})
 
-# A butterfly's complex products need no recovery of infinities, which would triple their cost.
-include(CheckCXXCompilerFlag)
-check_cxx_compiler_flag(-fcx-limited-range HEADRACE_HAS_CX_LIMITED_RANGE)
-if(HEADRACE_HAS_CX_LIMITED_RANGE)
-  set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/signal/fft.cpp PROPERTIES
-                              COMPILE_OPTIONS -fcx-limited-range SKIP_PRECOMPILE_HEADERS ON)
-endif()
+# The butterflies of a Fourier transform use fused multiply-adds where the CPU has them.
+set_source_files_properties(
+  ${CMAKE_CURRENT_LIST_DIR}/fourier/lines.cpp ${CMAKE_CURRENT_LIST_DIR}/fourier/lines_avx2.cpp
+  PROPERTIES COMPILE_OPTIONS -ffp-contract=fast SKIP_PRECOMPILE_HEADERS ON)

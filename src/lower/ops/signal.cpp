@@ -4,31 +4,29 @@
 #include <cmath>
 #include <numbers>
 
+#include "kernels/fourier/fft.h"
 #include "kernels/signal/audio.h"
-#include "kernels/signal/fft.h"
 #include "lower/compose/library.h"
 
 namespace headrace::lower {
 namespace {
 
-// The transform along `axis`, which gives `extent` values of `dtype` there.
-Value transform(const Op& op, Value x, int axis, bool inverse, DType dtype, const Extent& extent) {
-  const int last = x.rank() - 1;
-  const Value rows = move_axis(x, axis, last);
-  Extents shape = rows.extents();
+// The transform of real rows or its inverse, which gives rows of `extent` values of `dtype`.
+Value transform_rows(const Op& op, Value x, DType dtype, const Extent& extent) {
+  Extents shape = x.extents();
   shape.back() = extent;
-  const auto run = [](Inputs in, Outputs out, Workers& workers, bool backwards) {
-    kernels::transform_rows(in[0], out[0], backwards, workers);
-  };
-  return move_axis(call_for(op, {rows}, {dtype, shape}, run, inverse), last, axis);
+  return call_for(op, {x}, {dtype, shape}, [](Inputs in, Outputs out, Workers& workers) {
+    kernels::transform_real_rows(in[0], out[0], workers);
+  });
 }
 
 Value complex_transform(const Op& op, Value x, int begin, int end, bool inverse) {
   require(is_complex(x.dtype()), "expected complex numbers, got {}", x.dtype());
-  for (int axis = begin; axis < end; ++axis) {
-    x = transform(op, x, axis, inverse, x.dtype(), x.extent(axis));
-  }
-  return x;
+  const auto run = [](Inputs in, Outputs out, Workers& workers, int first, int last,
+                      bool backwards) {
+    kernels::transform_axes(in[0], out[0], first, last, backwards, workers);
+  };
+  return begin == end ? x : call_for(op, {x}, x.type(), run, begin, end, inverse);
 }
 
 int first_axis(Value x, int rank) {
@@ -62,7 +60,7 @@ Value real_transform(const Op& op, int rank, bool inverse) {
   if (x.count().is(0) || element_count(to).is(0)) return ir::zeros(op.graph(), {dtype, to});
   x = slice(x, Extents(x.rank(), 0), from);
   if (inverse) x = complex_transform(op, x, first, last, true);
-  x = transform(op, x, last, inverse, dtype, to.back());
+  x = transform_rows(op, x, dtype, to.back());
   return inverse ? x : complex_transform(op, x, first, last, false);
 }
 
@@ -118,7 +116,7 @@ Value audio_spectrogram(const Op& op) {
   const Value turns = ir::iota(op.graph(), DType::F64, {window}) / window;
   const Value hann = 0.5 - 0.5 * cosine(2 * std::numbers::pi * turns);
   const Value padded = pad(frames * hann, {0, 0, 0}, {0, 0, length - window}, 0);
-  const Value spectrum = transform(op, padded, 2, false, DType::C128, length / 2 + 1);
+  const Value spectrum = transform_rows(op, padded, DType::C128, length / 2 + 1);
   const Value real = ir::map(Fn::Real, {spectrum});
   const Value imaginary = ir::map(Fn::Imag, {spectrum});
   const Value power = cast(real * real + imaginary * imaginary, DType::F32);

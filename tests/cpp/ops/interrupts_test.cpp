@@ -13,9 +13,9 @@
 #include "kernels/arrays/lookup_table.h"
 #include "kernels/arrays/scan.h"
 #include "kernels/arrays/sort.h"
+#include "kernels/fourier/fft.h"
 #include "kernels/linalg/linalg.h"
 #include "kernels/signal/ctc.h"
-#include "kernels/signal/fft.h"
 #include "kernels/text/strings.h"
 
 namespace headrace::kernels {
@@ -64,7 +64,7 @@ TEST(Interrupts, Arithmetic) {
     triangular_solve(floats({1024, 1024}), floats({1024, 1}), floats({1024, 1}), true, false, w);
   }));
   EXPECT_TRUE(is_interrupted([](Workers& w) {
-    transform_rows(floats({1024, 1024}), Tensor::empty(DType::C64, {1024, 513}), false, w);
+    transform_real_rows(floats({1024, 1024}), Tensor::empty(DType::C64, {1024, 513}), w);
   }));
 }
 
