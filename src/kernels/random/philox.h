@@ -69,8 +69,13 @@ class Philox {
     for (size_t i = 0; i < values.size(); i += 2) {
       const T radius = std::sqrt(-2 * std::log(std::max(values[i], static_cast<T>(1e-7))));
       const auto angle = static_cast<T>(2 * std::numbers::pi * values[i + 1]);
-      values[i] = radius * std::sin(angle);
-      values[i + 1] = radius * std::cos(angle);
+      if constexpr (sizeof(T) == 4) {
+        ::sincosf(angle, &values[i], &values[i + 1]);
+      } else {
+        ::sincos(angle, &values[i], &values[i + 1]);
+      }
+      values[i] *= radius;
+      values[i + 1] *= radius;
     }
     return values;
   }
@@ -83,10 +88,10 @@ class Philox {
 enum class Order : uint8_t { FirstToLast, LastToFirst };
 
 /// Hands out the values of a stream's batches one at a time. Several may share a stream.
-template <class T>
+template <class T, class Stream = Philox>
 class Draws {
  public:
-  Draws(Philox& stream, Batch<T> (Philox::*refill)(), Order order = Order::FirstToLast)
+  Draws(Stream& stream, Batch<T> (Stream::*refill)(), Order order = Order::FirstToLast)
       : stream_(&stream), refill_(refill), order_(order) {}
 
   T operator()() {
@@ -99,8 +104,8 @@ class Draws {
   }
 
  private:
-  Philox* stream_;
-  Batch<T> (Philox::*refill_)();
+  Stream* stream_;
+  Batch<T> (Stream::*refill_)();
   Order order_;
   Batch<T> batch_{};
   size_t left_ = 0;

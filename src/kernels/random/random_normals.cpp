@@ -30,17 +30,55 @@ void truncated_normal(Philox stream, std::span<T> out, Workers& workers) {
   });
 }
 
+/// A stream whose next blocks are drawn by all threads, for a sampler that must take them in order.
+template <class T>
+class DrawnAhead {
+ public:
+  /// `values` is how many are expected to be needed.
+  DrawnAhead(Philox stream, int64_t values, Workers& workers)
+      : stream_(stream), run_(std::min(values / 2 + 1, kLongestRun)), workers_(&workers) {}
+
+  Batch<T> uniforms() { return next(uniforms_, &Philox::uniforms<T>, 40); }
+  Batch<T> normals() { return next(normals_, &Philox::normals<T>, 300); }
+
+ private:
+  static constexpr int64_t kLongestRun = 2048;
+  struct Run {
+    int64_t first = 0;
+    std::vector<Batch<T>> batches;
+  };
+
+  Batch<T> next(Run& run, Batch<T> (Philox::*draw)(), double cycles) {
+    if (position_ >= run.first + std::ssize(run.batches)) {
+      run.first = position_;
+      run.batches.resize(run_);
+      workers_->parallel_for(run_, cycles, [&](int64_t begin, int64_t end) {
+        Philox own = stream_.after(position_ + begin);
+        for (int64_t i = begin; i < end; ++i) run.batches[i] = (own.*draw)();
+      });
+    }
+    return run.batches[position_++ - run.first];
+  }
+
+  Philox stream_;
+  int64_t run_;
+  Workers* workers_;
+  int64_t position_ = 0;
+  Run uniforms_;
+  Run normals_;
+};
+
 /// Robert, "Simulation of truncated normal variables", 1995: proposals come from a normal, a
 /// uniform or an exponential distribution, whichever is rejected least.
 template <class T>
 class BoundedNormal {
  public:
-  BoundedNormal(Philox& stream, T mean, T deviation, T low, T high)
+  BoundedNormal(DrawnAhead<T>& stream, T mean, T deviation, T low, T high)
       : mean_(mean),
         deviation_(deviation),
-        normal_(stream, &Philox::normals<T>),
-        uniform_(stream, &Philox::uniforms<T>),
-        judge_(stream, &Philox::uniforms<T>) {
+        normal_(stream, &DrawnAhead<T>::normals),
+        uniform_(stream, &DrawnAhead<T>::uniforms),
+        judge_(stream, &DrawnAhead<T>::uniforms) {
     require(deviation > 0 && low < high && (std::isfinite(low) || std::isfinite(high)),
             "a truncated normal needs stddev > 0, minval < maxval and a finite bound, but got "
             "stddev {}, minval {} and maxval {}",
@@ -90,9 +128,9 @@ class BoundedNormal {
   T rate_;
   bool is_central_;
   bool is_narrow_;
-  Draws<T> normal_;
-  Draws<T> uniform_;
-  Draws<T> judge_;
+  Draws<T, DrawnAhead<T>> normal_;
+  Draws<T, DrawnAhead<T>> uniform_;
+  Draws<T, DrawnAhead<T>> judge_;
 };
 
 }  // namespace
@@ -107,9 +145,10 @@ void sample_bounded_normal(Philox stream, std::span<const Tensor> parameters, in
                            const Tensor& out, Workers& workers) {
   visit_float(out.dtype(), [&]<class T>(std::type_identity<T>) {
     T* values = out.data<T>();
+    DrawnAhead<T> ahead(stream, out.size(), workers);
     for (int64_t batch = 0, i = 0; i < out.size(); ++batch) {
       const auto parameter = [&](int which) { return parameters[which].data<T>()[batch]; };
-      BoundedNormal<T> draw(stream, parameter(0), parameter(1), parameter(2), parameter(3));
+      BoundedNormal<T> draw(ahead, parameter(0), parameter(1), parameter(2), parameter(3));
       for (const int64_t end = std::min(i + per_batch, out.size()); i < end; ++i) {
         if (i % kValuesBetweenPolls == 0) workers.poll();
         values[i] = draw();
