@@ -9,6 +9,8 @@ import struct
 from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
+from fractions import Fraction
+from functools import cache, reduce
 
 decimal.getcontext().prec = 90
 POINTS = 160
@@ -60,6 +62,37 @@ def scaled_erfc(x: Decimal) -> Decimal:
     return 1 / fraction / PI.sqrt()
 
 
+def atan_over_x(square: Decimal) -> Decimal:
+    # Euler's series, which converges at 1 too.
+    share = square / (1 + square)
+    return series(1 / (1 + square), lambda n: share * 2 * n / (2 * n + 1))
+
+
+def asin_over_x(square: Decimal) -> Decimal:
+    return series(ONE, lambda n: square * (2 * n - 1) ** 2 / (2 * n * (2 * n + 1)))
+
+
+@cache
+def bernoulli(n: int) -> Fraction:
+    earlier = sum((math.comb(n + 1, k) * bernoulli(k) for k in range(n)), Fraction(0))
+    return -earlier / (n + 1) if n else Fraction(1)
+
+
+def stirling(x: Decimal) -> Decimal:
+    """What lgamma(x) has beyond (x - 1/2) log x - x + log(2 pi) / 2."""
+    if x < 40:
+        return stirling(x + 1) + (x + ONE / 2) * (1 + 1 / x).ln() - 1
+    shares = ((k, bernoulli(k) / (k * (k - 1))) for k in range(2, 50, 2))
+    return sum((x ** (1 - k) * b.numerator / b.denominator for k, b in shares), Decimal(0))
+
+
+def log_gamma_without_zeros(t: Decimal) -> Decimal:
+    """lgamma(1 + t) / (t (t - 1))."""
+    x = t + 41
+    far = (x - ONE / 2) * x.ln() - x + (2 * PI).ln() / 2 + stirling(x)
+    return (far - math.prod((t + k for k in range(1, 41)), start=ONE).ln()) / (t * (t - 1))
+
+
 @dataclass(frozen=True)
 class Fit:
     """`target` on an interval, as a ratio of polynomials with the least relative error."""
@@ -71,6 +104,10 @@ class Fit:
     numerator: int  # Degrees.
     denominator: int = 0
     start: tuple[Decimal, ...] = ()  # The numerator's first coefficients, which are not fitted.
+    absolute: bool = False  # For a target with zeros, the error is taken as it is.
+
+    def error(self, got: Decimal, want: Decimal) -> Decimal:
+        return abs(got - want if self.absolute else got / want - 1)
 
 
 def solve(rows: list[list[Decimal]]) -> list[Decimal]:
@@ -84,7 +121,7 @@ def solve(rows: list[list[Decimal]]) -> list[Decimal]:
 
 
 def evaluate(coefficients: list[Decimal], x: Decimal) -> Decimal:
-    return sum((c * x**i for i, c in enumerate(coefficients)), Decimal(0))
+    return reduce(lambda total, c: total * x + c, reversed(coefficients), Decimal(0))
 
 
 def rounded(x: Decimal, single: bool) -> Decimal:
@@ -98,12 +135,13 @@ def lawson(
     weights = [ONE] * len(points)
     p, q = start, [ONE]
     free = fit.numerator + 1 - len(start)
+    powers = [[x**i for i in range(max(fit.numerator, fit.denominator) + 1)] for x, _ in points]
     for done in range(ROUNDS):
         rows = []
-        for (x, y), weight in zip(points, weights, strict=True):
-            row = [x**i for i in range(len(start), fit.numerator + 1)]
-            row += [-y * x**i for i in range(1, fit.denominator + 1)]
-            scale = weight.sqrt() / (y * evaluate(q, x))
+        for (x, y), power, weight in zip(points, powers, weights, strict=True):
+            row = power[len(start) : fit.numerator + 1]
+            row += [-y * term for term in power[1 : fit.denominator + 1]]
+            scale = weight.sqrt() / ((1 if fit.absolute else y) * evaluate(q, x))
             rows.append([scale * term for term in [*row, y - evaluate(start, x)]])
         columns = list(zip(*rows, strict=True))
         found = solve(
@@ -111,8 +149,9 @@ def lawson(
         )
         p, q = start + found[:free], [ONE, *found[free:]]
         if done >= 3:
-            errors = [abs(evaluate(p, x) / evaluate(q, x) / y - 1) for x, y in points]
-            weights = [w * e / max(errors) for w, e in zip(weights, errors, strict=True)]
+            errors = [fit.error(evaluate(p, x) / evaluate(q, x), y) for x, y in points]
+            worst = max(errors)
+            weights = [w * e / worst for w, e in zip(weights, errors, strict=True)]
     return p, q
 
 
@@ -128,7 +167,7 @@ def declare(fit: Fit) -> str:
     p, q = lawson(fit, points, [*fit.start, rounded(p[len(fit.start)], single)])
     p = [*fit.start, *(rounded(c, single) for c in p[len(fit.start) :])]
     q = [rounded(c, single) for c in q]
-    error = max(abs(evaluate(p, x) / evaluate(q, x) / y - 1) for x, y in points)
+    error = max(fit.error(evaluate(p, x) / evaluate(q, x), y) for x, y in points)
 
     text = f"/// {fit.meaning} on [{low:g}, {high:g}], within {error:.1e}.\n"
     for suffix, coefficients in [("", p), ("Below", q)][: 2 if fit.denominator else 1]:
@@ -144,6 +183,12 @@ def fits() -> list[Fit]:
     def log1p_over_x(x: Decimal) -> Decimal:
         return (1 + x).ln() / x
 
+    def x_stirling(inverse_square: Decimal) -> Decimal:
+        x = 1 / inverse_square.sqrt()
+        return x * stirling(x)
+
+    lgamma = "lgamma(1 + x) / (x (x - 1))"
+    remainder = "x times the remainder of Stirling's formula, of 1 / x^2"
     octave, quadrant, ratio = (-0.347, 0.347), (0, 0.62), (0, 0.0295)
     one, two = (ONE,), (Decimal(2),)
     atanh = "2 atanh(x) / x, of x^2"
@@ -164,6 +209,14 @@ def fits() -> list[Fit]:
         Fit("Erf64", "erf(x) / x, of x^2", erf_over_x, (0, 1), 11),
         Fit("Erfc32", "erfc(x) exp(x^2)", scaled_erfc, (0, 9.4), 4, 5, start=one),
         Fit("Erfc64", "erfc(x) exp(x^2)", scaled_erfc, (0, 26.7), 9, 10, start=one),
+        Fit("Atan32", "atan(x) / x, of x^2", atan_over_x, (0, 1), 8, start=one),
+        Fit("Atan64", "atan(x) / x, of x^2", atan_over_x, (0, 1), 20, start=one),
+        Fit("Asin32", "asin(x) / x, of x^2", asin_over_x, (0, 0.25), 5, start=one),
+        Fit("Asin64", "asin(x) / x, of x^2", asin_over_x, (0, 0.25), 12, start=one),
+        Fit("LogGamma32", lgamma, log_gamma_without_zeros, (0, 7), 4, 4),
+        Fit("LogGamma64", lgamma, log_gamma_without_zeros, (0, 7), 9, 9),
+        Fit("Stirling32", remainder, x_stirling, (0, 1 / 64), 1),
+        Fit("Stirling64", remainder, x_stirling, (0, 1 / 64), 5),
     ]
 
 

@@ -1,12 +1,11 @@
 #include "tile/elementary.h"
 
 #include <array>
-#include <bit>
 #include <cmath>
-#include <limits>
 #include <numbers>
 
 #include "tile/coefficients.h"
+#include "tile/float_code.h"
 
 // Constants that multiply a whole number are split into pieces whose products are exact, so the
 // code holds on CPUs without a fused multiply-add too.
@@ -14,57 +13,9 @@
 namespace headrace::tile::elementary {
 namespace {
 
-using Numbers = std::span<const double>;
-
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 constexpr std::array kLn2Pieces32 = {0x1.62e4p-1, 0x1.7f7d1cp-20};
 constexpr std::array kLn2Pieces64 = {0x1.62e42ffp-1, -0x1.718432a1b0e26p-35};
-
-bool is_single(Expr x) { return x.dtype() == DType::F32; }
-int fraction_bits(Expr x) { return is_single(x) ? 23 : 52; }
-int exponent_bias(Expr x) { return is_single(x) ? 127 : 1023; }
-Numbers for_dtype(Expr x, Numbers single, Numbers twice) { return is_single(x) ? single : twice; }
 Numbers ln2_pieces(Expr x) { return for_dtype(x, kLn2Pieces32, kLn2Pieces64); }
-
-Expr number(Expr like, double value) { return like.builder->literal(like.dtype(), value); }
-Expr operator+(Expr x, double value) { return x + number(x, value); }
-Expr operator-(Expr x, double value) { return x - number(x, value); }
-Expr operator*(Expr x, double value) { return x * number(x, value); }
-Expr operator<(Expr x, double value) { return x < number(x, value); }
-Expr operator<(double value, Expr x) { return number(x, value) < x; }
-Expr equals(Expr x, Expr y) { return x.builder->apply(Fn::Eq, {x, y}); }
-Expr equals(Expr x, double value) { return equals(x, number(x, value)); }
-Expr fma(Expr a, Expr b, Expr c) { return a.builder->fma(a, b, c); }
-Expr fma(Expr a, double b, Expr c) { return fma(a, number(a, b), c); }
-Expr select(Expr condition, Expr a, Expr b) { return a.builder->select(condition, a, b); }
-Expr abs(Expr x) { return x.builder->apply(Fn::Abs, {x}); }
-// These three keep a NaN.
-Expr at_most(Expr x, double limit) { return x.builder->lesser(number(x, limit), x); }
-Expr at_least(Expr x, double limit) { return x.builder->greater(number(x, limit), x); }
-Expr clamp(Expr x, double low, double high) { return at_most(at_least(x, low), high); }
-
-Expr bits_of(Expr x) { return x.builder->bitcast(x, is_single(x) ? DType::U32 : DType::U64); }
-Expr float_of(Expr bits) {
-  return bits.builder->bitcast(bits, bits.dtype() == DType::U32 ? DType::F32 : DType::F64);
-}
-Expr word(Expr like, uint64_t bits) { return like.builder->literal_bits(like.dtype(), bits); }
-Expr operator<<(Expr x, int count) { return x.builder->apply(Fn::Shl, {x, word(x, count)}); }
-Expr operator>>(Expr x, int count) { return x.builder->apply(Fn::Shr, {x, word(x, count)}); }
-Expr sign_bit(Expr x) { return bits_of(x) & bits_of(number(x, -0.0)); }
-Expr flip_sign(Expr x, Expr sign) { return float_of(bits_of(x) ^ sign); }
-/// A float64 with only its leading `count` bits.
-Expr leading_bits(Expr x, int count) {
-  return float_of(bits_of(x) & word(bits_of(x), ~uint64_t{0} << (53 - count)));
-}
-
-Expr polynomial(Expr x, Numbers coefficients, double factor = 1) {
-  Expr sum = number(x, factor * coefficients.back());
-  for (size_t i = coefficients.size() - 1; i-- > 0;) {
-    sum = fma(sum, x, number(x, factor * coefficients[i]));
-  }
-  return sum;
-}
 
 struct Rounded {
   Expr value;
@@ -143,28 +94,18 @@ constexpr std::array kHalfPiPieces32 = {0x1.92p+0, 0x1.fb4p-12, 0x1.444p-24, 0x1
 constexpr std::array kHalfPiPieces64 = {0x1.921fb544p+0, 0x1.0b4611a6p-34, 0x1.3198a2ep-69,
                                         0x1.b839a252049c1p-104};
 
-Expr sin_or_cos(Fn fn, Expr x) {
-  Builder& b = *x.builder;
-  const SinCos both = sin_cos(x, for_dtype(x, kHalfPiPieces32, kHalfPiPieces64));
+/// Sin, Cos or Tan.
+Expr circular(Fn fn, Expr x) {
+  const auto [sine, cosine] = sin_cos(x, for_dtype(x, kHalfPiPieces32, kHalfPiPieces64));
+  const Expr usual = fn == Fn::Sin ? sine : fn == Fn::Cos ? cosine : sine / cosine;
   // Past this the pieces' products are not exact, and libm takes over.
   const Expr is_large = (is_single(x) ? 12800.0 : 1.6e6) < abs(x);
-  Expr flags = is_large;
-  if (!std::has_single_bit(static_cast<unsigned>(x.lanes()))) {
-    std::vector<int> pattern(std::bit_ceil(static_cast<unsigned>(x.lanes())));
-    for (int i = 0; i < x.lanes(); ++i) pattern[i] = i;
-    flags = b.shuffle(flags, flags, std::move(pattern));
-  }
-  const Expr any_is_large = b.reduce_lanes(Fn::Or, flags);
-  Expr result;
-  b.at_depth(b.depth_of(x), [&] {
-    // The argument is carried in, so that the call is not hoisted out.
-    result = b.when(any_is_large, {fn == Fn::Sin ? both.sin : both.cos, x},
-                    [&](Expr, const Exprs& in) -> Exprs {
-                      return {select(is_large, b.apply(fn, {in[1]}), in[0]), in[1]};
-                    })[0];
-  });
-  return result;
+  return unless_rare(is_large, usual, {x},
+                     [&](const Exprs& in) { return x.builder->apply(fn, in); });
 }
+
+/// Past this, sinh and cosh square exp(x / 2), since exp(x) overflows before they do.
+Expr is_near_overflow(Expr magnitude) { return (is_single(magnitude) ? 88.0 : 709.0) < magnitude; }
 
 /// erfc of a number that is not negative.
 Expr erfc_of_magnitude(Expr x) {
@@ -278,8 +219,23 @@ SinCos sin_cos_within_turn(Expr x) {
   return sin_cos(x, for_dtype(x, kPieces32, Numbers(kHalfPiPieces64).first(3)));
 }
 
-Expr sin(Expr x) { return sin_or_cos(Fn::Sin, x); }
-Expr cos(Expr x) { return sin_or_cos(Fn::Cos, x); }
+Expr sin(Expr x) { return circular(Fn::Sin, x); }
+Expr cos(Expr x) { return circular(Fn::Cos, x); }
+Expr tan(Expr x) { return circular(Fn::Tan, x); }
+
+Expr sinh(Expr x) {
+  const Expr halved = is_near_overflow(abs(x));
+  const Expr grown = expm1(select(halved, abs(x) * 0.5, abs(x)));
+  const Expr usual = (grown + grown / (grown + 1)) * 0.5;
+  return flip_sign(select(halved, grown * 0.5 * grown, usual), sign_bit(x));
+}
+
+Expr cosh(Expr x) {
+  const Expr halved = is_near_overflow(abs(x));
+  const Expr power = exp(select(halved, abs(x) * 0.5, abs(x)));
+  const Expr half = power * 0.5;
+  return select(halved, half * power, at_least(half + number(x, 0.5) / power, 1));
+}
 
 Expr tanh(Expr x) {
   if (is_single(x)) {
@@ -305,9 +261,34 @@ Expr erf(Expr x) {
 
 Expr erfc(Expr x) {
   const Expr tail = erfc_of_magnitude(abs(x));
-  // 2 - tail where the sign bit is set.
-  const Expr as_integer = x.builder->bitcast(x, is_single(x) ? DType::I32 : DType::I64);
-  return select(as_integer < 0, number(x, 2) - tail, tail);
+  return select(has_sign_bit(x), number(x, 2) - tail, tail);
+}
+
+Expr lgamma(Expr x) {
+  const Expr a = abs(x);
+  const Expr log_a = log(a);
+  // The zeros at 1 and 2 are factors. Below 1, lgamma(a) is lgamma(a + 1) - log a.
+  const Expr is_small = a < 1;
+  const Expr t = select(is_small, a, a - 1);
+  const Expr near = t * (t - 1) * polynomial(t, for_dtype(x, kLogGamma32, kLogGamma64)) /
+                    polynomial(t, for_dtype(x, kLogGamma32Below, kLogGamma64Below));
+  const Expr inverse = number(x, 1) / a;
+  const Expr remainder =
+      fma(inverse, polynomial(inverse * inverse, for_dtype(x, kStirling32, kStirling64)),
+          number(x, (std::log(2 * std::numbers::pi) - 1) / 2));
+  const Expr far = fma(a - 0.5, log_a - 1, remainder);
+  // Adding zero clears the sign of lgamma(1).
+  const Expr of_magnitude = select(a < 8, select(is_small, near - log_a, near + 0.0), far);
+
+  const auto reflected = [](const Exprs& in) {
+    const Expr fraction = abs(in[0] - in[0].builder->apply(Fn::Round, {in[0]}));
+    const Expr sine = sin_cos_within_turn(fraction * std::numbers::pi).sin;
+    const Expr result = -log(sine * std::numbers::inv_pi) - in[1];
+    return select(0 < fraction, result, number(result, kInfinity));
+  };
+  // lgamma(-a) is -log(sin(pi a) / pi) - lgamma(a + 1).
+  return unless_rare(x < 0, of_magnitude, {a, select(is_small, near, of_magnitude + log_a)},
+                     reflected);
 }
 
 Expr pow(Expr x, Expr y) {

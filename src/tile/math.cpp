@@ -31,9 +31,22 @@ Expr compute_float(Fn fn, const Exprs& operands) {
     case Fn::Log1p: return elementary::log1p(x);
     case Fn::Sin: return elementary::sin(x);
     case Fn::Cos: return elementary::cos(x);
+    case Fn::Tan: return elementary::tan(x);
+    case Fn::Asin: return elementary::asin(x);
+    case Fn::Acos: return elementary::acos(x);
+    case Fn::Atan: return elementary::atan(x);
+    case Fn::Sinh: return elementary::sinh(x);
+    case Fn::Cosh: return elementary::cosh(x);
     case Fn::Tanh: return elementary::tanh(x);
+    case Fn::Asinh: return elementary::asinh(x);
+    case Fn::Acosh: return elementary::acosh(x);
+    case Fn::Atanh: return elementary::atanh(x);
     case Fn::Erf: return elementary::erf(x);
     case Fn::Erfc: return elementary::erfc(x);
+    case Fn::Lgamma: return elementary::lgamma(x);
+    case Fn::Rem: return elementary::fmod(x, operands.at(1));
+    case Fn::Atan2: return elementary::atan2(x, operands.at(1));
+    case Fn::NextAfter: return elementary::nextafter(x, operands.at(1));
     case Fn::Pow: return power(x, operands.at(1));
     default: return x.builder->apply(fn, operands);
   }

@@ -3,19 +3,16 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <complex>
 #include <limits>
 #include <numbers>
 
 namespace headrace::kernels {
 namespace {
 
-using Complex = std::complex<double>;
 using std::numbers::pi;
 
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
-constexpr double kEpsilon = std::numeric_limits<double>::epsilon();
 constexpr int kMostTerms = 20000;
 
 // The Bernoulli numbers B(2), B(4) and so on.
@@ -34,33 +31,55 @@ double digamma(double x) {
   }
   double result = 0;
   while (x < 10) result -= 1 / x++;
-  double power = 1;
-  for (int k = 1; k <= std::ssize(kBernoulli); ++k) {
-    power /= x * x;
-    result -= kBernoulli[k - 1] * power / (2 * k);
-  }
-  return result + std::log(x) - 0.5 / x;
+  const double inverse = 1 / x;
+  double tail = 0;
+  for (size_t k = kBernoulli.size(); k > 0; --k)
+    tail = (tail + kBernoulli[k - 1] / static_cast<double>(2 * k)) * (inverse * inverse);
+  return result - tail + std::log(x) - 0.5 * inverse;
 }
 
-// first + a(1) / (b(1) + a(2) / (b(2) + ...)) by Lentz's method, where term(k) is {a(k), b(k)}.
+/// A number and its derivative.
+struct Dual {
+  Dual(double number, double derivative = 0)  // NOLINT(google-explicit-constructor)
+      : value(number), slope(derivative) {}
+  double value;
+  double slope;
+};
+Dual operator+(Dual a, Dual b) { return {a.value + b.value, a.slope + b.slope}; }
+Dual operator-(Dual a, Dual b) { return {a.value - b.value, a.slope - b.slope}; }
+Dual operator*(Dual a, double b) { return {a.value * b, a.slope * b}; }
+Dual operator*(Dual a, Dual b) {
+  return {a.value * b.value, a.slope * b.value + a.value * b.slope};
+}
+Dual operator/(Dual a, Dual b) {
+  const double inverse = 1 / b.value;
+  return {a.value * inverse, (a.slope - a.value * inverse * b.slope) * inverse};
+}
+double value_of(double x) { return x; }
+double value_of(Dual x) { return x.value; }
+double size_of(double x) { return std::abs(x); }
+double size_of(Dual x) { return std::abs(x.value) + std::abs(x.slope); }
+
+// 1 / (first + a(1) / (b(1) + a(2) / (b(2) + ...))), where term(k) is {a(k), b(k)}. Numerators and
+// denominators follow Wallis's recurrence, so that no step waits for a division.
 template <class T, class Term>
-T continued_fraction(T first, const Term& term) {
-  const auto nonzero = [](T value) { return std::abs(value) < 1e-150 ? T(1e-150) : value; };
-  T result = nonzero(first);
-  T upper = result;
-  T lower = 0;
-  // Converged steps in a row. One is not enough, as a term may vanish while its derivative does
-  // not.
-  int settled = 0;
-  for (int k = 1; k < kMostTerms && settled < 2; ++k) {
+T continued_fraction(T first, double tolerance, const Term& term) {
+  std::array<T, 2> top = {0, 1};  // The last but one, and the last.
+  std::array<T, 2> bottom = {1, first};
+  T change = 1;  // The last step's, times both denominators.
+  for (int k = 1; k < kMostTerms; ++k) {
     const auto [a, b] = term(k);
-    lower = 1.0 / nonzero(b + a * lower);
-    upper = nonzero(b + a / upper);
-    const T step = upper * lower;
-    result *= step;
-    settled = std::abs(step - 1.0) > 2 * kEpsilon ? 0 : settled + 1;
+    top = {top[1], b * top[1] + a * top[0]};
+    bottom = {bottom[1], b * bottom[1] + a * bottom[0]};
+    change = change * a;
+    if (!(size_of(change) > tolerance * std::abs(value_of(top[1]) * value_of(bottom[0])))) break;
+    if (size_of(top[1]) > 0x1p-100 && size_of(top[1]) < 0x1p100) continue;
+    const double scale = size_of(top[1]) < 1 ? 0x1p50 : 0x1p-50;
+    top = {top[0] * scale, top[1] * scale};
+    bottom = {bottom[0] * scale, bottom[1] * scale};
+    change = change * (scale * scale);
   }
-  return result;
+  return top[1] / bottom[1];
 }
 
 // Whether the upper incomplete gamma function converges faster than the lower.
@@ -68,81 +87,54 @@ bool in_upper_tail(double a, double x) { return x > 1 && x > a; }
 
 // The incomplete gamma function of that tail, over x^a exp(-x) / Gamma(a).
 template <class T>
-T gamma_tail(T a, double x) {
-  if (in_upper_tail(std::real(a), x)) {
-    return 1.0 / continued_fraction<T>(x + 1 - a, [&](double k) {
-             return std::array<T, 2>{k * (a - k), x + 1 + 2 * k - a};
-           });
+T gamma_tail(T a, double x, double tolerance) {
+  if (in_upper_tail(value_of(a), x)) {
+    // Each level is divided by x, so that none overflows.
+    const double unit = 1 / x;
+    const auto level = [&](double k) {
+      return std::array<T, 2>{(a - k) * unit * (k * unit), (x - a + (1 + 2 * k)) * unit};
+    };
+    return continued_fraction<T>((x - a + 1) * unit, tolerance, level) * unit;
   }
   T term = 1.0 / a;
   T sum = term;
-  for (int k = 1; k < kMostTerms && std::real(term) > kEpsilon * std::real(sum); ++k) {
-    term *= x / (a + static_cast<double>(k));
-    sum += term;
+  for (int k = 1; k < kMostTerms && value_of(term) > tolerance * value_of(sum); ++k) {
+    term = term * (x / (a + static_cast<double>(k)));
+    sum = sum + term;
   }
   return sum;
 }
 
 double gamma_scale(double a, double x) { return std::exp(a * std::log(x) - x - log_gamma(a)); }
 
-double incomplete_gamma(double a, double x, bool upper) {
+double incomplete_gamma(double a, double x, bool upper, double tolerance) {
   if (x == 0 && !upper) return 0;
   if (!(a > 0 && x >= 0)) return kNan;
   if (std::isinf(x)) return upper ? 0 : 1;
-  const double tail = gamma_scale(a, x) * gamma_tail(a, x);
+  const double tail = gamma_scale(a, x) * gamma_tail(a, x, tolerance);
   return in_upper_tail(a, x) == upper ? tail : 1 - tail;
 }
 
-// The derivative of `igamma` by a, over `gamma_scale`. A tiny imaginary step in `a` gives the
-// tail's derivative with no cancellation; a large one makes the fraction's convergence test see it.
-double scaled_igamma_grad(double a, double x) {
-  const double step = 1e-7 * std::min(a, 1.0);
-  const Complex tail = gamma_tail(Complex(a, step), x);
-  const double slope = tail.imag() / step + tail.real() * (std::log(x) - digamma(a));
+// The derivative of `igamma` by a, over `gamma_scale`.
+double scaled_igamma_grad(double a, double x, double tolerance) {
+  const Dual tail = gamma_tail(Dual(a, 1), x, tolerance);
+  const double slope = tail.slope + tail.value * (std::log(x) - digamma(a));
   return in_upper_tail(a, x) ? -slope : slope;
-}
-
-// Sums first, first * ratio(1), first * ratio(1) * ratio(2) and so on, to full precision.
-template <class T, class Ratio>
-T series(T first, const Ratio& ratio) {
-  T sum = first;
-  T term = first;
-  for (int k = 1; k < kMostTerms && std::abs(term) > 0.25 * kEpsilon * std::abs(sum); ++k) {
-    term *= ratio(k);
-    sum += term;
-  }
-  return sum;
-}
-
-// C(x) + i S(x).
-Complex fresnel(double x) {
-  if (std::isnan(x)) return {kNan, kNan};
-  if (x < 0) return -fresnel(-x);
-  if (x > 36974) return {0.5, 0.5};
-  const double angle = pi / 2 * x * x;
-  if (x < 1.6) {
-    return series(Complex(x),
-                  [&](double k) { return Complex(0, angle / k * (2 * k - 1) / (2 * k + 1)); });
-  }
-  const auto fraction = continued_fraction<Complex>({1, -2 * angle}, [&](double k) {
-    return std::array<Complex, 2>{-(2 * k - 1) * 2 * k, Complex(1 + 4 * k, -2 * angle)};
-  });
-  return Complex(0.5, 0.5) - x * std::polar(1.0, angle) / fraction;
 }
 
 }  // namespace
 
-double zeta(double x, double q) {
+double zeta(double x, double q, double tolerance) {
   if (x == 1) return kInfinity;
   if (!(x > 1) || std::isnan(q)) return kNan;
   if (q <= 0 && q == std::floor(q)) return std::fmod(x, 2) == 0 ? kInfinity : kNan;
   if ((q < 0 && x != std::floor(x)) || q < -kMostTerms * 100.0) return kNan;
   // Euler-Maclaurin summation, from a point that is far enough out for its terms to shrink.
   double sum = 0;
-  while (q < 12 + x) {
+  while (q < (tolerance < 1e-10 ? 12 : 5) + x) {
     const double term = std::pow(q++, -x);
     sum += term;
-    if (q > 1 && !(std::abs(term) > 0.01 * kEpsilon * std::abs(sum))) return sum;
+    if (q > 1 && !(std::abs(term) > 0.01 * tolerance * std::abs(sum))) return sum;
   }
   const double last = std::pow(q, -x);
   if (std::isinf(q)) return 0;
@@ -155,28 +147,33 @@ double zeta(double x, double q) {
   return sum;
 }
 
-double polygamma(double order, double x) {
+double polygamma(double order, double x, double tolerance) {
   if (order < 0 || order != std::floor(order)) return kNan;
   if (order == 0) return digamma(x);
-  return (std::fmod(order, 2) == 0 ? -1 : 1) * std::tgamma(order + 1) * zeta(order + 1, x);
+  return (std::fmod(order, 2) == 0 ? -1 : 1) * std::tgamma(order + 1) *
+         zeta(order + 1, x, tolerance);
 }
 
-double igamma(double a, double x) { return incomplete_gamma(a, x, false); }
-double igammac(double a, double x) { return incomplete_gamma(a, x, true); }
+double igamma(double a, double x, double tolerance) {
+  return incomplete_gamma(a, x, false, tolerance);
+}
+double igammac(double a, double x, double tolerance) {
+  return incomplete_gamma(a, x, true, tolerance);
+}
 
-double igamma_grad_a(double a, double x) {
+double igamma_grad_a(double a, double x, double tolerance) {
   if (x == 0) return 0;
   if (!(a > 0 && x > 0)) return kNan;
-  return std::isinf(x) ? 0 : gamma_scale(a, x) * scaled_igamma_grad(a, x);
+  return std::isinf(x) ? 0 : gamma_scale(a, x) * scaled_igamma_grad(a, x, tolerance);
 }
 
-double gamma_sample_grad(double a, double x) {
+double gamma_sample_grad(double a, double x, double tolerance) {
   if (x == 0) return 0;
   if (!(a > 0 && x > 0)) return kNan;
-  return std::isinf(x) ? 0 : -x * scaled_igamma_grad(a, x);
+  return std::isinf(x) ? 0 : -x * scaled_igamma_grad(a, x, tolerance);
 }
 
-double betainc(double a, double b, double x) {
+double betainc(double a, double b, double x, double tolerance) {
   if (!(a > 0 && b > 0 && x >= 0 && x <= 1)) return kNan;
   if (x == 0 || x == 1) return x;
   const double scale = std::exp(log_gamma(a + b) - log_gamma(a) - log_gamma(b) + a * std::log(x) +
@@ -186,63 +183,14 @@ double betainc(double a, double b, double x) {
     std::swap(a, b);
     x = 1 - x;
   }
-  const double fraction = continued_fraction(1.0, [&](int k) {
-    const double m = std::floor(k / 2.0);
+  const double fraction = continued_fraction(1.0, tolerance, [&](int k) {
+    const int pairs = k / 2;
+    const double m = pairs;
     const double top = k % 2 == 0 ? m * (b - m) : -(a + m) * (a + b + m);
     return std::array{top * x / ((a + k - 1) * (a + k)), 1.0};
   });
-  const double tail = scale / (a * fraction);
+  const double tail = scale * fraction / a;
   return mirrored ? 1 - tail : tail;
-}
-
-double scaled_bessel_i(int order, double x) {
-  if (x < 0) return (order == 0 ? 1 : -1) * scaled_bessel_i(order, -x);
-  if (x < 25) {
-    return std::exp(-x) *
-           series(order == 0 ? 1 : x / 2, [&](double k) { return x * x / (4 * k * (k + order)); });
-  }
-  return series(1 / std::sqrt(2 * pi * x),
-                [&](double k) { return ((2 * k - 1) * (2 * k - 1) - 4 * order) / (8 * k * x); });
-}
-
-// The integral of exp(x - x cosh t) cosh(order t) over t > 0, on which the trapezoid rule converges
-// exponentially.
-double scaled_bessel_k(int order, double x) {
-  if (x <= 0) return kInfinity;
-  if (!std::isfinite(x)) return 1 / x;
-  const double step = std::min(0.2, 0.5 / std::sqrt(x));
-  double sum = 0.5;
-  for (int k = 1; k < kMostTerms; ++k) {
-    const double half = std::sinh(k * step / 2);
-    const double exponent = x * half * half * 2;
-    if (exponent > 45) break;
-    sum += std::exp(-exponent) * std::cosh(order * k * step);
-  }
-  return sum * step;
-}
-
-double dawson(double x) {
-  if (std::abs(x) > 6.5) return series(0.5 / x, [&](double k) { return (k - 0.5) / (x * x); });
-  return std::exp(-x * x) *
-         series(x, [&](double k) { return x * x / k * (2 * k - 1) / (2 * k + 1); });
-}
-
-double exponential_integral(double x) {
-  if (x < 0) return kNan;
-  if (x > 45) return std::exp(x) * series(1 / x, [&](double k) { return k / x; });
-  return std::numbers::egamma + std::log(x) +
-         series(x, [&](double k) { return x * k / ((k + 1) * (k + 1)); });
-}
-
-double fresnel_cos(double x) { return fresnel(x).real(); }
-double fresnel_sin(double x) { return fresnel(x).imag(); }
-
-double spence(double x) {
-  if (x < 0) return kNan;
-  if (x == 0) return pi * pi / 6;
-  if (x > 1) return -spence(1 / x) - std::log(x) * std::log(x) / 2;
-  if (x < 0.5) return pi * pi / 6 - std::log(x) * std::log1p(-x) - spence(1 - x);
-  return series(1 - x, [&](double k) { return (1 - x) * k * k / ((k + 1) * (k + 1)); });
 }
 
 }  // namespace headrace::kernels

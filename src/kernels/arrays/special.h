@@ -1,32 +1,22 @@
 #pragma once
 
-// Special functions of doubles, with TensorFlow's values at the edges of their domains.
+// Special functions of doubles, with TensorFlow's values at the edges of their domains. A sum
+// ends once its terms are below `tolerance` of the total.
 
 namespace headrace::kernels {
 
-double polygamma(double order, double x);
+double polygamma(double order, double x, double tolerance);
 /// Hurwitz's: the sum of (q + k)^-x over k from 0.
-double zeta(double x, double q);
+double zeta(double x, double q, double tolerance);
 
 /// The regularised incomplete gamma functions, lower and upper.
-double igamma(double a, double x);
-double igammac(double a, double x);
+double igamma(double a, double x, double tolerance);
+double igammac(double a, double x, double tolerance);
 /// The derivative of `igamma` by `a`.
-double igamma_grad_a(double a, double x);
+double igamma_grad_a(double a, double x, double tolerance);
 /// The derivative by `a` of a sample `x` of Gamma(a, 1), at a fixed quantile.
-double gamma_sample_grad(double a, double x);
+double gamma_sample_grad(double a, double x, double tolerance);
 /// The regularised incomplete beta function.
-double betainc(double a, double b, double x);
-
-/// Modified Bessel functions of order 0 or 1, scaled by exp(-|x|) and by exp(x).
-double scaled_bessel_i(int order, double x);
-double scaled_bessel_k(int order, double x);
-
-double dawson(double x);
-double exponential_integral(double x);
-double fresnel_cos(double x);
-double fresnel_sin(double x);
-/// The dilogarithm of 1 - x.
-double spence(double x);
+double betainc(double a, double b, double x, double tolerance);
 
 }  // namespace headrace::kernels

@@ -1,5 +1,5 @@
-// Special functions. Those that samplers and their gradients lean on are compositions, so that they
-// fuse; the rest are library code in double precision.
+// Special functions. Those of one argument are compositions, so that they fuse and use vectors. The
+// rest need a number of terms that depends on their arguments, and are library code.
 
 #include "kernels/arrays/special.h"
 
@@ -8,6 +8,7 @@
 #include <numbers>
 
 #include "lower/compose/library.h"
+#include "lower/compose/special_functions.h"
 
 namespace headrace::lower {
 namespace {
@@ -96,19 +97,24 @@ Value ndtri(Value p) {
 Value erfinv(Value x) { return ndtri(x * 0.5 + 0.5) * (std::numbers::sqrt2 / 2); }
 
 auto composed(Value (*function)(Value)) {
-  return
-      [function](const Op& op) { return cast(function(at_least_float32(op[0])), op[0].dtype()); };
+  return [function](const Op& op) {
+    require(is_float(op[0].dtype()), "expected real floats, got {}", op[0].dtype());
+    return cast(function(widen(op[0])), op[0].dtype());
+  };
 }
 
-/// Applies `function`, which takes a double from each of the first inputs, to each element.
+/// Applies `function`, which takes a double from each of the first inputs and then a tolerance, to
+/// each element.
 template <class... Arguments>
 auto elementwise(double (*function)(Arguments...)) {
   using Function = double (*)(Arguments...);
-  constexpr int kArity = sizeof...(Arguments);
-  const auto run = [](Inputs in, Outputs out, Workers& workers, Function compute) {
+  constexpr int kArity = sizeof...(Arguments) - 1;
+  const auto run = [](Inputs in, Outputs out, Workers& workers, Function compute,
+                      double tolerance) {
     auto* results = out[0].data<double>();
     workers.parallel_for(out[0].size(), 500, [&](int64_t begin, int64_t end) {
-      std::array<double, kArity> arguments{};
+      std::array<double, kArity + 1> arguments{};
+      arguments.back() = tolerance;
       for (int64_t i = begin; i < end; ++i) {
         if (i % 1024 == 0) workers.poll();
         for (int k = 0; k < kArity; ++k) arguments[k] = in[k].data<double>()[i];
@@ -124,26 +130,23 @@ auto elementwise(double (*function)(Arguments...)) {
       require(is_float(op[i].dtype()), "expected real floats, got {}", op[i].dtype());
       operands.push_back(broadcast_to(cast(op[i], DType::F64), shape));
     }
-    return cast(call_for(op, operands, {DType::F64, shape}, run, function), op[0].dtype());
+    const double tolerance = op[0].dtype() == DType::F64 ? 0x1p-53 : 0x1p-30;
+    return cast(call_for(op, operands, {DType::F64, shape}, run, function, tolerance),
+                op[0].dtype());
   };
 }
 
-auto unary_library(double (*function)(double)) { return elementwise(function); }
-
 template <int kOrder>
-void add_modified_bessel(OpTable& table) {
-  using kernels::scaled_bessel_i;
-  using kernels::scaled_bessel_k;
-  const auto name = [](const char* kind, const char* scaled) {
-    return fmt::format("Bessel{}{}{}", kind, kOrder, scaled);
+void add_bessel(OpTable& table) {
+  const auto add = [&](const char* kind, const char* suffix, Value (*function)(Value)) {
+    table.add(fmt::format("Bessel{}{}{}", kind, kOrder, suffix), composed(function));
   };
-  table.add(name("I", "e"), unary_library([](double x) { return scaled_bessel_i(kOrder, x); }));
-  table.add(name("K", "e"), unary_library([](double x) { return scaled_bessel_k(kOrder, x); }));
-  table.add(name("I", ""), unary_library([](double x) {
-              return scaled_bessel_i(kOrder, x) * std::exp(std::abs(x));
-            }));
-  table.add(name("K", ""),
-            unary_library([](double x) { return scaled_bessel_k(kOrder, x) * std::exp(-x); }));
+  add("I", "", [](Value x) { return bessel_i(kOrder, x, Scaling::None); });
+  add("I", "e", [](Value x) { return bessel_i(kOrder, x, Scaling::Exponential); });
+  add("K", "", [](Value x) { return bessel_k(kOrder, x, Scaling::None); });
+  add("K", "e", [](Value x) { return bessel_k(kOrder, x, Scaling::Exponential); });
+  add("J", "", [](Value x) { return bessel_j(kOrder, x); });
+  add("Y", "", [](Value x) { return bessel_y(kOrder, x); });
 }
 
 }  // namespace
@@ -159,17 +162,13 @@ void add_special(OpTable& table) {
   table.add("IgammaGradA", elementwise(kernels::igamma_grad_a));
   table.add("RandomGammaGrad", elementwise(kernels::gamma_sample_grad));
   table.add("Betainc", elementwise(kernels::betainc));
-  add_modified_bessel<0>(table);
-  add_modified_bessel<1>(table);
-  table.add("BesselJ0", unary_library(::j0));
-  table.add("BesselJ1", unary_library(::j1));
-  table.add("BesselY0", unary_library([](double x) { return x <= 0 ? -kInfinity : ::y0(x); }));
-  table.add("BesselY1", unary_library([](double x) { return x <= 0 ? -kInfinity : ::y1(x); }));
-  table.add("Dawsn", unary_library(kernels::dawson));
-  table.add("Expint", unary_library(kernels::exponential_integral));
-  table.add("FresnelCos", unary_library(kernels::fresnel_cos));
-  table.add("FresnelSin", unary_library(kernels::fresnel_sin));
-  table.add("Spence", unary_library(kernels::spence));
+  add_bessel<0>(table);
+  add_bessel<1>(table);
+  table.add("Dawsn", composed(dawson));
+  table.add("Expint", composed(exponential_integral));
+  table.add("FresnelCos", composed(fresnel_cos));
+  table.add("FresnelSin", composed(fresnel_sin));
+  table.add("Spence", composed(spence));
 }
 
 }  // namespace headrace::lower

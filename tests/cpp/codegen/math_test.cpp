@@ -68,9 +68,13 @@ struct Bound {
 
 TEST(Math, FunctionsKeepTheirErrorBounds) {
   const std::vector<Bound> bounds = {
-      {Fn::Exp, expl, 3, 2},     {Fn::Expm1, expm1l, 3, 3}, {Fn::Log, logl, 2, 2},
-      {Fn::Log1p, log1pl, 3, 3}, {Fn::Sin, sinl, 4, 3},     {Fn::Cos, cosl, 4, 3},
-      {Fn::Tanh, tanhl, 8, 4},   {Fn::Erf, erfl, 8, 3},     {Fn::Erfc, erfcl, 10, 12}};
+      {Fn::Exp, expl, 3, 2},      {Fn::Expm1, expm1l, 3, 3}, {Fn::Log, logl, 2, 2},
+      {Fn::Log1p, log1pl, 3, 3},  {Fn::Sin, sinl, 4, 3},     {Fn::Cos, cosl, 4, 3},
+      {Fn::Tanh, tanhl, 8, 4},    {Fn::Erf, erfl, 8, 3},     {Fn::Erfc, erfcl, 10, 12},
+      {Fn::Tan, tanl, 6, 5},      {Fn::Asin, asinl, 3, 3},   {Fn::Acos, acosl, 2, 2},
+      {Fn::Atan, atanl, 3, 2},    {Fn::Sinh, sinhl, 5, 4},   {Fn::Cosh, coshl, 5, 4},
+      {Fn::Asinh, asinhl, 3, 3},  {Fn::Acosh, acoshl, 4, 4}, {Fn::Atanh, atanhl, 3, 3},
+      {Fn::Lgamma, lgammal, 8, 8}};
   for (DType dtype : {DType::F32, DType::F64}) {
     const Tensor input = arguments(dtype);
     const std::vector<double> xs = to_doubles(input);
@@ -90,6 +94,9 @@ TEST(Math, FunctionsKeepTheirErrorBounds) {
           double error = ulps(ys[i], exact[i], dtype);
           if (bound.fn == Fn::Erfc && isa < Isa::Avx2 && xs[i] > 0 && xs[i] < 30)
             error -= xs[i] * xs[i];
+          // Left of zero, terms of up to 16 cancel.
+          if (bound.fn == Fn::Lgamma && xs[i] < 0 && std::fabs(exact[i]) < 16)
+            error = ulps(16 + std::fabs(ys[i] - static_cast<double>(exact[i])), 16, dtype);
           if (error > worst) worst_x = xs[i];
           worst = std::max(worst, error);
         }
@@ -158,6 +165,34 @@ TEST(Math, PowerFollowsLibmAndIsExactWhereItCanBe) {
         worst = std::max(worst, error);
       }
       report(Fn::Pow, dtype, isa, worst);
+    }
+  }
+}
+
+TEST(Math, FunctionsOfTwoArgumentsKeepTheirErrorBounds) {
+  for (DType dtype : {DType::F32, DType::F64}) {
+    const std::vector<double> xs = to_doubles(arguments(dtype));
+    // Each argument meets a neighbour in the list, or a share of itself that is nearly whole.
+    std::vector<double> ys(xs.size());
+    for (size_t i = 0; i < xs.size(); ++i) {
+      const double share = xs[i] / static_cast<double>(1 + i * i % (1 << i % 25));
+      ys[i] = i % 3 == 0 && std::fabs(share) > 1e-37 ? share : xs[(i + i % 7) % xs.size()];
+    }
+    const std::vector<Tensor> inputs = {tensor_of(xs, dtype), tensor_of(ys, dtype)};
+    ys = to_doubles(inputs[1]);
+    for (Isa isa : {runnable_isas().front(), native_isa()}) {
+      const std::vector<Tensor> results = map_lanes(isa, 8, inputs, [](const Exprs& x) {
+        return Exprs{tile::compute(Fn::Atan2, {x[0], x[1]}), tile::compute(Fn::Rem, {x[0], x[1]})};
+      });
+      const std::vector<double> angles = to_doubles(results[0]);
+      const std::vector<double> rests = to_doubles(results[1]);
+      double worst = 0;
+      for (size_t i = 0; i < xs.size(); ++i) {
+        worst = std::max(worst, ulps(angles[i], atan2l(xs[i], ys[i]), dtype));
+        ASSERT_EQ(ulps(rests[i], fmodl(xs[i], ys[i]), dtype), 0) << xs[i] << " mod " << ys[i];
+      }
+      report(Fn::Atan2, dtype, isa, worst);
+      EXPECT_LE(worst, 3) << fmt::format("{} on {}", dtype, name_of(isa));
     }
   }
 }
