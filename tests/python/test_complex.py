@@ -155,7 +155,7 @@ def test_reductions(dtype):
         phases = tf.sign(x)
         return (
             [(tf.reduce_sum(x, a), tf.reduce_mean(x * x, a)) for a in axes],
-            [tf.reduce_prod(phases, a) for a in axes[:4]],
+            [tf.reduce_prod(phases, a) for a in (*axes[:4], [0, 1])],
             [tf.reduce_sum(long + 1), tf.reduce_prod(1 + long / 4096), tf.reduce_prod(x[:0], 0)],
         )
 
@@ -245,3 +245,15 @@ def test_no_step_is_interpreted():
     kinds = {kernel["kind"] for kernel in report.to_dict()["kernels"]}
     assert "matmul" in kinds
     assert "extern" not in kinds
+
+
+def test_a_real_weight_beside_complex_numbers():
+    weights = tf.Variable(normal(33, 20))
+
+    def features(x):
+        return tf.abs(tf.signal.rfft(x)) @ weights
+
+    ours, x = hr.function(features), tf.constant(normal(6, 64))
+    for _ in range(2):
+        assert_same(ours(x).numpy(), features(x).numpy())
+        weights.assign_add(normal(33, 20, seed=1))

@@ -8,7 +8,7 @@ from oracle import Program, check, normal
 
 # One line, lines that leave lanes empty, rows that fold, and lengths with large prime factors.
 ROWS = [(1, 1), (1, 2), (3, 7), (11, 64), (19, 101), (1, 256), (2, 1000), (1, 1009), (3, 4 * 263)]
-ROWS += [(1, 2310), (1, 3**7), (9, 2**15), (1, 2 * 3**6)]
+ROWS += [(1, 2310), (1, 3**7), (9, 2**15), (1, 2 * 3**6), (2, 2 * 257), (1, 17 * 19 * 23)]
 
 
 def error_of(got, exact):

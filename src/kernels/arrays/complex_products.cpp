@@ -11,6 +11,9 @@
 namespace headrace::kernels {
 namespace {
 
+using Single = std::complex<float>;
+using Double = std::complex<double>;
+
 // A row is multiplied in parts of this length, which threads can share.
 constexpr int64_t kPartLength = 4096;
 
@@ -61,6 +64,32 @@ void multiply(const std::complex<T>* x, int64_t length, std::span<std::complex<T
 }
 
 template <class T>
+void multiply_down(const std::complex<T>* x, int64_t rows, std::span<std::complex<T>> out,
+                   Workers& workers) {
+  constexpr int64_t kStrip = 256;
+  const int64_t width = std::ssize(out);
+  const auto strips = [&](int64_t begin, int64_t end) {
+    for (int64_t first = begin * kStrip; first < std::min(end * kStrip, width); first += kStrip) {
+      const int64_t count = std::min(kStrip, width - first);
+      // With the parts apart, the compiler uses vectors.
+      std::array<T, kStrip> re{};
+      std::array<T, kStrip> im{};
+      re.fill(1);
+      for (int64_t row = 0; row < rows; ++row) {
+        const T* parts = reinterpret_cast<const T*>(x + row * width + first);
+        for (int64_t i = 0; i < count; ++i) {
+          const T next = re[i] * parts[2 * i] - im[i] * parts[2 * i + 1];
+          im[i] = re[i] * parts[2 * i + 1] + im[i] * parts[2 * i];
+          re[i] = next;
+        }
+      }
+      for (int64_t i = 0; i < count; ++i) out[first + i] = {re[i], im[i]};
+    }
+  };
+  workers.parallel_for(ceil_div(width, kStrip), static_cast<double>(2 * rows * kStrip), strips);
+}
+
+template <class T>
 void scatter(std::span<const int64_t> indices, const std::complex<T>* factors, bool divides,
              const Tensor& out, Workers& workers) {
   const int64_t rows = out.dim(0);
@@ -86,11 +115,18 @@ void scatter(std::span<const int64_t> indices, const std::complex<T>* factors, b
 
 void multiply_rows(const Tensor& x, const Tensor& out, Workers& workers) {
   if (out.size() == 0) return;
-  const auto run = [&]<class Complex>(std::type_identity<Complex>) {
-    multiply(x.data<Complex>(), x.size() / out.size(), out.values<Complex>(), workers);
-  };
-  if (x.dtype() == DType::C64) return run(std::type_identity<std::complex<float>>());
-  run(std::type_identity<std::complex<double>>());
+  const int64_t length = x.size() / out.size();
+  if (x.dtype() == DType::C64)
+    return multiply(x.data<Single>(), length, out.values<Single>(), workers);
+  multiply(x.data<Double>(), length, out.values<Double>(), workers);
+}
+
+void multiply_columns(const Tensor& x, const Tensor& out, Workers& workers) {
+  if (out.size() == 0) return;
+  const int64_t rows = x.size() / out.size();
+  if (x.dtype() == DType::C64)
+    return multiply_down(x.data<Single>(), rows, out.values<Single>(), workers);
+  multiply_down(x.data<Double>(), rows, out.values<Double>(), workers);
 }
 
 void scatter_factors(const Tensor& x, const Tensor& indices, const Tensor& factors, bool divides,
@@ -98,9 +134,8 @@ void scatter_factors(const Tensor& x, const Tensor& indices, const Tensor& facto
   if (out.size() == 0) return;
   copy_elements(out, 0, x, 0, x.size());
   const std::span<const int64_t> rows = indices.values<int64_t>();
-  if (x.dtype() == DType::C64)
-    return scatter(rows, factors.data<std::complex<float>>(), divides, out, workers);
-  scatter(rows, factors.data<std::complex<double>>(), divides, out, workers);
+  if (x.dtype() == DType::C64) return scatter(rows, factors.data<Single>(), divides, out, workers);
+  scatter(rows, factors.data<Double>(), divides, out, workers);
 }
 
 }  // namespace headrace::kernels

@@ -9,6 +9,8 @@ namespace headrace::kernels {
 
 /// Sets each element of `out` to the product of its equal share of `x`.
 void multiply_rows(const Tensor& x, const Tensor& out, Workers& workers);
+/// The same for the columns of `x`, as a matrix whose rows are as long as `out`.
+void multiply_columns(const Tensor& x, const Tensor& out, Workers& workers);
 
 /// Sets `out` to `x`, with row indices[i] multiplied or divided by row i of `factors`, for each i
 /// in order. The indices are int64, and those out of range are dropped.

@@ -3,6 +3,7 @@
 
 #include "kernels/fourier/fft.h"
 
+#include <bit>
 #include <cmath>
 #include <complex>
 #include <cstdlib>
@@ -23,6 +24,7 @@ constexpr int64_t kLanes = 8;
 constexpr int64_t kLongestInCache = 8192;
 // A shorter row is done before a second pass could start.
 constexpr int64_t kShortestFolded = 256;
+constexpr int64_t kLongestKeptChirp = 1 << 17;
 
 bool may_use_avx2() {
 #ifdef __x86_64__
@@ -46,6 +48,14 @@ bool has_single_precision(const Tensor& x) {
   return x.dtype() == DType::F32 || x.dtype() == DType::C64;
 }
 
+/// The product of the prime factors for which PocketFFT has no pass of their own.
+int64_t large_factors(int64_t length) {
+  for (int64_t factor : {2, 3, 5, 7, 11}) {
+    while (length % factor == 0) length /= factor;
+  }
+  return length;
+}
+
 /// The height of the squarest matrix into which each of `rows` rows folds, if it is better
 /// transformed as that. Otherwise 1.
 int64_t folded_height(int64_t rows, int64_t length) {
@@ -55,12 +65,9 @@ int64_t folded_height(int64_t rows, int64_t length) {
   return 2 * height >= kLanes ? height : 1;
 }
 
-/// Transforms complex rows, which `rows` describes as one block. A row that folds into a matrix is
-/// done by Bailey's four steps: transform the columns, twist, transpose, and transform the columns
-/// again.
-void transform_rows(const Lines& rows, Workers& workers) {
-  const int64_t height = folded_height(rows.lines, rows.length);
-  if (height == 1) return transform_lines(rows, workers);
+/// Transforms complex rows, which `rows` describes as one block, by Bailey's four steps: transform
+/// the columns of each row's matrix, twist, transpose, and transform the columns again.
+void transform_folded(const Lines& rows, int64_t height, Workers& workers) {
   const int64_t width = rows.length / height;
   Lines first = rows;
   first.blocks = rows.lines;
@@ -79,6 +86,116 @@ void transform_rows(const Lines& rows, Workers& workers) {
   second.in = rows.out;
   second.from = second.to = {.block = rows.to.line, .line = 1, .step = height};
   transform_lines(second, workers);
+}
+
+template <class T>
+std::complex<T> times(std::complex<T> a, std::complex<T> b) {
+  return {a.real() * b.real() - a.imag() * b.imag(), a.real() * b.imag() + a.imag() * b.real()};
+}
+
+/// Bluestein's method, which turns a transform of any length into a convolution with a chirp.
+/// PocketFFT has it too, but only this one can fold the convolution's transforms.
+template <class T>
+class Chirp {
+ public:
+  using Complex = std::complex<T>;
+
+  explicit Chirp(int64_t length) : chirp_(length), padded_(padded_length(2 * length - 1)) {
+    const RootsOfUnity roots(2 * length);
+    std::vector<Complex> kernel(padded_);
+    for (int64_t k = 0, square = 0; k < length; square = (square + 2 * k++ + 1) % (2 * length)) {
+      chirp_[k] = Complex(roots[square]);
+      kernel[k] = kernel[(padded_ - k) % padded_] = std::conj(chirp_[k]);
+    }
+    filter_.resize(padded_);
+    Workers caller;
+    transform(kernel.data(), filter_.data(), false, 1 / static_cast<double>(padded_), caller);
+  }
+
+  /// Calls `write(k, frequency)` for each of the first `count` frequencies of the points that
+  /// `read(k)` gives.
+  template <class Read, class Write>
+  void run(const Read& read, int64_t count, const Write& write, Workers& workers) const {
+    const Tensor room = Tensor::empty(dtype_of<Complex>, {2, padded_});
+    auto* points = room.data<Complex>();
+    Complex* spectrum = points + padded_;
+    const auto for_each = [&](int64_t total, const auto& visit) {
+      workers.parallel_for(total, 3, [&](int64_t begin, int64_t end) {
+        for (int64_t k = begin; k < end; ++k) visit(k);
+      });
+    };
+    for_each(padded_, [&](int64_t k) {
+      points[k] = k < std::ssize(chirp_) ? times(read(k), chirp_[k]) : Complex();
+    });
+    transform(points, spectrum, false, 1, workers);
+    for_each(padded_, [&](int64_t k) { spectrum[k] = times(spectrum[k], filter_[k]); });
+    transform(spectrum, points, true, 1, workers);
+    for_each(count, [&](int64_t k) { write(k, times(points[k], chirp_[k])); });
+  }
+
+ private:
+  /// The next length that is a power of two times a number up to 8.
+  static int64_t padded_length(int64_t least) {
+    return round_up(least, static_cast<int64_t>(std::bit_ceil<uint64_t>(least) / 8));
+  }
+
+  void transform(const Complex* in, Complex* out, bool inverse, double scale,
+                 Workers& workers) const {
+    const Lines row{.is_single = sizeof(T) == 4,
+                    .inverse = inverse,
+                    .length = padded_,
+                    .in = in,
+                    .out = out,
+                    .scale = scale};
+    transform_folded(row, folded_height(1, padded_), workers);
+  }
+
+  std::vector<Complex> chirp_;
+  int64_t padded_;
+  std::vector<Complex> filter_;
+};
+
+// An inverse transform is the conjugate of the forward transform of the conjugate.
+template <class T>
+void transform_by_chirp(const Lines& rows, Workers& workers) {
+  using Complex = std::complex<T>;
+  const int64_t length = rows.length;
+  const auto chirp = cached_plan<Chirp<T>>(length, kLongestKeptChirp);
+  const auto oriented = [&](Complex z) { return rows.inverse ? std::conj(z) : z; };
+  for (int64_t row = 0; row < rows.lines; ++row) {
+    const auto read = [&](int64_t k) {
+      const int64_t first = row * rows.from.line;
+      if (rows.kind == Kind::FromReal) return Complex(static_cast<const T*>(rows.in)[first + k]);
+      const Complex* in = static_cast<const Complex*>(rows.in) + first;
+      if (rows.kind == Kind::Complex) return oriented(in[k]);
+      if (k == 0 || 2 * k == length) return Complex(in[k].real());
+      return 2 * k < length ? std::conj(in[k]) : in[length - k];
+    };
+    const auto write = [&](int64_t k, Complex z) {
+      const int64_t at = row * rows.to.line + k;
+      z *= static_cast<T>(rows.scale);
+      if (rows.kind == Kind::ToReal) {
+        static_cast<T*>(rows.out)[at] = z.real();
+      } else {
+        static_cast<Complex*>(rows.out)[at] = oriented(z);
+      }
+    };
+    chirp->run(read, rows.kind == Kind::FromReal ? length / 2 + 1 : length, write, workers);
+  }
+}
+
+/// Transforms rows of any kind that do not fold. If they are too few to fill a vector, and have a
+/// factor so large that PocketFFT would convolve too, they are convolved one by one.
+void transform_unfolded(const Lines& rows, Workers& workers) {
+  if (2 * rows.lines > kLanes || large_factors(rows.length) < kShortestFolded)
+    return transform_lines(rows, workers);
+  (rows.is_single ? transform_by_chirp<float> : transform_by_chirp<double>)(rows, workers);
+}
+
+void transform_rows(const Lines& rows, Workers& workers) {
+  const int64_t height = folded_height(rows.lines, rows.length);
+  if (height == 1) return transform_unfolded(rows, workers);
+  transform_folded(rows, height, workers);
 }
 
 // The axes go from the last to the first, so that only the pass that reads `in` can be on rows.
@@ -153,7 +270,7 @@ void transform_reals(const Tensor& in, const Tensor& out, Workers& workers) {
              .to = {.line = out.dim(-1), .step = 1},
              .scale = inverse ? 1 / static_cast<double>(length) : 1};
   if (length % 2 != 0 || folded_height(rows.lines, half) == 1)
-    return transform_lines(rows, workers);
+    return transform_unfolded(rows, workers);
 
   rows.kind = Kind::Complex;
   rows.length = half;
@@ -189,12 +306,8 @@ void run_interruptibly(const Routine& routine, const Tensor& in, const Tensor& o
 }  // namespace
 
 double cycles_of_line(int64_t length) {
-  int64_t rest = length;
-  for (int64_t factor : {2, 3, 5, 7, 11}) {
-    while (rest % factor == 0) rest /= factor;
-  }
-  // Other factors take a slower pass, or Bluestein's method with its longer transforms.
-  const double passes = rest > 1 ? 8 : 2;
+  // Large factors take a slower pass, or Bluestein's method with its longer transforms.
+  const double passes = large_factors(length) > 1 ? 8 : 2;
   return 200 + passes * static_cast<double>(length) * (3 + std::log2(length));
 }
 

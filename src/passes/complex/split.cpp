@@ -15,6 +15,7 @@
 #include <algorithm>
 
 #include "base/elements.h"
+#include "ir/group.h"
 #include "kernels/arrays/complex_products.h"
 #include "passes/complex/functions.h"
 #include "passes/complex/pairs.h"
@@ -100,6 +101,13 @@ bool moves_runs(const Node& node, int source_rank) {
   return !map.axis.empty() && map.axis.back() == source_rank - 1 && map.step.back() == 1;
 }
 
+/// Whether a View is the transpose of all of its source, taken as a matrix of `columns`.
+bool is_transposed_matrix(const ir::Graph& graph, const Node& view, const Extent& columns) {
+  const ir::Strided strided = ir::strided_of(graph, view);
+  return view.count.is(graph[view.inputs[0]].count) && strided.offset.is(0) &&
+         strided.strides.is({1, columns}) && strided.extents[0].is(columns);
+}
+
 /// A node that moves complex numbers, changed to move their pairs.
 Node moving_pairs(Node node) {
   node.type = paired(node.type);
@@ -169,11 +177,11 @@ class Splitter {
       case Prim::Gather: return moved(node);
       case Prim::Pad: return from_parts(on_each_part(node));
       case Prim::Reduce:
-        return node.fn == Fn::Add ? from_parts(on_each_part(node)) : multiplied(node);
+        return node.fn == Fn::Add ? from_parts(on_each_part(node)) : product_of_terms(node);
       case Prim::Dot: return from_parts(matrix_product(parts(node, 0), forms_[node.inputs[1]]));
       case Prim::Conv: return from_parts(convolution(parts(node, 0), parts(node, 1), node.conv()));
       case Prim::Scatter:
-        if (node.fn == Fn::Mul || node.fn == Fn::Div) return multiplied(node);
+        if (node.fn == Fn::Mul || node.fn == Fn::Div) return scattered_factors(node);
         [[fallthrough]];
       default: return from_pairs(on_wholes(moving_pairs(node)));
     }
@@ -206,23 +214,31 @@ class Splitter {
     return on_wholes(node);
   }
 
-  /// A Reduce or Scatter that multiplies. Generated code combines each real number by itself.
-  Forms multiplied(const Node& node) const {
-    const auto reduce = [](Routine::Inputs in, Routine::Outputs out, Workers& workers) {
-      kernels::multiply_rows(unpaired(in[0]), unpaired(out[0]), workers);
+  // Generated code reduces and scatters each real number by itself, so these two are library code.
+
+  Forms product_of_terms(const Node& node) const {
+    const auto run = [](Routine::Inputs in, Routine::Outputs out, Workers& workers, bool down) {
+      (down ? kernels::multiply_columns : kernels::multiply_rows)(unpaired(in[0]), unpaired(out[0]),
+                                                                  workers);
     };
-    const auto scatter = [](Routine::Inputs in, Routine::Outputs out, Workers& workers,
-                            bool divides) {
+    // Leading axes were moved to the end by a view. They are multiplied where they lie.
+    const Node& terms = graph_[node.inputs[0]];
+    Value pairs = forms_[node.inputs[0]].whole;
+    const bool down = terms.prim == Prim::View && is_transposed_matrix(graph_, terms, node.count);
+    if (down) pairs = forms_[terms.inputs[0]].whole;
+    return from_pairs(
+        ir::call(*out_, {Routine("complex_product", run, down), {paired(node.type)}}, {pairs})[0]);
+  }
+
+  Forms scattered_factors(const Node& node) const {
+    const auto run = [](Routine::Inputs in, Routine::Outputs out, Workers& workers, bool divides) {
       kernels::scatter_factors(unpaired(in[0]), in[1], unpaired(in[2]), divides, unpaired(out[0]),
                                workers);
     };
-    Values inputs;
-    for (Id input : node.inputs) inputs.push_back(forms_[input].whole);
-    if (node.prim == Prim::Scatter) inputs[1] = cast(inputs[1], DType::I64);
-    Routine routine = node.prim == Prim::Reduce
-                          ? Routine("multiply_rows", reduce)
-                          : Routine("scatter_factors", scatter, node.fn == Fn::Div);
-    return from_pairs(ir::call(*out_, {std::move(routine), {paired(node.type)}}, inputs)[0]);
+    const auto input = [&](int i) { return forms_[node.inputs[i]].whole; };
+    return from_pairs(
+        ir::call(*out_, {Routine("scatter_factors", run, node.fn == Fn::Div), {paired(node.type)}},
+                 {input(0), cast(input(1), DType::I64), input(2)})[0]);
   }
 
   Forms constant(Id id) const {
