@@ -83,6 +83,12 @@ def test_functions_at_the_edges_of_their_domains(name, dtype):
     assert not differences(lambda x: apply(name, x), [grid(edges(dtype), dtype)], share, least)
 
 
+@pytest.mark.parametrize("name", ["Sigmoid", "Rsqrt", "Reciprocal", "Sign"])
+def test_quotients_whose_divisors_overflow_or_vanish(name):
+    numbers = grid([0, 1, 30, 100, 800, np.inf], np.complex64)
+    assert not differences(lambda x: apply(name, x), [numbers], 1e-6)
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("function", [tf.multiply, tf.truediv, tf.pow, tf.equal])
 def test_arithmetic_at_the_edges(function, dtype):

@@ -91,7 +91,10 @@ Value conj(Value x) {
 }
 
 Value sign(Value x) {
-  if (is_complex(x.dtype())) return select(x == 0, x, x / cast(abs(x), x.dtype()));
+  if (is_complex(x.dtype())) {
+    const auto share = [&](Fn part) { return map(part, {x}) / abs(x); };
+    return select(x == 0, x, map(Fn::Complex, {share(Fn::Real), share(Fn::Imag)}));
+  }
   return select(x > 0, 1, select(x < 0, -1, x));
 }
 

@@ -7,6 +7,8 @@
 namespace headrace::lower {
 namespace {
 
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
 struct Direct {
   std::string_view name;
   Fn fn;
@@ -160,6 +162,21 @@ Value cross(Value a, Value b) {
   return concat(parts, -1);
 }
 
+// A complex quotient by zero or by infinity is NaN, so these two treat such divisors apart.
+
+Value reciprocal_root(Value x) {
+  if (!is_complex(x.dtype())) return 1 / sqrt(x);
+  const Value size = abs(x);
+  const Value pole = map(Fn::Complex, {1 / size, size * kInfinity});
+  return select(size == 0, pole, select(size == kInfinity, 0, 1 / sqrt(x)));
+}
+
+Value logistic(Value x) {
+  if (!is_complex(x.dtype())) return ir::sigmoid(x);
+  const Value power = exp(x);
+  return select(abs(map(Fn::Real, {power})) == kInfinity, 1, power / (power + 1));
+}
+
 Value reciprocal_grad(Value y, Value dy) { return select(dy == 0, 0, -square(conj(y)) * dy); }
 
 void add_arithmetic(OpTable& table) {
@@ -172,8 +189,8 @@ void add_arithmetic(OpTable& table) {
   add_unary(table, "Reciprocal", [](Value x) { return 1 / x; });
   add_unary(table, "Round",
             [](Value x) { return is_integer(x.dtype()) ? x : map(Fn::Round, {x}); });
-  add_unary(table, "Rsqrt", [](Value x) { return 1 / sqrt(x); });
-  add_unary(table, "Sigmoid", ir::sigmoid);
+  add_unary(table, "Rsqrt", reciprocal_root);
+  add_unary(table, "Sigmoid", logistic);
   add_unary(table, "Sign", sign);
   add_unary(table, "Square", square);
 
@@ -214,8 +231,7 @@ void add_gradients(OpTable& table) {
 
 void add_comparisons(OpTable& table) {
   add_unary(table, "IsFinite", is_finite);
-  add_unary(table, "IsInf",
-            [](Value x) { return abs(x) == std::numeric_limits<double>::infinity(); });
+  add_unary(table, "IsInf", [](Value x) { return abs(x) == kInfinity; });
   add_unary(table, "IsNan", is_nan);
   table.add("ApproximateEqual", approximate_equal);
   table.add("Equal", [](const Op& op) { return equality(op, Fn::Eq); });
