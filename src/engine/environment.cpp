@@ -24,10 +24,10 @@ Setting processor() {
 
 std::vector<Setting> environment() {
   const tile::Target& target = codegen::host_target();
-  const codegen::IsaChoice& choice = codegen::isa_choice();
+  const IsaChoice& choice = isa_choice();
   std::vector<Setting> settings = {
       processor(),
-      {"isa", std::string(codegen::name_of(choice.isa)), choice.source, choice.overruled},
+      {"isa", std::string(name_of(choice.isa)), choice.source, choice.overruled},
       {"vector", fmt::format("{} bits", 8 * target.vector_bytes), "isa"},
       {"caches", fmt::format("L1 {} KiB, L2 {} KiB", target.l1_bytes >> 10, target.l2_bytes >> 10),
        "processor"}};

@@ -17,7 +17,8 @@ Value matrices(Value x) {
 }
 
 Value squares(Value x) {
-  require(matrices(x).dim(-1) == x.dim(-2), "expected square matrices, got shape {}", x.extents());
+  require(matrices(x).extent(-1) == x.extent(-2), "expected square matrices, got shape {}",
+          x.extents());
   return x;
 }
 
@@ -25,9 +26,6 @@ Value widened(Value x) { return cast(x, is_complex(x.dtype()) ? DType::C128 : DT
 Extents batch_of(Value x) { return subshape(x.extents(), 0, x.rank() - 2); }
 Extents in_batch_of(Value x, const Extents& shape) { return joined(batch_of(x), shape); }
 Value adjoint(Value x) { return conj(move_axis(x, x.rank() - 1, x.rank() - 2)); }
-Value adjoint_if_asked(const Op& op, Value x) {
-  return op.attr_bool("adjoint", false) ? adjoint(x) : x;
-}
 
 // Each cell's column less its row.
 Value diagonal_numbers(ir::Graph& graph, int64_t rows, int64_t columns) {
@@ -47,8 +45,8 @@ Value product(Value a, Value b) {
   return reshape(dot(flat(a), flat(b)), in_batch_of(a, {a.dim(-2), b.dim(-1)}));
 }
 
-void check_right_side(Value matrix, Value right, int64_t rows) {
-  require(matrices(right).dim(-2) == rows && batch_of(matrix) == batch_of(right) &&
+void check_right_side(Value matrix, Value right, const Extent& rows) {
+  require(matrices(right).extent(-2) == rows && batch_of(matrix) == batch_of(right) &&
               right.dtype() == matrix.dtype(),
           "the matrices, {} {}, do not fit the right-hand sides, {} {}", matrix.dtype(),
           matrix.extents(), right.dtype(), right.extents());
@@ -66,59 +64,58 @@ Values padded_to(Values values, size_t count) {
   return values;
 }
 
-// Bounds on the cycles that Eigen takes, for each multiplication in a product of such matrices.
-constexpr double kDirectCost = 2;
-constexpr double kIterativeCost = 200;
-
 using Decomposition = void (*)(Inputs, Outputs, Workers&);
 
-// Runs one of Eigen's decompositions so that it is open to Ctrl-C.
-void decompose(Inputs in, Outputs out, Workers& workers, Decomposition kernel, double cost) {
-  const int batch_rank = in[0].rank() - 2;
-  int64_t largest = 0;
-  for (const Inputs tensors : {in, Inputs(out)}) {
-    for (const Tensor& x : tensors) {
-      largest = std::max(largest, element_count(std::span(x.shape()).subspan(batch_rank)));
-    }
-  }
-  const auto side = static_cast<double>(std::min(in[0].dim(-2), in[0].dim(-1)));
-  const double cycles = cost * side * static_cast<double>(largest);
-  kernels::run_batch_abandonably(kernel, in, out, batch_rank, cycles, workers);
+// Runs one of Eigen's decompositions of square matrices so that it is open to Ctrl-C.
+void decompose(Inputs in, Outputs out, Workers& workers, Decomposition kernel) {
+  // A bound on its cycles for each multiplication in a product of such matrices.
+  constexpr double kCost = 200;
+  const auto side = static_cast<double>(in[0].dim(-1));
+  kernels::run_batch_abandonably(kernel, in, out, in[0].rank() - 2, kCost * side * side * side,
+                                 workers);
 }
 
 Value cholesky_of(const Op& op, Value x) {
-  const Value wide = widened(x);
-  return cast(call_for(op, {wide}, wide.type(), decompose, kernels::cholesky, kDirectCost),
-              x.dtype());
+  const Value wide = at_least_float32(x);
+  return cast(call_for(op, {wide}, wide.type(), kernels::cholesky), x.dtype());
 }
 
-// The batch axes broadcast.
-Value substitute(const Op& op, Value rows, Value right, bool lower, bool banded) {
+// Calls `solver(matrices, right-hand sides, workers, attributes...)`. The batch axes broadcast.
+template <class Solver, class... Attributes>
+Value solve_broadcast(const Op& op, Value rows, Value right, Solver solver,
+                      Attributes... attributes) {
   const DType dtype = matrices(right).dtype();
   const Extents batch = broadcast_shapes(batch_of(rows), batch_of(right));
   const auto spread = [&](Value x) {
-    return broadcast_to(at_least_float32(x), joined(batch, Extents{x.dim(-2), x.dim(-1)}));
+    return broadcast_to(at_least_float32(x), joined(batch, Extents{x.extent(-2), x.extent(-1)}));
   };
   right = spread(right);
   if (element_count(batch_of(rows)).is(1) && !element_count(batch).is(1)) {
     // One matrix for all: its right-hand sides become the columns of a single system.
     const Value stacked = move_axis(right, right.rank() - 2, 0);
-    const Value solved = substitute(
-        op, reshape(at_least_float32(rows), {rows.dim(-2), rows.dim(-1)}),
-        reshape(stacked, {right.dim(-2), element_count(batch) * right.dim(-1)}), lower, banded);
+    const Value solved = solve_broadcast(
+        op, reshape(at_least_float32(rows), {rows.extent(-2), rows.extent(-1)}),
+        reshape(stacked, {right.extent(-2), element_count(batch) * right.extent(-1)}), solver,
+        attributes...);
     return cast(move_axis(reshape(solved, stacked.extents()), 0, right.rank() - 2), dtype);
   }
   rows = spread(rows);
-  check_right_side(rows, right, rows.dim(-2));
-  const auto run = [](Inputs in, Outputs out, Workers& workers, bool is_lower, bool is_banded) {
-    kernels::triangular_solve(in[0], in[1], out[0], is_lower, is_banded, workers);
-  };
-  return cast(call_for(op, {rows, right}, right.type(), run, lower, banded), dtype);
+  check_right_side(rows, right, rows.extent(-2));
+  return cast(call_for(op, {rows, right}, right.type(), solver, attributes...), dtype);
+}
+
+// Solves with the lower triangles of `factor`, or with their adjoints.
+Value solve_lower(const Op& op, Value factor, Value right, bool adjoint) {
+  return solve_broadcast(op, factor, right, kernels::triangular_solve, true, adjoint);
 }
 
 Value triangular_solve(const Op& op) {
-  const bool lower = op.attr_bool("lower", true) != op.attr_bool("adjoint", false);
-  return substitute(op, adjoint_if_asked(op, squares(op[0])), op[1], lower, false);
+  return solve_broadcast(op, squares(op[0]), op[1], kernels::triangular_solve,
+                         op.attr_bool("lower", true), op.attr_bool("adjoint", false));
+}
+
+void solve_bands(Inputs in, Outputs out, Workers& workers, bool lower) {
+  kernels::banded_solve(in[0], in[1], out[0], lower, workers);
 }
 
 // The input has a row for each band, top one first. A band below the diagonal is aligned to the
@@ -131,14 +128,15 @@ Value banded_triangular_solve(const Op& op) {
   const bool lower = op.attr_bool("lower", true);
   const int last = bands.rank() - 1;
   if (!op.attr_bool("adjoint", false)) {
-    return substitute(op, reverse(move_axis(bands, last - 1, last), {last}), op[1], lower, true);
+    return solve_broadcast(op, reverse(move_axis(bands, last - 1, last), {last}), op[1],
+                           solve_bands, lower);
   }
   // Cell j of the adjoint's row i is in band j, in the row of the matrix that is as far from i.
   const Value band = ir::iota(op.graph(), DType::I64, {size, count}, 1);
   const Value row = ir::iota(op.graph(), DType::I64, {size, count}, 0) + band;
   const Value cells = gather(reshape(bands, in_batch_of(bands, {count * size})),
                              band * size + (lower ? row : row - (count - 1)), last - 1);
-  return substitute(op, conj(cells), op[1], !lower, true);
+  return solve_broadcast(op, conj(cells), op[1], solve_bands, !lower);
 }
 
 // Murray's formula: L^-H Phi(L^H G) L^-1, symmetrised, where Phi keeps the lower triangle and half
@@ -149,57 +147,52 @@ Value cholesky_gradient(const Op& op) {
   const Value gradient = select(numbers <= 0, of_shape(op[1], op[0].extents(), "the gradient"), 0);
   const Value full = product(upper, gradient);
   const Value middle = select(numbers < 0, full, select(numbers == 0, full * 0.5, 0));
-  const Value half = substitute(op, upper, middle, false, false);
-  const Value result = substitute(op, upper, adjoint(half), false, false);
+  const Value half = solve_lower(op, op[0], middle, true);
+  const Value result = solve_lower(op, op[0], adjoint(half), true);
   return (result + adjoint(result)) * 0.5;
 }
 
 Values lu(const Op& op) {
-  const Value x = widened(squares(op[0]));
+  const Value x = at_least_float32(squares(op[0]));
   const Values results =
-      call_library(op, {x}, {x.type(), {DType::I64, in_batch_of(x, {x.dim(-1)})}}, decompose,
-                   kernels::lu, kDirectCost);
+      call_library(op, {x}, {x.type(), {DType::I64, in_batch_of(x, {x.extent(-1)})}}, kernels::lu);
   return {cast(results[0], op[0].dtype()),
           cast(results[1], op.attr_dtype("output_idx_type", DType::I32))};
 }
 
-Values wide_log_determinant(const Op& op) {
-  const Value x = widened(squares(op[0]));
-  const Type type = {x.dtype(), batch_of(x)};
-  if (x.count().is(0)) return {ir::zeros(op.graph(), type) + 1, ir::zeros(op.graph(), type)};
-  return call_library(op, {x}, {type, type}, decompose, kernels::log_determinant, kDirectCost);
+// The logarithm is in float64.
+Values sign_and_logarithm(const Op& op) {
+  const Value x = at_least_float32(squares(op[0]));
+  return call_library(op, {x}, {{x.dtype(), batch_of(x)}, {DType::F64, batch_of(x)}},
+                      kernels::log_determinant);
 }
 
 Value determinant(const Op& op) {
-  const Values parts = wide_log_determinant(op);
-  return cast(parts[0] * cast(exp(cast(parts[1], DType::F64)), parts[0].dtype()), op[0].dtype());
+  const Values parts = sign_and_logarithm(op);
+  return cast(parts[0] * cast(exp(parts[1]), parts[0].dtype()), op[0].dtype());
 }
 
-Value solve_for(const Op& op, Value right) {
-  const Value matrix = adjoint_if_asked(op, squares(op[0]));
-  check_right_side(matrix, right, matrix.dim(-1));
-  const Value wide = widened(right);
-  return cast(
-      call_for(op, {widened(matrix), wide}, wide.type(), decompose, kernels::solve, kDirectCost),
-      right.dtype());
+Value solve(const Op& op, bool inverts) {
+  Values operands = {at_least_float32(squares(op[0]))};
+  if (!inverts) {
+    check_right_side(op[0], op[1], op[0].extent(-1));
+    operands.push_back(at_least_float32(op[1]));
+  }
+  return cast(call_for(op, operands, operands.back().type(), kernels::solve,
+                       op.attr_bool("adjoint", false)),
+              op[0].dtype());
 }
 
-// Singular values in float64, then U and V if asked for. `x` is wide.
+// Singular values, then U and V if asked for.
 Values svd_of(const Op& op, Value x, bool vectors, bool full) {
-  const int64_t rows = x.dim(-2);
-  const int64_t columns = x.dim(-1);
-  const int64_t rank = std::min(rows, columns);
-  std::vector<Type> types = {{DType::F64, in_batch_of(x, {rank})}};
+  const Extent rank = lesser(x.extent(-2), x.extent(-1));
+  std::vector<Type> types = {{x.dtype(), in_batch_of(x, {rank})}};
   if (vectors) {
-    for (int64_t side : {rows, columns}) {
+    for (const Extent& side : {x.extent(-2), x.extent(-1)}) {
       types.push_back({x.dtype(), in_batch_of(x, {side, full ? side : rank})});
     }
   }
-  Values results = call_library(op, {x}, types, decompose, kernels::svd, kIterativeCost);
-  for (size_t i = 1; i < results.size() && rank == 0; ++i) {
-    results[i] = identities(x, results[i].dim(-2), results[i].dim(-1));
-  }
-  return results;
+  return call_library(op, {x}, types, kernels::svd);
 }
 
 // For each matrix, shaped to broadcast over it.
@@ -210,16 +203,18 @@ Value all_finite(Value x) {
 Value least_squares(const Op& op) {
   check_right_side(matrices(op[0]), op[1], op[0].dim(-2));
   const DType dtype = op[0].dtype();
-  const Value a = widened(op[0]);
-  const Value b = widened(op[1]);
+  const bool fast = op.attr_bool("fast", true);
+  // Wide singular values leave no doubt about which ones are below the input's precision.
+  const Value a = fast ? at_least_float32(op[0]) : widened(op[0]);
+  const Value b = cast(op[1], a.dtype());
   const int64_t rank = std::min(a.dim(-2), a.dim(-1));
-  if (!op.attr_bool("fast", true)) {
+  if (!fast) {
     // The pseudo-inverse, in which directions that the input's precision cannot tell count as null.
     const Values parts = svd_of(op, a, true, false);
     const double epsilon = size_of(dtype) == size_of(a.dtype())
                                ? std::numeric_limits<double>::epsilon()
                                : std::numeric_limits<float>::epsilon();
-    const Value values = expand_dims(parts[0], a.rank() - 1);
+    const Value values = expand_dims(cast(parts[0], DType::F64), a.rank() - 1);
     const Value least = reduce(Fn::Max, values, {a.rank() - 2}, true) * epsilon * rank;
     const Value inverses = cast(select(values > least, 1 / values, 0), a.dtype());
     const Value solution = product(parts[2], inverses * product(adjoint(parts[1]), b));
@@ -234,39 +229,38 @@ Value least_squares(const Op& op) {
   // NaN and infinities in the input pass into the result instead.
   ir::check(!is_nan(factor) || !all_finite(gram),
             "the matrix is rank deficient; set fast=False or a larger l2_regularizer");
-  const Value half = substitute(op, factor, tall ? product(adjoint(a), b) : b, true, false);
-  const Value solution = substitute(op, adjoint(factor), half, false, false);
+  const Value half = solve_lower(op, factor, tall ? product(adjoint(a), b) : b, false);
+  const Value solution = solve_lower(op, factor, half, true);
   return cast(tall ? solution : product(adjoint(a), solution), dtype);
 }
 
 Values qr(const Op& op) {
-  const Value x = widened(matrices(op[0]));
-  const int64_t rows = x.dim(-2);
-  const int64_t inner = op.attr_bool("full_matrices", false) ? rows : std::min(rows, x.dim(-1));
-  Values factors = call_library(
-      op, {x},
-      {{x.dtype(), in_batch_of(x, {rows, inner})}, {x.dtype(), in_batch_of(x, {inner, x.dim(-1)})}},
-      decompose, kernels::qr, kDirectCost);
-  if (x.count().is(0)) factors[0] = identities(x, rows, inner);
-  return all_as(factors, op[0].dtype());
+  const Value x = at_least_float32(matrices(op[0]));
+  const Extent rows = x.extent(-2);
+  const Extent inner = op.attr_bool("full_matrices", false) ? rows : lesser(rows, x.extent(-1));
+  const Type q = {x.dtype(), in_batch_of(x, {rows, inner})};
+  const Type r = {x.dtype(), in_batch_of(x, {inner, x.extent(-1)})};
+  return all_as(call_library(op, {x}, {q, r}, kernels::qr), op[0].dtype());
 }
 
 Values svd(const Op& op) {
-  const Values results = svd_of(op, widened(matrices(op[0])), op.attr_bool("compute_uv", true),
-                                op.attr_bool("full_matrices", false));
+  const Values results =
+      svd_of(op, at_least_float32(matrices(op[0])), op.attr_bool("compute_uv", true),
+             op.attr_bool("full_matrices", false));
   return padded_to(all_as(results, op[0].dtype()), 3);
 }
 
-Values eigen(const Op& op, Value x, DType values, Decomposition kernel) {
-  std::vector<Type> types = {{values, in_batch_of(squares(x), {x.dim(-1)})}};
-  if (op.attr_bool("compute_v", true)) {
-    types.push_back({is_complex(values) ? values : x.dtype(), x.extents()});
-  }
-  return call_library(op, {x}, types, decompose, kernel, kIterativeCost);
+// The types of the eigenvalues of `x`, and of its eigenvectors if they are asked for.
+std::vector<Type> eigen_types(const Op& op, Value x, DType dtype) {
+  std::vector<Type> types = {{dtype, in_batch_of(x, {x.extent(-1)})}};
+  if (op.attr_bool("compute_v", true)) types.push_back({dtype, x.extents()});
+  return types;
 }
 
 Values hermitian_eigen(const Op& op) {
-  const Values results = eigen(op, widened(matrices(op[0])), DType::F64, kernels::hermitian_eigen);
+  const Value x = at_least_float32(squares(op[0]));
+  const Values results =
+      call_library(op, {x}, eigen_types(op, x, x.dtype()), kernels::hermitian_eigen);
   return padded_to(all_as(results, op[0].dtype()), 2);
 }
 
@@ -278,13 +272,15 @@ Value packed_hermitian_eigen(const Op& op) {
 }
 
 Values general_eigen(const Op& op) {
-  const Values results = eigen(op, widened(matrices(op[0])), DType::C128, kernels::general_eigen);
+  const Value x = widened(squares(op[0]));
+  const Values results =
+      call_library(op, {x}, eigen_types(op, x, DType::C128), decompose, kernels::general_eigen);
   return padded_to(all_as(results, op.attr_dtype("Tout")), 2);
 }
 
 Value complex_function(const Op& op, Decomposition kernel) {
-  const Value x = cast(squares(op[0]), DType::C128);
-  return call_for(op, {x}, x.type(), decompose, kernel, kIterativeCost);
+  const Value x = widened(squares(op[0]));
+  return call_for(op, {x}, {DType::C128, x.extents()}, decompose, kernel);
 }
 
 Value square_root(const Op& op) {
@@ -345,10 +341,8 @@ void add_linalg(OpTable& table) {
     table.add(old + "Cholesky", [](const Op& op) { return cholesky_of(op, squares(op[0])); });
     table.add(old + "CholeskyGrad", cholesky_gradient);
     table.add(old + "MatrixDeterminant", determinant);
-    table.add(old + "MatrixInverse", [](const Op& op) {
-      return solve_for(op, identities(squares(op[0]), op[0].dim(-1), op[0].dim(-1)));
-    });
-    table.add(old + "MatrixSolve", [](const Op& op) { return solve_for(op, op[1]); });
+    table.add(old + "MatrixInverse", [](const Op& op) { return solve(op, true); });
+    table.add(old + "MatrixSolve", [](const Op& op) { return solve(op, false); });
     table.add(old + "MatrixSolveLs", least_squares);
     table.add(old + "MatrixTriangularSolve", triangular_solve);
     table.add(old + "SelfAdjointEig", packed_hermitian_eigen);
@@ -359,7 +353,7 @@ void add_linalg(OpTable& table) {
   table.add("Eig", general_eigen).outputs({{"e"}, {"v"}});
   table
       .add("LogMatrixDeterminant",
-           [](const Op& op) { return all_as(wide_log_determinant(op), op[0].dtype()); })
+           [](const Op& op) { return all_as(sign_and_logarithm(op), op[0].dtype()); })
       .outputs({{"sign"}, {"log_abs_determinant"}});
   table.add("Lu", lu).outputs({{"lu"}, {"p"}});
   table.add("MatrixLogarithm", [](const Op& op) {

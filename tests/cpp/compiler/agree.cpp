@@ -57,8 +57,7 @@ Tensor random_tensor(Random& random, const ir::Type& type) {
   for (ir::Id id : graph->params()) arguments.push_back(random_tensor(random, (*graph)[id].type));
   runtime::Team team;
   const std::vector<Tensor> wanted = reference::run(*graph, arguments, team);
-  static constexpr std::array kIsas = {codegen::Isa::Avx2, codegen::Isa::Avx512,
-                                       codegen::Isa::Neon};
+  static constexpr std::array kIsas = {Isa::Avx2, Isa::Avx512, Isa::Neon};
   const tile::Target target = codegen::target_of(kIsas[seed % kIsas.size()]);
   engine::Compiler compiler(&target);
   for (bool shapes_vary : {false, true}) {

@@ -61,8 +61,14 @@ TEST(Interrupts, Arithmetic) {
   EXPECT_TRUE(is_interrupted(
       [](Workers& w) { scan(floats({1, kMany, 1}), floats({1, kMany, 1}), {}, w); }));
   EXPECT_TRUE(is_interrupted([](Workers& w) {
-    triangular_solve(floats({1024, 1024}), floats({1024, 1}), floats({1024, 1}), true, false, w);
+    banded_solve(floats({1024, 1024}), floats({1024, 1}), floats({1024, 1}), true, w);
   }));
+  for (const int64_t columns : {1, 64}) {
+    EXPECT_TRUE(is_interrupted([&](Workers& w) {
+      Tensors out = {floats({1024, columns})};
+      triangular_solve(Tensors{floats({1024, 1024}), floats({1024, columns})}, out, w, true, false);
+    }));
+  }
   EXPECT_TRUE(is_interrupted([](Workers& w) {
     transform_rows(floats({1024, 1024}), Tensor::empty(DType::C64, {1024, 513}), false, w);
   }));

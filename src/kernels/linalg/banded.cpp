@@ -1,5 +1,5 @@
-// Triangular and tridiagonal systems. Rows of the right-hand side are contiguous, so the inner
-// loops run over all of its columns at once.
+// Banded triangular and tridiagonal systems. Rows of the right-hand side are contiguous, so the
+// inner loops run over all of its columns at once.
 
 #include <algorithm>
 #include <limits>
@@ -69,8 +69,8 @@ bool eliminate(const T* diagonals, T* x, int64_t size, int64_t columns, Pivoting
 
 }  // namespace
 
-void triangular_solve(const Tensor& rows, const Tensor& right, const Tensor& result, bool lower,
-                      bool banded, Workers& workers) {
+void banded_solve(const Tensor& rows, const Tensor& right, const Tensor& result, bool lower,
+                  Workers& workers) {
   if (result.size() == 0) return;
   copy_elements(result, 0, right, 0, right.size());
   const int64_t size = right.dim(-2);
@@ -92,7 +92,7 @@ void triangular_solve(const Tensor& rows, const Tensor& right, const Tensor& res
         for (int64_t step = 0; step < size; ++step) {
           pacer.advance(width);
           const int64_t i = lower ? step : size - 1 - step;
-          const T* diagonal = matrix + i * width + (!banded ? i : lower ? width - 1 : 0);
+          const T* diagonal = matrix + i * width + (lower ? width - 1 : 0);
           for (int64_t distance = std::min(step, width - 1); distance > 0; --distance) {
             const int64_t offset = lower ? -distance : distance;
             subtract_scaled(x + i * columns, x + (i + offset) * columns, diagonal[offset], count);
