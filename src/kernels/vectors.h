@@ -48,7 +48,7 @@ void with_vectors(const Body& body) {
 }
 
 template <class T>
-using RealOf = decltype(std::real(T{}));
+using RealOf = std::conditional_t<std::is_arithmetic_v<T>, T, decltype(std::real(T{}))>;
 template <class T>
 constexpr bool kIsComplex = !std::is_same_v<T, RealOf<T>>;
 
@@ -68,7 +68,7 @@ HR_INLINE inline T times(T a, T b) {
   }
 }
 
-/// `kCount` adjacent floats or complex numbers.
+/// `kCount` adjacent numbers, which may be complex.
 template <class T, int kCount>
 struct Pack {
   using Real = RealOf<T>;

@@ -1,10 +1,10 @@
-// Schedules that visit each element once: fused loops, stacks, updates and scatters.
+// Schedules that visit each element once: fused loops, stacks and updates.
 
 #include <algorithm>
 #include <bit>
 
 #include "tile/emitter.h"
-#include "tile/math.h"
+#include "tile/schedule_scatter.h"
 
 namespace headrace::tile {
 namespace {
@@ -161,43 +161,6 @@ Scheduled emit_update(Emitter& emitter) {
         embedded(emitter, index, part, whole, axis) + start * strides_of(whole.type.shape)[axis];
     emitter.store(emitter.output(0), at, emitter.value(whole.inputs[1], index));
   });
-}
-
-// Rows may repeat and must be combined in order, so tasks divide the columns.
-Scheduled emit_scatter(Emitter& emitter) {
-  constexpr int64_t kColumns = 256;
-  Builder& b = emitter.builder();
-  const Node& node = emitter.graph()[emitter.group().anchor];
-  const Extent& rows = node.type.shape[0];
-  const Extent width = node.count / rows;
-  const Extent& count = emitter.graph()[node.inputs[1]].count;
-  const Emitter::Range columns{
-      .begin = b.task_begin() * b.index(kColumns),
-      .end = b.apply(Fn::Min, {b.task_end() * b.index(kColumns), emitter.count(width)}),
-      .extent = width,
-      .length = static_cast<double>(std::min(width.typical(), kColumns)),
-      .lanes = std::min(emitter.native_lanes(node.type.dtype),
-                        static_cast<int>(std::bit_floor(
-                            static_cast<uint64_t>(std::min(width.typical(), kColumns)))))};
-  const Emitter::Range updates{.begin = b.index(0),
-                               .end = emitter.count(count),
-                               .extent = count,
-                               .length = static_cast<double>(count.typical())};
-  emitter.walk(updates, {}, [&](const Index& update, const Exprs&) {
-    const Expr row = b.cast(emitter.value(node.inputs[1], update), DType::I64);
-    emitter.when((b.index(0) <= row) & (row < emitter.count(rows)), [&](Expr) {
-      const Index base = emitter.indexer().atom(row, rows) * width;
-      emitter.walk(columns, {}, [&](const Index& column, const Exprs&) {
-        Expr value = emitter.value(node.inputs[2], update * width + column);
-        if (node.fn != Fn::None)
-          value = compute(node.fn, {emitter.load(emitter.output(0), base + column), value});
-        emitter.store(emitter.output(0), base + column, value);
-        return Exprs();
-      });
-    });
-    return Exprs();
-  });
-  return emitter.finish(ceil_div(width, kColumns), emitter.cycles());
 }
 
 double total_cycles(const Scheduled& scheduled) {

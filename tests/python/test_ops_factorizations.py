@@ -155,6 +155,25 @@ def test_spectra_that_are_shared_among_threads():
     check(everything, normal(300, 300, dtype=np.float64), tolerance=1e-9)
 
 
+@pytest.mark.parametrize("dtype", [np.float64, np.complex128])
+def test_general_eigenvalues(dtype):
+    run = runner(lambda a: (la.eig(a), la.eigvals(a)), normal(2, 2, dtype=dtype))
+    for size in [1, 2, 3, 4, 7, 30, 60]:
+        cycle = np.roll(np.eye(size, dtype=dtype), 1, axis=0)
+        for a in [*awkward_matrices(size, size, dtype), cycle, cycle - cycle.T]:
+            values, vectors, alone = run(a)
+            scale = np.abs(a).max() * size**0.5
+            assert_within_rounding(a @ vectors, vectors * values, scale, dtype)
+            assert_within_rounding(np.linalg.norm(vectors, axis=0), np.ones(size), 1, dtype)
+            assert_same(alone, values, 0)
+
+
+@fields
+def test_eigenvalues_come_in_tensorflows_order(dtype):
+    check(la.eigvals, normal(20, 5, 5, dtype=dtype), tolerance=1e-4)
+    check_error(la.eig, np.array([[1, 2, 3], [4, np.nan, 5], [6, 7, 8]], dtype), match="NaN")
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_roots_of_real_matrices_with_complex_eigenvalues(dtype):
     a = normal(3, 24, 24, dtype=dtype) + 8 * np.eye(24, dtype=dtype)

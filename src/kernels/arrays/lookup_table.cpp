@@ -1,9 +1,11 @@
 #include "kernels/arrays/lookup_table.h"
 
 #include <algorithm>
+#include <array>
+#include <cstring>
 #include <mutex>
 
-#include "kernels/bytes.h"
+#include "base/hash.h"
 #include "kernels/interrupts.h"
 #include "kernels/text/hashing.h"
 #include "kernels/text/number_text.h"
@@ -11,6 +13,8 @@
 
 namespace headrace::kernels {
 namespace {
+
+constexpr int64_t kFoundTogether = 32;
 
 Tensor row_of(const Tensor& rows, int64_t number, int64_t size) {
   Tensor row = Tensor::empty(rows.dtype(), {size});
@@ -32,36 +36,59 @@ uint64_t bucket_hash(const Tensor& key) {
 
 }  // namespace
 
-// Gives each key of a tensor as bytes that identify it.
+// Hashes and compares the keys of a tensor, which must outlive it.
 class LookupTable::KeyReader {
  public:
-  KeyReader(const LookupTable& table, const Tensor& keys) : keys_(keys), size_(table.key_size_) {
+  KeyReader(const LookupTable& table, const Tensor& keys)
+      : keys_(&keys), size_(table.key_size_), bytes_(size_ * size_of(table.layout_.key_type)) {
     require(keys.dtype() == table.layout_.key_type, "the table's keys are {}, not {}",
             table.layout_.key_type, keys.dtype());
     require(keys.size() % size_ == 0, "keys of shape {} do not fit the table", keys.shape());
   }
 
-  int64_t count() const { return keys_.size() / size_; }
+  const Tensor& tensor() const { return *keys_; }
+  int64_t count() const { return keys_->size() / size_; }
+  /// Whether keys with the same hash are always the same.
+  bool is_hash_exact() const { return !is_text() && (bytes_ == 4 || bytes_ == 8); }
 
-  // Valid until the next call.
-  std::string_view operator[](int64_t position) {
-    if (keys_.dtype() != DType::String) {
-      const size_t width = size_ * size_of(keys_.dtype());
-      return {static_cast<const char*>(keys_.raw()) + position * width, width};
+  uint64_t hash(int64_t position) const {
+    if (is_hash_exact()) {
+      uint64_t number = 0;
+      bytes_ == 8 ? std::memcpy(&number, start(*keys_, position), 8)
+                  : std::memcpy(&number, start(*keys_, position), 4);
+      // Each of these steps can be undone.
+      constexpr uint64_t kOdd = 0x9E3779B97F4A7C15;
+      number *= kOdd;
+      return (number ^ (number >> 32)) * kOdd;
     }
-    if (size_ == 1) return keys_.data<std::string>()[position];
-    joined_.clear();
-    for (const std::string& part : keys_.values<std::string>().subspan(position * size_, size_)) {
-      append_little_endian(joined_, part.size(), 8);
-      joined_ += part;
-    }
-    return joined_;
+    const std::hash<std::string_view> of_text;
+    if (!is_text()) return hash_mix(0, of_text({start(*keys_, position), bytes_}));
+    uint64_t result = 0;
+    for (const std::string& part : strings(*keys_, position))
+      result = hash_mix(result, of_text(part));
+    return result;
+  }
+
+  /// Compares with a key of another tensor of the table's keys.
+  bool equals(int64_t position, const Tensor& others, int64_t other) const {
+    if (is_text()) return std::ranges::equal(strings(*keys_, position), strings(others, other));
+    return std::memcmp(start(*keys_, position), start(others, other), bytes_) == 0;
+  }
+
+  const char* start(const Tensor& keys, int64_t position) const {
+    return static_cast<const char*>(keys.raw()) + position * bytes_;
   }
 
  private:
-  Tensor keys_;
+  bool is_text() const { return keys_->dtype() == DType::String; }
+  std::span<const std::string> strings(const Tensor& keys, int64_t position) const {
+    return {static_cast<const std::string*>(keys.raw()) + position * size_,
+            static_cast<size_t>(size_)};
+  }
+
+  const Tensor* keys_;
   int64_t size_;
-  std::string joined_;
+  size_t bytes_;
 };
 
 LookupTable::LookupTable(Layout layout)
@@ -76,7 +103,8 @@ LookupTable::LookupTable(Layout layout)
   for (const Tensor& marker : {layout_.empty_key, layout_.deleted_key}) {
     if (!marker.defined()) continue;
     require(marker.shape() == layout_.key_shape, "empty_key and deleted_key differ in shape");
-    markers_.emplace_back(KeyReader(*this, marker)[0]);
+    require(marker.dtype() == layout_.key_type, "the table's keys are {}, not {}", layout_.key_type,
+            marker.dtype());
   }
 }
 
@@ -88,8 +116,14 @@ Shape LookupTable::values_shape(const Shape& keys) const {
   return joined(subshape(keys, 0, leading), layout_.value_shape);
 }
 
-bool LookupTable::is_marker(std::string_view key) const {
-  return std::find(markers_.begin(), markers_.end(), key) != markers_.end();
+bool LookupTable::is_marker(const KeyReader& keys, int64_t position) const {
+  return (layout_.empty_key.defined() && keys.equals(position, layout_.empty_key, 0)) ||
+         (layout_.deleted_key.defined() && keys.equals(position, layout_.deleted_key, 0));
+}
+
+int64_t LookupTable::row_with(const KeyReader& keys, int64_t position, uint64_t hash) const {
+  return rows_.find(
+      hash, [&](int64_t row) { return keys.is_hash_exact() || keys.equals(position, keys_, row); });
 }
 
 void LookupTable::check_values(const Tensor& keys, const Tensor& values) const {
@@ -111,8 +145,9 @@ std::unique_lock<AbandonableMutex> LookupTable::take_turn() const {
 }
 
 void LookupTable::read_in_parts(int64_t count, Workers& workers, RangeFn visit) const {
+  // Readings of a mutable table that take their turn wait for each other, so short ones take none.
   const int64_t part = entries_per_part();
-  if (count <= part) {
+  if (count <= (layout_.is_mutable ? part : 1)) {
     const ForkDelay no_fork;
     const std::shared_lock lock(mutex_);
     if (!is_half_changed_) {
@@ -122,12 +157,16 @@ void LookupTable::read_in_parts(int64_t count, Workers& workers, RangeFn visit) 
   }
   // A table that is not mutable stays as it is once it can be read.
   const auto turn = layout_.is_mutable ? take_turn() : std::unique_lock<AbandonableMutex>();
-  for (int64_t begin = 0; begin == 0 || begin < count; begin += part) {
-    if (begin > 0) workers.poll();
-    const ForkDelay no_fork;
-    const std::shared_lock lock(mutex_);
-    visit(begin, std::min(count, begin + part));
-  }
+  const auto read = [&](int64_t first, int64_t end) {
+    for (int64_t begin = first; begin == first || begin < end; begin += part) {
+      if (begin > first) workers.poll();
+      const ForkDelay no_fork;
+      const std::shared_lock lock(mutex_);
+      visit(begin, std::min(end, begin + part));
+    }
+  };
+  if (count == 0) return read(0, 0);
+  workers.parallel_for(count, 20 + static_cast<double>(key_size_ + value_size_) / 4, read);
 }
 
 void LookupTable::change_in_parts(int64_t count, Workers& workers, RangeFn visit) {
@@ -145,7 +184,7 @@ void LookupTable::change_in_parts(int64_t count, Workers& workers, RangeFn visit
 int64_t LookupTable::size() const {
   Workers alone;
   int64_t count = 0;
-  read_in_parts(1, alone, [&](int64_t, int64_t) { count = std::ssize(rows_); });
+  read_in_parts(1, alone, [&](int64_t, int64_t) { count = rows_.size(); });
   return count;
 }
 
@@ -157,38 +196,77 @@ bool LookupTable::is_initialized() const {
 
 void LookupTable::find(const Tensor& keys, const Tensor& otherwise, const Tensor& values,
                        Workers& workers) const {
-  KeyReader reader(*this, keys);
+  const KeyReader reader(*this, keys);
   check_values(keys, values);
   require(
       otherwise.size() == 1 || otherwise.size() == value_size_ || otherwise.size() == values.size(),
       "a default of shape {} does not fit values of shape {}", otherwise.shape(), values.shape());
-  fill(values, otherwise);
+  require(otherwise.dtype() == values.dtype(), "the table's values are {}, but the default is {}",
+          values.dtype(), otherwise.dtype());
   read_in_parts(reader.count(), workers, [&](int64_t begin, int64_t end) {
     if (!initialized_) fail(ErrorCode::FailedPrecondition, "the table is not initialized");
-    for (int64_t i = begin; i < end; ++i) {
-      const std::string_view key = reader[i];
-      if (const auto found = rows_.find(key); found != rows_.end()) {
-        copy_elements(values, i * value_size_, values_, found->second * value_size_, value_size_);
-      } else if (is_marker(key)) {
-        fail("the table's empty_key and deleted_key cannot be keys");
-      }
+    for (int64_t first = begin; first < end; first += kFoundTogether) {
+      find_some(reader, first, std::min(end, first + kFoundTogether), otherwise, values);
     }
   });
 }
 
-void LookupTable::put(std::string_view key, const Tensor& keys, const Tensor& values,
-                      int64_t position) {
-  if (std::ssize(rows_) == keys_.dim(0)) {
+// Each stage prefetches what the next one reads, so that the keys' cache misses overlap.
+void LookupTable::find_some(const KeyReader& keys, int64_t begin, int64_t end,
+                            const Tensor& otherwise, const Tensor& values) const {
+  const size_t value_bytes = value_size_ * size_of(values.dtype());
+  const auto* stored = static_cast<const char*>(values_.raw());
+  std::array<uint64_t, kFoundTogether> hashes;
+  std::array<int64_t, kFoundTogether> rows;
+  for (int64_t i = 0; i < end - begin; ++i) {
+    hashes[i] = keys.hash(begin + i);
+    rows_.prefetch(hashes[i]);
+  }
+  const bool is_hash_exact = keys.is_hash_exact();
+  for (int64_t i = 0; i < end - begin; ++i) {
+    rows[i] = rows_.find(hashes[i], [](int64_t) { return true; });
+    const int64_t row = std::max<int64_t>(rows[i], 0);
+    __builtin_prefetch(stored + row * value_bytes);
+    if (!is_hash_exact) __builtin_prefetch(keys.start(keys_, row));
+  }
+  const bool is_one_word =
+      value_size_ == 1 && is_plain(values.dtype()) && (value_bytes == 4 || value_bytes == 8);
+  const bool has_own_defaults = otherwise.size() == values.size();
+  for (int64_t i = begin; i < end; ++i) {
+    const int64_t row = is_hash_exact ? rows[i - begin] : row_with(keys, i, hashes[i - begin]);
+    const bool is_found = row != RowIndex::kNone;
+    if (is_dense() && !is_found && is_marker(keys, i)) {
+      fail("the table's empty_key and deleted_key cannot be keys");
+    }
+    const Tensor& from = is_found ? values_ : otherwise;
+    const int64_t place = is_found ? row : has_own_defaults ? i : 0;
+    if (is_one_word) {
+      const char* source = static_cast<const char*>(from.raw()) + place * value_bytes;
+      char* target = static_cast<char*>(values.raw()) + i * value_bytes;
+      value_bytes == 8 ? std::memcpy(target, source, 8) : std::memcpy(target, source, 4);
+    } else if (from.size() >= value_size_) {
+      copy_elements(values, i * value_size_, from, place * value_size_, value_size_);
+    } else {
+      fill(elements_at(values, i * value_size_, value_size_), otherwise);
+    }
+  }
+}
+
+void LookupTable::put(const KeyReader& reader, const Tensor& values, int64_t position) {
+  const Tensor& keys = reader.tensor();
+  if (rows_.size() == keys_.dim(0)) {
     for (Tensor* store : {&values_, &keys_}) {
       Shape shape = store->shape();
-      shape[0] = 2 * std::ssize(rows_) + 16;
+      shape[0] = 2 * rows_.size() + 16;
       const Tensor larger = Tensor::empty(store->dtype(), shape);
       copy_elements(larger, 0, *store, 0, store->size());
       *store = larger;
     }
   }
-  const auto [entry, is_new] = rows_.try_emplace(std::string(key), std::ssize(rows_));
-  const int64_t row = entry->second;
+  const uint64_t hash = reader.hash(position);
+  const int64_t found = row_with(reader, position, hash);
+  const bool is_new = found == RowIndex::kNone;
+  const int64_t row = is_new ? rows_.size() : found;
   if (!is_new && !layout_.is_mutable &&
       !identical(row_of(values_, row, value_size_), row_of(values, position, value_size_))) {
     fail(ErrorCode::FailedPrecondition, "the table has two values for key {}",
@@ -196,33 +274,35 @@ void LookupTable::put(std::string_view key, const Tensor& keys, const Tensor& va
   }
   copy_elements(keys_, row * key_size_, keys, position * key_size_, key_size_);
   copy_elements(values_, row * value_size_, values, position * value_size_, value_size_);
+  if (is_new) rows_.add(hash, row);
 }
 
 void LookupTable::insert(const Tensor& keys, const Tensor& values, Workers& workers) {
   require(layout_.is_mutable, "the table is not mutable");
-  KeyReader reader(*this, keys);
+  const KeyReader reader(*this, keys);
   check_values(keys, values);
   change_in_parts(reader.count(), workers, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
-      require(!is_marker(reader[i]), "the table's empty_key and deleted_key cannot be keys");
-      put(reader[i], keys, values, i);
+      require(!is_marker(reader, i), "the table's empty_key and deleted_key cannot be keys");
+      put(reader, values, i);
     }
   });
 }
 
 void LookupTable::remove(const Tensor& keys, Workers& workers) {
   require(layout_.is_mutable, "the table is not mutable");
-  KeyReader reader(*this, keys);
+  const KeyReader reader(*this, keys);
   change_in_parts(reader.count(), workers, [&](int64_t begin, int64_t end) {
-    KeyReader stored(*this, keys_);
+    const KeyReader stored(*this, keys_);
     for (int64_t i = begin; i < end; ++i) {
-      const auto found = rows_.find(reader[i]);
-      if (found == rows_.end()) continue;
+      const uint64_t hash = reader.hash(i);
+      const int64_t hole = row_with(reader, i, hash);
+      if (hole == RowIndex::kNone) continue;
+      rows_.remove(hash, hole);
       // The last entry moves into the hole.
-      const int64_t hole = found->second;
-      const int64_t last = std::ssize(rows_) - 1;
-      rows_.find(stored[last])->second = hole;
-      rows_.erase(found);
+      const int64_t last = rows_.size();
+      if (hole == last) continue;
+      rows_.renumber(stored.hash(last), last, hole);
       copy_elements(keys_, hole * key_size_, keys_, last * key_size_, key_size_);
       copy_elements(values_, hole * value_size_, values_, last * value_size_, value_size_);
     }
@@ -230,13 +310,13 @@ void LookupTable::remove(const Tensor& keys, Workers& workers) {
 }
 
 void LookupTable::assign(const Tensor& keys, const Tensor& values, Workers& workers) {
-  KeyReader reader(*this, keys);
+  const KeyReader reader(*this, keys);
   check_values(keys, values);
   LookupTable fresh(layout_);
   Pacer pacer(workers);
   for (int64_t i = 0; i < reader.count(); ++i) {
     pacer.advance(steps_per_entry());
-    if (!is_marker(reader[i])) fresh.put(reader[i], keys, values, i);
+    if (!is_marker(reader, i)) fresh.put(reader, values, i);
   }
   bool is_replaced = false;
   change_in_parts(1, workers, [&](int64_t, int64_t) {
@@ -255,13 +335,16 @@ void LookupTable::assign(const Tensor& keys, const Tensor& values, Workers& work
 // It takes no lock, so neither table may be able to change any more.
 bool LookupTable::has_same_entries(const LookupTable& other, Workers& workers) const {
   Pacer pacer(workers);
-  const auto is_held = [&](const Rows::value_type& entry) {
+  const KeyReader theirs(other, other.keys_);
+  for (int64_t entry = 0; entry < other.rows_.size(); ++entry) {
     pacer.advance(steps_per_entry());
-    const auto found = rows_.find(entry.first);
-    return found != rows_.end() && identical(row_of(values_, found->second, value_size_),
-                                             row_of(other.values_, entry.second, value_size_));
-  };
-  return other.rows_.size() == rows_.size() && std::ranges::all_of(other.rows_, is_held);
+    const int64_t row = row_with(theirs, entry, theirs.hash(entry));
+    if (row == RowIndex::kNone ||
+        !identical(row_of(values_, row, value_size_), row_of(other.values_, entry, value_size_))) {
+      return false;
+    }
+  }
+  return other.rows_.size() == rows_.size();
 }
 
 Tensors LookupTable::contents(Workers& workers) const {
@@ -269,7 +352,7 @@ Tensors LookupTable::contents(Workers& workers) const {
   Tensor values;
   read_in_parts(1, workers, [&](int64_t, int64_t) {
     if (!initialized_) fail(ErrorCode::FailedPrecondition, "the table is not initialized");
-    const int64_t count = std::ssize(rows_);
+    const int64_t count = rows_.size();
     keys = row_of(keys_, 0, count * key_size_).reshaped(joined({count}, layout_.key_shape));
     values = row_of(values_, 0, count * value_size_).reshaped(joined({count}, layout_.value_shape));
   });

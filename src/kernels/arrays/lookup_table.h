@@ -3,10 +3,10 @@
 #include <atomic>
 #include <mutex>
 #include <shared_mutex>
-#include <unordered_map>
 
 #include "base/fork.h"
 #include "base/object.h"
+#include "kernels/arrays/row_index.h"
 #include "kernels/support.h"
 
 namespace headrace::kernels {
@@ -51,17 +51,16 @@ class LookupTable : public Object {
   Tensors contents(Workers& workers) const;
 
  private:
-  struct Hash {
-    using is_transparent = void;
-    size_t operator()(std::string_view bytes) const { return std::hash<std::string_view>()(bytes); }
-  };
-  using Rows = std::unordered_map<std::string, int64_t, Hash, std::equal_to<>>;
   class KeyReader;
 
   bool is_dense() const { return layout_.empty_key.defined(); }
-  bool is_marker(std::string_view key) const;
+  bool is_marker(const KeyReader& keys, int64_t position) const;
   void check_values(const Tensor& keys, const Tensor& values) const;
-  void put(std::string_view key, const Tensor& keys, const Tensor& values, int64_t position);
+  /// The row that holds a key, or RowIndex::kNone.
+  int64_t row_with(const KeyReader& keys, int64_t position, uint64_t hash) const;
+  void find_some(const KeyReader& keys, int64_t begin, int64_t end, const Tensor& otherwise,
+                 const Tensor& values) const;
+  void put(const KeyReader& reader, const Tensor& values, int64_t position);
   bool has_same_entries(const LookupTable& other, Workers& workers) const;
   Tensors buckets(const Tensor& keys, const Tensor& values, Workers& workers) const;
 
@@ -71,13 +70,13 @@ class LookupTable : public Object {
   /// Waits until no other thread is changing the table, and keeps them from starting to.
   std::unique_lock<AbandonableMutex> take_turn() const;
   /// These call `visit(begin, end)` under the lock for each part of [0, count), and at least once.
+  /// Readings go side by side.
   void read_in_parts(int64_t count, Workers& workers, RangeFn visit) const;
   void change_in_parts(int64_t count, Workers& workers, RangeFn visit);
 
   Layout layout_;
   int64_t key_size_;
   int64_t value_size_;
-  Strings markers_;
   /// Held throughout a change, and throughout a reading of several parts. It is taken first.
   mutable AbandonableMutex turn_;
   /// Whether a change is between two of its parts, so that even a short reading must take its turn.
@@ -86,7 +85,7 @@ class LookupTable : public Object {
   mutable std::shared_mutex mutex_;
   bool initialized_;
   /// Where each key's entry is in `keys_` and `values_`, whose first rows_.size() rows are in use.
-  Rows rows_;
+  RowIndex rows_;
   Tensor keys_;
   Tensor values_;
 };

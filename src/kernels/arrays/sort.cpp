@@ -1,6 +1,7 @@
 #include "kernels/arrays/sort.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <functional>
@@ -10,78 +11,32 @@
 #include "base/dispatch.h"
 #include "base/hash.h"
 #include "base/shape.h"
+#include "kernels/arrays/ranks.h"
 #include "kernels/interrupts.h"
 
 namespace headrace::kernels {
 namespace {
 
-template <class F>
-void visit_key(DType dtype, const F& f) {
-  if (dtype == DType::I64) return f(std::type_identity<int64_t>{});
-  if (dtype == DType::U64) return f(std::type_identity<uint64_t>{});
-  visit_float(dtype, f);
-}
+constexpr int64_t kSearchedTogether = 16;
 
-/// An unsigned number that orders as `key` does.
-template <class T>
-uint64_t rank_of(T key) {
-  constexpr uint64_t kSign = uint64_t{1} << 63;
-  if constexpr (std::is_floating_point_v<T>) {
-    if (std::isnan(key)) return ~uint64_t{0};
-    const auto bits = std::bit_cast<uint64_t>(key == 0 ? 0.0 : static_cast<double>(key));
-    return (bits & kSign) != 0 ? ~bits : bits | kSign;
-  } else {
-    return static_cast<uint64_t>(key) ^ (std::is_signed_v<T> ? kSign : 0);
-  }
-}
-
-struct Entry {
-  uint64_t rank;
-  int64_t position;
-  /// Greater keys come first, and earlier ones among equals.
-  bool operator<(const Entry& other) const {
-    return rank != other.rank ? rank > other.rank : position < other.position;
-  }
-};
-using Entries = std::vector<Entry>;
-
-/// Calls `f(row, entries, less)` for each row of `keys`. In long rows, `less` polls as it compares.
-template <class F>
-void for_each_row(const Tensor& keys, Workers& workers, const F& f) {
-  const int64_t width = keys.dim(1);
-  const auto process = [&](int64_t begin, int64_t end) {
-    Entries entries(width);
-    for (int64_t row = begin; row < end; ++row) {
-      workers.poll();
-      visit_key(keys.dtype(), [&]<class T>(std::type_identity<T>) {
-        const T* first = keys.data<T>() + row * width;
-        for (int64_t i = 0; i < width; ++i) entries[i] = {rank_of(first[i]), i};
-      });
-      constexpr int64_t kLongRow = 1 << 20;
-      if (width < kLongRow) {
-        f(row, entries, std::less<>());
-      } else {
-        Pacer pacer(workers);
-        f(row, entries, pacer.paced(std::less<>()));
-      }
+/// Binary searches that take their steps in turn and without a branch, so that their loads overlap.
+/// Each probes where `std::partition_point` would, which matters if the table holds NaN.
+template <class T, bool kUpper>
+void search_together(const T* table, int64_t length, const T* keys, int64_t count, int64_t* found) {
+  std::array<int64_t, kSearchedTogether> ends{};
+  ends.fill(length);
+  std::fill_n(found, count, 0);
+  for (int64_t longest = length; longest > 0; longest /= 2) {
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t begin = found[i];
+      const int64_t end = ends[i];
+      const int64_t middle = (begin + end) >> 1;
+      const T bound = table[std::min(middle, length - 1)];
+      const bool precedes = kUpper ? !(keys[i] < bound) : bound < keys[i];
+      const int64_t advances = -static_cast<int64_t>(precedes & (begin < end));
+      found[i] = begin + ((middle + 1 - begin) & advances);
+      ends[i] = middle + ((end - middle) & advances);
     }
-  };
-  workers.parallel_for(keys.dim(0), 20.0 * static_cast<double>(width), process);
-}
-
-// Leaves the best `count` entries at the front, as a heap. The order of the steps is TensorFlow's,
-// because it shows in TopK's unsorted results.
-template <class Less>
-void select_best(Entries& entries, int64_t count, Less less) {
-  const auto begin = entries.begin();
-  const auto end = begin + count;
-  std::make_heap(begin, end + 1, less);
-  std::pop_heap(begin, end + 1, less);
-  for (auto next = end + 1; next != entries.end(); ++next) {
-    if (!less(*next, *begin)) continue;
-    std::pop_heap(begin, end, less);
-    *(end - 1) = *next;
-    std::push_heap(begin, end, less);
   }
 }
 
@@ -164,43 +119,26 @@ Tensor find_distinct(const Tensor& x, Place* places, Workers& workers) {
 
 }  // namespace
 
-void top_positions(const Tensor& keys, const Tensor& positions, bool sorted, Workers& workers) {
-  if (positions.size() == 0) return;
-  const int64_t count = positions.dim(1);
-  const bool takes_all = count == keys.dim(1);
-  for_each_row(keys, workers, [&](int64_t row, Entries& entries, auto less) {
-    if (!takes_all) select_best(entries, count, less);
-    if (sorted || takes_all) std::sort(entries.begin(), entries.begin() + count, less);
-    int64_t* out = positions.data<int64_t>() + row * count;
-    for (int64_t i = 0; i < count; ++i) out[i] = entries[i].position;
-  });
-}
-
-void nth_positions(const Tensor& keys, const Tensor& positions, int64_t n, Workers& workers) {
-  for_each_row(keys, workers, [&](int64_t row, Entries& entries, auto less) {
-    const auto nth = entries.end() - 1 - n;
-    std::nth_element(entries.begin(), nth, entries.end(), less);
-    positions.data<int64_t>()[row] = nth->position;
-  });
-}
-
 void search_sorted(const Tensor& sorted, const Tensor& keys, const Tensor& positions, bool upper,
                    Workers& workers) {
+  if (keys.size() == 0) return;
   const int64_t length = sorted.dim(1);
   const int64_t width = keys.dim(1);
   auto* out = positions.data<int64_t>();
+  const int64_t groups = ceil_div(width, kSearchedTogether);
+  const double cycles = 4.0 * kSearchedTogether * std::log2(length + 2);
   visit_key(keys.dtype(), [&]<class T>(std::type_identity<T>) {
-    const T* table = sorted.data<T>();
+    const auto search = upper ? search_together<T, true> : search_together<T, false>;
+    const T* tables = sorted.data<T>();
     const T* sought = keys.data<T>();
-    workers.parallel_for(keys.size(), 60, [&](int64_t begin, int64_t end) {
+    workers.parallel_for(keys.dim(0) * groups, cycles, [&](int64_t begin, int64_t end) {
       Pacer pacer(workers);
-      for (int64_t i = begin; i < end; ++i) {
-        pacer.advance();
-        const T* row = table + i / width * length;
-        const auto precedes = [&](T bound) {
-          return upper ? !(sought[i] < bound) : bound < sought[i];
-        };
-        out[i] = std::partition_point(row, row + length, precedes) - row;
+      for (int64_t group = begin; group < end; ++group) {
+        pacer.advance(kSearchedTogether);
+        const int64_t row = group / groups;
+        const int64_t first = row * width + group % groups * kSearchedTogether;
+        const int64_t count = std::min(kSearchedTogether, (row + 1) * width - first);
+        search(tables + row * length, length, sought + first, count, out + first);
       }
     });
   });

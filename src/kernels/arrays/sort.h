@@ -1,7 +1,7 @@
 #pragma once
 
-// Ordering, searching and grouping. Keys are float32, float64, int64 or uint64, and NaN is the
-// greatest key. Positions are int64.
+// Ordering, searching and grouping. Keys are float32, float64, int32, int64 or uint64, and NaN is
+// the greatest key. Positions are int64.
 
 #include <vector>
 

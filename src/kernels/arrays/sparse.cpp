@@ -26,33 +26,6 @@ int64_t offset_of(Index index, const Shape& shape) {
   return offset;
 }
 
-template <class T>
-void sum_segments(const Tensor& data, const Shape& indices, const Shape& segments,
-                  SegmentScale scale, const Tensor& result, Workers& workers) {
-  const int64_t count = result.dim(0);
-  const int64_t width = result.size() / count;
-  const int64_t cycles = (1 + std::ssize(indices) / count) * (20 + width / 2);
-  workers.parallel_for(count, static_cast<double>(cycles), [&](int64_t begin, int64_t end) {
-    Pacer pacer(workers);
-    size_t next = std::lower_bound(segments.begin(), segments.end(), begin) - segments.begin();
-    for (int64_t segment = begin; segment < end; ++segment) {
-      T* __restrict sum = result.data<T>() + segment * width;
-      std::fill_n(sum, width, T{0});
-      const size_t first = next;
-      for (; next < segments.size() && segments[next] == segment; ++next) {
-        pacer.advance(width);
-        const T* __restrict row = data.data<T>() + indices[next] * width;
-        for (int64_t k = 0; k < width; ++k) sum[k] += row[k];
-      }
-      if (scale == SegmentScale::Sum || next == first) continue;
-      const auto members = static_cast<double>(next - first);
-      const auto divisor =
-          static_cast<T>(scale == SegmentScale::Mean ? members : std::sqrt(members));
-      for (int64_t k = 0; k < width; ++k) sum[k] /= divisor;
-    }
-  });
-}
-
 }  // namespace
 
 bool precedes(Index a, Index b) {
@@ -305,25 +278,6 @@ Tensors sparse_groups(const Sparse& sparse, const Shape& axes, bool keep_dims, W
     group_of[i] = std::ssize(groups.sources) - 1;
   }
   return {groups.indices(projected.rank()), Tensor::of(group_of)};
-}
-
-void sparse_segments(const Tensor& data, const Shape& indices, const Shape& segments,
-                     SegmentScale scale, const Tensor& result, Workers& workers) {
-  require(indices.size() == segments.size(), "there are {} indices for {} segment ids",
-          indices.size(), segments.size());
-  require(std::is_sorted(segments.begin(), segments.end()), "the segment ids are not increasing");
-  const int64_t rows = data.dim(0);
-  for (int64_t index : indices) {
-    if (index < 0 || index >= rows) fail("index {} is not in [0, {})", index, rows);
-  }
-  const int64_t count = result.dim(0);
-  require(segments.empty() || (segments.front() >= 0 && segments.back() < count),
-          "a segment id is not in [0, {})", count);
-  if (result.size() == 0) return;
-  const auto sum = data.dtype() == DType::F32   ? sum_segments<float>
-                   : data.dtype() == DType::F64 ? sum_segments<double>
-                                                : sum_segments<int64_t>;
-  sum(data, indices, segments, scale, result, workers);
 }
 
 }  // namespace headrace::kernels

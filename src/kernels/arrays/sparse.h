@@ -75,12 +75,6 @@ void locate(const Indices& wanted, const Indices& among, const Tensor& positions
 /// Groups entries that differ only along `axes`. Gives the groups' indices and each entry's group.
 Tensors sparse_groups(const Sparse& sparse, const Shape& axes, bool keep_dims, Workers& workers);
 
-enum class SegmentScale : uint8_t { Sum, Mean, SqrtN };
-/// Sums the rows indices[i] of `data` (float32, float64 or int64) into the rows segments[i] of
-/// `result`. The segments must be sorted.
-void sparse_segments(const Tensor& data, const Shape& indices, const Shape& segments,
-                     SegmentScale scale, const Tensor& result, Workers& workers);
-
 enum class SetOperation : uint8_t { FirstOnly, SecondOnly, Intersection, Union };
 /// A dense tensor's elements, all of them, as entries.
 Sparse all_entries(const Tensor& dense);

@@ -36,8 +36,7 @@ enum class Pivoting : uint8_t { None, Partial, PartialWithPerturbation };
 void tridiagonal_solve(const Tensor& diagonals, const Tensor& right, const Tensor& result,
                        Pivoting pivoting, Workers& workers);
 
-// These three take float64 or complex128, and give complex128. They poll only between matrices, so
-// call them through `run_batch_abandonably`.
+// These three take float64 or complex128, and give complex128.
 
 /// Gives eigenvalues, and vectors if there is an output for them.
 void general_eigen(Inputs in, Outputs out, Workers& workers);

@@ -9,7 +9,10 @@
 namespace headrace::kernels {
 namespace {
 
-constexpr int64_t kGroup = 32;
+/// NaN spreads over all rows of a group, so the groups are the size of TensorFlow's.
+constexpr int64_t kGroup = 48;
+/// With fewer columns than this, products do not repay their preparation.
+constexpr int64_t kFewColumns = 32;
 
 enum class Direction : uint8_t { Forward, Undo };
 
@@ -43,12 +46,17 @@ void reflect_one_by_one(Block<T> reflections, const T* factors, Direction direct
   });
 }
 
+template <class T>
+bool has_nan(const T* factors, int64_t count) {
+  return std::any_of(factors, factors + count, [](T factor) { return factor != factor; });
+}
+
 /// Applies at most kGroup reflections.
 template <class T>
 void reflect(Block<T> reflections, const T* factors, Direction direction, Block<T> x,
              Workers& workers) {
   const int64_t count = reflections.columns;
-  if (x.columns <= kGroup || count < kGroup / 2) {
+  if ((x.columns <= kFewColumns || count < kFewColumns / 2) && !has_nan(factors, count)) {
     return reflect_one_by_one(reflections, factors, direction, x, workers);
   }
   Scratch<T> memory((x.rows + count + x.columns) * count);
@@ -79,7 +87,7 @@ void reflect(Block<T> reflections, const T* factors, Direction direction, Block<
 template <class T>
 void undo_all(Block<T> reflections, const T* factors, Block<T> x, bool is_identity,
               Workers& workers) {
-  const int64_t group = is_identity && x.columns <= kGroup ? 4 : kGroup;
+  const int64_t group = is_identity && x.columns <= kFewColumns ? 4 : kGroup;
   for (int64_t k = round_up(reflections.columns, group) - group; k >= 0; k -= group) {
     const int64_t count = std::min(group, reflections.columns - k);
     reflect(reflections.part(k, k, x.rows - k, count), factors + k, Direction::Undo,
@@ -120,9 +128,7 @@ template <class T>
 void form_q(Block<T> reflections, const T* factors, Block<T> q, Workers& workers) {
   set_diagonal_matrix(q, T(1));
   // NaN in a reflection reaches the columns that would be skipped.
-  const bool may_skip = std::all_of(factors, factors + reflections.columns,
-                                    [](T factor) { return factor == factor; });
-  undo_all(reflections, factors, q, may_skip, workers);
+  undo_all(reflections, factors, q, !has_nan(factors, reflections.columns), workers);
 }
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument is a type.

@@ -52,4 +52,11 @@ void multiply_by_q(Block<T> reflections, const T* factors, Block<T> x, Workers& 
 template <class T>
 void form_q(Block<T> reflections, const T* factors, Block<T> q, Workers& workers);
 
+/// Writes the Q of reflections that leave the first row alone.
+template <class T>
+void form_q_after_first_row(Block<T> reflections, const T* factors, Block<T> q, Workers& workers) {
+  set_diagonal_matrix(q, T(1));
+  form_q(reflections.part(1, 0, q.rows - 1, q.rows - 1), factors, q.from(1, 1), workers);
+}
+
 }  // namespace headrace::kernels

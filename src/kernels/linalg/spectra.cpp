@@ -157,13 +157,6 @@ void tridiagonalize(Block<T> a, Reduction<T>& reduction, Workers& workers) {
   }
 }
 
-/// Writes the Q of reflections that leave the first row alone.
-template <class T>
-void form_q_after_first_row(Block<T> reflections, const T* factors, Block<T> q, Workers& workers) {
-  set_diagonal_matrix(q, T(1));
-  form_q(reflections.part(1, 0, q.rows - 1, q.rows - 1), factors, q.from(1, 1), workers);
-}
-
 /// `vectors` has no rows if they are not wanted.
 template <class T>
 void decompose_hermitian(Block<T> matrix, T* values, Block<T> vectors, Workers& workers) {

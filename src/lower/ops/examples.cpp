@@ -72,6 +72,7 @@ Request request_of(const Op& op, const Attributes& attributes, const Strings& sp
 
 Shape splits_of(const Shape& counts) {
   Shape splits = {0};
+  splits.reserve(counts.size() + 1);
   for (int64_t count : counts) splits.push_back(splits.back() + std::max<int64_t>(count, 0));
   return splits;
 }
@@ -107,6 +108,8 @@ Tensor sparse_indices(const FeatureColumn& column, const Batch& batch, bool list
 
 // Copies counts[r] values to the start of each row r of `to`.
 void copy_rows(const Tensor& to, const Tensor& values, const Shape& counts) {
+  // Values that fill every row are in place already.
+  if (values.size() == to.size()) return copy_elements(to, 0, values, 0, to.size());
   const Shape splits = splits_of(counts);
   const int64_t rows = std::ssize(counts);
   for (int64_t row = 0; row < rows; ++row) {
@@ -134,7 +137,8 @@ Tensor dense_of(const FeatureKey& key, const FeatureColumn& column, const Batch&
   }
   if (padded) shape[0] = longest(column.counts) / std::max<int64_t>(size, 1);
   Tensor result = Tensor::empty(key.dtype, joined(batch.shape, shape));
-  if (otherwise.size() > 0) kernels::fill(result, otherwise);
+  if (otherwise.size() > 0 && column.values.size() < result.size())
+    kernels::fill(result, otherwise);
   copy_rows(result, column.values, column.counts);
   return result;
 }

@@ -4,7 +4,6 @@
 
 #include <limits>
 
-#include "kernels/interrupts.h"
 #include "lower/compose/library.h"
 
 namespace headrace::lower {
@@ -62,17 +61,6 @@ Values padded_to(Values values, size_t count) {
   const Value first = values[0];
   values.resize(count, ir::zeros(first.graph(), {first.dtype(), {0}}));
   return values;
-}
-
-using Decomposition = void (*)(Inputs, Outputs, Workers&);
-
-// Runs one of Eigen's decompositions of square matrices so that it is open to Ctrl-C.
-void decompose(Inputs in, Outputs out, Workers& workers, Decomposition kernel) {
-  // A bound on its cycles for each multiplication in a product of such matrices.
-  constexpr double kCost = 200;
-  const auto side = static_cast<double>(in[0].dim(-1));
-  kernels::run_batch_abandonably(kernel, in, out, in[0].rank() - 2, kCost * side * side * side,
-                                 workers);
 }
 
 Value cholesky_of(const Op& op, Value x) {
@@ -274,13 +262,13 @@ Value packed_hermitian_eigen(const Op& op) {
 Values general_eigen(const Op& op) {
   const Value x = widened(squares(op[0]));
   const Values results =
-      call_library(op, {x}, eigen_types(op, x, DType::C128), decompose, kernels::general_eigen);
+      call_library(op, {x}, eigen_types(op, x, DType::C128), kernels::general_eigen);
   return padded_to(all_as(results, op.attr_dtype("Tout")), 2);
 }
 
-Value complex_function(const Op& op, Decomposition kernel) {
+Value complex_function(const Op& op, void (*kernel)(Inputs, Outputs, Workers&)) {
   const Value x = widened(squares(op[0]));
-  return call_for(op, {x}, {DType::C128, x.extents()}, decompose, kernel);
+  return call_for(op, {x}, {DType::C128, x.extents()}, kernel);
 }
 
 Value square_root(const Op& op) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/arrays/segments.h"
 #include "kernels/arrays/sort.h"
 #include "lower/compose/extremes.h"
 #include "lower/compose/indexing.h"
@@ -11,7 +12,7 @@ namespace headrace::lower {
 namespace {
 
 /// How a segment's sum is scaled by its number of rows.
-enum class Scaling : uint8_t { None, Mean, SqrtN };
+using Scaling = kernels::SegmentScale;
 
 /// `x`, or `n` if it is min(n, max(n, y)), which is how tf.math.bincount asks for exactly n bins.
 Value without_idle_bounds(Value x) {
@@ -58,7 +59,7 @@ Value sizes_by_id(Value ids, const Extent& count, int rank) {
 
 /// `x`, which has a row for each segment, divided as `scaling` says.
 Value scaled(Value x, Value ids, Scaling scaling) {
-  if (scaling == Scaling::None) return x;
+  if (scaling == Scaling::Sum) return x;
   const Value sizes = cast(maximum(sizes_by_id(ids, x.extent(0), x.rank()), 1), x.dtype());
   return x / (scaling == Scaling::Mean ? sizes : sqrt(sizes));
 }
@@ -81,29 +82,47 @@ Value unsorted_segments(const Op& op, Fn fn) {
   return combine_by_id(op[0], op[1], count, fn);
 }
 
+/// Calls one of the reductions of kernels/arrays/segments.h on floats.
+template <class Function, class... Attributes>
+Value reduce_sorted(const Op& op, const Extent& count, Function function,
+                    Attributes... attributes) {
+  const Value data = widen(op[0]);
+  require(op[1].extent(0) == data.extent(0), "ids of shape {} do not fit data of shape {}",
+          op[1].extents(), data.extents());
+  const Value ids = op[1].dtype() == DType::I32 ? op[1] : cast(op[1], DType::I64);
+  const Type type = {data.dtype(), joined({count}, subshape(data.extents(), 1, data.rank()))};
+  return cast(call_for(op, {data, ids}, type, function, attributes...), op[0].dtype());
+}
+
 // An empty segment gives 0.
-Value sorted_extremes(Value data, Value ids, const Extent& count, Fn fn) {
-  const int64_t width = extent_of(of_rank_at_least(data, 1, "the data"), 1, data.rank()).fixed();
-  const Value start = losing_value(fn, data);
-  const auto lanes = static_cast<int64_t>(kTensorFlowVectorBytes / size_of(widen(data).dtype()));
-  const int64_t in_vectors = is_float(data.dtype()) ? width / lanes * lanes : 0;
-  Value extremes = extremes_by_id(fn, data, ids, count, start, in_vectors);
-  const Value sizes = sizes_by_id(ids, count, data.rank());
-  if (in_vectors > 0) {
-    // TensorFlow copies a segment of one row, so its NaN is not skipped.
-    const Value numbers = iota(ids.graph(), DType::I64, ids.extents());
-    const Value rows = scatter(zeros(ids.graph(), {DType::I64, {count}}), ids, numbers, Fn::None);
-    extremes = select(sizes == 1, gather(data, rows, 0), extremes);
+Value sorted_extremes(const Op& op, const Extent& count, Fn fn) {
+  const Value data = op[0];
+  if (!is_float(data.dtype())) {
+    const Value extremes = extremes_by_id(fn, data, op[1], count, losing_value(fn, data));
+    return select(sizes_by_id(op[1], count, data.rank()) > 0, extremes, 0);
   }
-  return select(sizes > 0, extremes, 0);
+  const auto run = [](Inputs in, Outputs out, Workers& workers, bool greatest) {
+    // TensorFlow skips NaN in the columns that fill its vectors.
+    const auto lanes = static_cast<int64_t>(kTensorFlowVectorBytes / size_of(in[0].dtype()));
+    const int64_t width = element_count(std::span(in[0].shape()).subspan(1));
+    kernels::segment_extremes(in[0], in[1], greatest, width / lanes * lanes, out[0], workers);
+  };
+  return reduce_sorted(op, count, run, fn == Fn::Max);
 }
 
 Value sorted_segments(const Op& op, Fn fn, Scaling scaling) {
+  const Value data = of_rank_at_least(op[0], 1, "the data");
   const Value ids = op[1];
   const Extent count = count_from(op, ids);
   check_sorted(ids, count);
-  if (fn == Fn::Min || fn == Fn::Max) return sorted_extremes(op[0], ids, count, fn);
-  return cast(scaled(combine_by_id(widen(op[0]), ids, count, fn), ids, scaling), op[0].dtype());
+  if (fn == Fn::Min || fn == Fn::Max) return sorted_extremes(op, count, fn);
+  if (fn == Fn::Add && is_float(data.dtype())) {
+    const auto run = [](Inputs in, Outputs out, Workers& workers, Scaling scale) {
+      kernels::segment_sums(in[0], in[1], scale, out[0], workers);
+    };
+    return reduce_sorted(op, count, run, scaling);
+  }
+  return cast(scaled(combine_by_id(widen(data), ids, count, fn), ids, scaling), data.dtype());
 }
 
 /// The gradient of a sparse segment op's data, added up in the rows that `targets` name.
@@ -182,7 +201,9 @@ Value bin_rows(const Op& op, Value values) {
       is_unweighted ? broadcast_to(scalar(op.graph(), op[2].dtype(), 1), values.extents())
                     : reshape(of_shape(op[2], op[0].extents(), "the weights"), values.extents());
   const Value wide = cast(values, DType::I64);
-  const Value ids = select(wide < bins, wide + iota(op.graph(), DType::I64, {rows, 1}) * bins, -1);
+  const Value ids =
+      rows.is(1) ? values
+                 : select(wide < bins, wide + iota(op.graph(), DType::I64, {rows, 1}) * bins, -1);
   const Value empty = zeros(op.graph(), {weights.dtype(), {element_count(Extents{rows, bins})}});
   return reshape(scatter_rows(empty, ids, weights, binary ? Fn::None : Fn::Add), {rows, bins});
 }
@@ -214,7 +235,7 @@ Value histogram_fixed_width(const Op& op) {
 }
 
 void add_dense(OpTable& table, const std::string& name, Fn fn) {
-  table.add("Segment" + name, [=](const Op& op) { return sorted_segments(op, fn, Scaling::None); });
+  table.add("Segment" + name, [=](const Op& op) { return sorted_segments(op, fn, Scaling::Sum); });
   table.add("Segment" + name + "V2", [=](const Op& op) { return unsorted_segments(op, fn); });
   table.add("UnsortedSegment" + name, [=](const Op& op) { return unsorted_segments(op, fn); });
 }
@@ -238,7 +259,7 @@ void add_segments(OpTable& table) {
             [](const Op& op) { return sorted_segments(op, Fn::Add, Scaling::Mean); });
   add_sparse_gradients(table, "SparseSegmentMean", Scaling::Mean);
   add_sparse_gradients(table, "SparseSegmentSqrtN", Scaling::SqrtN);
-  add_sparse_gradients(table, "SparseSegmentSum", Scaling::None);
+  add_sparse_gradients(table, "SparseSegmentSum", Scaling::Sum);
 
   table.add("DynamicPartition", dynamic_partition).outputs({{"outputs", "num_partitions"}});
   table.add("DynamicStitch", dynamic_stitch);

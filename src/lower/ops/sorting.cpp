@@ -17,7 +17,9 @@ using Outputs = std::span<Tensor>;
 Value as_keys(Value x) {
   require(accepts(Fn::Lt, x.dtype()), "{} has no order", x.dtype());
   const bool as_is = is_float(x.dtype()) || x.dtype() == DType::U64;
-  return merge_leading(as_is ? widen(x) : cast(x, DType::I64), x.rank() - 1);
+  const bool fits_int32 = x.dtype() == DType::I32 || size_of(x.dtype()) < 4;
+  return merge_leading(as_is ? widen(x) : cast(x, fits_int32 ? DType::I32 : DType::I64),
+                       x.rank() - 1);
 }
 
 /// `x` with its last axis replaced by the elements at `positions`, which has a row for each run.

@@ -5,6 +5,8 @@
 
 #include <set>
 
+#include "kernels/arrays/segments.h"
+#include "kernels/interrupts.h"
 #include "lower/compose/extremes.h"
 #include "lower/compose/indexing.h"
 #include "lower/compose/library.h"
@@ -291,24 +293,28 @@ Value sparse_softmax(const Op& op) {
 }
 
 void sum_into_segments(Inputs in, Outputs out, Workers& workers, SegmentScale scale) {
-  sparse_segments(in[0], to_ints(in[1]), to_ints(in[2]), scale, out[0], workers);
+  sparse_segments(in[0], in[1], in[2], scale, out[0], workers);
 }
 
 // The last id decides the number of segments.
 Tensors sum_into_named_segments(Inputs in, Workers& workers, SegmentScale scale) {
-  const Shape ids = to_ints(in[2]);
-  require(std::ranges::is_sorted(ids), "the segment ids are not increasing");
+  const int64_t count = in[2].size();
+  const int64_t last = count == 0 ? -1 : to_ints(kernels::elements_at(in[2], count - 1, 1))[0];
   Shape shape = in[0].shape();
-  shape[0] = ids.empty() ? 0 : std::clamp<int64_t>(ids.back(), -1, kMaxElements) + 1;
+  shape[0] = std::clamp<int64_t>(last, -1, kMaxElements) + 1;
   const Tensor sums = Tensor::empty(in[0].dtype(), shape);
-  sparse_segments(in[0], to_ints(in[1]), ids, scale, sums, workers);
+  sparse_segments(in[0], in[1], in[2], scale, sums, workers);
   return {sums};
 }
 
 Value sparse_segment(const Op& op, SegmentScale scale) {
   const DType dtype = of_rank_at_least(op[0], 1, "the data").dtype();
   const Value data = is_integer(dtype) ? cast(op[0], DType::I64) : at_least_float32(op[0]);
-  const Values inputs = {data, of_rank(op[1], 1, "indices"), of_rank(op[2], 1, "segment_ids")};
+  const auto list = [&](int input, std::string_view what) {
+    const Value x = of_rank(op[input], 1, what);
+    return x.dtype() == DType::I32 ? x : cast(x, DType::I64);
+  };
+  const Values inputs = {data, list(1, "indices"), list(2, "segment_ids")};
   const Extents row = subshape(data.extents(), 1, data.rank());
   const std::optional<Extent> count =
       op.num_inputs() > 3 ? op.counts(as_scalar(op[3], "num_segments"), "num_segments")[0]

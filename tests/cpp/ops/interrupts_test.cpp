@@ -49,8 +49,12 @@ Tensor positions(Shape shape) { return Tensor::zeros(DType::I64, std::move(shape
 constexpr int64_t kMany = 1 << 20;
 
 TEST(Interrupts, SortingOneRow) {
-  EXPECT_TRUE(is_interrupted(
-      [](Workers& w) { top_positions(floats({1, kMany}), positions({1, kMany}), true, w); }));
+  const Tensor keys = floats({1, kMany});
+  std::iota(keys.data<float>(), keys.data<float>() + kMany, 0);
+  for (const int64_t count : {int64_t{5}, kMany}) {
+    EXPECT_TRUE(
+        is_interrupted([&](Workers& w) { top_positions(keys, positions({1, count}), true, w); }));
+  }
   EXPECT_TRUE(is_interrupted([](Workers& w) {
     find_repeats(floats({kMany, 1}), positions({kMany}), positions({kMany}), w);
   }));

@@ -1,0 +1,37 @@
+#pragma once
+
+// The Schur form of a general matrix, in complex128: matrix = unitary * triangle *
+// adjoint(unitary).
+
+#include <optional>
+#include <vector>
+
+#include "kernels/linalg/blocks.h"
+
+namespace headrace::kernels {
+
+using Complex = std::complex<double>;
+
+/// A square matrix that owns its cells, which are stored by columns and start as zeros.
+template <class T>
+struct Square {
+  explicit Square(int64_t side) : size(side), cells(side * side) {}
+
+  Block<T> block() { return Block<T>::by_columns(cells.data(), size, size); }
+
+  int64_t size;
+  std::vector<T> cells;
+};
+
+struct SchurForm {
+  /// If this was not asked for it is empty, and only the triangle's diagonal means anything.
+  Square<Complex> unitary;
+  Square<Complex> triangle;
+};
+
+/// Nothing, if the matrix is not finite or the steps do not converge. The real eigenvalues of a
+/// real matrix are exactly real. Its others come in pairs of exact conjugates, the upper one first.
+std::optional<SchurForm> schur_form(Block<double> matrix, bool with_unitary, Workers& workers);
+std::optional<SchurForm> schur_form(Block<Complex> matrix, bool with_unitary, Workers& workers);
+
+}  // namespace headrace::kernels
