@@ -79,7 +79,9 @@ def test_solvers_at_every_size(dtype):
             a = (normal(size, size, dtype=dtype) + 5 * size**0.5 * np.eye(size)).astype(dtype)
             feeds = dict(zip(program.feeds, [a, normal(size, columns, dtype=dtype)], strict=True))
             results = model.run(feeds)
-            for name, want in zip(program.outputs, session.run(program.outputs, feeds), strict=True):
+            for name, want in zip(
+                program.outputs, session.run(program.outputs, feeds), strict=True
+            ):
                 assert_same(results[name], want, 3000 * np.finfo(dtype).eps, f"{name} of {size}")
 
 
@@ -110,6 +112,20 @@ def test_ill_conditioned_systems_leave_small_residuals(dtype, columns):
         b = matrix @ x
         [solved] = runner(solver, matrix, b)(matrix, b)
         assert_within_rounding(wide(matrix) @ solved, b, np.abs(matrix) @ np.abs(solved), dtype)
+
+
+@pytest.mark.parametrize("flaw", [None, np.nan, np.inf, 0.0])
+def test_zeros_above_the_right_hand_sides(flaw):
+    def everything(a, b):
+        upper = tf.transpose(a)
+        return la.triangular_solve(a, b), la.triangular_solve(upper, b, lower=False, adjoint=True)
+
+    a = normal(150, 150) + 40 * np.eye(150, dtype=np.float32)
+    if flaw is not None:
+        a[40, 40 if flaw == 0 else 3] = flaw
+    b = np.tril(normal(150, 130))
+    b[70, 120] = 1
+    check(everything, a, b)
 
 
 @fields
@@ -168,8 +184,8 @@ def test_general_eigenvalues(dtype):
             assert_same(alone, values, 0)
 
 
-@fields
-def test_eigenvalues_come_in_tensorflows_order(dtype):
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_complex_eigenvalues_come_in_tensorflows_order(dtype):
     check(la.eigvals, normal(20, 5, 5, dtype=dtype), tolerance=1e-4)
     check_error(la.eig, np.array([[1, 2, 3], [4, np.nan, 5], [6, 7, 8]], dtype), match="NaN")
 

@@ -146,6 +146,7 @@ def test_parsing_in_parts():
     check(lambda x: tf.io.parse_example(x, wanted), records)
     for number in 390, 150:
         records[number] = records[number][:-1]
+    del wanted["text"]
     check_error(lambda x: tf.io.parse_example(x, wanted), records, match="example 150:")
 
 

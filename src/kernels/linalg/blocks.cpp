@@ -50,7 +50,7 @@ HR_INLINE inline void pack_panel(Width<kBytes> /*width*/, Block<T> b, T* panel) 
     for (int64_t k = 0; k < b.rows; ++k) std::memcpy(packed.at(k, 0), b.at(k, 0), 2 * kBytes);
   } else {
     if (b.columns < kColumns) std::fill_n(panel, b.rows * packed.row_stride, T(0));
-    copy_block(b, packed);
+    copy_large_block(b, packed);
   }
   if constexpr (kIsComplex<T>) {
     for (int64_t k = 0; k < b.rows; ++k) {
@@ -162,7 +162,7 @@ void subtract_alone(Block<T> c, Block<T> a, Block<T> b, int64_t limit, Workers& 
 }  // namespace
 
 template <class T>
-void copy_block(Block<T> from, Block<T> to) {
+void copy_large_block(Block<T> from, Block<T> to) {
   if (to.column_stride != 1 || (to.row_stride == 1 && to.columns == 1)) {
     from = from.transposed();
     to = to.transposed();
@@ -213,9 +213,9 @@ void subtract_product(Block<T> c, Block<T> a, Block<T> b, Workers& workers, Cell
 }
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument is a type.
-#define HR_INSTANTIATE(T)                         \
-  template void copy_block(Block<T>, Block<T>);   \
-  template void set_diagonal_matrix(Block<T>, T); \
+#define HR_INSTANTIATE(T)                             \
+  template void copy_large_block(Block<T>, Block<T>); \
+  template void set_diagonal_matrix(Block<T>, T);     \
   template void subtract_product(Block<T>, Block<T>, Block<T>, Workers&, Cells);
 // NOLINTEND(bugprone-macro-parentheses)
 HR_FOR_EACH_FIELD(HR_INSTANTIATE)

@@ -78,6 +78,26 @@ class Scratch {
   std::shared_ptr<void> large_;
 };
 
+/// An uninitialised matrix that is stored by columns. Long columns end where a cache line does, so
+/// `for_each_pack` makes aligned accesses to whatever is left of one.
+template <class T>
+class Columns {
+ public:
+  Columns(int64_t rows, int64_t columns)
+      : stride_(rows < 4 * kLine ? rows : round_up(rows, kLine)),
+        memory_(stride_ * columns),
+        block_{memory_.data() + (columns > 0 ? stride_ - rows : 0), rows, columns, 1, stride_} {}
+
+  Block<T> block() const { return block_; }
+
+ private:
+  static constexpr int64_t kLine = kAlignment / sizeof(T);
+
+  int64_t stride_;
+  Scratch<T> memory_;
+  Block<T> block_;
+};
+
 /// Divides packs by one number. A number divided by itself gives exactly 1, so that equal rows
 /// cancel in an elimination.
 template <class T>
@@ -112,7 +132,17 @@ class Divisor {
 };
 
 template <class T>
-void copy_block(Block<T> from, Block<T> to);
+void copy_large_block(Block<T> from, Block<T> to);
+
+template <class T>
+HR_INLINE inline void copy_block(Block<T> from, Block<T> to) {
+  if (to.rows * to.columns > 64) return copy_large_block(from, to);
+  for (int64_t i = 0; i < to.rows; ++i) {
+#pragma GCC unroll 1
+    for (int64_t j = 0; j < to.columns; ++j) *to.at(i, j) = from.value(i, j);
+  }
+}
+
 /// Writes zeros, and `diagonal` on the diagonal.
 template <class T>
 void set_diagonal_matrix(Block<T> block, T diagonal);

@@ -132,13 +132,35 @@ class LuFactors {
     require(least > 0, "the input is not invertible");
   }
 
-  /// Solves in place for right-hand sides whose rows are in `order` already.
-  void solve(Block<T> x) const {
+  void solve(Block<T> right, Block<T> x) {
+    for (int64_t i = 0; i < x.rows; ++i)
+      std::copy_n(right.at(order()[i], 0), x.columns, x.at(i, 0));
+    substitute(x);
+  }
+
+  // The order is applied last, to the columns, so that the substitution can skip an identity's
+  // zeros.
+  void invert(Block<T> x) {
+    set_diagonal_matrix(x, T(1));
+    substitute(x);
+    workers_->parallel_for(x.rows, static_cast<double>(x.columns), [&](int64_t begin, int64_t end) {
+      Scratch<T> memory(x.columns);
+      T* copy = memory.data();
+      const int64_t* places = order();
+      for (int64_t i = begin; i < end; ++i) {
+        T* row = x.at(i, 0);
+        std::copy_n(row, x.columns, copy);
+        for (int64_t j = 0; j < x.columns; ++j) row[places[j]] = copy[j];
+      }
+    });
+  }
+
+ private:
+  void substitute(Block<T> x) const {
     solve_triangle(factors_, Cells::LowerWithUnitDiagonal, x, *workers_);
     solve_triangle(factors_, Cells::Upper, x, *workers_);
   }
 
- private:
   /// Factors `count` columns from `first` on, from the diagonal down.
   void factor(int64_t first, int64_t count) {
     const Block<T> a = factors_.part(first, first, factors_.rows - first, count);
@@ -259,16 +281,8 @@ void solve(Inputs in, Outputs out, Workers& workers, bool adjoint) {
     const Matrices<T> solutions(out[0]);
     for_each_lu<T>(in[0], adjoint, workers, [&](LuFactors<T>& factors, Block<T>, int64_t number) {
       factors.require_invertible();
-      const Block<T> x = solutions[number];
-      if (inverts) set_diagonal_matrix(x, T(0));
-      for (int64_t i = 0; i < x.rows; ++i) {
-        if (inverts) {
-          *x.at(i, factors.order()[i]) = 1;
-        } else {
-          std::copy_n(rights[number].at(factors.order()[i], 0), x.columns, x.at(i, 0));
-        }
-      }
-      factors.solve(x);
+      if (inverts) return factors.invert(solutions[number]);
+      factors.solve(rights[number], solutions[number]);
     });
   });
 }

@@ -147,9 +147,9 @@ void qr(Inputs in, Outputs out, Workers& workers) {
     const int64_t rows = matrices.rows();
     const int64_t steps = std::min(rows, matrices.columns());
     for_each_matrix(in[0], 4, workers, [&](int64_t number) {
-      Scratch<T> memory(rows * (matrices.columns() + qs.columns()) + steps);
-      const auto a = Block<T>::by_columns(memory.data(), rows, matrices.columns());
-      const auto q = Block<T>::by_columns(a.at(0, a.columns), rows, qs.columns());
+      const Columns<T> memory(rows, matrices.columns() + qs.columns() + 1);
+      const Block<T> a = memory.block().part(0, 0, rows, matrices.columns());
+      const Block<T> q = memory.block().part(0, a.columns, rows, qs.columns());
       T* factors = q.at(0, q.columns);
       copy_block(matrices[number], a);
       factor_qr(a, factors, workers);

@@ -7,7 +7,7 @@ namespace {
 
 using Rotation = RotatedColumns::Rotation;
 
-/// A task rotates so many bytes of each column, which it first copies next to each other.
+/// A task rotates so many bytes of each column, which lie next to each other.
 constexpr int64_t kStripBytes = 256;
 constexpr int64_t kMostStepsPerValue = 30;
 
@@ -23,13 +23,13 @@ HR_INLINE inline void rotate_strip(Width<kBytes> /*width*/, Real* strip,
   for (const Rotation* next = rotations.data(); next != rotations.data() + rotations.size();) {
     int32_t held = next->first;
     std::array<P, kVectors> first;
-#pragma GCC unroll 4
+#pragma GCC unroll 8
     for (int v = 0; v < kVectors; ++v) first[v] = P::load(at(held, v));
     for (; next != rotations.data() + rotations.size() && next->first == held; ++next) {
       const Rotation rotation = *next;
       const auto cosine = static_cast<Real>(rotation.cosine);
       const auto sine = static_cast<Real>(rotation.sine);
-#pragma GCC unroll 4
+#pragma GCC unroll 8
       for (int v = 0; v < kVectors; ++v) {
         const P second = P::load(at(rotation.second, v));
         P done = second * sine;
@@ -41,32 +41,20 @@ HR_INLINE inline void rotate_strip(Width<kBytes> /*width*/, Real* strip,
       }
       held = rotation.second;
     }
-#pragma GCC unroll 4
+#pragma GCC unroll 8
     for (int v = 0; v < kVectors; ++v) first[v].store(at(held, v));
   }
 }
 
-template <class Real>
-void rotate_rows(Block<Real> columns, std::span<const Rotation> rotations, Workers& workers) {
-  constexpr int64_t kStripRows = kStripBytes / sizeof(Real);
-  const double cycles = 16 * static_cast<double>(rotations.size());
-  workers.parallel_for(ceil_div(columns.rows, kStripRows), cycles, [&](int64_t begin, int64_t end) {
-    Scratch<Real> memory(kStripRows * columns.columns);
-    for (int64_t top = begin * kStripRows; top < end * kStripRows; top += kStripRows) {
-      const int64_t rows = std::min(kStripRows, columns.rows - top);
-      const Block<Real> given = columns.part(top, 0, rows, columns.columns);
-      const Block<Real> strip{memory.data(), rows, columns.columns, 1, kStripRows};
-      if (rows < kStripRows) std::fill_n(strip.data, kStripRows * strip.columns, Real(0));
-      copy_block(given, strip);
-      with_vectors([&]<int kBytes>(Width<kBytes> width) HR_INLINE {
-        for (int64_t row = 0; row < rows; row += 4 * kBytes / sizeof(Real)) {
-          rotate_strip<4>(width, strip.data + row, rotations);
-        }
-      });
-      copy_block(strip, given);
-      if (columns.rows > kStripRows) workers.poll();
-    }
-  });
+template <class Real, int kBytes>
+HR_INLINE inline void rotate_rows(Width<kBytes> width, Real* strip, int64_t rows,
+                                  std::span<const Rotation> rotations) {
+  constexpr int kLanes = kBytes / sizeof(Real);
+  constexpr int kMany = std::min<int>(8, kStripBytes / kBytes);
+  int64_t row = 0;
+  for (; rows - row > kMany / 2 * kLanes; row += kMany * kLanes)
+    rotate_strip<kMany>(width, strip + row, rotations);
+  for (; row < rows; row += 2 * kLanes) rotate_strip<2>(width, strip + row, rotations);
 }
 
 /// The rotation that turns (x, y) into (length, 0).
@@ -182,27 +170,52 @@ double RotatedColumns::precision() const {
                     : std::numeric_limits<float>::epsilon();
 }
 
+// The pending rotations are enough to be worth the threads, and few enough to stay in their caches.
+RotatedColumns::RotatedColumns(Block<std::byte> bytes, bool is_double, Workers& workers)
+    : bytes_(bytes),
+      is_double_(is_double),
+      workers_(&workers),
+      strips_(round_up(bytes.rows, kStripBytes) * bytes.columns),
+      capacity_(bytes.rows == 0 ? 0 : std::min<int64_t>(2 * bytes.columns * bytes.columns, 8192)),
+      pending_(capacity_) {}
+
 // A rotation is real, so it treats the two parts of a complex number as two rows.
-void RotatedColumns::apply_pending() {
-  if (pending_.empty()) return;
-  visit_float(is_double_ ? DType::F64 : DType::F32, [&]<class Real>(std::type_identity<Real>) {
-    rotate_rows(Block<Real>::by_columns(reinterpret_cast<Real*>(data_),
-                                        column_bytes_ / sizeof(Real), count_),
-                pending_, *workers_);
-  });
-  pending_.clear();
+void RotatedColumns::apply_pending(bool is_last) {
+  if (count_ == 0 && !is_in_strips_) return;
+  const std::span<const Rotation> rotations(pending_.data(), std::exchange(count_, 0));
+  const bool is_first = !std::exchange(is_in_strips_, true);
+  const auto rotate_strips = [&](int64_t begin, int64_t end) {
+    for (int64_t top = begin * kStripBytes; top < end * kStripBytes; top += kStripBytes) {
+      const int64_t bytes = std::min(kStripBytes, bytes_.rows - top);
+      std::byte* strip = strips_.data() + top * bytes_.columns;
+      if (is_first && bytes < kStripBytes) std::memset(strip, 0, kStripBytes * bytes_.columns);
+      for (int64_t j = 0; is_first && j < bytes_.columns; ++j) {
+        std::memcpy(strip + j * kStripBytes, bytes_.at(top, j), bytes);
+      }
+      with_vectors([&](auto width) HR_INLINE {
+        if (is_double_)
+          return rotate_rows(width, reinterpret_cast<double*>(strip), bytes / 8, rotations);
+        rotate_rows(width, reinterpret_cast<float*>(strip), bytes / 4, rotations);
+      });
+      for (int64_t j = 0; is_last && j < bytes_.columns; ++j) {
+        std::memcpy(bytes_.at(top, j), strip + j * kStripBytes, bytes);
+      }
+    }
+  };
+  const auto cycles = static_cast<double>(16 * std::ssize(rotations) + 16 * bytes_.columns);
+  workers_->parallel_for(ceil_div(bytes_.rows, kStripBytes), cycles, rotate_strips);
 }
 
 void RotatedColumns::exchange(int64_t first, int64_t second) {
-  if (first == second) return;
-  std::byte* column = data_ + first * column_bytes_;
-  std::swap_ranges(column, column + column_bytes_, data_ + second * column_bytes_);
+  if (first == second || bytes_.rows == 0) return;
+  std::swap_ranges(bytes_.at(0, first), bytes_.at(bytes_.rows, first), bytes_.at(0, second));
 }
 
 void RotatedColumns::negate(int64_t column) {
+  if (bytes_.rows == 0) return;
   visit_float(is_double_ ? DType::F64 : DType::F32, [&]<class Real>(std::type_identity<Real>) {
-    auto* first = reinterpret_cast<Real*>(data_ + column * column_bytes_);
-    for (Real& x : std::span(first, column_bytes_ / sizeof(Real))) x = -x;
+    auto* first = reinterpret_cast<Real*>(bytes_.at(0, column));
+    for (Real& x : std::span(first, bytes_.rows / sizeof(Real))) x = -x;
   });
 }
 
@@ -221,7 +234,7 @@ bool diagonalize_tridiagonal(std::span<double> diagonal, std::span<double> besid
                      vectors);
   };
   if (!deflate(beside, workers, is_negligible, step)) return false;
-  vectors.apply_pending();
+  vectors.finish();
   for (int64_t i = 0; i < std::ssize(diagonal); ++i) {
     const int64_t least = std::min_element(d + i, d + diagonal.size()) - d;
     std::swap(d[i], d[least]);
@@ -250,8 +263,8 @@ bool diagonalize_bidiagonal(std::span<double> diagonal, std::span<double> beside
     step_bidiagonal(d, e, first, last, left, right);
   };
   if (!deflate(beside, workers, is_negligible, step)) return false;
-  left.apply_pending();
-  right.apply_pending();
+  left.finish();
+  right.finish();
   for (int64_t i = 0; i < std::ssize(diagonal); ++i) {
     if (d[i] < 0) right.negate(i);
     d[i] = std::abs(d[i]);

@@ -5,7 +5,6 @@
 // recorded, and reach the vectors many at a time, a few rows to each task.
 
 #include <span>
-#include <vector>
 
 #include "kernels/linalg/blocks.h"
 
@@ -17,11 +16,10 @@ class RotatedColumns {
   /// The block is stored by columns. It has no rows if no vectors are wanted.
   template <class T>
   RotatedColumns(Block<T> columns, Workers& workers)
-      : data_(reinterpret_cast<std::byte*>(columns.data)),
-        column_bytes_(columns.rows * sizeof(T)),
-        count_(columns.columns),
-        is_double_(sizeof(RealOf<T>) == sizeof(double)),
-        workers_(&workers) {}
+      : RotatedColumns(
+            Block<std::byte>{reinterpret_cast<std::byte*>(columns.data), columns.rows * kSize<T>,
+                             columns.columns, 1, columns.column_stride * kSize<T>},
+            sizeof(RealOf<T>) == sizeof(double), workers) {}
 
   /// The relative rounding error of their elements.
   double precision() const;
@@ -29,14 +27,15 @@ class RotatedColumns {
   /// Column `first` becomes cosine * first + sine * second, and column `second` becomes
   /// cosine * second - sine * first.
   void rotate(int64_t first, int64_t second, double cosine, double sine) {
-    if (column_bytes_ == 0) return;
-    if (pending_.empty()) pending_.reserve(most_pending());
-    pending_.push_back({static_cast<int32_t>(first), static_cast<int32_t>(second), cosine, sine});
-    if (pending_.size() == most_pending()) apply_pending();
+    if (bytes_.rows == 0) return;
+    pending_.data()[count_++] = {static_cast<int32_t>(first), static_cast<int32_t>(second), cosine,
+                                 sine};
+    if (count_ == capacity_) apply_pending(false);
   }
-  void apply_pending();
+  /// Brings the columns up to date. No rotation may follow.
+  void finish() { apply_pending(true); }
 
-  // These two come after `apply_pending`.
+  // These two come after `finish`.
   void exchange(int64_t first, int64_t second);
   void negate(int64_t column);
 
@@ -48,15 +47,21 @@ class RotatedColumns {
   };
 
  private:
-  /// Enough to repay the copying of the rows.
-  size_t most_pending() const { return count_ * std::min<int64_t>(2 * count_, 32); }
+  template <class T>
+  static constexpr int64_t kSize = sizeof(T);
 
-  std::byte* data_;
-  int64_t column_bytes_;
-  int64_t count_;
+  RotatedColumns(Block<std::byte> bytes, bool is_double, Workers& workers);
+  void apply_pending(bool is_last);
+
+  Block<std::byte> bytes_;
   bool is_double_;
   Workers* workers_;
-  std::vector<Rotation> pending_;
+  /// From the first rotation to the last, the columns are kept here, a few rows after another few.
+  Scratch<std::byte> strips_;
+  bool is_in_strips_ = false;
+  int64_t capacity_;
+  int64_t count_ = 0;
+  Scratch<Rotation> pending_;
 };
 
 // In both functions, `beside` has the length of `diagonal` and its last element is not used. The

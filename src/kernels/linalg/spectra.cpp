@@ -14,7 +14,9 @@ namespace {
 
 /// A pass over a matrix is shared among teams of columns, each with a vector of sums of its own.
 constexpr int64_t kMostTeams = 16;
-constexpr int64_t kBytesPerTeam = 128 << 10;
+constexpr int64_t kBytesPerTeam = 512 << 10;
+
+constexpr int64_t kRowsWithoutPolls = 256;
 
 /// Calls visit(team, teams, sums) for each team, which takes every `teams`-th column of `cells` in
 /// all. Leaves the totals of positions [first, length) in the first vector of `sums`. The number of
@@ -30,8 +32,8 @@ void sum_in_teams(int64_t cells, Block<T> sums, int64_t first, Workers& workers,
       visit(team, teams, sums.at(0, team));
     }
   };
+  if (sums.rows > kRowsWithoutPolls) workers.poll();
   if (teams == 1) return work(0, 1);
-  workers.poll();
   workers.parallel_for(teams, 6 * cycles_of_products<T>(cells / teams, 1, 1), work);
   for (int64_t team = 1; team < teams; ++team) {
     for (int64_t i = first; i < sums.rows; ++i) sums.data[i] += sums.at(0, team)[i];
@@ -117,11 +119,11 @@ HR_INLINE inline void pass_hermitian_column(Width<kBytes> width, Block<T> a, int
 template <class T>
 void tridiagonalize(Block<T> a, Reduction<T>& reduction, Workers& workers) {
   const int64_t size = a.rows;
-  Scratch<T> memory(size * (2 + most_teams(a)));
-  T* w = memory.data();
-  const T* v = w + size;
-  const auto sums = Block<T>::by_columns(w + 2 * size, size, most_teams(a));
-  std::fill_n(w, 2 * size, T(0));
+  const Columns<T> memory(size, 2 + most_teams(a));
+  set_diagonal_matrix(memory.block(), T(0));
+  T* w = memory.block().at(0, 0);
+  const T* v = memory.block().at(0, 1);
+  const Block<T> sums = memory.block().from(0, 2);
   for (int64_t k = 0; k < size; ++k) {
     T* u = a.at(0, k);
     const int64_t rest = size - k - 1;
@@ -165,9 +167,9 @@ void decompose_hermitian(Block<T> matrix, T* values, Block<T> vectors, Workers& 
     *values = std::real(*matrix.data);
     return set_diagonal_matrix(vectors, T(1));
   }
-  Scratch<T> memory(size * (size + vectors.rows));
-  const auto a = Block<T>::by_columns(memory.data(), size, size);
-  const auto q = Block<T>::by_columns(a.at(0, size), vectors.rows, size);
+  const Columns<T> memory(size, size + vectors.rows);
+  const Block<T> a = memory.block().part(0, 0, size, size);
+  const Block<T> q = memory.block().part(0, size, vectors.rows, size);
   copy_block(matrix, a);
   const RealOf<T> scale = normalize(a, Cells::Lower);
   Reduction<T> reduction(size);
@@ -223,11 +225,11 @@ HR_INLINE inline T pass_column(Width<kBytes> width, BidiagonalStep<T> step, T* c
 /// those of its rows in all but the first row of the square `right`.
 template <class T>
 void bidiagonalize(Block<T> a, Block<T> right, Reduction<T>& reduction, Workers& workers) {
-  Scratch<T> memory(a.rows * (1 + most_teams(a)) + a.columns);
-  T* pending = memory.data();
-  const T* last_u = pending + a.rows;
-  const auto sums = Block<T>::by_columns(pending + a.rows + a.columns, a.rows, most_teams(a));
-  std::fill_n(pending, a.rows + a.columns, T(0));
+  const Columns<T> memory(a.rows, 2 + most_teams(a));
+  set_diagonal_matrix(memory.block(), T(0));
+  T* pending = memory.block().at(0, 0);
+  const T* last_u = memory.block().at(0, 1);
+  const Block<T> sums = memory.block().from(0, 2);
   for (int64_t k = 0; k < a.columns; ++k) {
     BidiagonalStep<T> step{a.rows - k, pending + k, a.at(k, k), 0};
     with_vectors([&](auto width) HR_INLINE {
@@ -271,8 +273,8 @@ void bidiagonalize(Block<T> a, Block<T> right, Reduction<T>& reduction, Workers&
 template <class T>
 bool decompose_tall(Block<T> a, Reduction<T>& reduction, Block<T> u, Block<T> v, Workers& workers) {
   const int64_t size = a.columns;
-  Scratch<T> memory(size * (size + 1));
-  const auto square = Block<T>::by_columns(memory.data(), size, size);
+  const Columns<T> memory(size, size + 1);
+  const Block<T> square = memory.block().part(0, 0, size, size);
   if (a.rows >= 2 * size) {
     // QR is cheaper than the reduction, and leaves it a square.
     T* factors = square.at(0, size);
@@ -280,8 +282,8 @@ bool decompose_tall(Block<T> a, Reduction<T>& reduction, Block<T> u, Block<T> v,
     set_diagonal_matrix(square, T(0));
     for (int64_t j = 0; j < size; ++j) std::copy_n(a.at(0, j), j + 1, square.at(0, j));
     const int64_t wanted = std::min(u.rows, size);
-    Scratch<T> corner_memory(wanted * size);
-    const auto corner = Block<T>::by_columns(corner_memory.data(), wanted, size);
+    const Columns<T> corner_memory(wanted, size);
+    const Block<T> corner = corner_memory.block();
     if (!decompose_tall(square, reduction, corner, v, workers)) return false;
     if (wanted == 0) return true;
     set_diagonal_matrix(u, T(1));
@@ -305,10 +307,11 @@ void decompose_singular(Block<T> matrix, T* values, Block<T> u, Block<T> v, Work
     return decompose_singular(matrix.adjoint(), values, v, u, workers);
   const int64_t size = matrix.columns;
   if (size == 0) return set_diagonal_matrix(u, T(1));
-  Scratch<T> memory(matrix.rows * size + u.rows * u.columns + v.rows * size);
-  const auto a = Block<T>::by_columns(memory.data(), matrix.rows, size);
-  const auto left = Block<T>::by_columns(a.at(0, size), u.rows, u.columns);
-  const auto right = Block<T>::by_columns(left.at(0, u.columns), v.rows, size);
+  const Columns<T> memory(matrix.rows, size + u.columns);
+  const Columns<T> right_memory(v.rows, size);
+  const Block<T> a = memory.block().part(0, 0, matrix.rows, size);
+  const Block<T> left = memory.block().part(0, size, u.rows, u.columns);
+  const Block<T> right = right_memory.block();
   copy_block(matrix, a);
   const RealOf<T> scale = normalize(a, Cells::All);
   Reduction<T> reduction(size);

@@ -78,6 +78,25 @@ TEST(Interrupts, Arithmetic) {
   }));
 }
 
+TEST(Interrupts, Decompositions) {
+  constexpr int64_t kSide = 300;
+  const auto square = [](DType dtype) { return Tensor::zeros(dtype, {kSide, kSide}); };
+  const Tensors in = {square(DType::F64)};
+  for (int64_t i = 0; i < kSide * kSide; ++i) {
+    in[0].data<double>()[i] = static_cast<double>(i % (kSide + 1) == 0 ? 9 * kSide : i % 7);
+  }
+  const Tensor values = Tensor::zeros(DType::F64, {kSide});
+  const auto stops = [&](auto decompose, Tensors out) {
+    return is_interrupted([&](Workers& w) { decompose(in, out, w); });
+  };
+  EXPECT_TRUE(stops(cholesky, {square(DType::F64)}));
+  EXPECT_TRUE(stops(lu, {square(DType::F64), positions({kSide})}));
+  EXPECT_TRUE(stops(qr, {square(DType::F64), square(DType::F64)}));
+  EXPECT_TRUE(stops(svd, {values}));
+  EXPECT_TRUE(stops(hermitian_eigen, {values}));
+  EXPECT_TRUE(stops(matrix_square_root, {square(DType::C128)}));
+}
+
 TEST(Interrupts, Sequences) {
   EXPECT_TRUE(is_interrupted([](Workers& w) {
     const std::vector<double> scores(2048);
@@ -144,18 +163,18 @@ TEST(Interrupts, OtherThreadsSeeNoPartOfAnInsertion) {
 TEST(Interrupts, AnAbandonedRoutineKeepsItsDataAndThenEnds) {
   const auto may_read = std::make_shared<std::atomic<bool>>(false);
   const auto seen = std::make_shared<std::atomic<int64_t>>(0);
-  const auto endless = [=](Inputs in, Outputs /*out*/, Workers& /*workers*/) {
+  const auto endless = [=](Inputs in, Outputs /*out*/, Workers& workers) {
     while (!*may_read) std::this_thread::yield();
     *seen = *in[0].data<int64_t>();
-    while (true) end_if_abandoned();
+    while (true) workers.poll();
   };
   const Tensors inputs = {Tensor::scalar(int64_t{7})};
   ASSERT_TRUE(is_interrupted([&](Workers& w) { run_abandonably(endless, inputs, {}, w); }));
-  EXPECT_EQ(abandoned_threads, 1);
-  EXPECT_NO_THROW(end_if_abandoned());
+  const auto owners = seen.use_count();
   *inputs[0].data<int64_t>() = 8;
   *may_read = true;
-  while (abandoned_threads > 0) std::this_thread::yield();
+  // The thread lets go of its copy of the routine when it ends.
+  while (seen.use_count() == owners) std::this_thread::yield();
   EXPECT_EQ(*seen, 7);
 }
 
