@@ -1,4 +1,4 @@
-"""Sorting, segments, scatters, tables and parsing, at sizes that use vectors and several threads."""
+"""Sorting, segments, scatters, tables and parsing, at sizes that use vectors and threads."""
 
 import numpy as np
 import pytest
