@@ -162,6 +162,27 @@ def test_hermitian_eigenvalues(dtype):
             assert_orthonormal(vectors)
 
 
+@fields
+@pytest.mark.parametrize("shape", [(90, 70), (40, 75), (1, 3), (3, 0)])
+def test_least_squares_of_any_rank(dtype, shape):
+    def everything(a, b):
+        return [la.lstsq(x, y, fast=False) for x in a for y in (b, b[:, :1])]
+
+    rows, columns = shape
+    full = normal(rows, columns, dtype=dtype)
+    repeated = full[:, np.arange(columns) % 20] * (np.arange(columns) % 7 > 0)
+    matrices, right = [full, repeated, 0 * full], normal(rows, 40, dtype=dtype)
+    check(everything, matrices, right, tolerance=3000 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("shape", [(0, 3), (3, 0)])
+def test_factors_of_empty_matrices(shape):
+    def everything(a):
+        return la.qr(a), la.svd(a), la.svd(a, full_matrices=True)
+
+    check(everything, normal(2, *shape))
+
+
 def test_spectra_that_are_shared_among_threads():
     def everything(a):
         s, u, v = la.svd(a)

@@ -19,6 +19,8 @@ void log_determinant(Inputs in, Outputs out, Workers& workers);
 /// Takes matrices and right-hand sides, or matrices alone to invert them. Throws if one is
 /// singular.
 void solve(Inputs in, Outputs out, Workers& workers, bool adjoint);
+/// Takes finite matrices of any rank and right-hand sides, and gives the shortest best solutions.
+void least_squares(Inputs in, Outputs out, Workers& workers);
 /// The outputs' shapes say whether Q is square.
 void qr(Inputs in, Outputs out, Workers& workers);
 /// Gives singular values, and U and V if there are outputs for them, in those shapes.

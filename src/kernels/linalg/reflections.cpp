@@ -23,13 +23,8 @@ HR_INLINE inline void reflect_columns(Width<kBytes> width, Block<T> reflections,
     const int64_t k = direction == Direction::Forward ? step : reflections.columns - 1 - step;
     if (factors[k] == T(0)) continue;
     const T factor = direction == Direction::Forward ? factors[k] : conjugate(factors[k]);
-    const T* tail = reflections.at(k + 1, k);
-    const int64_t count = x.rows - k - 1;
     for (int64_t j = 0; j < x.columns; ++j) {
-      T* column = x.at(k, j);
-      const T share = times(factor, column[0] + dot(width, tail, column + 1, count, true));
-      column[0] -= share;
-      add_scaled(width, column + 1, -share, tail, count);
+      reflect_column(width, reflections.at(k + 1, k), x.rows - k - 1, factor, x.at(k, j));
     }
   }
 }

@@ -39,6 +39,15 @@ HR_INLINE inline Reflection<T> make_reflection(Width<kBytes> width, T* x, int64_
   return {conjugate(-divisor / head), head, divisor};
 }
 
+/// Reflects a column of 1 + `count` elements. `tail` is the rest of v.
+template <class T, int kBytes>
+HR_INLINE inline void reflect_column(Width<kBytes> width, const T* tail, int64_t count, T factor,
+                                     T* column) {
+  const T share = times(factor, column[0] + dot(width, tail, column + 1, count, true));
+  column[0] -= share;
+  add_scaled(width, column + 1, -share, tail, count);
+}
+
 /// Leaves R in the upper triangle of `a`, and below it the reflections that made it, one for each
 /// position along the shorter side.
 template <class T>

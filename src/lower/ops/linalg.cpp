@@ -171,44 +171,23 @@ Value solve(const Op& op, bool inverts) {
               op[0].dtype());
 }
 
-// Singular values, then U and V if asked for.
-Values svd_of(const Op& op, Value x, bool vectors, bool full) {
-  const Extent rank = lesser(x.extent(-2), x.extent(-1));
-  std::vector<Type> types = {{x.dtype(), in_batch_of(x, {rank})}};
-  if (vectors) {
-    for (const Extent& side : {x.extent(-2), x.extent(-1)}) {
-      types.push_back({x.dtype(), in_batch_of(x, {side, full ? side : rank})});
-    }
-  }
-  return call_library(op, {x}, types, kernels::svd);
-}
-
 // For each matrix, shaped to broadcast over it.
 Value all_finite(Value x) {
   return reduce(Fn::And, is_finite(x), {x.rank() - 2, x.rank() - 1}, true);
 }
 
 Value least_squares(const Op& op) {
-  check_right_side(matrices(op[0]), op[1], op[0].dim(-2));
+  check_right_side(matrices(op[0]), op[1], op[0].extent(-2));
   const DType dtype = op[0].dtype();
-  const bool fast = op.attr_bool("fast", true);
-  // Wide singular values leave no doubt about which ones are below the input's precision.
-  const Value a = fast ? at_least_float32(op[0]) : widened(op[0]);
-  const Value b = cast(op[1], a.dtype());
-  const int64_t rank = std::min(a.dim(-2), a.dim(-1));
-  if (!fast) {
-    // The pseudo-inverse, in which directions that the input's precision cannot tell count as null.
-    const Values parts = svd_of(op, a, true, false);
-    const double epsilon = size_of(dtype) == size_of(a.dtype())
-                               ? std::numeric_limits<double>::epsilon()
-                               : std::numeric_limits<float>::epsilon();
-    const Value values = expand_dims(cast(parts[0], DType::F64), a.rank() - 1);
-    const Value least = reduce(Fn::Max, values, {a.rank() - 2}, true) * epsilon * rank;
-    const Value inverses = cast(select(values > least, 1 / values, 0), a.dtype());
-    const Value solution = product(parts[2], inverses * product(adjoint(parts[1]), b));
+  const Value a = at_least_float32(op[0]);
+  const Value b = at_least_float32(op[1]);
+  if (!op.attr_bool("fast", true)) {
+    const Type type = {a.dtype(), in_batch_of(a, {a.extent(-1), b.extent(-1)})};
     // TensorFlow finds rank 0 in a matrix that is not finite.
-    return cast(select(all_finite(a), solution, 0), dtype);
+    return cast(select(all_finite(a), call_for(op, {a, b}, type, kernels::least_squares), 0),
+                dtype);
   }
+  const int64_t rank = std::min(a.dim(-2), a.dim(-1));
   const bool tall = a.dim(-2) >= a.dim(-1);
   const Value ridge =
       cast(as_scalar(op[2], "l2_regularizer"), a.dtype()) * identities(a, rank, rank);
@@ -224,7 +203,7 @@ Value least_squares(const Op& op) {
 
 Values qr(const Op& op) {
   const Value x = at_least_float32(matrices(op[0]));
-  const Extent rows = x.extent(-2);
+  const Extent& rows = x.extent(-2);
   const Extent inner = op.attr_bool("full_matrices", false) ? rows : lesser(rows, x.extent(-1));
   const Type q = {x.dtype(), in_batch_of(x, {rows, inner})};
   const Type r = {x.dtype(), in_batch_of(x, {inner, x.extent(-1)})};
@@ -232,10 +211,16 @@ Values qr(const Op& op) {
 }
 
 Values svd(const Op& op) {
-  const Values results =
-      svd_of(op, at_least_float32(matrices(op[0])), op.attr_bool("compute_uv", true),
-             op.attr_bool("full_matrices", false));
-  return padded_to(all_as(results, op[0].dtype()), 3);
+  const Value x = at_least_float32(matrices(op[0]));
+  const Extent rank = lesser(x.extent(-2), x.extent(-1));
+  std::vector<Type> types = {{x.dtype(), in_batch_of(x, {rank})}};
+  if (op.attr_bool("compute_uv", true)) {
+    const bool full = op.attr_bool("full_matrices", false);
+    for (const Extent& side : {x.extent(-2), x.extent(-1)}) {
+      types.push_back({x.dtype(), in_batch_of(x, {side, full ? side : rank})});
+    }
+  }
+  return padded_to(all_as(call_library(op, {x}, types, kernels::svd), op[0].dtype()), 3);
 }
 
 // The types of the eigenvalues of `x`, and of its eigenvectors if they are asked for.
