@@ -220,7 +220,22 @@ class Fuser {
            exact_quotient(graph_[group.anchor].count * group.presence, presence).has_value();
   }
 
+  /// Whether a product's left operand is a large transposed matrix. Read in place, it takes another
+  /// cache line at each step of the depth, and does so again for every few columns of the result.
+  bool repays_transposing(const Node& dot) const {
+    constexpr int64_t kFewestColumns = 512;
+    constexpr int64_t kFewestCells = 256 << 10;
+    const Node& left = graph_[dot.inputs[0]];
+    if (left.prim != Prim::View) return false;
+    const Node& source = graph_[left.inputs[0]];
+    const Extents& shape = left.type.shape;
+    return left.view().axis[1] + 1 == std::ssize(source.type.shape) &&
+           left.count.is(source.count) && dot.type.shape[2].typical() >= kFewestColumns &&
+           shape[1].typical() * shape[2].typical() >= kFewestCells;
+  }
+
   void place_dot(Id id) {
+    if (repays_transposing(graph_[id])) pin(graph_[id].inputs[0]);
     const std::vector<Access>& accesses = accesses_[id];
     int group = accesses.empty() ? -1 : accesses[0].group;
     const bool has_epilogue = !pinned_[id] && accesses.size() == 1 && accesses[0].in_step &&

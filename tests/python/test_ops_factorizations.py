@@ -183,6 +183,13 @@ def test_factors_of_empty_matrices(shape):
     check(everything, normal(2, *shape))
 
 
+def test_the_gradient_of_a_large_factor():
+    def gradient(a):
+        return tf.gradients(tf.reduce_sum(la.cholesky(a) ** 3), a)
+
+    check(gradient, normal(520, 520, dtype=float) + 90 * np.eye(520), tolerance=1e-9)
+
+
 def test_spectra_that_are_shared_among_threads():
     def everything(a):
         s, u, v = la.svd(a)
