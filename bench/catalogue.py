@@ -74,6 +74,7 @@ _GROUPS = {
         "resnet50_batch16 efficientnet_v2_b0 densenet121 convnext_tiny unet minilm",
     ),
     "more-simulations": ("simulation", "heston basket greeks euler hmc"),
+    "science": ("simulation", "gp_regression split_step"),
     "more-training": (
         "fit",
         "residual_net embedding_lstm small_transformer large_embedding augmented_images",
