@@ -24,7 +24,7 @@ export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 export CTEST_PARALLEL_LEVEL := $(JOBS)
 
 .PHONY: build demo test test-cpp test-models test-programs test-all asan tsan tsan-quick gcc fuzz lint format bench \
-        bench-streams bench-kernels chart wheel packages clean
+        bench-ops bench-streams bench-kernels chart wheel packages clean
 .NOTPARALLEL:
 
 build: $(STAMPS)/headrace
@@ -110,6 +110,9 @@ $(HEADRACE_BENCH_DIR)/onednn:
 
 bench: build | $(HEADRACE_BENCH_DIR)/peers
 	$(BIN)/python bench/run.py --json $(HEADRACE_BENCH_DIR)/results.json $(ARGS)
+
+bench-ops: build
+	PYTHONPATH=bench $(BIN)/python -m op_race $(ARGS)
 
 bench-streams: build | $(HEADRACE_BENCH_DIR)/peers
 	$(BIN)/python bench/run_streams.py --json $(HEADRACE_BENCH_DIR)/streams.json $(ARGS)

@@ -126,6 +126,8 @@ def environment(engine: str, threads: int | None) -> dict[str, str]:
         "CUDA_VISIBLE_DEVICES": "",
         "HEADRACE_STRICT": "1",
         "ORT_DISABLE_TELEMETRY": "1",
+        # The scripts in folders of bench/ import its modules too.
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(SOURCES), os.environ.get("PYTHONPATH")])),
         "TF_CPP_MIN_LOG_LEVEL": "2",
         "TF_ENABLE_ONEDNN_OPTS": "1" if engine.startswith("onednn") else "0",
         # NumPy's own pool would otherwise spin beside the engine's while the process starts.

@@ -69,7 +69,7 @@ class Engine:
         if "first_result_at" in self.first:
             self.first["start_to_result"] = self.first.pop("first_result_at") - started
 
-    def send(self, verb: str, amount: float) -> None:
+    def send(self, verb: str, amount: float | str) -> None:
         os.write(self.process.stdin.fileno(), f"{verb} {amount}\n".encode())
 
     def receive(self) -> dict:

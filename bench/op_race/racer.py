@@ -1,0 +1,108 @@
+"""usage: racer.py SCRATCH ENGINE THREADS
+
+Holds one engine, and answers each request with a line of JSON. "load CASE" traces a case and calls
+it once, "check" compares that call with TensorFlow's, and "run SECONDS" times further calls.
+"""
+
+import functools
+import gc
+import json
+import os
+import pickle
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from op_race.calls import Runnable
+from op_race.listing import CASES
+from worker import run
+
+# The error allowed, as a share of each value plus the same share of the mean magnitude. A sum of
+# half a million terms may come out that differently in another order.
+TOLERANCE = {"bfloat16": 3e-2, "float16": 1e-2, "float32": 1e-3, "float64": 1e-7}
+TOLERANCE |= {"complex64": TOLERANCE["float32"], "complex128": TOLERANCE["float64"]}
+# Their vectors are unique only up to phase, so magnitudes are compared.
+UP_TO_PHASE = {"Eig", "SelfAdjointEigV2", "Svd"}
+
+
+def difference(got: np.ndarray, want: np.ndarray) -> str | None:
+    """How two results differ, or None if they agree."""
+    if (got.dtype, got.shape) != (want.dtype, want.shape):
+        return f"{got.dtype}{list(got.shape)} instead of {want.dtype}{list(want.shape)}"
+    share = TOLERANCE.get(want.dtype.name)
+    if share and want.itemsize == 2:
+        got, want = got.astype(np.float32), want.astype(np.float32)
+    agree = np.asarray(got == want)
+    if share and not agree.all():
+        sizes = np.where(np.isfinite(want), np.abs(want), 0)
+        with np.errstate(all="ignore"):
+            agree |= np.abs(got - want) <= share * (sizes + sizes.mean(dtype=float).item())
+        agree |= np.isnan(got) & np.isnan(want)
+    if agree.all():
+        return None
+    first = np.argmin(agree)
+    count = f"{agree.size - agree.sum()} of {agree.size} elements differ"
+    return f"{count}, such as {got.flat[first]!s:.30} for {want.flat[first]!s:.30}"
+
+
+@functools.lru_cache(maxsize=1)
+def cases_of(op: str) -> dict[str, Any]:
+    return pickle.loads((CASES / f"{op}.pickle").read_bytes())
+
+
+class Racer:
+    def __init__(self, scratch: Path, engine: str) -> None:
+        self._expected = scratch / "expected.pickle"
+        self._is_oracle = engine == "tensorflow"
+        self._compile = tf.function
+        if engine == "headrace":
+            import headrace
+
+            self._compile = headrace.function
+
+    def load(self, name: str) -> dict[str, Any]:
+        self._op = name.split()[0]
+        call, growth = cases_of(self._op)[name]
+        runnable = Runnable(growth.apply(call))
+        function = self._compile(lambda *xs: runnable.function(*xs), autograph=False)
+        self._call = functools.partial(function, *runnable.inputs)
+        self._outcome = runnable.outcome(self._call())
+        if self._is_oracle:
+            self._expected.write_bytes(pickle.dumps(self._outcome, protocol=5))
+        return {}
+
+    def check(self, _: str) -> dict[str, Any]:
+        expected = pickle.loads(self._expected.read_bytes())
+        for i, pair in enumerate(zip(self._outcome, expected, strict=True)):
+            if found := difference(*(map(np.abs, pair) if self._op in UP_TO_PHASE else pair)):
+                return {"problem": f"WRONG: in result {i}, {found}"}
+        return {}
+
+    def run(self, seconds: str) -> dict[str, Any]:
+        gc.disable()  # Earlier traces leave much to collect.
+        try:
+            return run(self._call, float(seconds))
+        finally:
+            gc.enable()
+
+
+def main(scratch: str, engine: str, _threads: str) -> None:
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    racer = Racer(Path(scratch), engine)
+    gc.freeze()
+    print("{}", file=replies, flush=True)
+    for request in sys.stdin:
+        verb, _, argument = request.strip().partition(" ")
+        try:
+            reply = getattr(racer, verb)(argument)
+        except Exception as error:
+            reply = {"problem": f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"}
+        print(json.dumps(reply), file=replies, flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
