@@ -7,6 +7,7 @@ export HEADRACE_BENCH_DIR ?= $(CURDIR)/build/bench
 BIN := .venv/bin
 BUILD := build/make
 STAMPS := .venv/stamps
+PEERS := $(HEADRACE_BENCH_DIR)/peers/installed
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 # Guard pages give each buffer memory of its own, so these run a second time, in the planned arena.
@@ -101,20 +102,21 @@ format: $(STAMPS)/dev
 	$(BIN)/ruff format .
 	@clang-format-19 -i $(CXX_FILES)
 
-$(HEADRACE_BENCH_DIR)/peers: | $(STAMPS)/dev
-	$(PIP) --group peers --no-deps --target $@
+$(PEERS): pyproject.toml | $(STAMPS)/dev
+	$(PIP) --group peers --no-deps --upgrade --target $(@D)
+	@touch $@
 
 $(HEADRACE_BENCH_DIR)/onednn:
 	@command -v micromamba >/dev/null || { echo "oneDNN 3 comes from conda-forge: install micromamba"; exit 1; }
 	micromamba create --quiet --yes --prefix $@ --override-channels --channel conda-forge 'onednn=3'
 
-bench: build | $(HEADRACE_BENCH_DIR)/peers
-	$(BIN)/python bench/run.py --json $(HEADRACE_BENCH_DIR)/results.json $(ARGS)
+bench: build | $(PEERS)
+	$(BIN)/python bench/run.py --json $(HEADRACE_BENCH_DIR)/$(or $(filter scaling,$(ARGS)),results).json $(ARGS)
 
 bench-ops: build
 	PYTHONPATH=bench $(BIN)/python -m op_race $(ARGS)
 
-bench-streams: build | $(HEADRACE_BENCH_DIR)/peers
+bench-streams: build | $(PEERS)
 	$(BIN)/python bench/run_streams.py --json $(HEADRACE_BENCH_DIR)/streams.json $(ARGS)
 
 bench-kernels: build | $(HEADRACE_BENCH_DIR)/onednn

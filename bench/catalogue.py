@@ -93,6 +93,9 @@ ENGINES = {
 }
 if BASELINE:
     ENGINES = {kind: [*names, "headrace-baseline"] for kind, names in ENGINES.items()}
+# The simulations that drjit_simulations.py has, and the error allowed. Two prices from different
+# random numbers differ with a standard deviation of 0.6%, and four of those are allowed.
+IN_DRJIT = {"asian_option": 0.025, "loan_book": 1e-4}
 
 # The streams of streams.py, and the engines that run each.
 _HEADRACE = ["headrace", "headrace-repeated", *(["headrace-baseline"] if BASELINE else [])]
@@ -104,6 +107,7 @@ STREAM_TOLERANCE = 1e-4  # A share of TensorFlow's largest output for the same r
 
 # The file that an engine needs, beyond the SavedModel.
 MODEL_FILE = {
+    "drjit": "inputs.npz",
     "headrace-frozen": "frozen.pb",
     "onnxruntime": "model.onnx",
     "openvino": "from_tensorflow.xml",
@@ -111,8 +115,14 @@ MODEL_FILE = {
 }
 
 
+def engines_of(workload: str) -> list[str]:
+    return [*(["drjit"] if workload in IN_DRJIT else []), *ENGINES[KIND[workload]]]
+
+
 def tolerance(workload: str, engine: str) -> float:
     """The error allowed, as a share of TensorFlow's largest output."""
+    if engine == "drjit":
+        return IN_DRJIT[workload]
     if KIND[workload] == "fit":
         return 0.05  # The first epoch's loss. Rounding makes runs drift apart.
     if KIND[workload] == "simulation" and engine == "xla":

@@ -101,6 +101,13 @@ def simulation(workload, engine, threads):
     return lambda: compiled(*tensors), tf.nest.flatten
 
 
+def drjit_simulation(workload: str, threads: int) -> tuple[Any, Any]:
+    import drjit_simulations
+
+    arguments = values(arrays(workload, "inputs"))
+    return drjit_simulations.load(workload, arguments, threads), lambda output: [output]
+
+
 def fit(workload, engine, threads):
     """headrace gets Keras's defaults, progress bar included. TensorFlow is spared the bar."""
     import programs
@@ -118,6 +125,8 @@ def fit(workload, engine, threads):
 
 
 def load(workload: str, engine: str, threads: int):
+    if engine == "drjit":
+        return drjit_simulation(workload, threads)
     by_kind = {"simulation": simulation, "fit": fit}
     by_family = {
         "headrace": headrace_model,

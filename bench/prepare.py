@@ -190,6 +190,7 @@ def main(name: str, *files: str) -> None:
         function, arguments = programs.function(name)
         results = tf.function(function)(*map(tf.constant, arguments))
         save_arrays(outputs, "output", tf.nest.flatten(results))
+        save_arrays(CACHE / name / "inputs.npz", "input", arguments)
     else:
         export = Export(name, *programs.function(name))
         if not outputs.exists():

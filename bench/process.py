@@ -46,7 +46,7 @@ class Engine:
             environment["LD_LIBRARY_PATH"] = str(ONEDNN / "lib")
         # Every first call starts without cached machine code.
         self.code_cache = tempfile.TemporaryDirectory()
-        environment["HEADRACE_CACHE_DIR"] = self.code_cache.name
+        environment["HEADRACE_CACHE_DIR"] = environment["DRJIT_CACHE_DIR"] = self.code_cache.name
         self.log = tempfile.TemporaryFile()
         command = [
             *prefix,
@@ -95,6 +95,8 @@ class Engine:
 def obstacle(workload: str, engine: str) -> str | None:
     """Why the engine cannot run the workload, if that is known beforehand."""
     if engine in catalogue.CONVERTED and not PEERS.exists():
+        return "not installed; `make bench` installs it"
+    if engine == "drjit" and not (PEERS / "drjit").exists():
         return "not installed; `make bench` installs it"
     if engine == "onednn3" and not ONEDNN.exists():
         return "not installed; `make bench-kernels` installs it"

@@ -7,6 +7,7 @@ from catalogue import CONVERTED
 NOTES = {
     "onednn": "onednn is TensorFlow with TF_ENABLE_ONEDNN_OPTS=1.",
     "xla": "xla draws its own random numbers, so simulations and dropout agree only roughly.",
+    "drjit": "drjit is written by hand, and draws its own random numbers from PCG32.",
     "tensorflow-125": "-125 is steps_per_execution=125. A training workload's call is an epoch.",
     "onnxruntime": "ONNX Runtime and OpenVINO get GELU written with Erf, the form that they fuse.",
     "openvino-onnx": "openvino reads TensorFlow's frozen graph, openvino-onnx the ONNX file.",

@@ -17,13 +17,15 @@ from pathlib import Path
 
 import catalogue
 import report
-from catalogue import CACHE, ENGINES, GROUPS, KIND, PEERS
+import scaling
+from catalogue import CACHE, GROUPS, KIND, PEERS
 from process import Engine, EngineFailed, fma_peak, note, obstacle, prepare
 
 SETTLE = 0.1  # Seconds for the last engine's threads to stop spinning.
 HOPELESS = 3  # A slow peer this many times behind the best peer gets no further turns.
 ROUNDS = {"model": 15}  # The closest races need the most samples of the machine's moods.
-PACKAGES = "headrace tensorflow tensorflow_cpu keras onnxruntime openvino tf2onnx".split()
+DEFAULT_GROUPS = ["models", "simulations", "training"]
+PACKAGES = "headrace tensorflow tensorflow_cpu keras onnxruntime openvino tf2onnx drjit".split()
 
 
 def start(workload: str, name: str, threads: int, stack: contextlib.ExitStack) -> Engine:
@@ -41,17 +43,25 @@ def hopeless(name: str, turns: dict[str, list]) -> bool:
     return name in peers and peers[name] > max(1, HOPELESS * min(peers.values()))
 
 
+def contestants(names: list[str], options: argparse.Namespace) -> dict[str, tuple[str, int]]:
+    """The engine and the number of threads of each process, under its name in the report."""
+    if not options.scaling:
+        return {name: (name, options.threads) for name in names}
+    counts = scaling.thread_counts(options.threads)
+    return {scaling.label(name, count): (name, count) for name in names for count in counts}
+
+
 def measure(workload: str, names: list[str], options) -> dict:
     results, running, turns = {}, {}, {}
     with contextlib.ExitStack() as stack:
-        for name in names:
+        for name, (engine, threads) in contestants(names, options).items():
             try:
-                running[name] = start(workload, name, options.threads, stack)
+                running[name] = start(workload, engine, threads, stack)
                 results[name], turns[name] = running[name].first, []
             except EngineFailed as failure:
                 results[name] = {"problem": str(failure)}
         for _ in range(options.rounds or ROUNDS.get(KIND[workload], 5)):
-            for name in [name for name in turns if not hopeless(name, turns)]:
+            for name in [name for name in turns if options.scaling or not hopeless(name, turns)]:
                 time.sleep(SETTLE)
                 try:
                     turns[name].append(running[name].ask("run", options.seconds))
@@ -104,11 +114,12 @@ def parse_options():
     parser = argparse.ArgumentParser(
         description=__doc__,
         epilog="example: run.py bert lstm --engines headrace,openvino --rounds 3\n\n"
+        "With the word scaling among the workloads, headrace or the given engines run on 1, 2, 4\n"
+        "and so on threads, up to --threads.\n\n"
         + "\n".join(f"{group}: {' '.join(names)}" for group, names in GROUPS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    default = ["models", "simulations", "training"]
-    parser.add_argument("workloads", nargs="*", default=default, help="names, groups, or all")
+    parser.add_argument("workloads", nargs="*", help="names, groups, or all")
     parser.add_argument("--engines", type=lambda s: s.split(","), help="separated by commas")
     parser.add_argument("--threads", type=int, help="for every engine; default: headrace's budget")
     parser.add_argument("--rounds", type=int, help="default: 15 for a model, otherwise 5")
@@ -119,8 +130,12 @@ def parse_options():
     options = parser.parse_args()
 
     groups = GROUPS | {"all": list(KIND)}
-    options.workloads = [name for word in options.workloads for name in groups.get(word, [word])]
-    engines = sorted({name for names in ENGINES.values() for name in names})
+    options.scaling = "scaling" in options.workloads
+    if options.scaling and not options.engines:
+        options.engines = ["headrace"]
+    words = [word for word in options.workloads if word != "scaling"] or DEFAULT_GROUPS
+    options.workloads = [name for word in words for name in groups.get(word, [word])]
+    engines = sorted({name for workload in KIND for name in catalogue.engines_of(workload)})
     for given, known in (options.workloads, [*groups, *KIND]), (options.engines or [], engines):
         for name in set(given) - set(known):
             parser.error(f"unknown name {name!r}; choose from {', '.join(known)}")
@@ -132,7 +147,7 @@ def parse_options():
 def main() -> int:
     options = parse_options()
     plan = {
-        workload: [e for e in ENGINES[KIND[workload]] if e in (options.engines or [e])]
+        workload: [e for e in catalogue.engines_of(workload) if e in (options.engines or [e])]
         for workload in options.workloads
     }
     prepare(plan)
@@ -147,11 +162,12 @@ def main() -> int:
     for workload, names in plan.items():
         note(f"Measuring {workload}")
         run["workloads"][workload] = result = measure(workload, names, options)
-        run["peak"] = max(run["peak"], fma_peak(options.threads))
-        add_peak_share(workload, result, run["peak"])
-        if not options.brief or len(report.timed(result)) < len(names):
+        if not options.scaling:
+            run["peak"] = max(run["peak"], fma_peak(options.threads))
+            add_peak_share(workload, result, run["peak"])
+        if not options.brief or report.problems(result):
             print(report.details(workload, result), end="\n\n", flush=True)
-    print(report.summary(run))
+    print(scaling.summary(run) if options.scaling else report.summary(run))
     if options.json:
         write_json(options.json, run)
     return exit_status(run)

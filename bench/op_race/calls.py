@@ -96,12 +96,14 @@ class Runnable:
         return [y for y in tf.nest.flatten(results) if isinstance(y, tf.Tensor)]
 
     def _gradients(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
-        """The gradients of half the sum of the first result's squares."""
+        """The gradients, if the one that arrives at the first result is that result's magnitude."""
         sources = [x for x in inputs if x.dtype.is_floating]
         with tf.GradientTape() as tape:
             tape.watch(sources)
             y = [y for y in self._results(*inputs) if y.dtype.is_floating][0]
-        return [tf.convert_to_tensor(g) for g in tape.gradient(y, sources, y) if g is not None]
+        return [
+            tf.convert_to_tensor(g) for g in tape.gradient(y, sources, tf.abs(y)) if g is not None
+        ]
 
     def outcome(self, results: list[tf.Tensor]) -> list[np.ndarray]:
         """What a call returned, and what it left in the variables."""

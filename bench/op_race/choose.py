@@ -31,6 +31,9 @@ SAMPLES_TRIED = 3
 # A process that passes one of these limits, of CPU seconds for a call or of memory, is ended.
 MOST_SECONDS, MOST_BYTES = 2, 4 << 30
 FAMILY = compute_ops()
+WITHOUT_ORACLE = {("Round", "integer")}  # TensorFlow rounds every integer to 0.
+# Repeated slices make ties, which these ops may break either way.
+UNDECIDED_BY_TIES = {"CTCBeamSearchDecoder"}
 # Ways to move a test's values into the domain of a function such as Log, Acosh or Asin.
 DOMAINS = [lambda x: x, np.abs, lambda x: 1 + np.abs(x), lambda x: np.abs(x) / (1.1 + np.abs(x))]
 
@@ -104,7 +107,7 @@ def grow(call: Call, trial: Trial, target: int) -> tuple[Growth, Trial]:
         while not is_done() and growth.copies < target and adopt(Growth({}, 2 * growth.copies)):
             pass
         return growth, trial
-    for extents in growable_extents(call, of_matrices=FAMILY[call.op] == "linalg"):
+    for extents in growable_extents(call, FAMILY[call.op]):
         while extents and not is_done():
             extent = min(extents, key=lambda e: e * growth.factor(e))
             grew = adopt(growth.doubled(extent, "cycle")) or adopt(
@@ -123,6 +126,9 @@ def can_stand_for(call: Call, dtype: tf.DType) -> bool:
         t.is_floating or t.is_complex or t.is_integer for t in (call.dtype, dtype)
     ):
         return False
+    named = [value for value in call.attributes.values() if isinstance(value, tf.DType)]
+    if dtype in named:
+        return False  # A cast would become a copy.
     (attribute,) = (a for a in op_def_registry.get(call.op).attr if a.name == call.dtype_attribute)
     allowed = attribute.allowed_values.list.type or [dtype.as_datatype_enum]
     return dtype.as_datatype_enum in allowed and dtype.is_complex >= call.dtype.is_complex
@@ -148,7 +154,9 @@ def best_case(
         constants = sum(x.role == "constant" for x in call.operands)
         nearness = size if size <= 2 * target else -size
         filled = all(x.value.size for x in call.operands)
-        return filled, same_kind and size > 1, nearness, call.dtype == dtype, constants
+        # BlockLSTM leaves its results unwritten past a limit, so the largest limit is best.
+        limits = [x.value.item() for x in call.operands if x.parameter == "seq_len_max"]
+        return filled, limits, same_kind and size > 1, nearness, call.dtype == dtype, constants
 
     suitable = [sample for sample in samples if can_stand_for(sample[0], dtype)]
     best = None
@@ -173,6 +181,9 @@ def samples_of(op: str) -> list[tuple[Call, int]]:
 def family_cases(op: str, family: str, gradient: bool, may_grow: bool) -> list[Case]:
     """The small and the large case of an op in one dtype family, as far as there are any."""
     cases: list[Case] = []
+    if (op, family) in WITHOUT_ORACLE:
+        return cases
+    may_grow &= op not in UNDECIDED_BY_TIES
     for size in ["large"] if gradient else SIZES:
         found = (
             best_case(samples_of(op), tf.as_dtype(dtype), SIZES[size], gradient, may_grow)

@@ -27,12 +27,16 @@ TOLERANCE |= {"complex64": TOLERANCE["float32"], "complex128": TOLERANCE["float6
 # Their vectors are unique only up to phase, so magnitudes are compared.
 UP_TO_PHASE = {"Eig", "SelfAdjointEigV2", "Svd"}
 
+# TensorFlow computes parts of these in float32, whatever their dtype.
+PARTLY_SINGLE = {"CTCLoss", "CropAndResizeGradImage", "ResizeBicubicGrad", "ResizeBilinearGrad"}
+WIDER = {tf.float16: tf.float32, tf.bfloat16: tf.float32, tf.float32: tf.float64}
 
-def difference(got: np.ndarray, want: np.ndarray) -> str | None:
+
+def difference(got: np.ndarray, want: np.ndarray, least_share: float = 0) -> str | None:
     """How two results differ, or None if they agree."""
     if (got.dtype, got.shape) != (want.dtype, want.shape):
         return f"{got.dtype}{list(got.shape)} instead of {want.dtype}{list(want.shape)}"
-    share = TOLERANCE.get(want.dtype.name)
+    share = want.dtype.name in TOLERANCE and max(TOLERANCE[want.dtype.name], least_share)
     if share and want.itemsize == 2:
         got, want = got.astype(np.float32), want.astype(np.float32)
     agree = np.asarray(got == want)
@@ -66,7 +70,8 @@ class Racer:
     def load(self, name: str) -> dict[str, Any]:
         self._op = name.split()[0]
         call, growth = cases_of(self._op)[name]
-        runnable = Runnable(growth.apply(call))
+        self._case = growth.apply(call)
+        runnable = Runnable(self._case)
         function = self._compile(lambda *xs: runnable.function(*xs), autograph=False)
         self._call = functools.partial(function, *runnable.inputs)
         self._outcome = runnable.outcome(self._call())
@@ -74,12 +79,28 @@ class Racer:
             self._expected.write_bytes(pickle.dumps(self._outcome, protocol=5))
         return {}
 
-    def check(self, _: str) -> dict[str, Any]:
-        expected = pickle.loads(self._expected.read_bytes())
+    def _difference(self, expected: list[np.ndarray]) -> str | None:
+        least_share = TOLERANCE["float32"] if self._op in PARTLY_SINGLE else 0
         for i, pair in enumerate(zip(self._outcome, expected, strict=True)):
-            if found := difference(*(map(np.abs, pair) if self._op in UP_TO_PHASE else pair)):
-                return {"problem": f"WRONG: in result {i}, {found}"}
-        return {}
+            got, want = map(np.abs, pair) if self._op in UP_TO_PHASE else pair
+            if found := difference(got, want, least_share):
+                return f"WRONG: in result {i}, {found}"
+        return None
+
+    def _agrees_with_wider_call(self) -> bool:
+        """TensorFlow's long sums can be far off, so its answer in a wider dtype counts too."""
+        if self._case.dtype not in WIDER or self._case.dtype_attribute is None:
+            return False
+        wider = Runnable(self._case.in_dtype(WIDER[self._case.dtype]))
+        try:
+            expected = wider.outcome(wider.function(*wider.inputs))
+        except tf.errors.OpError:
+            return False
+        return not self._difference([y.astype(x.dtype) for x, y in zip(self._outcome, expected)])
+
+    def check(self, _: str) -> dict[str, Any]:
+        found = self._difference(pickle.loads(self._expected.read_bytes()))
+        return {"problem": found} if found and not self._agrees_with_wider_call() else {}
 
     def run(self, seconds: str) -> dict[str, Any]:
         gc.disable()  # Earlier traces leave much to collect.

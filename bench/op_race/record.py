@@ -71,8 +71,11 @@ def as_call(op: tf.Operation, values: dict[str, np.ndarray]) -> Call:
             for tensor, role in sources(next(inputs)):
                 value = values[tensor.name]
                 role = "fed" if role == "constant" and value.size > LARGEST_CONSTANT else role
+                # Neither a variable nor a real threshold names the main attribute.
                 follows = argument.type_attr == main or (
-                    role == "variable" and main is not None and tensor.dtype == op.get_attr(main)
+                    (role == "variable" or argument.type_attr == "Treal")
+                    and main is not None
+                    and tensor.dtype == op.get_attr(main)
                 )
                 operands.append(
                     Operand(name, value, tensor.dtype, role, length is not None, follows)
@@ -83,7 +86,10 @@ def as_call(op: tf.Operation, values: dict[str, np.ndarray]) -> Call:
 
 
 class Recorder:
-    """A pytest plugin. `samples` holds each op's calls, with the size of their largest tensor."""
+    """A pytest plugin. `samples` holds each op's calls, with the size of their largest tensor.
+
+    A call that does no work has size 0, so that it is chosen last.
+    """
 
     def __init__(self) -> None:
         self.samples: dict[str, list[tuple[Call, int]]] = collections.defaultdict(list)
@@ -117,9 +123,8 @@ class Recorder:
         }
         for op in ops:
             call, results = as_call(op, values), [values[y.name] for y in op.outputs]
-            if does_work(call, results):
-                size = max(map(elements, [*results, *(x.value for x in call.operands)]))
-                self.samples[op.type].append((call, size))
+            size = max(map(elements, [*results, *(x.value for x in call.operands)]))
+            self.samples[op.type].append((call, size if does_work(call, results) else 0))
 
 
 def does_work(call: Call, results: list[np.ndarray]) -> bool:
@@ -128,8 +133,7 @@ def does_work(call: Call, results: list[np.ndarray]) -> bool:
         return True
     given, first = call.operands[0].value, results[0]
     same = len(results) == 1 and given.dtype == first.dtype and np.array_equal(given, first)
-    is_elementwise = len(call.operands) == 1 and not call.attributes
-    return any(y.size for y in results) and (is_elementwise or not same)
+    return any(y.size for y in results) and not same
 
 
 def main(tests: list[str]) -> None:
