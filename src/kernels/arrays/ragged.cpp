@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "kernels/interrupts.h"
+#include "kernels/put_rows.h"
 #include "kernels/text/hashing.h"
 
 namespace headrace::kernels {
@@ -98,12 +99,14 @@ Ragged ragged_gather(const Ragged& ragged, const Tensor& indices) {
   }
   Ragged result{uniform_levels(indices.shape())};
   for (const Shape& splits : ragged.splits) {
-    Shape inner;
     Shape& ends = result.splits.emplace_back(1, 0);
     for (int64_t row : rows) {
-      require_room(std::ssize(inner), 4 * sizeof(int64_t));
-      for (int64_t i = splits[row]; i < splits[row + 1]; ++i) inner.push_back(i);
-      ends.push_back(std::ssize(inner));
+      ends.push_back(std::min(ends.back() + (splits[row + 1] - splits[row]), kMaxElements));
+    }
+    require_room(ends.back(), 4 * sizeof(int64_t));
+    Shape inner(ends.back());
+    for (size_t i = 0; i < rows.size(); ++i) {
+      std::iota(inner.begin() + ends[i], inner.begin() + ends[i + 1], splits[rows[i]]);
     }
     rows = std::move(inner);
   }
@@ -169,9 +172,7 @@ Tensor ragged_to_dense(const Ragged& ragged, Shape shape, const Tensor& otherwis
     }
     places = std::move(next);
   }
-  for (int64_t i = 0; i < std::ssize(places); ++i) {
-    if (places[i] >= 0) copy_elements(dense, places[i] * width, ragged.values, i * width, width);
-  }
+  put_rows(dense, places, ragged.values);
   return dense;
 }
 
@@ -251,9 +252,9 @@ Ragged cross(const std::vector<Ragged>& columns, const Crossing& crossing, Worke
     for (size_t k = 0; k < columns.size(); ++k) {
       lengths[k] = columns[k].splits[0][row + 1] - columns[k].splits[0][row];
     }
-    splits.push_back(splits.back() + element_count(lengths));
-    require_room(splits.back(), sizeof(int64_t));
+    splits.push_back(std::min(splits.back() + element_count(lengths), kMaxElements));
   }
+  require_room(splits.back(), sizeof(int64_t));
   const Tensor results =
       Tensor::empty(crossing.hashed ? DType::I64 : DType::String, {splits.back()});
   Shape chosen(columns.size());

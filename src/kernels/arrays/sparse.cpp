@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "kernels/interrupts.h"
+#include "kernels/put_rows.h"
 
 namespace headrace::kernels {
 namespace {
@@ -129,9 +130,9 @@ void sparse_to_dense(const Indices& indices, const Tensor& values, const Tensor&
           "values of shape {} do not fit {} indices", values.shape(), indices.size());
   indices.check_inside(shape);
   fill(dense, single(otherwise, "the default value"));
-  for (int64_t i = 0; i < indices.size(); ++i) {
-    copy_elements(dense, offset_of(indices[i], shape), values, values.rank() == 0 ? 0 : i, 1);
-  }
+  Shape places(indices.size());
+  for (int64_t i = 0; i < indices.size(); ++i) places[i] = offset_of(indices[i], shape);
+  put_rows(dense, places, values);
 }
 
 void sparse_reshape(const Indices& indices, const Shape& shape, Shape wanted, Outputs out) {

@@ -17,7 +17,7 @@ bool same(Index a, Index b);
 class Indices {
  public:
   explicit Indices(const Tensor& matrix);
-  int64_t size() const { return matrix_.dim(0); }
+  int64_t size() const { return matrix_.shape()[0]; }
   int64_t rank() const { return rank_; }
   const Tensor& matrix() const { return matrix_; }
   Index operator[](int64_t i) const { return {data_ + i * rank_, static_cast<size_t>(rank_)}; }

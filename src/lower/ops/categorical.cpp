@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include "kernels/arrays/ragged.h"
-#include "kernels/arrays/sparse.h"
+#include "kernels/sparse/from_ragged.h"
+#include "kernels/sparse/groups.h"
 #include "kernels/text/hashing.h"
 #include "lower/compose/library.h"
 
@@ -65,7 +65,7 @@ Extent batch_size(const Op& op, int end, size_t sparse_columns) {
 
 Tensors sparse_product(const std::vector<Ragged>& columns, const kernels::Crossing& crossing,
                        Workers& workers) {
-  return with_carried_width(ragged_to_sparse(cross(columns, crossing, workers)));
+  return with_carried_width(sparse_from_ragged(cross(columns, crossing, workers), workers));
 }
 
 // The columns are followed by `settings` other inputs. The function's first attribute is the number
@@ -228,35 +228,38 @@ Value bincount(const Op& op, const Observations& seen) {
 }
 
 // Gives the indices of the counts, each value's count or else -1, and the shape. The inputs are the
-// fields of Observations.
-Tensors count_layout(Inputs in, Workers& /*workers*/, int64_t least, int64_t limit) {
-  const Shape values = to_ints(in[0]);
-  const Shape rows = to_ints(in[1]);
+// fields of Observations, as int64.
+Tensors count_layout(Inputs in, Workers& workers, int64_t least, int64_t limit) {
+  const kernels::Column values = {in[0].data<int64_t>(), 1};
+  const kernels::Column rows = {in[1].data<int64_t>(), 1};
   Shape shape = to_ints(in[2]);
   const bool batched = !shape.empty();
-  std::map<std::pair<int64_t, int64_t>, Shape> members;
+  const kernels::Coordinates places = {in[0].size(),
+                                       batched ? std::vector{rows, values} : std::vector{values}};
+  const kernels::Groups groups = group_entries(places, workers);
   int64_t width = std::max<int64_t>(least, 1);
-  for (int64_t i = 0; i < std::ssize(values); ++i) {
+  Shape counted;
+  Shape slots;
+  for (int64_t i : groups.examples) {
     require(values[i] >= 0 && values[i] < INT64_MAX, "cannot count the value {}", values[i]);
     require(!batched || (rows[i] >= 0 && rows[i] < shape[0]), "row {} is out of range", rows[i]);
-    if (limit < 0 || values[i] < limit) members[{rows[i], values[i]}].push_back(i);
     width = std::max(width, values[i] + 1);
+    const bool counts = limit < 0 || values[i] < limit;
+    slots.push_back(counts ? std::ssize(counted) : -1);
+    if (counts) counted.push_back(i);
+  }
+  if (counted.size() < slots.size()) {
+    for (int64_t& group : groups.group_of.values<int64_t>()) group = slots[group];
   }
   shape.push_back(limit < 0 ? width : limit);
-  kernels::Entries entries;
-  Shape slots(values.size(), -1);
-  for (const auto& [place, positions] : members) {
-    for (int64_t i : positions) slots[i] = std::ssize(entries.sources);
-    entries.add(batched ? Shape{place.first, place.second} : Shape{place.second}, 0);
-  }
-  return Tensors{entries.indices(std::ssize(shape)), Tensor::of(slots), Tensor::of(shape)};
+  return Tensors{places.rows(counted), groups.group_of, Tensor::of(shape)};
 }
 
 Values sparse_counts(const Op& op, const Observations& seen) {
   const Value weights = weights_of(op, seen.values);
   const Extent rank = seen.batch.count() + 1;
   const Values layout =
-      call_dynamic(op, {seen.values, seen.rows, seen.batch},
+      call_dynamic(op, {cast(seen.values, DType::I64), cast(seen.rows, DType::I64), seen.batch},
                    {{DType::I64, {Found{0}, rank}},
                     Type{DType::I64, {seen.values.count()}},
                     Type{DType::I64, {rank}}},

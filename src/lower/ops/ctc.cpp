@@ -4,7 +4,8 @@
 
 #include <algorithm>
 
-#include "kernels/arrays/ragged.h"
+#include "kernels/sparse/from_ragged.h"
+#include "kernels/sparse/lines.h"
 #include "lower/compose/library.h"
 
 namespace headrace::lower {
@@ -45,7 +46,7 @@ Tensors decode_batch(Inputs in, Workers& workers, int64_t paths, const Decoder& 
       out.back().data<double>()[i * paths + path] = decoded[i][path].score;
     }
     const Tensors sparse =
-        with_carried_width(kernels::ragged_to_sparse({{splits}, Tensor::of(labels)}));
+        with_carried_width(kernels::sparse_from_ragged({{splits}, Tensor::of(labels)}, workers));
     for (int64_t k = 0; k < 3; ++k) out[k * paths + path] = sparse[k];
   }
   return out;
@@ -145,7 +146,7 @@ Values ctc_loss(const Op& op) {
 Values edit_distance(const Op& op) {
   const auto run = [](Inputs in, Workers& workers, bool normalize) {
     return Tensors{
-        kernels::edit_distances({in[0], in[1], in[2]}, {in[3], in[4], in[5]}, normalize, workers)};
+        kernels::line_distances({in[0], in[1], in[2]}, {in[3], in[4], in[5]}, normalize, workers)};
   };
   const int64_t rank = of_rank(op[5], 1, "truth_shape").size();
   return call_dynamic(op, op.inputs(0, 6),

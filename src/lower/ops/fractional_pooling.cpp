@@ -159,7 +159,10 @@ Value avg_pool_grad(const Op& op) {
   const Shape image = op.ints(0);
   element_count(image);
   const Cells cells(op, image, {op[2], op[3]});
-  return cells.total(expand_dims(cells.per_pixel(cells.checked_gradient(op[1])), 3));
+  // The shares of whole numbers are added before they are truncated.
+  const DType dtype = op[1].dtype();
+  const Value dy = cast(cells.checked_gradient(op[1]), is_integer(dtype) ? DType::F64 : dtype);
+  return cast(cells.total(expand_dims(cells.per_pixel(dy), 3)), dtype);
 }
 
 }  // namespace

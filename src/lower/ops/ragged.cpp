@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "kernels/sparse/from_ragged.h"
 #include "lower/compose/library.h"
 #include "lower/stages/sizes.h"
 
@@ -22,50 +23,72 @@ Extents value_shape(Value values) {
 // Empty splits are refused by the routine that reads them.
 Extent rows_of(Value splits) { return greater(splits.count() - 1, 0); }
 
-// The splits of ranges, and each value's row and position in it. The inputs are int64 or float64.
-Tensors range_layout(Inputs in, Workers& /*workers*/, bool single_precision, DType splits_as) {
-  Shape splits = {0};
-  for (int64_t row = 0; row < in[0].size(); ++row) {
-    double count = 0;
-    if (in[0].dtype() == DType::I64) {
-      const __int128_t span = __int128_t{in[1].data<int64_t>()[row]} - in[0].data<int64_t>()[row];
-      const __int128_t step = in[2].data<int64_t>()[row];
-      require(step != 0, "a range's delta must not be zero");
-      const __int128_t steps = (span + step - (step > 0 ? 1 : -1)) / step;
-      count = static_cast<double>(steps);
-    } else {
-      const auto rounded = [&](double x) { return single_precision ? static_cast<float>(x) : x; };
-      const double step = in[2].data<double>()[row];
-      require(step != 0, "a range's delta must not be zero");
-      count =
-          std::ceil(rounded(rounded(in[1].data<double>()[row] - in[0].data<double>()[row]) / step));
-    }
-    require(count < kMaxElements, "range {} is too long", row);
-    splits.push_back(splits.back() + static_cast<int64_t>(std::max(count, 0.0)));
-    kernels::require_room(splits.back(), 4 * sizeof(int64_t));
+// The number of values of a range of int64, or of float64 that may stand for a narrower float.
+double range_length(int64_t start, int64_t limit, int64_t step, bool /*single_precision*/) {
+  if (step > 0 ? limit <= start : limit >= start) return 0;
+  // The distance may not fit a signed number.
+  const auto distance = [](int64_t a, int64_t b) {
+    return static_cast<uint64_t>(std::max(a, b)) - static_cast<uint64_t>(std::min(a, b));
+  };
+  const uint64_t steps = (distance(start, limit) - 1) / distance(step, 0);
+  return static_cast<double>(steps) + 1;
+}
+
+double range_length(double start, double limit, double step, bool single_precision) {
+  const auto rounded = [&](double x) { return single_precision ? static_cast<float>(x) : x; };
+  return std::ceil(rounded(rounded(limit - start) / step));
+}
+
+// The splits of ranges, and their values. The inputs are the starts, the limits and the steps.
+template <class T>
+Tensors fill_ranges(Inputs in, Workers& workers, bool single_precision, DType splits_as) {
+  const int64_t rows = in[0].size();
+  const T* starts = in[0].data<T>();
+  const T* limits = in[1].data<T>();
+  const T* steps = in[2].data<T>();
+  Shape splits(rows + 1);
+  for (int64_t row = 0; row < rows; ++row) {
+    require(steps[row] != 0, "a range's delta must not be zero");
+    const double count = range_length(starts[row], limits[row], steps[row], single_precision);
+    if (!(count < static_cast<double>(kMaxElements - splits[row])))
+      fail("range {} is too long", row);
+    splits[row + 1] = splits[row] + static_cast<int64_t>(std::max(count, 0.0));
   }
-  return {kernels::integers_as(splits_as, splits), Tensor::of(kernels::rows_from_splits(splits))};
+  const Tensor values = Tensor::empty(dtype_of<T>, {splits.back()});
+  T* first = values.data<T>();
+  // Unsigned numbers may wrap on the way to a value that fits.
+  using Sum = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
+  const double cycles = 10 + static_cast<double>(splits.back()) / static_cast<double>(rows + 1);
+  workers.parallel_for(rows, cycles, [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) {
+      const auto start = static_cast<Sum>(starts[row]);
+      const auto step = static_cast<Sum>(steps[row]);
+      const std::span<T> range(first + splits[row], first + splits[row + 1]);
+      for (int64_t i = 0; T & value : range) {
+        value = static_cast<T>(start + static_cast<Sum>(i++) * step);
+      }
+    }
+  });
+  return {kernels::integers_as(splits_as, splits), values};
 }
 
 Values ragged_range(const Op& op) {
   const DType dtype = op[0].dtype();
+  const DType wide = is_integer(dtype) ? DType::I64 : DType::F64;
   Values bounds = op.inputs(0, 3);
   Extents shape = {1};
   for (Value bound : bounds) {
     if (bound.rank() > 0) shape = of_rank(bound, 1, "a bound").extents();
   }
-  Values wide;
   for (Value& bound : bounds) {
     bound = bound.rank() == 0 ? broadcast_to(bound, shape) : of_shape(bound, shape, "a bound");
-    wide.push_back(cast(bound, is_integer(dtype) ? DType::I64 : DType::F64));
+    bound = cast(bound, wide);
   }
-  const Values layout =
-      call_dynamic(op, wide, {Type{split_type(op), {shape[0] + 1}}, {DType::I64, {Found{0}}}},
-                   range_layout, dtype != DType::F64, split_type(op));
-  const Value rows = layout[1];
-  const Value steps = ir::iota(op.graph(), DType::I64, rows.extents()) -
-                      cast(gather(layout[0], rows, 0), DType::I64);
-  return {layout[0], gather(bounds[0], rows, 0) + cast(steps, dtype) * gather(bounds[2], rows, 0)};
+  const Values ranges =
+      call_dynamic(op, bounds, {Type{split_type(op), {shape[0] + 1}}, {wide, {Found{0}}}},
+                   is_integer(dtype) ? fill_ranges<int64_t> : fill_ranges<double>,
+                   dtype != DType::F64, split_type(op));
+  return {ranges[0], cast(ranges[1], dtype)};
 }
 
 Values ragged_gather(const Op& op) {
@@ -93,8 +116,8 @@ Values ragged_to_sparse(const Op& op) {
   // The routine gives the indices, and then the length of the longest row of each level.
   std::vector<FoundType> types = {Type{DType::I64, {values.count(), levels + values.rank()}}};
   for (int level = 0; level < levels; ++level) types.push_back(carrier_type(Found{level}));
-  const Values found = call_dynamic(op, op.inputs(), types, [](Inputs in, Workers&) {
-    const Tensors sparse = kernels::ragged_to_sparse(Ragged::read(in));
+  const Values found = call_dynamic(op, op.inputs(), types, [](Inputs in, Workers& workers) {
+    const Tensors sparse = sparse_from_ragged(Ragged::read(in), workers);
     Tensors results = {sparse[0]};
     for (int64_t size : sparse[2].values<int64_t>().subspan(1, in.size() - 1))
       results.push_back(size_carrier(size));

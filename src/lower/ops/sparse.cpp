@@ -5,6 +5,9 @@
 
 #include <set>
 
+#include "kernels/sparse/groups.h"
+#include "kernels/sparse/lines.h"
+#include "kernels/sparse/matching.h"
 #include "lower/compose/extremes.h"
 #include "lower/compose/indexing.h"
 #include "lower/compose/library.h"
@@ -85,11 +88,13 @@ Values sparse_reshape(const Op& op) {
 
 Values sparse_reorder(const Op& op) {
   check_parts(op);
-  const Value order = call_for(op, {op[0]}, {DType::I64, op[1].extents()},
-                               [](Inputs in, Outputs out, Workers& workers) {
-                                 const Shape sorted = Indices(in[0]).order(workers);
-                                 std::copy(sorted.begin(), sorted.end(), out[0].data<int64_t>());
-                               });
+  const Value order = call_for(
+      op, {op[0]}, {DType::I64, op[1].extents()}, [](Inputs in, Outputs out, Workers& workers) {
+        const Indices indices(in[0]);
+        const Shape sorted =
+            sorted_entries(kernels::Coordinates::leading(indices, indices.rank()), workers);
+        std::copy(sorted.begin(), sorted.end(), out[0].data<int64_t>());
+      });
   return {gather(op[0], order, 0), gather(op[1], order, 0)};
 }
 
@@ -179,21 +184,25 @@ Value values_at(const Op& op, Value wanted, Value among, Value values) {
   const Value positions =
       call_for(op, {wanted, among}, {DType::I64, {of_rank(wanted, 2, "indices").extent(0)}},
                [](Inputs in, Outputs out, Workers& workers) {
-                 locate(Indices(in[0]), Indices(in[1]), out[0], workers);
+                 find_entries(Indices(in[0]), Indices(in[1]), out[0], workers);
                });
   return gather(pad(values, {0}, {1}, 0), positions, 0);
 }
 
+// The union's indices, each operand's values there with zeros for those it lacks, and whether both
+// have the entry.
 Values sparse_union(const Op& op) {
   const Found count;
-  return call_dynamic(op, op.inputs(0, 6),
-                      {{DType::I64, {count, sparse_rank(op[0])}},
-                       {op[1].dtype(), {count}},
-                       {op[4].dtype(), {count}},
-                       {DType::Bool, {count}}},
-                      [](Inputs in, Workers&) {
-                        return kernels::sparse_union(sparse_at(in, 0), sparse_at(in, 3));
-                      });
+  const Values both = call_dynamic(
+      op, op.inputs(0, 6),
+      {{DType::I64, {count, sparse_rank(op[0])}}, {DType::I64, {count}}, {DType::I64, {count}}},
+      [](Inputs in, Workers& workers) {
+        return unite(sparse_at(in, 0), sparse_at(in, 3), workers);
+      });
+  const auto own = [](Value values, Value positions) {
+    return select(positions >= 0, gather(of_rank(values, 1, "values"), positions, 0), 0);
+  };
+  return {both[0], own(op[1], both[1]), own(op[4], both[2]), both[1] >= 0 && both[2] >= 0};
 }
 
 Values sparse_add(const Op& op) {
@@ -261,7 +270,7 @@ Values groups_of(const Op& op, const Shape& axes, bool keep_dims) {
   }
   const Value shape = concat(sizes, 0);
   const auto run = [](Inputs in, Workers& workers, const Shape& along, bool keeps) {
-    return sparse_groups(sparse_at(in, 0), along, keeps, workers);
+    return group_along(sparse_at(in, 0), along, keeps, workers);
   };
   const Values groups =
       call_dynamic(op, op.inputs(0, 3),
@@ -320,28 +329,46 @@ Value sparse_segment(const Op& op, SegmentScale scale) {
   return cast(sums[0], dtype);
 }
 
-Tensors combine_sets(Inputs in, Workers& workers, kernels::SetOperation operation, bool first_dense,
-                     bool second_dense, bool validate) {
-  const int second = first_dense ? 1 : 3;
-  const Sparse a = first_dense ? kernels::all_entries(in[0]) : sparse_at(in, 0);
-  const Sparse b = second_dense ? kernels::all_entries(in[second]) : sparse_at(in, second);
-  if (validate) {
-    a.indices.check_ordered();
-    b.indices.check_ordered();
-  }
-  return set_operation(a, b, operation, workers);
+// Sets hold strings or integers, and the routines take the integers as int64.
+Value as_members(Value values) {
+  const DType dtype = values.dtype();
+  require(dtype == DType::String || is_integer(dtype), "sets cannot hold {}", dtype);
+  return dtype == DType::String ? values : cast(values, DType::I64);
+}
+
+kernels::Lines sparse_sets(const Sparse& sets, bool must_be_ordered, Workers& workers) {
+  if (must_be_ordered) sets.indices.check_ordered();
+  sets.indices.check_inside(sets.shape);
+  return kernels::Lines::of_sparse(sets, workers);
+}
+
+Tensors run_set_operation(Inputs in, Workers& workers, kernels::SetOperation operation,
+                          bool first_dense, bool second_dense, bool validate) {
+  const auto sets_at = [&](size_t first, bool dense) {
+    return dense ? kernels::Lines::of_dense(in[first])
+                 : sparse_sets(sparse_at(in, first), validate, workers);
+  };
+  const kernels::Lines first = sets_at(0, first_dense);
+  return combine_sets(first, sets_at(first_dense ? 1 : 3, second_dense), operation, workers);
 }
 
 auto set_rule(bool first_dense, bool second_dense) {
   return [=](const Op& op) {
     const auto operation = static_cast<kernels::SetOperation>(
         attr_choice(op, "set_operation", {"a-b", "b-a", "intersection", "union"}));
-    const std::vector<FoundType> types = first_dense
-                                             ? sparse_types(op[0].rank(), op[0].dtype())
-                                             : sparse_types(sparse_rank(op[0]), op[1].dtype());
-    return call_dynamic(op, op.inputs(0, (first_dense ? 1 : 3) + (second_dense ? 1 : 3)), types,
-                        combine_sets, operation, first_dense, second_dense,
-                        op.attr_bool("validate_indices", true));
+    const int second = first_dense ? 1 : 3;
+    Values inputs = op.inputs(0, second + (second_dense ? 1 : 3));
+    Value& a = inputs[first_dense ? 0 : 1];
+    Value& b = inputs[second + (second_dense ? 0 : 1)];
+    const DType dtype = a.dtype();
+    require(b.dtype() == dtype, "cannot combine sets of {} and of {}", dtype, b.dtype());
+    a = as_members(a);
+    b = as_members(b);
+    const Values sets = call_dynamic(
+        op, inputs, sparse_types(first_dense ? op[0].rank() : sparse_rank(op[0]), a.dtype()),
+        run_set_operation, operation, first_dense, second_dense,
+        op.attr_bool("validate_indices", true));
+    return Values{sets[0], dtype == DType::String ? sets[1] : cast(sets[1], dtype), sets[2]};
   };
 }
 
@@ -377,8 +404,10 @@ void add_structure(OpTable& table) {
   table.add("SparseToSparseSetOperation", set_rule(false, false)).outputs(sparse_outputs("result"));
   table.add("SetSize", [](const Op& op) {
     return call_dynamic(
-        op, op.inputs(0, 3), {found_shape(DType::I32, sparse_rank(op[0]) - 1)},
-        [](Inputs in, Workers& workers) { return Tensors{set_sizes(sparse_at(in, 0), workers)}; });
+        op, {op[0], as_members(op[1]), op[2]}, {found_shape(DType::I32, sparse_rank(op[0]) - 1)},
+        [](Inputs in, Workers& workers) {
+          return Tensors{count_members(sparse_sets(sparse_at(in, 0), false, workers), workers)};
+        });
   });
 }
 

@@ -92,9 +92,12 @@ Value unicode_transcode(const Op& op) {
 }
 
 Value unicode_script(const Op& op) {
-  return call_for(op, {op[0]}, op[0].type(), [](Inputs in, Outputs out, Workers&) {
-    auto* next = out[0].data<int32_t>();
-    for (int32_t character : in[0].values<int32_t>()) *next++ = kernels::script_of(character);
+  return call_for(op, {op[0]}, op[0].type(), [](Inputs in, Outputs out, Workers& workers) {
+    const auto* characters = in[0].data<int32_t>();
+    auto* scripts = out[0].data<int32_t>();
+    workers.parallel_for(in[0].size(), 20, [&](int64_t begin, int64_t end) {
+      std::transform(characters + begin, characters + end, scripts + begin, kernels::script_of);
+    });
   });
 }
 
