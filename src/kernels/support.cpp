@@ -6,6 +6,7 @@
 
 #include "base/memory.h"
 #include "kernels/put_rows.h"
+#include "kernels/results.h"
 
 namespace headrace::kernels {
 namespace {
@@ -25,7 +26,7 @@ void copy_rows(const Tensor& to, const Tensor& from, int64_t width, int64_t coun
       if (target >= 0 && source >= 0) copy(target, source);
     }
   };
-  // A copy of a size that the compiler knows is one instruction, and not a call.
+  // A copy of a size that the compiler knows is no call. These are numbers and short indices.
   const auto copy_bytes = [&](auto bytes) {
     for_each_row([bytes, targets = static_cast<char*>(to.raw()),
                   sources = static_cast<const char*>(from.raw())](int64_t target, int64_t source) {
@@ -40,6 +41,8 @@ void copy_rows(const Tensor& to, const Tensor& from, int64_t width, int64_t coun
   const size_t bytes = width * size_of(to.dtype());
   if (bytes == 4) return copy_bytes(std::integral_constant<size_t, 4>());
   if (bytes == 8) return copy_bytes(std::integral_constant<size_t, 8>());
+  if (bytes == 16) return copy_bytes(std::integral_constant<size_t, 16>());
+  if (bytes == 24) return copy_bytes(std::integral_constant<size_t, 24>());
   copy_bytes(bytes);
 }
 
@@ -96,14 +99,14 @@ void fill(const Tensor& to, const Tensor& pattern) {
 Tensor take_rows(const Tensor& from, const Shape& rows, const Tensor& filler) {
   const Shape row_shape = subshape(from.shape(), 1, from.rank());
   const int64_t width = element_count(row_shape);
-  Tensor result = Tensor::empty(from.dtype(), joined({std::ssize(rows)}, row_shape));
+  Tensor result = empty_result(from.dtype(), joined({std::ssize(rows)}, row_shape));
   if (filler.defined()) fill(result, single(filler, "the default value"));
   copy_rows(result, from, width, std::ssize(rows),
             [sources = rows.data()](int64_t i) { return std::pair(i, sources[i]); });
   return result;
 }
 
-void put_rows(const Tensor& to, const Shape& places, const Tensor& from) {
+void put_rows(const Tensor& to, std::span<const int64_t> places, const Tensor& from) {
   const bool repeats = from.rank() == 0;
   const int64_t width = repeats ? 1 : element_count(subshape(from.shape(), 1, from.rank()));
   copy_rows(to, from, width, std::ssize(places), [repeats, targets = places.data()](int64_t i) {

@@ -6,6 +6,7 @@
 
 #include "kernels/interrupts.h"
 #include "kernels/put_rows.h"
+#include "kernels/results.h"
 #include "kernels/text/hashing.h"
 
 namespace headrace::kernels {
@@ -148,7 +149,7 @@ Tensor ragged_to_dense(const Ragged& ragged, Shape shape, const Tensor& otherwis
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     if (shape[axis] < 0) shape[axis] = bounds[axis];
   }
-  Tensor dense = Tensor::empty(ragged.values.dtype(), shape);
+  Tensor dense = empty_result(ragged.values.dtype(), shape);
   if (dense.size() == 0) return dense;
   require(std::equal(inner.rbegin(), inner.rend(), shape.rbegin()),
           "values of shape {} do not fit shape {}", ragged.values.shape(), shape);

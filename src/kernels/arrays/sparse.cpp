@@ -244,9 +244,8 @@ Tensors fill_empty_rows(const Indices& indices, int64_t rows) {
   for (int64_t i = 0; i < indices.size(); ++i) {
     places[i] = next[indices[i][0]]++;
     sources[places[i]] = i;
-    std::copy_n(indices[i].begin(), indices.rank(),
-                filled.data<int64_t>() + places[i] * indices.rank());
   }
+  put_rows(filled, places, indices.matrix());
   return {filled, source_vector, was_empty, place_vector};
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/interrupts.h"
+#include "kernels/results.h"
 
 namespace headrace::kernels {
 namespace {
@@ -53,7 +54,7 @@ Tensors sparse_from_ragged(const Ragged& ragged, Workers& workers) {
   }
   shape = joined(shape, subshape(values.shape(), 1, values.rank()));
   const int64_t rank = std::ssize(shape);
-  const Tensor indices = Tensor::empty(DType::I64, {values.size(), rank});
+  const Tensor indices = empty_result(DType::I64, {values.size(), rank});
   if (values.size() > 0) {
     const int64_t width = values.size() / values.dim(0);
     workers.parallel_for(values.dim(0), 20 + 3.0 * width * rank, [&](int64_t begin, int64_t end) {

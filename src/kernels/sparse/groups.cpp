@@ -6,6 +6,8 @@
 #include <optional>
 #include <utility>
 
+#include "kernels/results.h"
+
 namespace headrace::kernels {
 namespace {
 
@@ -96,7 +98,7 @@ Coordinates Coordinates::leading(const Indices& indices, int64_t axes) {
 }
 
 Tensor Coordinates::rows(const Shape& entries) const {
-  Tensor matrix = Tensor::empty(DType::I64, {std::ssize(entries), std::ssize(columns)});
+  Tensor matrix = empty_result(DType::I64, {std::ssize(entries), std::ssize(columns)});
   auto* next = matrix.data<int64_t>();
   for (int64_t entry : entries) {
     for (const Column& column : columns) *next++ = column[entry];
@@ -111,7 +113,7 @@ Shape sorted_entries(const Coordinates& coordinates, Workers& workers) {
 Groups group_entries(const Coordinates& coordinates, Workers& workers) {
   const Keys keys = keys_of(coordinates, workers);
   const int64_t count = coordinates.count;
-  Groups groups{{}, Tensor::empty(DType::I64, {count})};
+  Groups groups{{}, empty_result(DType::I64, {count})};
   auto* group_of = groups.group_of.data<int64_t>();
   // A table with a slot for each possible key needs no more memory than the sort's two lists.
   if (keys.bound <= 2 * count) {

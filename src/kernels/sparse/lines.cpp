@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "kernels/interrupts.h"
+#include "kernels/results.h"
 #include "kernels/sparse/groups.h"
 #include "kernels/sparse/matching.h"
 
@@ -113,8 +114,8 @@ Tensors combine(const Lines& first, const Lines& second, SetOperation operation,
   std::partial_sum(splits.begin(), splits.end(), splits.begin());
 
   const int64_t rank = std::ssize(shape);
-  const Tensor indices = Tensor::empty(DType::I64, {splits.back(), rank});
-  const Tensor values = Tensor::empty(first.values.dtype(), {splits.back()});
+  const Tensor indices = empty_result(DType::I64, {splits.back(), rank});
+  const Tensor values = empty_result(first.values.dtype(), {splits.back()});
   workers.parallel_for(std::ssize(blocks), kBlock * cycles, [&](int64_t begin, int64_t end) {
     for (int64_t block = begin; block < end; ++block) {
       std::ranges::copy(blocks[block], values.data<Stored<Member>>() + splits[block * kBlock]);
@@ -208,7 +209,7 @@ Lines Lines::of_dense(const Tensor& dense) {
   const Shape& shape = dense.shape();
   const int axes = dense.rank() - 1;
   const int64_t count = dense.size() == 0 ? 0 : dense.size() / shape.back();
-  const Tensor heads = Tensor::empty(DType::I64, {count, axes});
+  const Tensor heads = empty_result(DType::I64, {count, axes});
   auto* rows = heads.data<int64_t>();
   Shape splits(count + 1);
   for (int64_t line = 0; line < count; ++line) {

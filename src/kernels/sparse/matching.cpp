@@ -4,6 +4,7 @@
 #include <compare>
 
 #include "kernels/interrupts.h"
+#include "kernels/results.h"
 #include "kernels/sparse/groups.h"
 
 namespace headrace::kernels {
@@ -74,13 +75,13 @@ Tensors unite(const Sparse& first, const Sparse& second, Workers& workers) {
   const Merged merged = merge_entries(first.indices, second.indices, workers);
   const int64_t count = std::ssize(merged.in_first);
   const int64_t rank = first.indices.rank();
-  const Tensor indices = Tensor::empty(DType::I64, {count, rank});
+  const Tensor indices = empty_result(DType::I64, {count, rank});
   auto* rows = indices.data<int64_t>();
   workers.parallel_for(count, 4.0 * rank, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
       const int64_t own = merged.in_first[i];
       const Index index = own >= 0 ? first.indices[own] : second.indices[merged.in_second[i]];
-      std::ranges::copy(index, rows + i * rank);
+      for (int64_t axis = 0; axis < rank; ++axis) rows[i * rank + axis] = index[axis];
     }
   });
   return {indices, Tensor::of(merged.in_first), Tensor::of(merged.in_second)};

@@ -2,8 +2,9 @@
 
 #include "kernels/arrays/ragged.h"
 
-#include <cmath>
+#include <type_traits>
 
+#include "kernels/results.h"
 #include "kernels/sparse/from_ragged.h"
 #include "lower/compose/library.h"
 #include "lower/stages/sizes.h"
@@ -23,58 +24,75 @@ Extents value_shape(Value values) {
 // Empty splits are refused by the routine that reads them.
 Extent rows_of(Value splits) { return greater(splits.count() - 1, 0); }
 
-// The number of values of a range of int64, or of float64 that may stand for a narrower float.
-double range_length(int64_t start, int64_t limit, int64_t step, bool /*single_precision*/) {
-  if (step > 0 ? limit <= start : limit >= start) return 0;
-  // The distance may not fit a signed number.
-  const auto distance = [](int64_t a, int64_t b) {
-    return static_cast<uint64_t>(std::max(a, b)) - static_cast<uint64_t>(std::min(a, b));
-  };
-  const uint64_t steps = (distance(start, limit) - 1) / distance(step, 0);
-  return static_cast<double>(steps) + 1;
-}
-
-double range_length(double start, double limit, double step, bool single_precision) {
-  const auto rounded = [&](double x) { return single_precision ? static_cast<float>(x) : x; };
-  return std::ceil(rounded(rounded(limit - start) / step));
-}
-
-// The splits of ranges, and their values. The inputs are the starts, the limits and the steps.
+// The number of values of a range. It may be negative, or NaN.
 template <class T>
-Tensors fill_ranges(Inputs in, Workers& workers, bool single_precision, DType splits_as) {
+double range_length(T start, T limit, T step) {
+  if constexpr (std::is_floating_point_v<T>) {
+    const T steps = (limit - start) / step;
+    // This is `ceil`, which would be a call into the C library.
+    if (!(steps > 0 && steps < kMaxElements)) return steps;
+    const auto whole = static_cast<double>(static_cast<int64_t>(steps));
+    return whole < steps ? whole + 1 : whole;
+  } else {
+    if (step > 0 ? limit <= start : limit >= start) return 0;
+    // The distance may not fit a signed number.
+    using Unsigned = std::make_unsigned_t<T>;
+    const auto distance = [](T a, T b) {
+      return static_cast<Unsigned>(std::max(a, b)) - static_cast<Unsigned>(std::min(a, b));
+    };
+    const Unsigned steps = (distance(start, limit) - 1) / distance(step, 0);
+    return static_cast<double>(steps) + 1;
+  }
+}
+
+// The splits of ranges as int64, and their values. The inputs are the starts, limits and steps.
+template <class T>
+Tensors fill_ranges(Inputs in, Workers& workers) {
   const int64_t rows = in[0].size();
   const T* starts = in[0].data<T>();
   const T* limits = in[1].data<T>();
   const T* steps = in[2].data<T>();
-  Shape splits(rows + 1);
+  const Tensor split_vector = kernels::empty_result(DType::I64, {rows + 1});
+  auto* splits = split_vector.data<int64_t>();
+  int64_t total = splits[0] = 0;
   for (int64_t row = 0; row < rows; ++row) {
-    require(steps[row] != 0, "a range's delta must not be zero");
-    const double count = range_length(starts[row], limits[row], steps[row], single_precision);
-    if (!(count < static_cast<double>(kMaxElements - splits[row])))
-      fail("range {} is too long", row);
-    splits[row + 1] = splits[row] + static_cast<int64_t>(std::max(count, 0.0));
+    if (steps[row] == 0) fail("a range's delta must not be zero");
+    const double count = range_length(starts[row], limits[row], steps[row]);
+    if (!(count < kMaxElements) || total > kMaxElements) fail("range {} is too long", row);
+    splits[row + 1] = total += static_cast<int64_t>(std::max(count, 0.0));
   }
-  const Tensor values = Tensor::empty(dtype_of<T>, {splits.back()});
+  const Tensor values = kernels::empty_result(dtype_of<T>, {total});
   T* first = values.data<T>();
   // Unsigned numbers may wrap on the way to a value that fits.
   using Sum = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
-  const double cycles = 10 + static_cast<double>(splits.back()) / static_cast<double>(rows + 1);
+  const double cycles = 10 + static_cast<double>(total) / static_cast<double>(rows + 1);
   workers.parallel_for(rows, cycles, [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
       const auto start = static_cast<Sum>(starts[row]);
       const auto step = static_cast<Sum>(steps[row]);
-      const std::span<T> range(first + splits[row], first + splits[row + 1]);
-      for (int64_t i = 0; T & value : range) {
+      for (int64_t i = 0; T & value : std::span(first + splits[row], first + splits[row + 1])) {
         value = static_cast<T>(start + static_cast<Sum>(i++) * step);
       }
     }
   });
-  return {kernels::integers_as(splits_as, splits), values};
+  return {split_vector, values};
+}
+
+Tensors make_ranges(Inputs in, Workers& workers, DType splits_as) {
+  const DType dtype = in[0].dtype();
+  const auto fill = dtype == DType::I32   ? fill_ranges<int32_t>
+                    : dtype == DType::I64 ? fill_ranges<int64_t>
+                    : dtype == DType::F32 ? fill_ranges<float>
+                                          : fill_ranges<double>;
+  Tensors ranges = fill(in, workers);
+  if (splits_as != DType::I64) ranges[0] = kernels::integers_as(splits_as, to_ints(ranges[0]));
+  return ranges;
 }
 
 Values ragged_range(const Op& op) {
   const DType dtype = op[0].dtype();
-  const DType wide = is_integer(dtype) ? DType::I64 : DType::F64;
+  const bool has_routine = dtype == DType::I32 || dtype == DType::F64;
+  const DType wide = has_routine ? dtype : is_integer(dtype) ? DType::I64 : DType::F32;
   Values bounds = op.inputs(0, 3);
   Extents shape = {1};
   for (Value bound : bounds) {
@@ -86,8 +104,7 @@ Values ragged_range(const Op& op) {
   }
   const Values ranges =
       call_dynamic(op, bounds, {Type{split_type(op), {shape[0] + 1}}, {wide, {Found{0}}}},
-                   is_integer(dtype) ? fill_ranges<int64_t> : fill_ranges<double>,
-                   dtype != DType::F64, split_type(op));
+                   make_ranges, split_type(op));
   return {ranges[0], cast(ranges[1], dtype)};
 }
 
