@@ -142,6 +142,14 @@ def with_a_fed_operand(call: Call) -> Call:
     return replace(call, operands=[*others, replace(last, role="fed")])
 
 
+def over_all_steps(call: Call) -> Call:
+    """TensorFlow leaves a recurrent op's results unwritten past its limit."""
+    values = [x.value for x in call.operands]
+    if call.op not in ("BlockLSTM", "BlockLSTMV2"):
+        return call
+    return call.with_values([np.array(len(values[1]), np.int64), *values[1:]])
+
+
 def best_case(
     samples: list[tuple[Call, int]], dtype: tf.DType, target: int, gradient: bool, may_grow: bool
 ) -> tuple[Call, Growth, int] | None:
@@ -154,15 +162,15 @@ def best_case(
         constants = sum(x.role == "constant" for x in call.operands)
         nearness = size if size <= 2 * target else -size
         filled = all(x.value.size for x in call.operands)
-        # BlockLSTM leaves its results unwritten past a limit, so the largest limit is best.
-        limits = [x.value.item() for x in call.operands if x.parameter == "seq_len_max"]
-        return filled, limits, same_kind and size > 1, nearness, call.dtype == dtype, constants
+        return filled, same_kind and size > 1, nearness, call.dtype == dtype, constants
 
     suitable = [sample for sample in samples if can_stand_for(sample[0], dtype)]
     best = None
     for call, _ in sorted(suitable, key=merit, reverse=True)[:SAMPLES_TRIED]:
         call = call if call.dtype == dtype else call.in_dtype(dtype)
-        if not (found := in_domain(replace(with_a_fed_operand(call), gradient=gradient))):
+        if not (
+            found := in_domain(replace(with_a_fed_operand(over_all_steps(call)), gradient=gradient))
+        ):
             continue
         call, trial = found
         growth, trial = grow(call, trial, target) if may_grow else (Growth(), trial)

@@ -69,7 +69,9 @@ def growable_extents(call: Call, family: str) -> list[list[int]]:
     if family == "linalg":  # A matrix with repeated rows is singular.
         extents -= {extent for shape in shapes for extent in shape[-2:]}
     if "pooling" in family and "Grad" in call.op:  # TensorFlow lets the two images' sizes disagree.
-        extents -= {extent for shape in shapes for extent in shape[1:-1]}
+        images = [shape for shape in shapes if len(shape) >= 4]
+        extents &= {extent for shape in images for extent in (shape[0], shape[-1])}
+        extents -= {extent for shape in images for extent in shape[1:-1]}
     batch = max(shapes, key=np.prod, default=())[:1]
     first = {extent for extent in extents if extent > _STRUCTURAL or extent in batch}
     return [sorted(first), sorted(extents - first)]

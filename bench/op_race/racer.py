@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from op_race.calls import Runnable
+from op_race.calls import Call, Runnable
 from op_race.listing import CASES
 from worker import run
 
@@ -24,8 +24,8 @@ from worker import run
 # half a million terms may come out that differently in another order.
 TOLERANCE = {"bfloat16": 3e-2, "float16": 1e-2, "float32": 1e-3, "float64": 1e-7}
 TOLERANCE |= {"complex64": TOLERANCE["float32"], "complex128": TOLERANCE["float64"]}
-# Their vectors are unique only up to phase, so magnitudes are compared.
-UP_TO_PHASE = {"Eig", "SelfAdjointEigV2", "Svd"}
+# What is compared of results that are unique only up to phase, or up to order.
+INVARIANTS = {"Eig": lambda x: np.sort(np.abs(x)), "SelfAdjointEigV2": np.abs, "Svd": np.abs}
 
 # TensorFlow computes parts of these in float32, whatever their dtype.
 PARTLY_SINGLE = {"CTCLoss", "CropAndResizeGradImage", "ResizeBicubicGrad", "ResizeBilinearGrad"}
@@ -65,6 +65,7 @@ class Racer:
         if engine == "headrace":
             import headrace
 
+            tf.config.threading.set_intra_op_parallelism_threads(1)
             self._compile = headrace.function
 
     def load(self, name: str) -> dict[str, Any]:
@@ -82,25 +83,31 @@ class Racer:
     def _difference(self, expected: list[np.ndarray]) -> str | None:
         least_share = TOLERANCE["float32"] if self._op in PARTLY_SINGLE else 0
         for i, pair in enumerate(zip(self._outcome, expected, strict=True)):
-            got, want = map(np.abs, pair) if self._op in UP_TO_PHASE else pair
+            got, want = map(INVARIANTS.get(self._op, np.asarray), pair)
             if found := difference(got, want, least_share):
                 return f"WRONG: in result {i}, {found}"
         return None
 
-    def _agrees_with_wider_call(self) -> bool:
-        """TensorFlow's long sums can be far off, so its answer in a wider dtype counts too."""
-        if self._case.dtype not in WIDER or self._case.dtype_attribute is None:
-            return False
-        wider = Runnable(self._case.in_dtype(WIDER[self._case.dtype]))
+    def _agrees_with(self, call: Call) -> bool:
+        """Whether this process's TensorFlow, which has one thread, gives our results for `call`."""
+        runnable = Runnable(call)
         try:
-            expected = wider.outcome(wider.function(*wider.inputs))
+            results = tf.function(runnable.function, autograph=False)(*runnable.inputs)
         except tf.errors.OpError:
             return False
-        return not self._difference([y.astype(x.dtype) for x, y in zip(self._outcome, expected)])
+        pairs = zip(self._outcome, runnable.outcome(results))
+        return not self._difference([y.astype(x.dtype) for x, y in pairs])
 
     def check(self, _: str) -> dict[str, Any]:
+        """Some of TensorFlow's results depend on its threads, and its long sums can be far off.
+
+        So its results on one thread count too, also in a wider dtype.
+        """
         found = self._difference(pickle.loads(self._expected.read_bytes()))
-        return {"problem": found} if found and not self._agrees_with_wider_call() else {}
+        if not found or self._agrees_with(self._case):
+            return {}
+        wider = self._case.dtype_attribute and WIDER.get(self._case.dtype)
+        return {} if wider and self._agrees_with(self._case.in_dtype(wider)) else {"problem": found}
 
     def run(self, seconds: str) -> dict[str, Any]:
         gc.disable()  # Earlier traces leave much to collect.

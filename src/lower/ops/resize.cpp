@@ -1,6 +1,7 @@
 // Resizing images, which are [batch, height, width, channels]. Each method is a table of weighted
-// taps for each of the two axes, so that a resize is gathers and a gradient is scatters. Positions
-// are float32, as in TensorFlow: a rounding decides which pixel is read.
+// taps for each of the two axes, so that a resize is gathers. So is a gradient, unless the sizes
+// are open and it must scatter. Positions are float32, as in TensorFlow: a rounding decides which
+// pixel is read.
 
 #include <algorithm>
 #include <bit>
@@ -26,6 +27,9 @@ using TapsOf = std::function<std::vector<Tap>(float position)>;
 struct Table {
   Value sources;
   Value weights;
+  // Their elements, unless each call computes them.
+  Tensor fixed_sources = {};
+  Tensor fixed_weights = {};
 };
 
 void fill_table(const Tensor& sources, const Tensor& weights, const TapsOf& taps_of) {
@@ -50,7 +54,7 @@ Table tabulate(ir::Graph& graph, int64_t positions, const TapsOf& taps_of) {
   const Tensor sources = Tensor::zeros(DType::I32, {width, positions});
   const Tensor weights = Tensor::zeros(DType::F32, {width, positions});
   fill_table(sources, weights, taps_of);
-  return {ir::constant(graph, sources), ir::constant(graph, weights)};
+  return {ir::constant(graph, sources), ir::constant(graph, weights), sources, weights};
 }
 
 Value row(Value table, int64_t k) { return squeeze(slice_axis(table, 0, k, 1), 0); }
@@ -60,22 +64,58 @@ Value along(Value weights, int axis) {
   return reshape(weights, joined(weights.extents(), Extents(3 - axis, 1)));
 }
 
-Value resample(Value x, int axis, const Table& table) {
+// Adds up `term(sources, weights)` over a table's rows.
+Value sum_taps(const Table& table, int axis, const std::function<Value(Value, Value)>& term) {
   const int64_t width = table.sources.dim(0);
   constexpr int64_t kMostUnrolled = 12;
-  if (width > kMostUnrolled) {
-    return reduce(Fn::Add, gather(x, table.sources, axis) * along(table.weights, axis), {axis});
-  }
+  if (width > kMostUnrolled) return reduce(Fn::Add, term(table.sources, table.weights), {axis});
   Value sum;
   for (int64_t k = 0; k < width; ++k) {
-    const Value term = gather(x, row(table.sources, k), axis) * along(row(table.weights, k), axis);
-    sum = k == 0 ? term : sum + term;
+    const Value next = term(row(table.sources, k), row(table.weights, k));
+    sum = k == 0 ? next : sum + next;
   }
   return sum;
 }
 
+Value resample(Value x, int axis, const Table& table) {
+  return sum_taps(table, axis, [&](Value sources, Value weights) {
+    return gather(x, sources, axis) * along(weights, axis);
+  });
+}
+
+// For each of `extent` sources, the positions that read it, padded with -1. There is no value if
+// the table is not fixed, or if a few sources have so many readers that most of this would be
+// padding.
+std::optional<Table> readers(const Table& table, const Extent& extent) {
+  if (!table.fixed_sources.defined() || !extent.is_fixed()) return std::nullopt;
+  const std::span<const int32_t> sources = table.fixed_sources.values<int32_t>();
+  const int64_t count = extent.fixed();
+  Shape filled(count);
+  for (int32_t source : sources) ++filled[source];
+  const int64_t width = std::ranges::max(filled);
+  if (width * count > 2 * (std::ssize(sources) + count)) return std::nullopt;
+  const Tensor positions = Tensor::empty(DType::I32, {width, count});
+  const Tensor weights = Tensor::zeros(DType::F32, {width, count});
+  std::ranges::fill(positions.values<int32_t>(), -1);
+  std::ranges::fill(filled, 0);
+  for (int64_t tap = 0; tap < std::ssize(sources); ++tap) {
+    const int64_t slot = filled[sources[tap]]++ * count + sources[tap];
+    positions.data<int32_t>()[slot] = static_cast<int32_t>(tap % table.fixed_sources.dim(1));
+    weights.data<float>()[slot] = table.fixed_weights.data<float>()[tap];
+  }
+  ir::Graph& graph = table.sources.graph();
+  return Table{ir::constant(graph, positions), ir::constant(graph, weights)};
+}
+
 // The transpose of `resample`.
 Value spread(Value gradient, int axis, const Table& table, const Extent& extent) {
+  if (const std::optional<Table> backwards = readers(table, extent)) {
+    return sum_taps(*backwards, axis, [&](Value positions, Value weights) {
+      const Value share =
+          gather(gradient, positions, axis) * along(cast(weights, gradient.dtype()), axis);
+      return select(along(positions >= 0, axis), share, 0);
+    });
+  }
   const Value rows = move_axis(gradient, axis, 0);
   const Extents rest = subshape(rows.extents(), 1, 4);
   const Extent count = table.sources.count();
