@@ -53,6 +53,25 @@ def test_unions_and_their_gradients(share):
     check(everything, a, normal(len(a)), b, normal(len(b), seed=1))
 
 
+@pytest.mark.parametrize("mixed", ["wanted", "among"])
+def test_entries_are_found_in_any_order(mixed):
+    (wanted, _), (among, _) = entries(90, 80), entries(90, 80, seed=1)
+    rng = np.random.default_rng(0)
+    wanted = rng.permutation(wanted) if mixed == "wanted" else wanted
+    among = rng.permutation(np.repeat(among, 2, 0)) if mixed == "among" else among
+    values = normal(len(among))
+    first = {tuple(index): value for index, value in zip(among[::-1], values[::-1])}
+
+    def gradient(values, wanted, among):
+        return raw.SparseSliceGrad(
+            backprop_val_grad=values, input_indices=wanted, input_start=[0, 0], output_indices=among
+        )
+
+    # TensorFlow's kernel takes only entries that are in order.
+    expected = np.float32([first.get(tuple(index), 0) for index in wanted])
+    check(gradient, values, wanted, among, like=lambda *_: expected)
+
+
 @pytest.mark.parametrize("dtype", [np.int8, np.int64, object])
 def test_sets_of_many_members(dtype):
     def members(*shape, seed):
@@ -112,7 +131,7 @@ def test_integer_shares_are_added_before_they_are_truncated():
     check_op(
         "FractionalAvgPoolGrad",
         orig_input_tensor_shape=[2, 4, 4, 3],
-        out_backprop=integers(2, 2, 2, 3, high=4) * 9 + 1,
+        out_backprop=(integers(2, 2, 2, 3, high=4) * 9 + 1).tolist(),
         row_pooling_sequence=[0, 2, 4],
         col_pooling_sequence=[0, 2, 4],
         overlapping=True,

@@ -18,33 +18,63 @@ std::strong_ordering compare(Index a, Index b) {
   return std::strong_ordering::equal;
 }
 
-bool is_sorted(const Indices& indices) {
+bool is_increasing(const Indices& indices) {
   for (int64_t i = 1; i < indices.size(); ++i) {
-    if (compare(indices[i - 1], indices[i]) > 0) return false;
+    if (compare(indices[i - 1], indices[i]) >= 0) return false;
   }
   return true;
 }
 
-// The first row of `sorted` that does not precede `index`. The search widens from `guess`, so it
-// takes a step or two when successive indices rise.
-int64_t lower_bound_from(const Indices& sorted, Index index, int64_t guess) {
-  const auto is_before = [&](int64_t row) { return compare(sorted[row], index) < 0; };
-  int64_t low = guess > 0 && is_before(guess - 1) ? guess : 0;
-  int64_t high = low;
-  for (int64_t step = 1; high < sorted.size() && is_before(high); step *= 2) {
-    low = high + 1;
-    high = std::min(high + step, sorted.size());
+// Finds indices among sorted rows. Each search widens from where the last one ended, so it takes
+// one or two comparisons when successive indices rise.
+class Finder {
+ public:
+  Finder(const Indices& sorted, bool may_repeat)
+      : rows_(sorted.matrix().data<int64_t>()),
+        count_(sorted.size()),
+        rank_(sorted.rank()),
+        may_repeat_(may_repeat) {}
+
+  // The first row that equals `index`, or else -1.
+  int64_t operator()(Index index) {
+    const std::strong_ordering order = row_against(next_, index);
+    if (order == 0 && !may_repeat_) return next_++;
+    const bool is_past_previous = next_ == 0 || row_against(next_ - 1, index) < 0;
+    if (order > 0 && is_past_previous) return -1;
+    next_ = lower_bound_from(is_past_previous ? next_ : 0, index);
+    return row_against(next_, index) == 0 ? next_++ : -1;
   }
-  while (low < high) {
-    const int64_t middle = low + (high - low) / 2;
-    if (is_before(middle)) {
-      low = middle + 1;
-    } else {
-      high = middle;
+
+ private:
+  // The end comes after every index.
+  std::strong_ordering row_against(int64_t row, Index index) const {
+    if (row >= count_) return std::strong_ordering::greater;
+    return compare({rows_ + row * rank_, static_cast<size_t>(rank_)}, index);
+  }
+
+  int64_t lower_bound_from(int64_t low, Index index) const {
+    int64_t high = low;
+    for (int64_t step = 1; row_against(high, index) < 0; step *= 2) {
+      low = high + 1;
+      high = std::min(high + step, count_);
     }
+    while (low < high) {
+      const int64_t middle = low + (high - low) / 2;
+      if (row_against(middle, index) < 0) {
+        low = middle + 1;
+      } else {
+        high = middle;
+      }
+    }
+    return low;
   }
-  return low;
-}
+
+  const int64_t* rows_;
+  int64_t count_;
+  int64_t rank_;
+  bool may_repeat_;
+  int64_t next_ = 0;
+};
 
 }  // namespace
 
@@ -91,23 +121,20 @@ void find_entries(const Indices& wanted, const Indices& among, const Tensor& pos
                   Workers& workers) {
   require(wanted.rank() == among.rank(), "indices of shapes {} and {} differ in rank",
           wanted.matrix().shape(), among.matrix().shape());
-  const Shape order = is_sorted(among)
+  const Shape order = is_increasing(among)
                           ? Shape()
                           : sorted_entries(Coordinates::leading(among, among.rank()), workers);
   const Indices sorted(order.empty() ? among.matrix() : take_rows(among.matrix(), order));
   auto* found = positions.data<int64_t>();
   workers.parallel_for(wanted.size(), 20, [&](int64_t begin, int64_t end) {
     Pacer pacer(workers);
-    int64_t row = 0;
+    const bool was_reordered = !order.empty();
+    Finder find(sorted, was_reordered);
+    const int64_t absent = among.size();
     for (int64_t i = begin; i < end; ++i) {
       pacer.advance();
-      row = lower_bound_from(sorted, wanted[i], row);
-      if (row < sorted.size() && compare(sorted[row], wanted[i]) == 0) {
-        found[i] = order.empty() ? row : order[row];
-        ++row;
-      } else {
-        found[i] = among.size();
-      }
+      const int64_t row = find(wanted[i]);
+      found[i] = row < 0 ? absent : was_reordered ? order[row] : row;
     }
   });
 }
