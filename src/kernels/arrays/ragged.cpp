@@ -117,28 +117,6 @@ Ragged ragged_gather(const Ragged& ragged, const Tensor& indices) {
   return result;
 }
 
-Tensors ragged_to_sparse(const Ragged& ragged) {
-  std::vector<Shape> levels = ragged.splits;
-  Shape shape = {ragged.rows()};
-  for (const Shape& splits : levels) shape.push_back(longest_row(splits));
-  shape = joined(shape, value_shape(ragged.values));
-  for (Shape& splits : uniform_levels(ragged.values.shape())) levels.push_back(std::move(splits));
-  const int64_t rank = std::ssize(shape);
-  const int64_t count = ragged.values.size();
-  const Tensor indices = Tensor::empty(DType::I64, {count, rank});
-  Shape row_at(levels.size());  // Values are in order, so each level's row only moves forward.
-  for (int64_t value = 0; value < count; ++value) {
-    int64_t* index = indices.data<int64_t>() + value * rank;
-    int64_t position = value;
-    for (size_t level = levels.size(); level-- > 0; position = row_at[level]) {
-      while (levels[level][row_at[level] + 1] <= position) ++row_at[level];
-      index[level + 1] = position - levels[level][row_at[level]];
-    }
-    index[0] = position;
-  }
-  return {indices, ragged.values.reshaped({count}), Tensor::of(shape)};
-}
-
 Tensor ragged_to_dense(const Ragged& ragged, Shape shape, const Tensor& otherwise) {
   const Shape inner = value_shape(ragged.values);
   Shape bounds = {ragged.rows()};

@@ -21,8 +21,6 @@ struct Ragged {
 
 /// The listed rows. Each axis of `indices` but the last adds a level.
 Ragged ragged_gather(const Ragged& ragged, const Tensor& indices);
-/// Indices, values and shape.
-Tensors ragged_to_sparse(const Ragged& ragged);
 /// `shape` has an extent for each level and each axis of the values, and -1 where the longest row
 /// decides. `otherwise` has one element, or the shape of one value.
 Tensor ragged_to_dense(const Ragged& ragged, Shape shape, const Tensor& otherwise);

@@ -67,19 +67,6 @@ Tensors sparse_split(const Sparse& sparse, int64_t axis, int64_t count, Workers&
 /// entry each was before or else -1, which rows were empty, and where each entry went.
 Tensors fill_empty_rows(const Indices& indices, int64_t rows);
 
-/// The union of two ordered sparse tensors: its indices, each one's values there with zeros for
-/// those it lacks, and whether both have the entry.
-Tensors sparse_union(const Sparse& a, const Sparse& b);
-/// For each row of `wanted`, its position in `among`, or the size of `among`.
-void locate(const Indices& wanted, const Indices& among, const Tensor& positions, Workers& workers);
-/// Groups entries that differ only along `axes`. Gives the groups' indices and each entry's group.
-Tensors sparse_groups(const Sparse& sparse, const Shape& axes, bool keep_dims, Workers& workers);
-
 enum class SetOperation : uint8_t { FirstOnly, SecondOnly, Intersection, Union };
-/// A dense tensor's elements, all of them, as entries.
-Sparse all_entries(const Tensor& dense);
-/// The sets are along the last axis.
-Tensors set_operation(const Sparse& a, const Sparse& b, SetOperation operation, Workers& workers);
-Tensor set_sizes(const Sparse& sets, Workers& workers);
 
 }  // namespace headrace::kernels

@@ -140,36 +140,6 @@ std::vector<double> arrivals(const Frames& frames, Shape states, bool merge_repe
   return odds;
 }
 
-// Each element's bytes.
-std::vector<std::string_view> elements_of(const Tensor& values) {
-  if (values.dtype() == DType::String) {
-    return {values.data<std::string>(), values.data<std::string>() + values.size()};
-  }
-  require(is_plain(values.dtype()), "cannot compare values of {}", values.dtype());
-  const size_t width = size_of(values.dtype());
-  std::vector<std::string_view> elements(values.size());
-  for (size_t i = 0; i < elements.size(); ++i) {
-    elements[i] = {static_cast<const char*>(values.raw()) + i * width, width};
-  }
-  return elements;
-}
-
-int64_t levenshtein(std::span<const std::string_view> a, std::span<const std::string_view> b,
-                    Workers& workers) {
-  Shape costs(b.size() + 1);
-  std::iota(costs.begin(), costs.end(), 0);
-  for (std::string_view element : a) {
-    workers.poll();
-    int64_t diagonal = costs[0]++;
-    for (size_t j = 0; j < b.size(); ++j) {
-      const int64_t replaced = diagonal + (element == b[j] ? 0 : 1);
-      diagonal = costs[j + 1];
-      costs[j + 1] = std::min({replaced, costs[j] + 1, diagonal + 1});
-    }
-  }
-  return costs.back();
-}
-
 }  // namespace
 
 std::vector<Frames> split_sequences(const Tensor& scores, const Tensor& lengths) {
@@ -248,34 +218,6 @@ double ctc_loss(const Frames& log_probabilities, const Shape& labels, bool merge
     }
   }
   return -total;
-}
-
-Tensor edit_distances(const Sparse& hypothesis, const Sparse& truth, bool normalize,
-                      Workers& workers) {
-  require(truth.shape.size() >= 2 && truth.shape.size() == hypothesis.shape.size(),
-          "shapes {} and {} must have one rank, of 2 or more", hypothesis.shape, truth.shape);
-  Shape shape(truth.shape.size() - 1);
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    shape[axis] = std::max(hypothesis.shape[axis], truth.shape[axis]);
-  }
-  Tensor distances = Tensor::zeros(DType::F32, shape);
-  const Shape strides = strides_of(shape);
-  std::map<int64_t, std::array<std::vector<std::string_view>, 2>> pairs;
-  for (const Sparse* side : {&hypothesis, &truth}) {
-    side->indices.check_inside(joined(shape, Shape{std::numeric_limits<int64_t>::max()}));
-    const std::vector<std::string_view> elements = elements_of(side->values);
-    for (int64_t i = 0; i < side->indices.size(); ++i) {
-      const int64_t offset =
-          std::inner_product(strides.begin(), strides.end(), side->indices[i].begin(), int64_t{0});
-      pairs[offset].at(side == &truth ? 1 : 0).push_back(elements[i]);
-    }
-  }
-  for (const auto& [offset, pair] : pairs) {
-    const auto distance = static_cast<float>(levenshtein(pair[0], pair[1], workers));
-    distances.data<float>()[offset] =
-        distance / (normalize ? static_cast<float>(pair[1].size()) : 1);
-  }
-  return distances;
 }
 
 }  // namespace headrace::kernels

@@ -35,8 +35,4 @@ std::vector<Decoded> beam_decode(const Frames& log_probabilities, int64_t width,
 double ctc_loss(const Frames& log_probabilities, const Shape& labels, bool merge_repeated,
                 double* gradient, Workers& workers);
 
-/// The Levenshtein distances between sequences along the last axes.
-Tensor edit_distances(const Sparse& hypothesis, const Sparse& truth, bool normalize,
-                      Workers& workers);
-
 }  // namespace headrace::kernels
