@@ -1,6 +1,5 @@
 #include "kernels/interrupts.h"
 
-#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <memory>
@@ -37,6 +36,7 @@ class SideRun final : public Workers {
     }
     const std::lock_guard lock(mutex_);
     finished_ = true;
+    if (abandoned_.load()) --abandoned_threads;
     finish_.notify_one();
   }
 
@@ -46,7 +46,11 @@ class SideRun final : public Workers {
     return finish_.wait_for(lock, kPollInterval, [&] { return finished_; });
   }
 
-  void abandon() { abandoned_.store(true); }
+  void abandon() {
+    const std::lock_guard lock(mutex_);
+    if (!finished_) ++abandoned_threads;
+    abandoned_.store(true);
+  }
 
   /// Gives a finished run's results, or throws its error.
   void deliver(Outputs out) const {
@@ -64,6 +68,8 @@ class SideRun final : public Workers {
   bool finished_ = false;
   std::atomic<bool> abandoned_{false};
 };
+
+thread_local SideRun* run_of_this_thread = nullptr;  // NOLINT(*-avoid-non-const-global-variables)
 
 /// Item `number` of each tensor, as a batch of one that shares its elements.
 Tensors items_of(Inputs batches, int batch_rank, int64_t number) {
@@ -88,7 +94,10 @@ void run_abandonably(Routine routine, Inputs in, Outputs out, Workers& workers) 
   std::thread thread;
   try {
     // A new thread inherits the caller's treatment of denormals.
-    thread = std::thread([side] { side->run(); });
+    thread = std::thread([side] {
+      run_of_this_thread = side.get();
+      side->run();
+    });
   } catch (const std::system_error&) {
     side->run();  // With no thread to be had, the answer matters more than Ctrl-C.
     side->deliver(out);
@@ -119,6 +128,10 @@ void run_batch_abandonably(const Routine& routine, Inputs in, Outputs out, int b
       run_abandonably(routine, items_of(in, batch_rank, number), results, workers);
     }
   });
+}
+
+void throw_if_this_thread_is_abandoned() {
+  if (run_of_this_thread != nullptr) run_of_this_thread->poll();
 }
 
 }  // namespace headrace::kernels

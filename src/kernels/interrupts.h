@@ -3,6 +3,7 @@
 // How long library code stays open to Ctrl-C. Our own loops poll through a Pacer. Other people's
 // code, which cannot poll, runs through `run_abandonably`.
 
+#include <atomic>
 #include <functional>
 #include <span>
 
@@ -53,7 +54,7 @@ using Routine = std::function<void(std::span<const Tensor> in, std::span<Tensor>
 
 /// Runs `routine` on a thread of its own, with copies of the tensors, while the caller sleeps and
 /// polls. If the call is interrupted, this throws at once, and the thread ends at the routine's
-/// next poll. So `routine` must own everything else that it uses.
+/// next poll or `end_if_abandoned`. So `routine` must own everything else that it uses.
 void run_abandonably(Routine routine, std::span<const Tensor> in, std::span<Tensor> out,
                      Workers& workers);
 
@@ -62,5 +63,18 @@ void run_abandonably(Routine routine, std::span<const Tensor> in, std::span<Tens
 /// `routine` directly, all at once.
 void run_batch_abandonably(const Routine& routine, std::span<const Tensor> in,
                            std::span<Tensor> out, int batch_rank, double cycles, Workers& workers);
+
+/// How many threads still run work that nobody waits for.
+inline std::atomic<int> abandoned_threads{0};  // NOLINT(*-avoid-non-const-global-variables)
+
+/// Throws Cancelled if the calling thread is one of them.
+void throw_if_this_thread_is_abandoned();
+
+/// The same, at the cost of one load while no thread is abandoned.
+inline void end_if_abandoned() {
+  if (abandoned_threads.load(std::memory_order_relaxed) != 0) [[unlikely]] {
+    throw_if_this_thread_is_abandoned();
+  }
+}
 
 }  // namespace headrace::kernels

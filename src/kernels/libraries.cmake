@@ -1,3 +1,4 @@
+find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 find_package(ICU REQUIRED COMPONENTS uc)
 find_package(JPEG REQUIRED)
 find_package(PNG REQUIRED)
@@ -11,7 +12,7 @@ find_library(GIF_STATIC_LIBRARY NAMES libgif.a gif REQUIRED)
 find_library(FARMHASH_STATIC_LIBRARY NAMES libfarmhash.a farmhash REQUIRED)
 
 target_include_directories(hr_kernels SYSTEM PRIVATE ${POCKETFFT_INCLUDE_DIR})
-target_link_libraries(hr_kernels PRIVATE ICU::uc JPEG::JPEG PNG::PNG ZLIB::ZLIB
+target_link_libraries(hr_kernels PRIVATE Eigen3::Eigen ICU::uc JPEG::JPEG PNG::PNG ZLIB::ZLIB
                       ${GIF_STATIC_LIBRARY} ${FARMHASH_STATIC_LIBRARY} ${CMAKE_DL_LIBS})
 
 # It exports its own RE2 too. Ours is reached through a module, as regex.cpp explains.

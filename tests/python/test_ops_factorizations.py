@@ -284,3 +284,14 @@ def test_threads_change_no_bit_on_any_instruction_set(tmp_path, isa, dtype):
     results = {name.split(":")[0]: x for name, x in np.load(files[2]).items()}
     for name, want in program.model().run(program.feeds).items():
         assert_same(results[name.split(":")[0]], want, 3000 * np.finfo(dtype).eps, name)
+
+
+@fields
+@pytest.mark.parametrize("shape", [(2, 2), (6, 4), (4, 6), (10, 10)])
+def test_singular_vectors_have_tensorflows_signs(dtype, shape):
+    check(la.svd, normal(5, *shape, dtype=dtype), tolerance=1e-3)
+
+
+def test_large_factors_have_tensorflows_signs_and_phases():
+    check(la.svd, normal(70, 60, dtype=np.float64), tolerance=1e-8)
+    check(la.eig, normal(20, 20, dtype=np.complex128), tolerance=1e-8)

@@ -8,6 +8,7 @@
 #include <complex>
 #include <cstdlib>
 
+#include "base/isa.h"
 #include "kernels/fourier/lines.h"
 #include "kernels/fourier/plan_cache.h"
 #include "kernels/fourier/roots.h"
@@ -26,20 +27,10 @@ constexpr int64_t kLongestInCache = 8192;
 constexpr int64_t kShortestFolded = 256;
 constexpr int64_t kLongestKeptChirp = 1 << 17;
 
-bool may_use_avx2() {
-#ifdef __x86_64__
-  const char* cap = std::getenv("HEADRACE_MAX_ISA");
-  return (cap == nullptr || !std::string_view(cap).starts_with("sse")) &&
-         __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-#else
-  return false;
-#endif
-}
-
 void transform_lines(const Lines& lines, Workers& workers) {
-  [[maybe_unused]] static const bool has_avx2 = may_use_avx2();
 #ifdef __x86_64__
-  if (has_avx2) return avx2::transform_lines(lines, workers);
+  static const Isa isa = capped_isa();
+  if (isa == Isa::Avx2 || isa == Isa::Avx512) return avx2::transform_lines(lines, workers);
 #endif
   any_cpu::transform_lines(lines, workers);
 }

@@ -38,10 +38,8 @@ enum class Pivoting : uint8_t { None, Partial, PartialWithPerturbation };
 void tridiagonal_solve(const Tensor& diagonals, const Tensor& right, const Tensor& result,
                        Pivoting pivoting, Workers& workers);
 
-// These three take float64 or complex128, and give complex128.
+// These two take float64 or complex128, and give complex128.
 
-/// Gives eigenvalues, and vectors if there is an output for them.
-void general_eigen(Inputs in, Outputs out, Workers& workers);
 void matrix_square_root(Inputs in, Outputs out, Workers& workers);
 void matrix_logarithm(Inputs in, Outputs out, Workers& workers);
 

@@ -50,7 +50,7 @@ void reduce_to_hessenberg(Block<T> a, Block<T> unitary, Workers& workers) {
       *a.at(k + 1, k) = reflection.head;
     });
   }
-  if (unitary.rows > 0) form_q_after_first_row(a, factors, unitary, workers);
+  form_q_after_first_row(a, factors, unitary, workers);
   for (int64_t k = 0; k + 2 < size; ++k) std::fill_n(a.at(k + 2, k), size - k - 2, T(0));
 }
 
@@ -101,8 +101,7 @@ void turn_basis(Block<Complex> t, Block<Complex> unitary, Window window, int64_t
     }
     turn_columns(width, t.at(window.top, k), t.at(window.top, k + 1),
                  std::min(k + 2, window.last) + 1 - window.top, c, s);
-    if (unitary.rows > 0)
-      turn_columns(width, unitary.at(0, k), unitary.at(0, k + 1), unitary.rows, c, s);
+    turn_columns(width, unitary.at(0, k), unitary.at(0, k + 1), unitary.rows, c, s);
   });
 }
 
@@ -234,9 +233,7 @@ bool deflate(Block<T> t, Block<T> unitary, Workers& workers) {
     }
     if (steps_left-- == 0) return false;
     pacer.advance((last - first) * t.rows);
-    const bool is_whole = unitary.rows > 0;
-    step(t, unitary, {first, last, is_whole ? 0 : first, is_whole ? t.rows : last + 1},
-         ++stalled % kStepsBetweenNudges == 0);
+    step(t, unitary, {first, last, 0, t.rows}, ++stalled % kStepsBetweenNudges == 0);
   }
   return true;
 }
@@ -264,9 +261,9 @@ void split_blocks(Block<Complex> t, Block<Complex> unitary) {
 }
 
 template <class T>
-std::optional<SchurForm> find_schur_form(Block<T> matrix, bool with_unitary, Workers& workers) {
+std::optional<SchurForm> find_schur_form(Block<T> matrix, Workers& workers) {
   Square<T> triangle(matrix.rows);
-  Square<T> unitary(with_unitary ? matrix.rows : 0);
+  Square<T> unitary(matrix.rows);
   copy_block(matrix, triangle.block());
   double greatest = std::numeric_limits<double>::min();
   for (const T x : triangle.cells) {
@@ -288,12 +285,12 @@ std::optional<SchurForm> find_schur_form(Block<T> matrix, bool with_unitary, Wor
 
 }  // namespace
 
-std::optional<SchurForm> schur_form(Block<double> matrix, bool with_unitary, Workers& workers) {
-  return find_schur_form(matrix, with_unitary, workers);
+std::optional<SchurForm> schur_form(Block<double> matrix, Workers& workers) {
+  return find_schur_form(matrix, workers);
 }
 
-std::optional<SchurForm> schur_form(Block<Complex> matrix, bool with_unitary, Workers& workers) {
-  return find_schur_form(matrix, with_unitary, workers);
+std::optional<SchurForm> schur_form(Block<Complex> matrix, Workers& workers) {
+  return find_schur_form(matrix, workers);
 }
 
 }  // namespace headrace::kernels

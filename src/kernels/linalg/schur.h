@@ -24,14 +24,13 @@ struct Square {
 };
 
 struct SchurForm {
-  /// If this was not asked for it is empty, and only the triangle's diagonal means anything.
   Square<Complex> unitary;
   Square<Complex> triangle;
 };
 
 /// Nothing, if the matrix is not finite or the steps do not converge. The real eigenvalues of a
 /// real matrix are exactly real. Its others come in pairs of exact conjugates, the upper one first.
-std::optional<SchurForm> schur_form(Block<double> matrix, bool with_unitary, Workers& workers);
-std::optional<SchurForm> schur_form(Block<Complex> matrix, bool with_unitary, Workers& workers);
+std::optional<SchurForm> schur_form(Block<double> matrix, Workers& workers);
+std::optional<SchurForm> schur_form(Block<Complex> matrix, Workers& workers);
 
 }  // namespace headrace::kernels

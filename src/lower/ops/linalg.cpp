@@ -4,6 +4,7 @@
 
 #include <limits>
 
+#include "kernels/linalg/through_eigen.h"
 #include "lower/compose/library.h"
 
 namespace headrace::lower {
@@ -211,16 +212,21 @@ Values qr(const Op& op) {
 }
 
 Values svd(const Op& op) {
-  const Value x = at_least_float32(matrices(op[0]));
+  Value x = at_least_float32(matrices(op[0]));
   const Extent rank = lesser(x.extent(-2), x.extent(-1));
-  std::vector<Type> types = {{x.dtype(), in_batch_of(x, {rank})}};
-  if (op.attr_bool("compute_uv", true)) {
+  const bool has_vectors = op.attr_bool("compute_uv", true);
+  const int64_t longest = kernels::longest_side_with_known_signs(x.dtype());
+  const bool through_eigen = has_vectors && (longest == INT64_MAX || rank <= longest);
+  if (through_eigen) x = widened(x);
+  std::vector<Type> types = {{through_eigen ? DType::F64 : x.dtype(), in_batch_of(x, {rank})}};
+  if (has_vectors) {
     const bool full = op.attr_bool("full_matrices", false);
     for (const Extent& side : {x.extent(-2), x.extent(-1)}) {
       types.push_back({x.dtype(), in_batch_of(x, {side, full ? side : rank})});
     }
   }
-  return padded_to(all_as(call_library(op, {x}, types, kernels::svd), op[0].dtype()), 3);
+  const auto kernel = through_eigen ? kernels::svd_through_eigen : kernels::svd;
+  return padded_to(all_as(call_library(op, {x}, types, kernel), op[0].dtype()), 3);
 }
 
 // The types of the eigenvalues of `x`, and of its eigenvectors if they are asked for.

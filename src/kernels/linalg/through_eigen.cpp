@@ -1,0 +1,118 @@
+#include "kernels/linalg/through_eigen.h"
+
+#include "kernels/interrupts.h"
+
+#define EIGEN_DONT_PARALLELIZE
+#define EIGEN_MAPBASE_PLUGIN "kernels/linalg/eigen_block_plugin.h"
+#include <Eigen/Eigenvalues>
+#include <Eigen/SVD>
+#include <complex>
+#include <limits>
+
+namespace headrace::kernels {
+namespace {
+
+using Complex = std::complex<double>;
+template <class T>
+using Matrix = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic>;
+
+// The cycles for each cell of a matrix and each position along its shorter side.
+constexpr double kCyclesPerTerm = 100;
+
+template <class T>
+auto matrix_in(const Tensor& batch, int64_t number) {
+  using Stored = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+  const int64_t rows = batch.dim(-2);
+  const int64_t columns = batch.dim(-1);
+  return Eigen::Map<Stored>(batch.data<T>() + number * rows * columns, rows, columns);
+}
+
+template <class T>
+auto vector_in(const Tensor& batch, int64_t number) {
+  const int64_t size = batch.dim(-1);
+  return Eigen::Map<Eigen::Matrix<T, Eigen::Dynamic, 1>>(batch.data<T>() + number * size, size);
+}
+
+/// Calls `decompose(matrix, outputs, number)` for each matrix. Eigen cannot poll, so a large one is
+/// left to a thread that can be abandoned.
+template <class Decompose>
+void decompose_each(Inputs in, Outputs out, Workers& workers, Decompose decompose) {
+  if (in[0].size() == 0) return;
+  const auto side = static_cast<double>(std::min(in[0].dim(-2), in[0].dim(-1)));
+  const auto cycles = [side](const Tensor& x) {
+    return kCyclesPerTerm * side * static_cast<double>(x.dim(-2) * x.dim(-1));
+  };
+  const double most =
+      std::max(cycles(in[0]), out.size() > 1 ? cycles(out[1]) + cycles(out.back()) : 0);
+  const auto run = [decompose, most](Inputs some, Outputs results, Workers& team) {
+    const Tensor& batch = some[0];
+    const int64_t count = batch.size() / (batch.dim(-2) * batch.dim(-1));
+    team.parallel_for(count, most, [&](int64_t begin, int64_t end) {
+      for (int64_t number = begin; number < end; ++number) {
+        team.poll();
+        if (is_complex(batch.dtype())) {
+          decompose(Matrix<Complex>(matrix_in<Complex>(batch, number)), results, number);
+        } else {
+          decompose(Matrix<double>(matrix_in<double>(batch, number)), results, number);
+        }
+      }
+    });
+  };
+  run_batch_abandonably(run, in, out, in[0].rank() - 2, most, workers);
+}
+
+}  // namespace
+
+int64_t longest_side_with_known_signs(DType dtype) {
+  // Up to 15, TensorFlow uses Jacobi's method, which is the only one compiled for complex numbers.
+  return dtype == DType::F64 ? INT64_MAX : is_complex(dtype) ? 15 : 48;
+}
+
+void svd_through_eigen(Inputs in, Outputs out, Workers& workers) {
+  for (const Tensor& vectors : out.subspan(1)) {
+    // The square factor of an empty matrix is the identity.
+    const int64_t cells = vectors.dim(-2) * vectors.dim(-1);
+    for (int64_t number = 0; in[0].size() == 0 && number * cells < vectors.size(); ++number) {
+      if (is_complex(vectors.dtype())) {
+        matrix_in<Complex>(vectors, number).setIdentity();
+      } else {
+        matrix_in<double>(vectors, number).setIdentity();
+      }
+    }
+  }
+  decompose_each(
+      in, out, workers, []<class T>(const Matrix<T>& matrix, Outputs to, int64_t number) {
+        const bool is_thin = to[1].dim(-1) == to[2].dim(-1);
+        using Solver = std::conditional_t<std::is_same_v<T, double>, Eigen::BDCSVD<Matrix<double>>,
+                                          Eigen::JacobiSVD<Matrix<Complex>>>;
+        const Solver solver(matrix, is_thin ? Eigen::ComputeThinU | Eigen::ComputeThinV
+                                            : Eigen::ComputeFullU | Eigen::ComputeFullV);
+        if (solver.info() != Eigen::Success) {
+          constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+          vector_in<double>(to[0], number).setConstant(kNan);
+          for (const Tensor& vectors : to.subspan(1))
+            matrix_in<T>(vectors, number).setConstant(kNan);
+          return;
+        }
+        vector_in<double>(to[0], number) = solver.singularValues();
+        matrix_in<T>(to[1], number) = solver.matrixU();
+        matrix_in<T>(to[2], number) = solver.matrixV();
+      });
+}
+
+void general_eigen(Inputs in, Outputs out, Workers& workers) {
+  decompose_each(
+      in, out, workers, []<class T>(const Matrix<T>& matrix, Outputs to, int64_t number) {
+        // The complex solver would do for both, but it orders the values differently.
+        using Solver =
+            std::conditional_t<std::is_same_v<T, double>, Eigen::EigenSolver<Matrix<double>>,
+                               Eigen::ComplexEigenSolver<Matrix<Complex>>>;
+        const Solver solver(matrix, to.size() > 1);
+        require(solver.info() == Eigen::Success,
+                "the decomposition failed; the input may hold NaN or infinity");
+        vector_in<Complex>(to[0], number) = solver.eigenvalues();
+        if (to.size() > 1) matrix_in<Complex>(to[1], number) = solver.eigenvectors();
+      });
+}
+
+}  // namespace headrace::kernels
