@@ -163,18 +163,18 @@ TEST(Interrupts, OtherThreadsSeeNoPartOfAnInsertion) {
 TEST(Interrupts, AnAbandonedRoutineKeepsItsDataAndThenEnds) {
   const auto may_read = std::make_shared<std::atomic<bool>>(false);
   const auto seen = std::make_shared<std::atomic<int64_t>>(0);
-  const auto endless = [=](Inputs in, Outputs /*out*/, Workers& workers) {
+  const auto endless = [=](Inputs in, Outputs /*out*/, Workers& /*workers*/) {
     while (!*may_read) std::this_thread::yield();
     *seen = *in[0].data<int64_t>();
-    while (true) workers.poll();
+    while (true) end_if_abandoned();
   };
   const Tensors inputs = {Tensor::scalar(int64_t{7})};
   ASSERT_TRUE(is_interrupted([&](Workers& w) { run_abandonably(endless, inputs, {}, w); }));
-  const auto owners = seen.use_count();
+  EXPECT_EQ(abandoned_threads, 1);
+  EXPECT_NO_THROW(end_if_abandoned());
   *inputs[0].data<int64_t>() = 8;
   *may_read = true;
-  // The thread lets go of its copy of the routine when it ends.
-  while (seen.use_count() == owners) std::this_thread::yield();
+  while (abandoned_threads > 0) std::this_thread::yield();
   EXPECT_EQ(*seen, 7);
 }
 
