@@ -1,5 +1,6 @@
 // Convolutions and their gradients. Filters here are [window..., in / groups, out].
 
+#include <algorithm>
 #include <numeric>
 #include <utility>
 
@@ -10,8 +11,9 @@
 namespace headrace::lower {
 namespace {
 
-/// An input gradient takes a convolution for each phase of the strides. No real model nears this.
-constexpr int64_t kMaxPhases = 1 << 14;
+/// An input gradient with both strides and dilations takes a convolution for each phase of the
+/// strides. No real model nears this.
+constexpr int64_t kMaxConvolutions = 1 << 14;
 
 /// What tells the ops of this family apart.
 struct Kind {
@@ -91,56 +93,164 @@ Value fused_pad_conv(const Op& op) {
   return convolve(op, {2}, mirror_pad(op[0], paddings, op.attr_string("mode")), op[2]);
 }
 
-/// The filter with its inputs and outputs exchanged within each group.
-Value exchanged(Value filter, const Convolution& c) {
-  const Shape& window = c.sliding.window;
-  const Value grouped =
-      reshape(filter, joined(window, Shape{c.group_inputs(), c.groups, c.group_outputs()}));
-  return reshape(move_axis(move_axis(grouped, -1, -3), -1, -2),
-                 joined(window, Shape{c.group_outputs(), c.sliding.image.back().fixed()}));
-}
-
-/// How many phases of a spatial axis have a pixel.
+/// How many phases of a spatial axis have a pixel. A phase is the pixels that are a stride apart.
 int64_t phases_along(const Sliding& sliding, int axis) {
   const Extent& extent = sliding.image[axis + 1];
   return extent < sliding.strides[axis] ? extent.fixed() : sliding.strides[axis];
 }
 
-/// The input's gradient. Along `axis`, the pixels that are a stride apart (a phase) all meet the
-/// same taps, so each phase is an unstrided convolution of `dy` with those taps, reversed. `spec`
-/// and `filter` are those of one phase of the axes before.
-Value gradient_by_phases(Value dy, Value filter, const Sliding& sliding, ir::ConvSpec spec,
-                         int axis) {
-  if (axis == sliding.spatial()) return conv(dy, filter, spec);
-  const Extent& extent = sliding.image[axis + 1];
+/// Neighbouring phases that read the same pixels of the output's gradient, through neighbouring
+/// taps of the filter.
+struct PhaseRun {
+  int64_t phase;  ///< The first.
+  int64_t phases;
+  int64_t taps = 0;  ///< Of each phase. Without any, the gradient is zero.
+  int64_t first_tap = 0;
+  int64_t shift = 0;
+};
+
+/// How far apart the taps that one phase meets are.
+int64_t tap_step(const Sliding& sliding, int axis) {
+  return sliding.strides[axis] / std::gcd(sliding.strides[axis], sliding.dilations[axis]);
+}
+
+/// The phases of an axis, in order. Without dilation they form a few runs, whatever the stride.
+std::vector<PhaseRun> phase_runs(const Sliding& sliding, int axis) {
   const int64_t stride = sliding.strides[axis];
-  const int64_t dilation = sliding.dilations[axis];
-  const int64_t tap_step = stride / std::gcd(stride, dilation);
-  const Extent count = ceil_div(extent, stride);
+  const int64_t step = tap_step(sliding, axis);
+  const int64_t phases = phases_along(sliding, axis);
   // The padding decides which taps each phase meets, and takes only a few values.
   const int64_t low = decided(sliding.low[axis]);
-  spec.dilations[axis] = dilation / std::gcd(stride, dilation);
-
-  Type phase_type{dy.dtype(), sliding.image};
-  for (int a = 0; a <= axis; ++a) {
-    phase_type.shape[a + 1] = ceil_div(sliding.image[a + 1], sliding.strides[a]);
-  }
-  Values phases(phases_along(sliding, axis), zeros(dy.graph(), phase_type));
-  for (int64_t first = 0; first < std::min(tap_step, sliding.window[axis]); ++first) {
-    const int64_t pixel = first * dilation - low;
+  std::vector<PhaseRun> runs;
+  for (int64_t first = 0; first < std::min(step, sliding.window[axis]); ++first) {
+    const int64_t pixel = first * sliding.dilations[axis] - low;
     const int64_t phase = (pixel % stride + stride) % stride;
-    if (phase >= std::ssize(phases)) continue;
-    const int64_t taps = ceil_div(sliding.window[axis] - first, tap_step);
-    const int64_t shift = (phase - pixel) / stride;
-    spec.low[axis] = (taps - 1) * spec.dilations[axis] - shift;
-    spec.high[axis] = count - sliding.positions[axis] + shift;
-    const Value reversed = slice_axis(filter, axis, first + (taps - 1) * tap_step, taps, -tap_step);
-    phases[phase] = gradient_by_phases(dy, reversed, sliding, spec, axis + 1);
+    if (phase >= phases) continue;
+    const PhaseRun run{phase, 1, ceil_div(sliding.window[axis] - first, step), first,
+                       (phase - pixel) / stride};
+    PhaseRun* last = runs.empty() ? nullptr : &runs.back();
+    if (last != nullptr && last->phase + last->phases == phase &&
+        last->first_tap + last->phases == first && last->taps == run.taps &&
+        last->shift == run.shift) {
+      ++last->phases;
+    } else {
+      runs.push_back(run);
+    }
   }
-  if (phases.size() == 1) return phases[0];
-  phase_type.shape[axis + 1] *= std::ssize(phases);
-  return slice_axis(reshape(stack(phases, axis + 2), phase_type.shape), axis + 1, 0, extent);
+  std::ranges::sort(runs, {}, &PhaseRun::phase);
+  std::vector<PhaseRun> all;
+  int64_t next = 0;
+  for (const PhaseRun& run : runs) {
+    if (run.phase > next) all.push_back({next, run.phase - next});
+    all.push_back(run);
+    next = run.phase + run.phases;
+  }
+  if (phases > next) all.push_back({next, phases - next});
+  return all;
 }
+
+/// The input's gradient. The pixels of a phase all meet the same taps, so each phase is an
+/// unstrided convolution of `dy` with those taps, reversed. The phases of a run are the output
+/// channels of one such convolution.
+class GradientByPhases {
+ public:
+  GradientByPhases(Value dy, Value filter, const Convolution& c)
+      : dy_(dy), filter_(filter), c_(c), spatial_(c.sliding.spatial()) {
+    int64_t convolutions = 1;
+    for (int a = 0; a < spatial_; ++a) {
+      convolutions *= std::ssize(runs_.emplace_back(phase_runs(c.sliding, a)));
+      require(convolutions <= kMaxConvolutions, "strides {} are absurdly large", c.sliding.strides);
+    }
+  }
+
+  Value build() {
+    const Value split = joined_runs();
+    Extents covered = c_.sliding.image;
+    for (int a = 0; a < spatial_; ++a)
+      covered[a + 1] = split.extent(2 * a + 1) * split.extent(2 * a + 2);
+    return slice(reshape(split, covered), Extents(spatial_ + 2, 0), c_.sliding.image);
+  }
+
+ private:
+  Extent pixels_in_phase(int axis) const {
+    return ceil_div(c_.sliding.image[axis + 1], c_.sliding.strides[axis]);
+  }
+
+  /// The chosen runs of the first axes, and all those of the others, as
+  /// [batch, (pixels in a phase, phases)..., channels].
+  Value joined_runs() {
+    const auto axis = static_cast<int>(chosen_.size());
+    if (axis == spatial_) return of_chosen_runs();
+    Values parts;
+    for (const PhaseRun& run : runs_[axis]) {
+      chosen_.push_back(run);
+      parts.push_back(joined_runs());
+      chosen_.pop_back();
+    }
+    return concat(parts, 2 * axis + 2);
+  }
+
+  Value of_chosen_runs() const {
+    const Sliding& sliding = c_.sliding;
+    Extents split = {dy_.extent(0)};
+    Shape phases;
+    Shape order = {0};
+    for (int a = 0; a < spatial_; ++a) {
+      split = joined(split, Extents{pixels_in_phase(a), chosen_[a].phases});
+      phases.push_back(chosen_[a].phases);
+      order = joined(order, Shape{a + 1, spatial_ + 2 + a});
+    }
+    split.push_back(sliding.image.back());
+    if (std::ranges::count(chosen_, 0, &PhaseRun::taps) > 0)
+      return zeros(dy_.graph(), {dy_.dtype(), split});
+
+    const Shape ones(spatial_, 1);
+    ir::ConvSpec spec{ones, ones, ones, ones, c_.groups};
+    for (int a = 0; a < spatial_; ++a) {
+      spec.dilations[a] = sliding.dilations[a] / std::gcd(sliding.strides[a], sliding.dilations[a]);
+      spec.low[a] = (chosen_[a].taps - 1) * spec.dilations[a] - chosen_[a].shift;
+      spec.high[a] = pixels_in_phase(a) - sliding.positions[a] + chosen_[a].shift;
+    }
+    const Value y = conv(dy_, chosen_taps(), spec);
+    const Shape channels = joined(joined({c_.groups}, phases), Shape{c_.group_inputs()});
+    const Value by_phase =
+        reshape(y, joined(subshape(y.extents(), 0, spatial_ + 1), Extents(channels)));
+    return reshape(transpose(by_phase, joined(order, Shape{spatial_ + 1, 2 * spatial_ + 2})),
+                   split);
+  }
+
+  /// The filter of the chosen runs: [taps..., outputs of a group, (group, phases..., inputs)].
+  Value chosen_taps() const {
+    const Value grouped =
+        reshape(filter_,
+                joined(c_.sliding.window, Shape{c_.group_inputs(), c_.groups, c_.group_outputs()}));
+    ir::ViewMap map{Shape(spatial_ + 3, 0), {}, {}};
+    Shape shape;
+    const auto add_axis = [&](int64_t extent, int64_t source, int64_t step) {
+      shape.push_back(extent);
+      map.axis.push_back(source);
+      map.step.push_back(step);
+    };
+    for (int a = 0; a < spatial_; ++a) {
+      const int64_t step = tap_step(c_.sliding, a);
+      map.start[a] = chosen_[a].first_tap + (chosen_[a].taps - 1) * step;
+      add_axis(chosen_[a].taps, a, -step);
+    }
+    add_axis(c_.group_outputs(), spatial_ + 2, 1);
+    add_axis(c_.groups, spatial_ + 1, 1);
+    for (int a = 0; a < spatial_; ++a) add_axis(chosen_[a].phases, a, 1);
+    add_axis(c_.group_inputs(), spatial_, 1);
+    return reshape(ir::view(grouped, shape, std::move(map)),
+                   joined(subshape(shape, 0, spatial_ + 1), Shape{-1}));
+  }
+
+  Value dy_;
+  Value filter_;
+  const Convolution& c_;
+  int spatial_;
+  std::vector<std::vector<PhaseRun>> runs_;  ///< For each axis.
+  std::vector<PhaseRun> chosen_;             ///< One run of each of the first axes.
+};
 
 /// The input's gradient when the windows tile it: one matrix product gives every patch.
 Value gradient_by_patches(Value dy, Value filter, const Sliding& sliding) {
@@ -172,13 +282,7 @@ Value input_gradient(Value dy, Value filter, const Convolution& c) {
   if (c.groups == 1 && sliding.window == sliding.strides && sliding.dilations == ones) {
     return gradient_by_patches(dy, filter, sliding);
   }
-  int64_t phases = 1;
-  for (int a = 0; a < sliding.spatial(); ++a) {
-    phases *= phases_along(sliding, a);
-  }
-  require(phases <= kMaxPhases, "strides {} are absurdly large", sliding.strides);
-  return gradient_by_phases(dy, exchanged(filter, c), sliding, {ones, ones, ones, ones, c.groups},
-                            0);
+  return GradientByPhases(dy, filter, c).build();
 }
 
 Value filter_gradient(Value x, Value dy, const Convolution& c) {
