@@ -77,6 +77,16 @@ std::shared_ptr<const Executable> Compiler::compile(ir::GraphPtr graph,
   passes.watch = [&](std::string_view pass, const ir::Graph& result) {
     watcher.graph(pass, result);
   };
+  if (options.folds_heavy_constants) {
+    passes.compute = [&](ir::GraphPtr steps, std::span<const Tensor> arguments) {
+      std::vector<Tensor> results(steps->results().size());
+      Compiler(&target)
+          .compile(std::move(steps), {.gives_final_results = false, .folds_heavy_constants = false},
+                   workers)
+          ->run({arguments, results, workers});
+      return results;
+    };
+  }
   KernelSet kernels(
       {.target = caches_->target, .threads = workers.threads(), .sizes_vary = options.shapes_vary});
   Planning planning{passes, kernels, std::min(workers.threads(), runtime::max_branches())};

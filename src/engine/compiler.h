@@ -29,6 +29,8 @@ struct CompileOptions {
   bool shapes_vary = false;
   /// False if a later stage, or the next trip of a loop, computes with the results.
   bool gives_final_results = true;
+  /// False for the graph that computes such a constant, which runs only once.
+  bool folds_heavy_constants = true;
 };
 
 /// Compiles the stages of one model, which share its packed and folded weights. Thread-safe.

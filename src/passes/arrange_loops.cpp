@@ -1,10 +1,10 @@
-// Moves work across the edge of a loop, and drops state that nothing reads.
+// Takes out of a loop the work that every trip repeats, and drops state that nothing reads.
 //
 //   before:  for i: h = tanh(x[i] @ w + h * exp(k))
 //   after:   p = x @ w;  e = exp(k);  for i: h = tanh(p[i] + h * e)
 //
 // Precondition: a node moves only if it is pure and cannot fail, so that computing it for a loop
-// that never runs, or computing it again, changes nothing. Checks, library code and nested graphs
+// that never runs changes nothing. Checks, library code and nested graphs
 // stay where they are. Random draws are pure functions of their counters.
 
 #include <algorithm>
@@ -24,28 +24,6 @@ using ir::Prim;
 using ir::Value;
 using ir::Values;
 
-// Draws of this many numbers are computed where they are read.
-constexpr int64_t kLargeDraw = 1 << 16;
-constexpr int kLongestDraw = 48;
-constexpr int64_t kShortRun = 32;
-constexpr int64_t kLargestStaged = 1 << 19;
-// The most elements of a product that is done for all iterations ahead of the loop.
-constexpr int64_t kLargestProjection = 1 << 24;
-
-// Whether `x` is cheap work on random draws and small tensors. `budget` counts nodes down.
-bool is_drawn(Value x, int& budget, bool& has_draw) {
-  if (x.node().typical_size() < kLargeDraw) return true;
-  if (--budget < 0) return false;
-  has_draw = has_draw || x.prim() == Prim::Random;
-  const Prim prim = x.prim();
-  if (prim != Prim::Random && prim != Prim::Map && prim != Prim::View && prim != Prim::Reshape &&
-      prim != Prim::Concat)
-    return false;
-  if (!ir::is_generated(x.dtype())) return false;
-  return std::ranges::all_of(x.node().inputs,
-                             [&](Id id) { return is_drawn({&x.graph(), id}, budget, has_draw); });
-}
-
 class Arranger {
  public:
   Arranger(ir::Graph& out, const Loop& loop, bool in_tile)
@@ -56,8 +34,6 @@ class Arranger {
         kept_(loop.used),
         invariant_(old_.size()),
         leaves_(old_.size()),
-        drawn_(old_.size()),
-        staged_(old_.size()),
         outside_(old_.size()),
         inside_(old_.size()) {}
 
@@ -72,7 +48,7 @@ class Arranger {
       state.push_back(loop_.arguments[s]);
     }
     for (Id id = 0; id < old_.size(); ++id) {
-      if (live[id] && !inside_[id].defined()) inside_[id] = place(id, live);
+      if (live[id] && !inside_[id].defined()) inside_[id] = place(id);
     }
     body_->add_result(inside_[old_.results()[0]]);
     for (size_t s = 0; s < loop_.states; ++s) {
@@ -107,30 +83,20 @@ class Arranger {
       invariant_[id] = false;
     leaves_[id] = node.inputs.empty() && node.prim != Prim::Iota ? node.typical_size() : 0;
     for (Id input : node.inputs) leaves_[id] = std::max(leaves_[id], leaves_[input]);
-
-    // Philox gives neighbouring numbers together. Where the steps of one path are neighbours, a
-    // tile draws for all its steps at once, into memory that stays in cache.
-    drawn_[id] = node.prim == Prim::Random ||
-                 std::ranges::any_of(node.inputs, [&](Id input) { return drawn_[input]; });
-    if (node.prim != Prim::View || !invariant_[id] || !drawn_[id] || node.count.is(1)) return;
-    const ir::Strided view = ir::strided_of(old_, node);
-    const Id source = ir::storage_of(old_, node.inputs[0]);
-    if ((view.strides.back().typical() > 1 || view.extents.back().typical() < kShortRun) &&
-        old_[source].typical_size() <= kLargestStaged)
-      staged_[source] = true;
+    if (node.prim == Prim::Random) leaves_[id] = node.typical_size();
   }
 
   /// Whether the node is computed once, outside, and passed in.
   bool is_hoisted(Id id) const {
     const Node& node = old_[id];
     if (loop_.trips == 1 && node.prim != Prim::Param) return false;
-    if (in_tile_) return invariant_[id] && (node.prim == Prim::Param || staged_[id]);
+    if (in_tile_) return invariant_[id] && node.prim == Prim::Param;
     if (!invariant_[id] || node.known || node.prim == Prim::Reshape) return false;
     if (node.prim == Prim::View)
       return node.typical_size() == leaves_[id] && !ir::strided_of(old_, node).strides.empty() &&
              ir::strided_of(old_, node).strides.back().typical() > 1;
     return node.prim == Prim::Param || node.prim == Prim::Dot || node.prim == Prim::Reduce ||
-           node.typical_size() <= std::max<int64_t>(leaves_[id], 64);
+           CostModel::is_worth_hoisting(node.typical_size(), leaves_[id]);
   }
 
   /// For a product of an invariant's i-th slice with an invariant matrix: that DynamicSlice, or -1.
@@ -145,10 +111,10 @@ class Arranger {
         !invariant_[rows.inputs[0]])
       return -1;
     const int64_t steps = old_[rows.inputs[0]].type.shape[0].typical();
-    const bool is_tall = node.type.shape[1].typical() >= 256;
-    return !is_tall && !old_[rows.inputs[0]].count.may_be_zero() &&
+    return !old_[rows.inputs[0]].count.may_be_zero() &&
                    (loop_.trips < 0 || 2 * loop_.trips >= steps) &&
-                   steps * node.typical_size() <= kLargestProjection
+                   CostModel::favours_projection(node.type.shape[1].typical(),
+                                                 steps * node.typical_size())
                ? slice
                : -1;
   }
@@ -197,47 +163,23 @@ class Arranger {
     return outside_[root];
   }
 
-  /// An outer value, as the body sees it. With `recompute`, large nodes are built again inside.
-  Value imported(Value x, bool recompute) {
-    if (const auto known = imports_.find({x.id(), recompute}); known != imports_.end())
-      return known->second;
-    Value result;
+  /// An outer value, as the body sees it.
+  Value imported(Value x) {
+    if (const auto known = imports_.find(x.id()); known != imports_.end()) return known->second;
     const bool is_broadcast =
         x.prim() == Prim::View && x.node().typical_size() > x.input(0).node().typical_size();
-    if (x.prim() == Prim::Constant || is_broadcast ||
-        (recompute && x.node().typical_size() >= kLargeDraw)) {
-      Values inputs;
-      for (Id id : x.node().inputs) inputs.push_back(imported({&out_, id}, recompute));
-      body_->set_origin(x.node().origin);
-      result = ir::rebuild(*body_, x.node(), inputs);
-    } else {
-      result = body_->add_param(x.type());
+    if (x.prim() != Prim::Constant && !is_broadcast) {
       invariants_.push_back(x);
+      return imports_[x.id()] = body_->add_param(x.type());
     }
-    return imports_[{x.id(), recompute}] = result;
+    const Values inputs = is_broadcast ? Values{imported(x.input(0))} : Values();
+    body_->set_origin(x.node().origin);
+    return imports_[x.id()] = ir::rebuild(*body_, x.node(), inputs);
   }
 
-  bool is_only_sliced(Id source, const std::vector<bool>& live) const {
-    for (Id id = source + 1; id < old_.size(); ++id) {
-      const Prim prim = old_[id].prim;
-      if (!live[id] || prim == Prim::DynamicSlice || prim == Prim::View || prim == Prim::Reshape)
-        continue;
-      if (std::ranges::any_of(old_[id].inputs,
-                              [&](Id input) { return ir::source_of(old_, input) == source; }))
-        return false;
-    }
-    return true;
-  }
-
-  Value place(Id id, const std::vector<bool>& live) {
+  Value place(Id id) {
     const Node& node = old_[id];
-    if (is_hoisted(id)) {
-      const Value x = outside(id);
-      int budget = kLongestDraw;
-      bool has_draw = false;
-      return imported(
-          x, !in_tile_ && is_drawn(x, budget, has_draw) && has_draw && is_only_sliced(id, live));
-    }
+    if (is_hoisted(id)) return imported(outside(id));
     const Id slice = projected_slice(id);
     if (slice < 0) return copy_node(*body_, node, inside_);
     const Value weights = outside(node.inputs[1]);
@@ -245,7 +187,7 @@ class Arranger {
     out_.set_origin(node.origin);
     const Value all = ir::dot(ir::reshape(rows, {1, -1, weights.extent(1)}), weights);
     const Value steps =
-        imported(ir::reshape(all, {rows.extent(0), node.type.shape[1], node.type.shape[2]}), false);
+        imported(ir::reshape(all, {rows.extent(0), node.type.shape[1], node.type.shape[2]}));
     return ir::dynamic_slice(steps, 0, inside_[old_[slice].inputs[1]], 1);
   }
 
@@ -257,12 +199,10 @@ class Arranger {
   std::vector<bool> kept_;
   std::vector<bool> invariant_;
   std::vector<int64_t> leaves_;  ///< The size of the largest stored tensor beneath each node.
-  std::vector<bool> drawn_;
-  std::vector<bool> staged_;
   Values outside_;
   Values inside_;
   Values invariants_;
-  std::map<std::pair<Id, bool>, Value> imports_;
+  std::map<Id, Value> imports_;
 };
 
 }  // namespace

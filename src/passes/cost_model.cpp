@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/sharing.h"
+
 namespace headrace::passes {
 namespace {
 
@@ -12,8 +14,7 @@ constexpr double kPerStoredByte = 0.25;
 constexpr double kPerTile = 2000;
 // Cycles to hand a product to other threads, wait for them, and fetch what they wrote.
 constexpr double kPerForkAndJoin = 3000;
-// No thread is given a share of fewer cycles, and no loop a thread for a shorter trip.
-constexpr double kLeastShare = 6000;
+// No loop is given a thread for a trip of fewer cycles.
 constexpr double kLeastTrip = 1000;
 // Bytes in a cycle, from a core's own cache and from the shared one.
 constexpr double kOwnBandwidth = 32;
@@ -28,6 +29,12 @@ constexpr double kFewestPieces = 8;
 constexpr int64_t kTilesToShare = 64;
 // A step over fewer positions costs more to start than to run.
 constexpr int64_t kShortestTile = 256;
+// Unless its positions are costly: this many cycles hide the start of a step's kernels.
+constexpr double kLeastStepOfTile = 400;
+
+constexpr int64_t kLongestRow = 16384;
+// Philox gives up to this many numbers at once, of which a lone draw keeps one.
+constexpr double kDrawsInBlock = 4;
 
 }  // namespace
 
@@ -92,6 +99,41 @@ bool CostModel::favours_pieces(double bytes, double pieces) const {
   return pieces >= kFewestPieces && bytes >= kFewestPieces * static_cast<double>(cpu_.l2_bytes);
 }
 
+bool CostModel::keeps_row(int64_t elements) { return elements <= kLongestRow; }
+
+bool CostModel::needs_own_threads(int64_t terms) { return terms > kLongestRow / 4; }
+
+bool CostModel::is_tiny(int64_t elements) { return elements <= 16; }
+
+bool CostModel::favours_storing_draws(double read_out_of_order, int64_t draws) {
+  return !is_tiny(draws) && kDrawsInBlock * read_out_of_order >= static_cast<double>(draws);
+}
+
+bool CostModel::is_long_run(int64_t elements) { return elements >= 32; }
+
+bool CostModel::is_small_part(int64_t part, int64_t whole) {
+  return whole >= 64 && 4 * part <= whole;
+}
+
+bool CostModel::is_worth_hoisting(int64_t elements, int64_t largest_source) {
+  return elements <= std::max<int64_t>(largest_source, 64);
+}
+
+bool CostModel::favours_projection(int64_t rows_in_step, int64_t elements_in_all_steps) {
+  // A tall product runs at full speed already, and a huge result costs more memory than it saves.
+  return rows_in_step < 256 && elements_in_all_steps <= 1 << 24;
+}
+
+bool CostModel::favours_drawing_by_rows(int64_t table, int64_t row) {
+  return table >= 1 << 16 && row >= kShortestTile;
+}
+
+bool CostModel::favours_running_all_arms(double instructions, int64_t copied) {
+  return instructions <= 256 + static_cast<double>(copied) / 8;
+}
+
+bool CostModel::repays_compiling(double operations) { return operations > 4e6; }
+
 int64_t CostModel::fewest_positions_to_tile() { return 4 * kShortestTile; }
 
 int64_t CostModel::longest_tile(int64_t bytes_per_position, int64_t positions) const {
@@ -99,6 +141,29 @@ int64_t CostModel::longest_tile(int64_t bytes_per_position, int64_t positions) c
   const int64_t cached = cpu_.l1_bytes * 5 / 8 / std::max<int64_t>(bytes_per_position, 1);
   const int64_t shared = positions > 0 ? positions / kTilesToShare : 2 * kShortestTile;
   return std::clamp(std::min(cached, shared), kShortestTile, 8 * kShortestTile);
+}
+
+int64_t CostModel::short_tile(int64_t positions, double instructions, int64_t trips) const {
+  const double each = instructions / (2 * lanes());
+  const double step = each * static_cast<double>(positions);
+  // The threads can share the kernels of a long step, and are not woken for a short loop.
+  const bool is_brief = trips >= 0 && step * static_cast<double>(trips) < 8 * kPerForkAndJoin;
+  if (step < 2 * kLeastStepOfTile || step > 8 * kLeastSharedCycles || is_brief) return 0;
+  const int64_t run = 4 * static_cast<int64_t>(lanes());  // What a kernel computes at once.
+  const int64_t shortest = std::max(run, static_cast<int64_t>(std::ceil(kLeastStepOfTile / each)));
+  if (2 * shortest > positions) return 0;
+  // Equal tiles are best if they start on a block of draws and leave few lanes idle. Otherwise two
+  // run side by side.
+  for (int64_t tiles = 8; tiles >= 2; tiles -= 2) {
+    const int64_t length = positions / tiles;
+    if (positions % (4 * tiles) == 0 && length >= shortest && 10 * (-length & (run - 1)) <= length)
+      return length;
+  }
+  return (positions + run) / (2 * run) * run;
+}
+
+bool CostModel::may_repeat_in_tiles(int64_t shared, int64_t own) {
+  return shared <= std::max(own, kShortestTile);
 }
 
 int64_t CostModel::most_recorded_terms() const { return 8 * cpu_.l2_bytes; }
@@ -117,7 +182,7 @@ double CostModel::cycles_of(const Trip& trip, int threads) const {
   double cycles = 0;
   for (const TripProduct& product : trip) {
     const double alone = cycles_on(product, 1);
-    const double cores = std::clamp<double>(std::ceil(alone / kLeastShare), 1, threads);
+    const double cores = std::clamp<double>(std::ceil(alone / kLeastSharedCycles), 1, threads);
     cycles += std::min(alone, cycles_on(product, cores) + kPerForkAndJoin);
   }
   return cycles;

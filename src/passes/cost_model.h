@@ -4,6 +4,7 @@
 // worth taking. An answer that sets the order of a sum never depends on the number of threads, and
 // says so.
 
+#include <cstddef>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -41,6 +42,24 @@ struct TripProduct {
 };
 using Trip = std::vector<TripProduct>;
 
+/// What bounds the size of a kernel, and so the time to compile it.
+struct KernelLimits {
+  static constexpr size_t kCopies = 8;  ///< Of one node, over all kernels.
+  static constexpr size_t kMembers = 160;
+  static constexpr size_t kMergedMembers = 120;
+  static constexpr size_t kOutputs = 24;
+  static constexpr size_t kStackedParts = 64;
+  static constexpr int kDepth = 200;
+};
+
+/// How a long sum is split. It sets the order of the terms, so it is the same on every machine.
+struct SumParts {
+  static constexpr int64_t kLongSum = 16384;
+  static constexpr int64_t kLength = 4096;
+  /// A product with fewer outputs than this has too few tiles to share out.
+  static constexpr int64_t kFewOutputs = 32768;
+};
+
 class CostModel {
  public:
   CostModel(Cpu cpu, int threads) : cpu_(cpu), threads_(threads) {}
@@ -71,12 +90,47 @@ class CostModel {
   /// Whether transformed images of this size are better made in so many pieces than whole.
   bool favours_pieces(double bytes, double pieces) const;
 
+  // Fusion. None of these depends on the machine.
+
+  /// Whether a row stays in cache between the passes of one kernel. A longer one is better shared
+  /// among threads.
+  static bool keeps_row(int64_t elements);
+  /// Whether a reduction of so many terms would lose its threads inside another.
+  static bool needs_own_threads(int64_t terms);
+  /// Whether starting a kernel costs more than so many elements do.
+  static bool is_tiny(int64_t elements);
+  /// Whether it is better to store draws than to make so many of them one by one, out of order.
+  static bool favours_storing_draws(double read_out_of_order, int64_t draws);
+  /// Whether elements that are read in runs of this length count as read in order.
+  static bool is_long_run(int64_t elements);
+  /// Whether a copy of a part is worth making so that the whole can be updated in place.
+  static bool is_small_part(int64_t part, int64_t whole);
+
+  // Work that moves across the edge of a loop or a branch. None of these depends on the machine.
+
+  /// Whether an invariant is stored ahead of a loop, given the largest tensor that it comes from.
+  static bool is_worth_hoisting(int64_t elements, int64_t largest_source);
+  /// Whether the products of all steps are better done as one, ahead of the loop.
+  static bool favours_projection(int64_t rows_in_step, int64_t elements_in_all_steps);
+  /// Whether a table of draws is better drawn a row in each step than stored.
+  static bool favours_drawing_by_rows(int64_t table, int64_t row);
+  /// Whether running every arm of a branch, for so many instructions, beats choosing one at the
+  /// cost of `copied` elements.
+  static bool favours_running_all_arms(double instructions, int64_t copied);
+  /// Whether compiling a kernel for a constant takes less time than the interpreter would.
+  static bool repays_compiling(double operations);
+
   // Loops over independent positions. None of these depends on the number of threads.
 
   static int64_t fewest_positions_to_tile();
   /// The most positions in a tile, so that its state fits the first-level cache and there are tiles
   /// enough to share. `positions` is zero if any number may come.
   int64_t longest_tile(int64_t bytes_per_position, int64_t positions) const;
+  /// The length of a tile for a loop over fewer positions than that, or 0 if it is better whole.
+  /// `instructions` are those of one position in one step, and `trips` is -1 if not known.
+  int64_t short_tile(int64_t positions, double instructions, int64_t trips) const;
+  /// Whether each tile may repeat work on `shared` elements in a step, beside its `own`.
+  static bool may_repeat_in_tiles(int64_t shared, int64_t own);
   /// The most terms of totals that all tiles should record before they are combined.
   int64_t most_recorded_terms() const;
 

@@ -14,6 +14,7 @@
 #include <map>
 
 #include "passes/passes.h"
+#include "passes/updates.h"
 
 namespace headrace::passes {
 namespace {
@@ -24,13 +25,6 @@ using ir::Node;
 using ir::Prim;
 using Kind = Group::Kind;
 
-// These bound the size of a kernel, and so the time to compile it.
-constexpr size_t kMaxCopies = 8;
-constexpr size_t kMaxMembers = 160;
-constexpr size_t kMaxStacked = 64;
-constexpr int kMaxDepth = 200;
-// A longer row falls out of the cache between its passes, and is better shared among threads.
-constexpr int64_t kMaxRow = 16384;
 // Lower numbers name the paths by which a kernel reads its own roots.
 constexpr uint64_t kFirstMovedPath = 3;
 
@@ -50,6 +44,8 @@ struct Access {
   bool in_step = false;
   /// Whether this is an operand of a Dot, which is addressed but never computed.
   bool operand = false;
+  /// Whether neighbouring elements are read far apart in time, as through a transpose.
+  bool is_scattered = false;
   int depth = 0;
 };
 
@@ -68,12 +64,16 @@ class Fuser {
         after_reduce_(graph.size()),
         results_(graph.size()),
         users_(graph.size()),
-        shadows_(graph.size()) {}
+        shadows_(graph.size()),
+        first_update_(graph.size(), graph.size()) {}
 
   std::vector<Group> run() {
     for (Id id = 0; id < graph_.size(); ++id) {
       classify(id);
       for (Id input : graph_[id].inputs) users_[input] += live_[id] ? 1 : 0;
+      if (!live_[id]) continue;
+      for (Id base : updated_by(graph_, graph_[id]))
+        first_update_[base] = std::min(first_update_[base], id);
     }
     for (Id id : graph_.results()) pin(id);
     for (Id id = graph_.size(); id-- > 0;) {
@@ -108,6 +108,7 @@ class Fuser {
         continue;
       other.in_step = other.in_step && access.in_step;
       other.count = std::max(other.count, access.count);
+      other.is_scattered = other.is_scattered || access.is_scattered;
       other.needs_storage = other.needs_storage || access.needs_storage;
       return;
     }
@@ -202,7 +203,8 @@ class Fuser {
       for (int i : {1, 2}) read(node.inputs[i], from_memory({.group = group}));
     } else if (node.prim == Prim::Concat) {
       const auto alike = [&](Id part) { return graph_[part].type == graph_[node.inputs[0]].type; };
-      if (node.inputs.size() > kMaxStacked || !std::ranges::all_of(node.inputs, alike))
+      if (node.inputs.size() > KernelLimits::kStackedParts ||
+          !std::ranges::all_of(node.inputs, alike))
         return start_library(id);
       const int group = start(Kind::Stack, id);
       for (Id part : node.inputs) read(part, whole(group, part, 1));
@@ -242,12 +244,13 @@ class Fuser {
   bool is_shadow(Id id) {
     const std::vector<Access>& accesses = accesses_[id];
     const auto is_bounded = [&](const Access& access) {
-      return !access.needs_storage && access.depth < kMaxDepth &&
+      return !access.needs_storage && access.depth < KernelLimits::kDepth &&
              access.count <= 3 * static_cast<double>(graph_[id].typical_size());
     };
-    if (pinned_[id] || accesses.size() > kMaxCopies || !std::ranges::all_of(accesses, is_bounded))
+    if (pinned_[id] || accesses.size() > KernelLimits::kCopies ||
+        !std::ranges::all_of(accesses, is_bounded))
       return false;
-    if (shadows_[id] || graph_[id].typical_size() < kMaxRow) return shadows_[id];
+    if (shadows_[id] || CostModel::keeps_row(graph_[id].typical_size() + 1)) return shadows_[id];
     std::vector<Id> steps = {id};
     Id source = -1;
     int reads = 0;
@@ -278,9 +281,8 @@ class Fuser {
     const std::vector<Access>& accesses = accesses_[id];
     if (pinned_[id] || node.prim == Prim::DynamicUpdate || node.prim == Prim::Scatter) return false;
     const auto any = [&](auto test) { return std::ranges::any_of(accesses, test); };
-    if (any([](const Access& access) { return access.depth > kMaxDepth; })) return false;
-    if (any([](const Access& access) { return access.needs_storage; }) && is_tile_of_draws(node))
-      return false;
+    if (any([](const Access& access) { return access.depth > KernelLimits::kDepth; })) return false;
+    if (is_better_drawn_once(id) || is_read_past_update(id)) return false;
     if (is_addressing(node) || node.prim == Prim::Iota || node.prim == Prim::Size) return true;
     if (any([&](const Access& access) {
           return access.operand || !is_skipped_without(groups_[access.group], node);
@@ -290,7 +292,7 @@ class Fuser {
       return std::ranges::all_of(
           accesses, [&](const Access& access) { return access.group == accesses[0].group; });
     if (node.prim == Prim::Concat && !is_cheap_concat(node)) return false;
-    if (accesses.size() > kMaxCopies) return false;
+    if (accesses.size() > KernelLimits::kCopies) return false;
     if (any([](const Access& access) { return access.needs_storage; })) return false;
 
     // Passes over one row by several loops of a kernel count as one: the row stays in cache.
@@ -298,10 +300,14 @@ class Fuser {
     for (size_t i = 0; i < accesses.size(); ++i) {
       const Access& access = accesses[i];
       const Group& group = groups_[access.group];
-      if (group.kind != Kind::Stack && group.members.size() >= kMaxMembers) return false;
+      // Draws end a chain, and to store them might be to draw far more than the kernel reads.
+      const bool is_full =
+          group.kind != Kind::Stack && group.members.size() >= KernelLimits::kMembers;
+      if (is_full && node.prim != Prim::Random) return false;
       if (node.prim == Prim::Reduce) {
         // Inside another reduction, a large one would lose its threads.
-        const bool nested = access.loop >= 0 && graph_[node.inputs[0]].typical_size() > kMaxRow / 4;
+        const bool nested =
+            access.loop >= 0 && CostModel::needs_own_threads(graph_[node.inputs[0]].typical_size());
         if (nested || group.kind == Kind::Dot) return false;
       }
       const auto same_rows = [&](const Access& other) {
@@ -323,15 +329,50 @@ class Fuser {
     return accesses.size() == 1 && accesses[0].in_step && !reduces_[accesses[0].group];
   }
 
-  /// Whether a node is a slice of random numbers that nothing else reads, and so is better stored
-  /// than they are.
+  /// Whether a node is a slice of random numbers that need not be stored whole.
   bool is_tile_of_draws(const Node& node) const {
-    if (node.prim != Prim::DynamicSlice) return false;
+    if (node.prim != Prim::DynamicSlice && node.prim != Prim::View) return false;
     Id source = node.inputs[0];
-    while (users_[source] == 1 && is_addressing(graph_[source])) source = graph_[source].inputs[0];
+    if (node.prim == Prim::View &&
+        (users_[source] > 1 || node.typical_size() >= graph_[source].typical_size()))
+      return false;
+    while (is_addressing(graph_[source]) && !pinned_[source]) source = graph_[source].inputs[0];
     const Node& draws = graph_[source];
-    return users_[source] == 1 && !pinned_[source] &&
-           (draws.prim == Prim::Random || (draws.prim == Prim::Concat && is_cheap_concat(draws)));
+    return !pinned_[source] &&
+           (draws.prim == Prim::Random ||
+            (draws.prim == Prim::Concat && users_[source] == 1 && is_cheap_concat(draws)));
+  }
+
+  /// Whether draws, or a slice of them, are stored because their users would draw them several
+  /// times, or one by one, or would have all that they are cut from stored instead.
+  bool is_better_drawn_once(Id id) const {
+    const Node& node = graph_[id];
+    const bool is_tile = is_tile_of_draws(node);
+    if (!is_tile && node.prim != Prim::Random) return false;
+    double count = 0;
+    double scattered = 0;
+    for (const Access& access : accesses_[id]) {
+      if (access.needs_storage) return true;
+      count += access.count;
+      scattered += access.is_scattered ? access.count : 0;
+    }
+    return (is_tile && count > static_cast<double>(node.typical_size())) ||
+           CostModel::favours_storing_draws(scattered, node.typical_size());
+  }
+
+  /// Whether a node is a small part of a tensor, and is used during or after an update of that
+  /// tensor. Unless the part is stored beforehand, the update must work on a copy of the whole.
+  bool is_read_past_update(Id id) const {
+    const Node& node = graph_[id];
+    if (node.prim != Prim::DynamicSlice && node.prim != Prim::Gather && node.prim != Prim::View)
+      return false;
+    const Id source = ir::storage_of(graph_, node.inputs[0]);
+    const Id update = first_update_[source];
+    const auto is_late = [&](const Access& access) {
+      return groups_[access.group].anchor >= update;
+    };
+    return id < update && std::ranges::any_of(accesses_[id], is_late) &&
+           CostModel::is_small_part(node.typical_size(), graph_[source].typical_size());
   }
 
   /// An inlined Concat computes every part at each position, and keeps one.
@@ -342,7 +383,7 @@ class Fuser {
       return graph_[part].prim == Prim::Random;
     };
     return node.inputs.size() <= 4 &&
-           (node.typical_size() <= 16 || std::ranges::all_of(node.inputs, is_drawn));
+           (CostModel::is_tiny(node.typical_size()) || std::ranges::all_of(node.inputs, is_drawn));
   }
 
   void compute_in_users(Id id) {
@@ -361,8 +402,11 @@ class Fuser {
     const bool repeats_rows = view.strides.is({1, 0}) && view.extents[0].is(source);
     const bool repeats_scalar = source.is(1) && after_reduce_[id];
     if (access.path != 0 || groups_[access.group].kind != Kind::Loop ||
-        !(repeats_rows || repeats_scalar) || view.extents.back().typical() > kMaxRow ||
+        !(repeats_rows || repeats_scalar) || !CostModel::keeps_row(view.extents.back().typical()) ||
         !after_reduce_[id]) {
+      access.is_scattered |=
+          view.extents.size() > 1 && !CostModel::is_long_run(view.extents.back().typical());
+      access.is_scattered |= !view.strides.empty() && view.strides.back().typical() > 1;
       return read(node.inputs[0], moved(access, id));
     }
     Group& group = groups_[access.group];
@@ -423,6 +467,7 @@ class Fuser {
   std::vector<std::vector<Id>> results_;
   std::vector<int> users_;
   std::vector<bool> shadows_;
+  std::vector<Id> first_update_;  ///< For each node, the first that may overwrite it.
   std::map<std::tuple<uint64_t, Id, size_t>, uint64_t> paths_;
   std::vector<Group> groups_;
   std::vector<bool> reduces_;  ///< For each group.

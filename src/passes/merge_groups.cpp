@@ -10,7 +10,9 @@
 #include <algorithm>
 #include <map>
 
+#include "passes/cost_model.h"
 #include "passes/fuse.h"
+#include "passes/updates.h"
 
 namespace headrace::passes {
 namespace {
@@ -20,18 +22,14 @@ using ir::Id;
 using ir::Prim;
 using Kind = Group::Kind;
 
-constexpr size_t kMaxMerged = 120;
-constexpr size_t kMaxOutputs = 24;
-// Unrelated work is joined only where the call would cost more than the work.
-constexpr int64_t kTinySize = 16;
-
 bool overwrites_input(const Group& group) {
   return group.kind == Kind::Update || group.kind == Kind::Scatter;
 }
 
 class Merger {
  public:
-  explicit Merger(const ir::Graph& graph) : graph_(graph), producer_(graph.size(), -1) {}
+  explicit Merger(const ir::Graph& graph)
+      : graph_(graph), producer_(graph.size(), -1), last_read_(graph.size()) {}
 
   void add(Group group) {
     int level = 0;
@@ -39,9 +37,12 @@ class Merger {
       if (producer_[source] >= 0) level = std::max(level, levels_[producer_[source]] + 1);
     }
     const ir::Node& anchor = graph_[group.anchor];
+    // An update follows the earlier readers of its tensor, so that it can take over the buffer.
+    for (Id base : updated_by(graph_, anchor)) level = std::max(level, last_read_[base]);
     if (anchor.effect) last_effect_ = level = std::max(level, last_effect_ + 1);
     if (anchor.own_definition() >= 0) definition_levels_[anchor.own_definition()] = level;
     level = std::max(level, anchor.effect ? 0 : first_level_with_sizes(group));
+    for (Id source : sources_of(group)) last_read_[source] = std::max(last_read_[source], level);
     if (group.kind == Kind::Loop && group.row_length.is(1) && group.presence.is(1)) {
       if (const int host = find_host(group, level); host >= 0) return absorb(host, group);
     }
@@ -100,8 +101,8 @@ class Merger {
   bool fits(const Group& host, const Group& guest) const {
     return (host.kind == Kind::Loop || host.kind == Kind::Dot) && host.presence.is(1) &&
            guest.presence.is(1) && size_of(host).is(size_of(guest)) &&
-           host.members.size() + guest.members.size() <= kMaxMerged &&
-           host.outputs.size() < kMaxOutputs &&
+           host.members.size() + guest.members.size() <= KernelLimits::kMergedMembers &&
+           host.outputs.size() < KernelLimits::kOutputs &&
            (!reduces(guest) || (size_of(guest).is(1) && host.kind == Kind::Loop));
   }
 
@@ -147,7 +148,9 @@ class Merger {
     const Group& other = groups_[peer->second];
     if (size_of(group).is(1)) return peer->second;
     if (reduces(other)) return -1;
-    return size_of(group).typical() <= kTinySize || shares_input(other, group) ? peer->second : -1;
+    // Unrelated work is joined only where the call would cost more than the work.
+    const bool suits = CostModel::is_tiny(size_of(group).typical()) || shares_input(other, group);
+    return suits ? peer->second : -1;
   }
 
   static bool shares_input(const Group& a, const Group& b) {
@@ -178,7 +181,8 @@ class Merger {
 
   const ir::Graph& graph_;
   std::vector<int> producer_;
-  std::vector<Group> groups_;  ///< One that has been absorbed has no members.
+  std::vector<int> last_read_;  ///< For each node, the highest level that has read it so far.
+  std::vector<Group> groups_;   ///< One that has been absorbed has no members.
   std::vector<int> levels_;
   /// The newest Loop of each level and size.
   std::map<int, std::map<Extent, int, Extent::ByForm>> latest_;

@@ -45,6 +45,8 @@ struct PassContext {
   LoopNotes loop_notes = {};
   /// Receives the graph after each pass that changes it.
   std::function<void(std::string_view pass, const ir::Graph&)> watch = {};
+  /// Compiles a graph and runs it once. Without it, constants that take much work are not folded.
+  std::function<std::vector<Tensor>(ir::GraphPtr, std::span<const Tensor>)> compute = {};
 };
 
 /// Notes that a pass or another shortcut has changed something, in the file that HEADRACE_PASS_LOG
@@ -64,15 +66,20 @@ ir::GraphPtr optimize(ir::GraphPtr graph, PassContext& context, Placement placem
 
 /// Computes what depends only on constants, unless that would expand a fill or a broadcast.
 ir::GraphPtr fold_constants(const ir::GraphPtr& graph, PassContext& context);
+/// Which nodes will still be computed in each run after `fold_constants`.
+std::vector<bool> unfolded_nodes(const ir::Graph& graph);
 /// Computes only the slice of a tensor that is read.
 ir::GraphPtr narrow_slices(const ir::GraphPtr& graph);
 /// Computes only the pixels that a strided convolution reads.
 ir::GraphPtr push_strides(const ir::GraphPtr& graph);
 /// Works out the counters of a loop whose trips are known, and the checks on them.
 ir::GraphPtr count_loops(const ir::GraphPtr& graph);
-/// Drops a loop's unused state, takes out work that every iteration repeats, and brings in random
-/// draws that each iteration reads a part of.
+/// Drops a loop's unused state, and takes out work that every iteration repeats.
 ir::GraphPtr arrange_loops(const ir::GraphPtr& graph, bool in_tile);
+/// Draws each row of a table of random numbers in the trip that reads it.
+ir::GraphPtr sink_draws(const ir::GraphPtr& graph);
+/// Runs all the arms of a small branch and selects among their results, in nested graphs too.
+ir::GraphPtr flatten_branches(const ir::GraphPtr& graph);
 /// Keeps a state that grows by concatenation in a store, to which each trip appends.
 ir::GraphPtr append_in_place(const ir::GraphPtr& graph);
 /// Runs a loop over independent positions tile by tile.

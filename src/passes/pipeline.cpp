@@ -18,11 +18,13 @@ ir::GraphPtr optimize(ir::GraphPtr graph, PassContext& context, Placement placem
     if (context.watch) context.watch(name, *next);
     graph = std::move(next);
   };
+  if (!in_tile) step("flatten_branches", flatten_branches(graph));
   step("widen_halves", widen_halves(graph));
   step("fold_constants", fold_constants(graph, context));
   if (!in_tile) step("count_loops", count_loops(graph));
   step("arrange_loops", arrange_loops(graph, in_tile));
   if (!in_tile) {
+    step("sink_draws", sink_draws(graph));
     step("append_in_place", append_in_place(graph));
     step("tile_loops", tile_loops(graph, context.costs, context.loop_notes));
     step("narrow_slices", narrow_slices(graph));

@@ -32,7 +32,7 @@ class Reacher {
       case Prim::Concat:
       case Prim::DynamicSlice:
       case Prim::DynamicUpdate:
-        if (dimension_ == node_.axis()) return std::nullopt;
+        if (dimension_ == node_.axis() && !is_repeated_in_parts()) return std::nullopt;
         for (size_t input = 0; input < node_.inputs.size(); ++input) {
           if (!shape_of(input).empty()) aligned(input, dimension_);
         }
@@ -52,6 +52,17 @@ class Reacher {
   const Extents& shape_of(size_t input) const { return graph_[node_.inputs[input]].type.shape; }
   bool keeps_extent(int64_t source) const {
     return node_.type.shape[dimension_].is(shape_of(0)[source]);
+  }
+
+  /// Whether each part of a Concat holds the axis a whole number of times, as both halves of a
+  /// vector of 2 * n hold the last axis of [2, n].
+  bool is_repeated_in_parts() const {
+    if (node_.prim != Prim::Concat || axis_.extent.is(1)) return false;
+    const Extent stride = strides_of(node_.type.shape)[dimension_];
+    return std::ranges::all_of(node_.inputs, [&](ir::Id part) {
+      const Extent run = graph_[part].type.shape[dimension_] * stride;
+      return exact_quotient(run, axis_.extent * axis_.inner).has_value();
+    });
   }
 
   const Reaches& aligned(size_t input, int64_t source) {

@@ -18,12 +18,7 @@ using ir::Node;
 using ir::Prim;
 using ir::Value;
 
-constexpr int64_t kLongSum = 16384;
-constexpr int64_t kPartLength = 4096;
-// A product with fewer outputs than this has too few tiles to share out.
-constexpr int64_t kFewOutputs = 32768;
-
-// The number of equal parts, of about kPartLength each, into which `extent` divides; or 1.
+// The number of equal parts, of about `length` each, into which `extent` divides; or 1.
 int64_t parts_of(int64_t extent, int64_t length) {
   for (int64_t parts = ceil_div(extent, length); parts <= extent / (length / 16); ++parts) {
     if (extent % parts == 0) return parts;
@@ -41,7 +36,7 @@ int64_t outer_extent(Value x, int64_t extent) {
   const Extents extents = ir::strided_of(x.graph(), x.node()).extents;
   for (auto axis = extents.rbegin(); axis != extents.rend() && axis->is_fixed(); ++axis) {
     const int64_t wider = inner * axis->fixed();
-    if (extent % wider != 0 || wider > kPartLength / 2) break;
+    if (extent % wider != 0 || wider > SumParts::kLength / 2) break;
     inner = wider;
   }
   return extent / inner;
@@ -49,7 +44,7 @@ int64_t outer_extent(Value x, int64_t extent) {
 
 int64_t parts_for(Value x, int64_t extent) {
   const int64_t outer = outer_extent(x, extent);
-  const int64_t length = std::max<int64_t>(kPartLength / (extent / outer), 1);
+  const int64_t length = std::max<int64_t>(SumParts::kLength / (extent / outer), 1);
   if (length >= 16) return parts_of(outer, length);
   int64_t each = length;
   while (outer % each != 0) --each;
@@ -67,7 +62,7 @@ Split split_of(Value x, const Extent& extent) {
     const int64_t parts = parts_for(x, extent.fixed());
     if (parts > 1) return {parts, extent};
   }
-  return {extent / kPartLength, extent / kPartLength * kPartLength};
+  return {extent / SumParts::kLength, extent / SumParts::kLength * SumParts::kLength};
 }
 
 // No guard can tell whether a sum whose length depends on data is long, so it is left whole.
@@ -78,7 +73,7 @@ bool is_longer(const Extent& extent, int64_t length) {
 // Reduces the last axis of a matrix.
 Value reduce_rows(ir::Fn fn, Value x) {
   const Extent& extent = x.extent(1);
-  if (!is_longer(extent, kLongSum)) return ir::reduce(fn, x, {1});
+  if (!is_longer(extent, SumParts::kLongSum)) return ir::reduce(fn, x, {1});
   const auto [parts, covered] = split_of(x, extent);
   const Value rows = ir::reshape(ir::slice_axis(x, 1, 0, covered), {x.extent(0), parts, -1});
   const Value partial = ir::reduce(fn, ir::transpose(rows, {1, 0, 2}), {2});
@@ -112,7 +107,7 @@ Value shaped_dot(Value a, Value b, bool as_reduction) {
   const Extent& depth = a.extent(2);
   if (as_reduction) {
     const Value products = ir::expand_dims(a, 2) * ir::expand_dims(ir::transpose(b, {0, 2, 1}), 1);
-    if (!is_longer(depth, kLongSum)) return ir::reduce(ir::Fn::Add, products, {3});
+    if (!is_longer(depth, SumParts::kLongSum)) return ir::reduce(ir::Fn::Add, products, {3});
     return reduce_rows(ir::Fn::Add, ir::reshape(products, {-1, depth}));
   }
   const auto [parts, covered] = split_of(a, depth);
@@ -137,10 +132,10 @@ ir::GraphPtr shape_contractions(const ir::GraphPtr& graph) {
     if ((node.prim != Prim::Reduce && node.prim != Prim::Dot) || !ir::is_generated(node.type.dtype))
       return false;
     const Extent extent = reduced_extent(*graph, node);
-    if (node.prim == Prim::Reduce) return is_longer(extent, kLongSum);
+    if (node.prim == Prim::Reduce) return is_longer(extent, SumParts::kLongSum);
     if (suits_reduction(*graph, node.inputs[0], node.inputs[1])) return true;
-    return !(*graph)[node.inputs[1]].known && is_longer(extent, 2 * kPartLength) &&
-           shown_at_most(node.count, kFewOutputs - 1);
+    return !(*graph)[node.inputs[1]].known && is_longer(extent, 2 * SumParts::kLength) &&
+           shown_at_most(node.count, SumParts::kFewOutputs - 1);
   };
   return rewrite_where(
       graph, applies, [&](ir::Graph&, ir::Id id, const ir::Values& inputs) -> ir::Values {

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/shape.h"
+#include "base/sharing.h"
 #include "runtime/frame.h"
 #include "runtime/pool.h"
 #include "runtime/resized_loop.h"
@@ -11,8 +12,6 @@
 namespace headrace::runtime {
 namespace {
 
-// Less work than this is not worth a word to the pool.
-constexpr double kInlineCycles = 6000;
 constexpr double kCyclesBetweenPolls = 1e8;
 constexpr int64_t kCopyChunk = 32 << 10;
 
@@ -64,7 +63,7 @@ void run(const KernelStep& kernel, const Step& step, Frame& frame, const RunCont
   };
   const int64_t tasks = kernel.tasks.in(registers);
   const double cycles = kernel.cycles_per_unit * static_cast<double>(kernel.units.in(registers));
-  if (cycles < kInlineCycles && context.observer == nullptr) {
+  if (cycles < kLeastSharedCycles && context.observer == nullptr) {
     body(0, tasks);
   } else {
     in_parallel(step, tasks, cycles / static_cast<double>(tasks), context, body);

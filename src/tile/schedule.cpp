@@ -52,6 +52,8 @@ int lanes_for(const Emitter& emitter, const Extent& positions, bool one_register
     return graph[id].prim == Prim::Random ||
            (graph[id].fn == Fn::Erfc && graph[id].prim == Prim::Map);
   });
+  // Philox on one register leaves the CPU idle, which costs more than a masked last pass does.
+  if (has(graph, group, Prim::Random) && extent >= 8 * int64_t{native}) return 4 * native;
   int registers = has_long_chain || terms > 32 ? 4 : 2;
   if (group.kind == Group::Kind::Stack || graph[group.anchor].typical_size() * terms < 256)
     registers = 1;

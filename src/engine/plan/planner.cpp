@@ -6,6 +6,7 @@
 
 #include "engine/plan/step_maker.h"
 #include "passes/fuse.h"
+#include "passes/updates.h"
 
 namespace headrace::engine {
 namespace {
@@ -27,7 +28,8 @@ class Planner {
         groups_(passes::fuse(graph)),
         buffers_(graph, *plan_, planning),
         producer_(graph.size(), -1),
-        uses_(graph.size()),
+        users_(graph.size()),
+        awaited_readers_(groups_.size()),
         jobs_(groups_.size()),
         work_(groups_.size()),
         step_of_(groups_.size()) {
@@ -42,9 +44,10 @@ class Planner {
     add_outer_buffers();
     place_results();
     // Backwards, so that a tensor that is only updated is computed in the update's buffer.
-    for (size_t g = groups_.size(); g-- > 0;) claim_bases(groups_[g]);
+    for (size_t g = groups_.size(); g-- > 0;) claim_bases(static_cast<int>(g));
     int last_effect = -1;
     for (size_t g = 0; g < groups_.size(); ++g) {
+      jobs_[g].after = awaited_readers_[g];
       prepare(groups_[g], jobs_[g], work_[g]);
       if (!graph_[groups_[g].anchor].effect) continue;
       if (last_effect >= 0) jobs_[g].after.push_back(last_effect);
@@ -59,18 +62,48 @@ class Planner {
  private:
   /// A result of a group that starts as a copy of an input.
   struct Base {
-    size_t position;
-    Id result;  ///< -1 if nothing reads it.
+    size_t position;  ///< Among the states of a loop, or the operands of a branch.
+    Id result;        ///< -1 if nothing reads it.
     Id input;
   };
 
   Id stored(Id id) const { return ir::storage_of(graph_, id); }
+
+  /// Whether a group uses a node once, and after every other use.
+  bool is_last_user(const Group& group, Id id) const {
+    const std::vector<int>& users = users_[id];
+    const auto own = static_cast<int>(&group - groups_.data());
+    return users.back() == own && std::ranges::count(users, own) == 1;
+  }
+
+  // A branch works in the buffer of an operand that an arm updates. It does so too for one that an
+  // arm merely passes on, if that buffer is then free, so that it costs the other arms no copy.
+  std::vector<Base> bases_of_branch(const Group& group) const {
+    const Node& node = graph_[group.anchor];
+    const bool may_work_in_params = !nesting_.top || !can_fail(graph_, group);
+    std::vector<Base> bases;
+    for (Id result : group.outputs) {
+      const std::optional<passes::Descent> descent =
+          passes::descent_in_arms(node, graph_[result].position());
+      if (!descent || is_adopted(node, graph_[result].type)) continue;
+      const auto position = static_cast<size_t>(descent->param);
+      const Id input = stored(node.inputs[position + 1]);
+      const bool is_own = producer_[input] >= 0 ||
+                          (graph_[input].prim == Prim::Param && may_work_in_params &&
+                           std::ranges::count(plan_->replaces, graph_[input].position()) > 0);
+      if ((descent->is_updated || (is_own && is_last_user(group, input))) &&
+          std::ranges::count(bases, position, &Base::position) == 0)
+        bases.push_back({position, result, input});
+    }
+    return bases;
+  }
 
   std::vector<Base> bases_of(const Group& group) const {
     const Node& node = graph_[group.anchor];
     if (group.kind == Group::Kind::Update || group.kind == Group::Kind::Scatter)
       return {{0, group.anchor, stored(node.inputs[0])}};
     std::vector<Base> bases;
+    if (node.prim == Prim::Case) return bases_of_branch(group);
     if (node.prim != Prim::While) return bases;
     const std::vector<ir::Type> types = ir::result_types(node);
     for (size_t s = 0; s < types.size(); ++s) bases.push_back({s, -1, stored(node.inputs[s + 1])});
@@ -85,11 +118,12 @@ class Planner {
       if (const int definition = graph_[group.anchor].own_definition(); definition >= 0)
         definers_[definition] = static_cast<int>(g);
       for (Id output : group.outputs) producer_[output] = static_cast<int>(g);
-      for (const Group::Input& input : group.inputs) ++uses_[input.node];
+      for (const Group::Input& input : group.inputs)
+        users_[input.node].push_back(static_cast<int>(g));
       if (group.kind == Group::Kind::Library) continue;
-      for (const Base& base : bases_of(group)) ++uses_[base.input];
+      for (const Base& base : bases_of(group)) users_[base.input].push_back(static_cast<int>(g));
     }
-    for (Id id : graph_.results()) ++uses_[stored(id)];
+    for (Id id : graph_.results()) users_[stored(id)].push_back(static_cast<int>(groups_.size()));
   }
 
   /// Adds the buffers whose place is settled: the arguments, the results and what steps allocate.
@@ -142,18 +176,26 @@ class Planner {
     }
   }
 
-  void claim_bases(const Group& group) {
-    for (const auto& [position, result, base] : bases_of(group)) {
-      if (result < 0 || producer_[base] < 0 || uses_[base] != 1) continue;
+  void claim_bases(int g) {
+    for (const auto& [position, result, base] : bases_of(groups_[g])) {
+      if (result < 0 || producer_[base] < 0 || !is_last_user(groups_[g], base)) continue;
       const BufferId own = buffers_.assigned(base);
-      if (own < 0 || !buffers_[own].is_adopted) buffers_.assigned(base) = buffers_.of(result);
+      if (own >= 0 && buffers_[own].is_adopted) continue;
+      const std::span<const int> readers(users_[base].data(), users_[base].size() - 1);
+      // Loops that start from one tensor may run side by side, which is worth more than a copy.
+      const auto is_loop = [&](int other) {
+        return graph_[groups_[other].anchor].prim == Prim::While;
+      };
+      if (is_loop(g) && std::ranges::any_of(readers, is_loop)) continue;
+      buffers_.assigned(base) = buffers_.of(result);
+      awaited_readers_[g].insert(awaited_readers_[g].end(), readers.begin(), readers.end());
     }
   }
 
   void prepare(const Group& group, PendingStep& job, Work& work) {
     const Node& node = graph_[group.anchor];
     job.priority = group.anchor;
-    job.can_fail = group.kind == Group::Kind::Library;
+    job.can_fail = can_fail(graph_, group);
     // An effect follows every earlier definition already.
     if (const auto definer = definers_.find(ir::definition_of(graph_, group));
         definer != definers_.end() && !node.effect)
@@ -165,14 +207,19 @@ class Planner {
         job.reads.push_back({buffers_.of(id), overwritable_by});
     };
     const bool is_loop = node.prim == Prim::While;
-    std::vector<BufferId> state(is_loop ? node.states() : 1, -1);
+    const bool is_branch = node.prim == Prim::Case;
+    std::vector<BufferId> state(is_loop     ? node.states()
+                                : is_branch ? node.inputs.size() - 1
+                                            : 1,
+                                -1);
     for (const auto& [position, result, base] : bases_of(group)) {
       state[position] = result >= 0 ? buffers_.of(result) : buffers_.add({graph_[base].type});
       work.copies.emplace_back(buffers_.of(base), state[position]);
       read(base, state[position]);
     }
     for (size_t i = 0; i < group.inputs.size(); ++i) {
-      const bool is_base = is_loop && i >= 1 && i <= state.size() && state[i - 1] >= 0;
+      const bool is_base =
+          (is_loop || is_branch) && i >= 1 && i <= state.size() && state[i - 1] >= 0;
       if (!is_base)
         read(group.inputs[i].node,
              group.inputs[i].in_step ? PendingStep::kAnyOutput : PendingStep::kNoOutput);
@@ -276,7 +323,10 @@ class Planner {
   BufferTable buffers_;
   std::vector<int> producer_;
   std::map<int, int> definers_;  ///< The group that makes each definition.
-  std::vector<int> uses_;
+  /// For each node, the group of each use, in order. A result is a use after all groups.
+  std::vector<std::vector<int>> users_;
+  /// For each group, those that must have read a buffer before it takes that over.
+  std::vector<std::vector<int>> awaited_readers_;
   std::vector<PendingStep> jobs_;
   std::vector<Work> work_;
   std::vector<int> step_of_;

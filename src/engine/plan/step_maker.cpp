@@ -44,7 +44,26 @@ double serial_cycles(const runtime::Plan& plan) {
   return cycles;
 }
 
+/// Whether a node is a branch that runs only generated kernels, which neither fail nor allocate.
+bool is_plain_branch(const Node& node) {
+  const auto is_plain_arm = [](const ir::GraphPtr& arm) {
+    for (Id id = 0; id < arm->size(); ++id) {
+      const Node& inner = (*arm)[id];
+      const bool is_kernel = ir::is_tensor_op(inner.prim) && inner.prim != Prim::Dot &&
+                             inner.prim != Prim::Conv && ir::is_generated(inner.type.dtype);
+      if (!is_kernel && inner.prim != Prim::Result && !is_plain_branch(inner)) return false;
+    }
+    return true;
+  };
+  return node.prim == Prim::Case && !node.effect &&
+         std::ranges::all_of(node.bodies(), is_plain_arm);
+}
+
 }  // namespace
+
+bool can_fail(const ir::Graph& graph, const Group& group) {
+  return group.kind == Group::Kind::Library && !is_plain_branch(graph[group.anchor]);
+}
 
 bool is_adopted(const Node& node, const ir::Type& result) {
   const int definition = node.own_definition();
@@ -91,7 +110,7 @@ void StepMaker::make(const Group& group, const std::vector<BufferId>& state, Wor
   } else if (node.prim == Prim::While) {
     make_loop(group, state, work);
   } else if (node.prim == Prim::Case) {
-    make_case(node, outputs_of(group), work);
+    make_case(node, state, outputs_of(group), work);
   } else if (node.prim == Prim::Tiled) {
     make_tiled(node, outputs_of(group), work);
   } else {
@@ -167,14 +186,14 @@ std::vector<BufferId> StepMaker::outputs_of(const Group& group, std::vector<Buff
   if (node.prim != Prim::Check)
     types = ir::has_results(node.prim) ? ir::result_types(node) : std::vector{node.type};
   given.resize(types.size(), -1);
+  const bool spares_variables = nesting_.top && can_fail(graph_, group);
   for (Id id : group.outputs)
     given[id == group.anchor ? 0 : graph_[id].position()] = buffers_.of(id);
   for (size_t r = 0; r < types.size(); ++r) {
     if (given[r] < 0)
       given[r] =
           is_adopted(node, types[r]) ? buffers_.add_adopted(types[r]) : buffers_.add({types[r]});
-    // Library code can fail, and a loop can be cancelled halfway, so neither works in a variable.
-    if (nesting_.top) buffers_[given[r]].replaces = -1;
+    if (spares_variables) buffers_[given[r]].replaces = -1;
   }
   return given;
 }
@@ -262,8 +281,16 @@ void StepMaker::make_call(const Node& node, const std::vector<BufferId>& outputs
   work.step.work = std::move(call);
 }
 
-void StepMaker::make_case(const Node& node, const std::vector<BufferId>& outputs, Work& work) {
+void StepMaker::make_case(const Node& node, const std::vector<BufferId>& state,
+                          const std::vector<BufferId>& outputs, Work& work) {
   std::vector<Slot> bindings = buffers_of(std::span(node.inputs).subspan(1));
+  std::vector<ir::Alias> aliases;
+  for (int p = 0; p < std::ssize(state); ++p) {
+    if (state[p] < 0) continue;
+    bindings[p] = state[p];
+    aliases.push_back(
+        {static_cast<int>(std::ranges::find(outputs, state[p]) - outputs.begin()), p});
+  }
   Nesting nesting{.in_tile = nesting_.in_tile};
   for (BufferId output : outputs) {
     nesting.allocated_results.push_back(buffers_[output].is_adopted);
@@ -273,7 +300,7 @@ void StepMaker::make_case(const Node& node, const std::vector<BufferId>& outputs
                            .finding = finding_of(node, outputs)};
   Extent frame;
   for (const ir::GraphPtr& branch : node.bodies()) {
-    const runtime::PlanPtr plan = make_plan(branch, {}, planning_, nesting);
+    const runtime::PlanPtr plan = make_plan(branch, aliases, planning_, nesting);
     frame = greater(frame, planning_.frame_bytes.at(plan.get()));
     work.step.cycles = std::max(work.step.cycles, plan->cycles);
     choice.branches.push_back({plan, bindings});
@@ -298,6 +325,7 @@ void StepMaker::make_tiled(const Node& node, const std::vector<BufferId>& output
   }
   work.step.cycles = tiled.body->cycles * static_cast<double>(node.tiles().typical());
   work.step.work = std::move(tiled);
+  work.is_narrow = node.tiles().is(1) && !node.effect;
 }
 
 }  // namespace headrace::engine

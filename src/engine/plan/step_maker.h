@@ -23,6 +23,9 @@ struct Work {
 
 /// Whether a step allocates this result of an Extern, While or Case itself.
 bool is_adopted(const ir::Node& node, const ir::Type& result);
+/// Whether a step may raise an error, or be cancelled halfway, so that it must not work in a
+/// variable.
+bool can_fail(const ir::Graph& graph, const ir::Group& group);
 /// Applies `f` to every slot that a step names.
 void for_each_slot(runtime::Step& step, const std::function<void(runtime::Slot&)>& f);
 
@@ -32,14 +35,16 @@ class StepMaker {
             const Nesting& nesting)
       : graph_(graph), plan_(plan), buffers_(buffers), planning_(planning), nesting_(nesting) {}
 
-  /// For a loop, `state` has the buffer of each state that it updates in place, or else -1.
+  /// `state` has the buffer of each state of a loop, or operand of a branch, that is updated in
+  /// place, and -1 for the others.
   void make(const ir::Group& group, const std::vector<BufferId>& state, Work& work);
 
  private:
   void make_kernel(const ir::Group& group, Work& work);
   void make_loop(const ir::Group& group, const std::vector<BufferId>& state, Work& work);
   void make_call(const ir::Node& node, const std::vector<BufferId>& outputs, Work& work);
-  void make_case(const ir::Node& node, const std::vector<BufferId>& outputs, Work& work);
+  void make_case(const ir::Node& node, const std::vector<BufferId>& state,
+                 const std::vector<BufferId>& outputs, Work& work);
   void make_tiled(const ir::Node& node, const std::vector<BufferId>& outputs, Work& work);
   /// Has the step skipped in the calls in which its tensors are empty.
   void skip_if_empty(const ir::Group& group, Work& work);

@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "base/object.h"
+#include "ir/key.h"
 
 namespace headrace::lower {
 namespace {
@@ -15,6 +16,7 @@ using ir::Prim;
 using ir::Value;
 
 constexpr int64_t kKeyedElements = 64;
+constexpr int64_t kCopiedElements = 4096;
 
 std::vector<Id> roots_of(const Region& region) {
   std::vector<Id> roots = region.effects;
@@ -33,6 +35,28 @@ Id settled(ir::Graph& graph, Id id, Ranges* ranges) {
   return id;
 }
 
+// Whether a known value would be computed each time that a nested graph runs. Constants are not
+// folded through loops or branches, nor where that would expand a fill, a range or draws.
+bool stays_unfolded(const ir::Graph& graph, Id root) {
+  int64_t weight = 0;
+  int64_t largest = 0;
+  bool is_nested = false;
+  for (Id id : ir::nodes_beneath(graph, root)) {
+    const ir::Node& node = graph[id];
+    // Library code is folded, and may fail, which it must do only where it is needed.
+    if (node.prim == Prim::Extern) return false;
+    is_nested = is_nested || ir::is_nested(node.prim);
+    if (node.prim == Prim::Constant || node.prim == Prim::Dot || node.prim == Prim::Conv) {
+      weight += node.size();
+    } else if (node.prim == Prim::Reduce) {
+      largest = std::max(largest, graph[node.inputs[0]].size());
+    } else if (node.prim != Prim::View && node.prim != Prim::Reshape && node.prim != Prim::Iota) {
+      largest = std::max(largest, node.size());
+    }
+  }
+  return is_nested || largest > std::max(kCopiedElements, 2 * weight);
+}
+
 }  // namespace
 
 ir::Values captures(ir::Graph& scratch, const Region& region, Id boundary, const ir::Values& own) {
@@ -43,9 +67,10 @@ ir::Values captures(ir::Graph& scratch, const Region& region, Id boundary, const
     const Id id = pending.back();
     pending.pop_back();
     const ir::Node& node = scratch[id];
-    if (node.known || !seen.insert(id).second) continue;
+    if (!seen.insert(id).second) continue;
     const bool is_free =
         node.prim == Prim::View || node.prim == Prim::Reshape || node.prim == Prim::Size;
+    if (node.known && id < boundary && !is_free && !stays_unfolded(scratch, id)) continue;
     if (node.prim == Prim::Param || (id < boundary && !is_free)) {
       captured.emplace_back(&scratch, id);
     } else {

@@ -17,7 +17,8 @@ struct Region {
 };
 
 /// The run-time values from outside that a nested region uses: those from before node `boundary`,
-/// and the parameters other than `own`. A view is left inside, where it costs nothing.
+/// and the parameters other than `own`. A view is left inside, where it costs nothing, and so is a
+/// known value that will be folded there.
 ir::Values captures(ir::Graph& scratch, const Region& region, ir::Id boundary,
                     const ir::Values& own);
 

@@ -86,7 +86,8 @@ TEST(Loops, DrawMirroredNumbersWhereTheyAreRead) {
                       [](Value i, const Values& s) { return Values{s[0] + row(s[1], i)}; });
       });
   const std::string text = optimized(graph);
-  EXPECT_GT(text.find("= random"), text.find("= while"));
+  EXPECT_GT(text.find("= random"), text.find("= tiled"));
+  EXPECT_TRUE(is_tiled(graph));
   EXPECT_TRUE(agrees(graph));
 }
 

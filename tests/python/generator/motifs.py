@@ -45,6 +45,80 @@ def simulation(draft):
     return run
 
 
+def drawn_paths(draft):
+    """Paths that read a table of draws, in either layout, which may be mirrored."""
+    paths, days = draft.pick([4096, 3302]), 20
+    draft.add_input((2,), tf.int32, 0, 99)
+    is_mirrored, by_path, mixes = draft.chance(0.5), draft.chance(0.4), draft.chance(0.2)
+    row = draft.pick([lambda i: i, lambda i: i, lambda i: days - 1 - i, lambda i: i // 2])
+
+    def run(seed):
+        shape = [days, paths // 2 if is_mirrored else paths]
+        table = tf.floor(4 * tf.random.stateless_uniform(shape[::-1] if by_path else shape, seed))
+        if is_mirrored:
+            table = tf.concat([table + 1, 2 - table], 0 if by_path else 1)
+        table = tf.transpose(table) if by_path else table
+
+        def step(i, x):
+            x = clip(table[row(i)] - x)
+            return i + 1, x - tf.reduce_max(x) if mixes else x
+
+        return tf.while_loop(lambda i, _: i < days, step, (0, tf.zeros(paths)))[1]
+
+    return run
+
+
+def stopping_paths(draft):
+    """Paths that walk through a table, perhaps under a branch, until none or one has arrived."""
+    size = draft.pick([7, 60])
+    draft.add_input((draft.pick([600, 1031, 2048, Open(3000)]),), tf.int32, 0, size - 1)
+    draft.add_input((size,), tf.int32, 0, 2)
+    limit, period = draft.pick([5, 70]), draft.between(1, 3)
+    goes_on = draft.pick(
+        [
+            lambda at: tf.reduce_any(at < size - 1),
+            lambda at: ~tf.reduce_all(at > 3),
+            lambda at: tf.reduce_any(at == 2) | tf.reduce_any(at == 5),
+            lambda at: tf.reduce_any(at == 2) & tf.reduce_any(at == 5),
+            lambda at: tf.reduce_all(at != size // 2),
+            lambda at: True,
+        ]
+    )
+
+    def run(start, strides):
+        def step(i, at, total):
+            move = lambda: tf.minimum(at + tf.gather(strides, at), size - 1)
+            return i + 1, tf.cond(i % period == 0, move, lambda: at), total + at * i
+
+        state = (0, start, tf.zeros_like(start))
+        return tf.while_loop(lambda i, at, _: (i < limit) & goes_on(at), step, state)
+
+    return run
+
+
+def guarded_updates(draft):
+    """Updates of one buffer under branches, between reads of its old and new values."""
+    size = draft.pick([8, 300])
+    draft.add_input((size,), tf.float32)
+    moves = [
+        (draft.between(0, 3), draft.between(0, 3), draft.chance(0.4), draft.chance(0.3))
+        for _ in range(draft.between(1, 3))
+    ]
+
+    def move(i, buffer, seen, source, target, is_large, reads_old):
+        value = lambda: clip(tf.sort(buffer)[i] if is_large else buffer[i + source] + seen)
+        update = lambda: tf.tensor_scatter_nd_update(buffer, [[i + target]], [value()])
+        new = tf.cond(buffer[i] > seen, update, lambda: buffer)
+        return new, clip((buffer if reads_old else new)[i + target] - seen)
+
+    def step(i, buffer, seen):
+        for one in moves:
+            buffer, seen = move(i, buffer, seen, *one)
+        return i + 1, buffer, seen
+
+    return lambda buffer: tf.while_loop(lambda i, *_: i < 5, step, (0, buffer, 0.0))[1:]
+
+
 def floor_in_loop(y):
     return tf.while_loop(lambda i, _: i < 2, lambda i, y: (i + 1, tf.floor(y)), (0, y))[1]
 
@@ -181,3 +255,4 @@ def resized_state(draft):
 
 ALL = [simulation, simulation, filtered_image, filtered_image, image_layers, recurrent_layers]
 ALL += [aligned_slices, aligned_slices, long_sums, pooled_halves, resized_state, resized_state]
+ALL += [drawn_paths, stopping_paths, guarded_updates]
