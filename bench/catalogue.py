@@ -74,6 +74,7 @@ _GROUPS = {
         "convnext_tiny unet minilm",
     ),
     "more-simulations": ("simulation", "heston basket greeks euler hmc"),
+    "finance": ("simulation", "tff_heston tff_hull_white tff_longstaff_schwartz"),
     "more-training": (
         "fit",
         "residual_net embedding_lstm small_transformer large_embedding augmented_images",

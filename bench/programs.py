@@ -4,10 +4,11 @@ import numpy as np
 import tensorflow as tf
 
 import extra_workloads
+import finance_workloads
 import workloads
 from catalogue import KERNELS, Convolution, Product
 
-FUNCTIONS = workloads.FUNCTIONS | extra_workloads.FUNCTIONS
+FUNCTIONS = workloads.FUNCTIONS | extra_workloads.FUNCTIONS | finance_workloads.FUNCTIONS
 FITS = workloads.FITS | extra_workloads.FITS
 EPOCH_SIZE = {"mnist_cnn": 16_000}
 
