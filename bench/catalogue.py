@@ -75,6 +75,7 @@ _GROUPS = {
     ),
     "more-simulations": ("simulation", "heston basket greeks euler hmc"),
     "science": ("simulation", "gp_regression split_step"),
+    "finance": ("simulation", "tff_heston tff_hull_white tff_longstaff_schwartz"),
     "more-training": (
         "fit",
         "residual_net embedding_lstm small_transformer large_embedding augmented_images",

@@ -1,6 +1,7 @@
 #include "kernels/linalg/through_eigen.h"
 
 #include "kernels/interrupts.h"
+#include "kernels/linalg/linalg.h"
 
 #define EIGEN_DONT_PARALLELIZE
 #define EIGEN_MAPBASE_PLUGIN "kernels/linalg/eigen_block_plugin.h"
@@ -61,11 +62,39 @@ void decompose_each(Inputs in, Outputs out, Workers& workers, Decompose decompos
   run_batch_abandonably(run, in, out, in[0].rank() - 2, most, workers);
 }
 
+/// Whether the factors are orthonormal and give the matrix back, as far as one probe shows. Eigen
+/// 3.4.0's divide and conquer reports success with wrong factors for some repeated singular values.
+bool are_sound(const Matrix<double>& matrix, const Eigen::BDCSVD<Matrix<double>>& solver) {
+  const Eigen::VectorXd& values = solver.singularValues();
+  const double allowed = 50 * std::numeric_limits<double>::epsilon() *
+                         static_cast<double>(matrix.rows() + matrix.cols());
+  const auto probe = [](Eigen::Index size) {
+    Eigen::VectorXd x(size);
+    for (Eigen::Index i = 0; i < size; ++i) x[i] = std::sin(static_cast<double>(1 + i * i));
+    return Eigen::VectorXd(x.normalized());
+  };
+  for (const Matrix<double>* vectors : {&solver.matrixU(), &solver.matrixV()}) {
+    const Eigen::VectorXd x = probe(vectors->cols());
+    if (!((vectors->transpose() * (*vectors * x) - x).norm() <= allowed)) return false;
+  }
+  const Eigen::VectorXd x = probe(matrix.cols());
+  const Eigen::VectorXd scaled =
+      values.cwiseProduct(solver.matrixV().leftCols(values.size()).transpose() * x);
+  const Eigen::VectorXd error = matrix * x - solver.matrixU().leftCols(values.size()) * scaled;
+  return error.cwiseAbs().maxCoeff() <= allowed * values[0];
+}
+
+/// One item of a batch, whose last `rank` axes are its own. It shares the batch's elements.
+Tensor item_of(const Tensor& batch, int rank, int64_t number) {
+  const Shape shape = subshape(batch.shape(), batch.rank() - rank, batch.rank());
+  return elements_at(batch, number * element_count(shape), element_count(shape)).reshaped(shape);
+}
+
 }  // namespace
 
 int64_t longest_side_with_known_signs(DType dtype) {
   // Up to 15, TensorFlow uses Jacobi's method, which is the only one compiled for complex numbers.
-  return dtype == DType::F64 ? INT64_MAX : is_complex(dtype) ? 15 : 48;
+  return dtype == DType::F64 ? INT64_MAX : dtype == DType::C128 ? 15 : dtype == DType::F32 ? 48 : 0;
 }
 
 void svd_through_eigen(Inputs in, Outputs out, Workers& workers) {
@@ -93,6 +122,16 @@ void svd_through_eigen(Inputs in, Outputs out, Workers& workers) {
           for (const Tensor& vectors : to.subspan(1))
             matrix_in<T>(vectors, number).setConstant(kNan);
           return;
+        }
+        if constexpr (std::is_same_v<T, double>) {
+          if (!are_sound(matrix, solver)) {
+            const Tensor copy = Tensor::empty(DType::F64, {matrix.rows(), matrix.cols()});
+            matrix_in<double>(copy, 0) = matrix;
+            Tensors factors = {item_of(to[0], 1, number), item_of(to[1], 2, number),
+                               item_of(to[2], 2, number)};
+            Workers alone;
+            return svd({&copy, 1}, factors, alone);
+          }
         }
         vector_in<double>(to[0], number) = solver.singularValues();
         matrix_in<T>(to[1], number) = solver.matrixU();
