@@ -108,6 +108,10 @@ bool CostModel::keeps_row(int64_t elements) { return elements <= kLongestRow; }
 
 bool CostModel::needs_own_threads(int64_t terms) { return terms > kLongestRow / 4; }
 
+bool CostModel::favours_transposing(int64_t cells, int64_t columns) {
+  return columns >= 512 && cells >= 256 << 10;
+}
+
 bool CostModel::is_tiny(int64_t elements) { return elements <= 16; }
 
 bool CostModel::favours_storing_draws(double read_out_of_order, int64_t draws) {
@@ -228,6 +232,16 @@ double CostModel::cycles_of(const Trip& trip, int threads) const {
 
 bool CostModel::is_worth_a_thread(const Trip& trip) const {
   return threads_ > 1 && cycles_of(trip, 1) >= kLeastTrip;
+}
+
+int64_t CostModel::rows_for_each_thread(const Trip& trip) const {
+  // With fewer rows, each addition to a sum waits for the last.
+  constexpr int64_t kFewestRows = 4;
+  Trip part = trip;
+  for (TripProduct& product : part) product.rows = ceil_div(product.rows, threads_);
+  const bool pays = is_worth_a_thread(part) && part[0].rows >= kFewestRows &&
+                    cycles_of(part, 1) < cycles_of(trip, threads_);
+  return pays ? part[0].rows : 0;
 }
 
 int64_t CostModel::trips_in_round(int64_t trips) {

@@ -111,6 +111,9 @@ class CostModel {
   static bool keeps_row(int64_t elements);
   /// Whether a reduction of so many terms would lose its threads inside another.
   static bool needs_own_threads(int64_t terms);
+  /// Whether a product's left operand, which lies transposed, is read often enough to be stored the
+  /// right way round, and is too large to be read across its rows.
+  static bool favours_transposing(int64_t cells, int64_t columns);
   /// Whether starting a kernel costs more than so many elements do.
   static bool is_tiny(int64_t elements);
   /// Whether it is better to store draws than to make so many of them one by one, out of order.
@@ -160,10 +163,13 @@ class CostModel {
   /// With fewer tiles, threads do better to share each kernel.
   static int64_t fewest_heads_to_share();
 
-  // Loops that run side by side.
+  // Loops, or parts of a batch, that run side by side.
 
   /// Whether a trip is long enough to be worth a thread.
   bool is_worth_a_thread(const Trip& trip) const;
+  /// The rows in each thread's part of a batch, or 0 if the threads do better to share each
+  /// product.
+  int64_t rows_for_each_thread(const Trip& trip) const;
   /// How many trips each loop should run before the threads meet.
   static int64_t trips_in_round(int64_t trips);
   /// Whether a thread for each loop beats one loop after another with each product shared out.

@@ -225,15 +225,14 @@ class Fuser {
   /// Whether a product's left operand is a large transposed matrix. Read in place, it takes another
   /// cache line at each step of the depth, and does so again for every few columns of the result.
   bool repays_transposing(const Node& dot) const {
-    constexpr int64_t kFewestColumns = 512;
-    constexpr int64_t kFewestCells = 256 << 10;
     const Node& left = graph_[dot.inputs[0]];
     if (left.prim != Prim::View) return false;
     const Node& source = graph_[left.inputs[0]];
     const Extents& shape = left.type.shape;
     return left.view().axis[1] + 1 == std::ssize(source.type.shape) &&
-           left.count.is(source.count) && dot.type.shape[2].typical() >= kFewestColumns &&
-           shape[1].typical() * shape[2].typical() >= kFewestCells;
+           left.count.is(source.count) &&
+           CostModel::favours_transposing(shape[1].typical() * shape[2].typical(),
+                                          dot.type.shape[2].typical());
   }
 
   void place_dot(Id id) {

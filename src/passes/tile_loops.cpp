@@ -54,12 +54,32 @@ double instructions_per_position(const ir::Graph& graph, const Extent& extent) {
   return total;
 }
 
+/// The rows that each thread should take of a recurrent layer's batch, or 0. This may depend on the
+/// number of threads, since the only sums are products with weights, whose order no tiling changes.
+int64_t batch_length(const Loop& loop, const Extent& extent, const CostModel& costs) {
+  Trip trip;
+  for (Id id = 0; id < loop.body.size(); ++id) {
+    const Node& node = loop.body[id];
+    if (node.prim == Prim::Reduce || node.prim == Prim::Conv || ir::has_results(node.prim))
+      return 0;
+    if (node.prim != Prim::Dot) continue;
+    const Node& weights = loop.body[node.inputs[1]];
+    if (!weights.known || !node.type.shape[1].is(extent) || weights.shape()[1] == 1 ||
+        weights.shape()[2] == 1)
+      return 0;
+    trip.push_back(
+        {weights.size(), static_cast<int64_t>(size_of(node.type.dtype)), extent.fixed()});
+  }
+  return trip.empty() ? 0 : costs.rows_for_each_thread(trip);
+}
+
 /// The length of a tile over a few hundred positions, or 0 if there are too few to pay for tiles.
 int64_t short_length(const Loop& loop, const Extent& extent, int64_t folds,
                      const CostModel& costs) {
   const double instructions = instructions_per_position(loop.body, extent);
-  return costs.short_tile(extent.fixed() / folds, instructions * static_cast<double>(folds),
-                          loop.trips);
+  const int64_t length = costs.short_tile(extent.fixed() / folds,
+                                          instructions * static_cast<double>(folds), loop.trips);
+  return length > 0 || folds > 1 ? length : batch_length(loop, extent, costs);
 }
 
 // A length whose state fits the first-level cache, and that divides the extent if one nearby does.

@@ -211,12 +211,13 @@ def image_layers(draft):
 def recurrent_layers(draft):
     """Two small recurrent layers, of which the second reads the first's outputs."""
     length = draft.pick([16, 19])
-    draft.add_input((length, 1, 96), tf.float32)
+    batch = draft.pick([1, 1, 9])
+    draft.add_input((length, batch, 96), tf.float32)
     matrices = [weights(draft, 96, 96, zeros=0.9) for _ in range(2)]
     link = draft.pick([tf.identity, tf.negative, lambda rows: rows[::-1]])
 
     def layer(rows, matrix):
-        return tf.scan(lambda h, row: clip(h @ matrix + row), rows, tf.zeros([1, 96]))
+        return tf.scan(lambda h, row: clip(h @ matrix + row), rows, tf.zeros([batch, 96]))
 
     return lambda rows: layer(link(layer(rows, matrices[0])), matrices[1])
 
