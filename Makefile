@@ -11,7 +11,7 @@ PEERS := $(HEADRACE_BENCH_DIR)/peers/installed
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 # Guard pages give each buffer memory of its own, so these run a second time, in the planned arena.
-ARENA_TESTS := $(wildcard $(addprefix tests/python/test_,ops_*.py models.py control_flow.py \
+ARENA_TESTS := $(wildcard $(addprefix tests/python/test_,ops_*.py loop_plans.py complex.py attention.py models.py control_flow.py \
                  simulations.py shortcuts.py found_*.py open_*.py))
 ONE_OF_EACH_FAMILY := distilbert or gpt2 or MobileNetV2 or raw_input
 # Folders are listed too, so that removing a file counts as a change.

@@ -52,22 +52,29 @@ void in_parallel(const Step& step, int64_t count, double cycles, const RunContex
   });
 }
 
-void run(const KernelStep& kernel, const Step& step, Frame& frame, const RunContext& context) {
-  const int64_t* registers = context.sizes.registers;
+[[gnu::always_inline]] inline void run_tasks(const KernelStep& kernel, const Frame& frame,
+                                             const int64_t* registers, int64_t begin, int64_t end) {
   const int64_t* settings =
       kernel.first_register < 0 ? kernel.settings.data() : registers + kernel.first_register;
-  const int64_t scratch_bytes = kernel.scratch_bytes.in(registers);
-  const auto body = [&](int64_t begin, int64_t end) {
-    const Scratch scratch(scratch_bytes);
-    kernel.fn(frame.table(), kernel.slots.data(), settings, scratch.data(), begin, end);
-  };
+  const Scratch scratch(kernel.scratch_bytes.in(registers));
+  kernel.fn(frame.table(), kernel.slots.data(), settings, scratch.data(), begin, end);
+}
+
+double cycles_of(const KernelStep& kernel, const int64_t* registers) {
+  return kernel.cycles_per_unit * static_cast<double>(kernel.units.in(registers));
+}
+
+/// Whether a kernel is to run, and is not worth a word to the pool. Small models and the bodies of
+/// loops are made of such steps, so they take the shortest way.
+bool is_brief(const KernelStep& kernel, const Step& step, const int64_t* registers) {
+  return step.condition.in(registers) != 0 && cycles_of(kernel, registers) < kLeastSharedCycles;
+}
+
+void run(const KernelStep& kernel, const Step& step, Frame& frame, const RunContext& context) {
+  const int64_t* registers = context.sizes.registers;
   const int64_t tasks = kernel.tasks.in(registers);
-  const double cycles = kernel.cycles_per_unit * static_cast<double>(kernel.units.in(registers));
-  if (cycles < kLeastSharedCycles && context.observer == nullptr) {
-    body(0, tasks);
-  } else {
-    in_parallel(step, tasks, cycles / static_cast<double>(tasks), context, body);
-  }
+  in_parallel(step, tasks, cycles_of(kernel, registers) / static_cast<double>(tasks), context,
+              [&](int64_t begin, int64_t end) { run_tasks(kernel, frame, registers, begin, end); });
 }
 
 void run(const CopyStep& copy, const Step& /*step*/, Frame& frame, const RunContext& context) {
@@ -237,6 +244,7 @@ void run_wave(std::span<const Step> wave, Frame& frame, const RunContext& contex
 void run_steps(std::span<const Step> steps, Frame& frame, const RunContext& context) {
   for (size_t i = 0; i < steps.size(); ++i) {
     const Step& step = steps[i];
+    const auto* kernel = std::get_if<KernelStep>(&step.work);
     if (context.observer != nullptr && step.info) {
       const int64_t start = now();
       run_step(step, frame, context);
@@ -244,6 +252,9 @@ void run_steps(std::span<const Step> steps, Frame& frame, const RunContext& cont
     } else if (step.wave > 1) {
       run_wave(steps.subspan(i, step.wave), frame, context);
       i += step.wave - 1;
+    } else if (kernel != nullptr && is_brief(*kernel, step, context.sizes.registers)) {
+      run_tasks(*kernel, frame, context.sizes.registers, 0,
+                kernel->tasks.in(context.sizes.registers));
     } else {
       run_step(step, frame, context);
     }

@@ -16,6 +16,7 @@ constexpr int64_t kTileRows = 6;
 constexpr int64_t kManyRows = 48;
 constexpr int64_t kShortDepth = 256;
 constexpr int64_t kCacheLine = 64;
+constexpr int64_t kRowsHidingMisses = 2048;
 // How many tiles are taken to share the prefetching of a panel, if their number is open.
 constexpr int64_t kFewTiles = 2;
 // The CPU does not foresee the jump from one row of a copy to the next, so it is told this early.
@@ -272,7 +273,10 @@ class DotSchedule {
   /// Weights come from memory. The tiles of a block each fetch a part of the next block's panel.
   std::function<void(Expr)> prefetcher(Expr depth_block, Expr tile, Expr panel) {
     const int64_t bytes = (k_ * n_ * batches_).typical() * static_cast<int64_t>(size_of(dtype_));
-    if (right_ != Right::Packed || cut_.height < 4 || bytes < e_.options().target.l1_bytes)
+    // Weights that stay in the core's own cache for many blocks of rows are missed only once.
+    const bool stays =
+        bytes <= e_.options().target.l2_bytes / 2 && always_at_most(kRowsHidingMisses, m_);
+    if (right_ != Right::Packed || cut_.height < 4 || bytes < e_.options().target.l1_bytes || stays)
       return [](Expr) {};
     const Extent depth = cut_.block_depth * cut_.depth_period;
     const Expr first_depth = depth_range_.begin * e_.count(cut_.depth_period);
