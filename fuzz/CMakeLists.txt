@@ -28,7 +28,7 @@ headrace_fuzzer(log observe runtime)
 
 # The engine without its compiler, for which lowering.cpp stands in.
 file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/engine/*.cpp)
-list(FILTER engine_sources EXCLUDE REGEX "/engine/(plan/.*|compiler|environment)[.]cpp$")
+list(FILTER engine_sources EXCLUDE REGEX "/engine/(plan/.*|stages/stage_weights|compiler|environment)[.]cpp$")
 headrace_fuzzer(lowering formats ir runtime kernels reference lower observe)
 target_sources(fuzz_lowering PRIVATE ${engine_sources})
 target_compile_options(fuzz_lowering PRIVATE -fsanitize=fuzzer-no-link)

@@ -7,6 +7,7 @@
 #include "base/memory.h"
 #include "codegen/codegen.h"
 #include "engine/compiler.h"
+#include "engine/stages/stage_weights.h"
 
 #include "graph_mutator.h"
 #include "reference/interpreter.h"
@@ -32,7 +33,7 @@ class Interpreter final : public engine::Executable {
  public:
   explicit Interpreter(ir::GraphPtr graph) : graph_(std::move(graph)) {}
   void run(const runtime::Invocation& call) const override {
-    const auto& [arguments, results, workers, sizes, overwriting] = call;
+    const auto& [arguments, results, workers, sizes, overwriting, weights] = call;
     const std::vector<Tensor> values = reference::run(*graph_, arguments, workers);
     for (size_t i = 0; i < values.size(); ++i) results[i] = values[i].clone();
     for (const ir::Alias& alias : graph_->aliases()) {
@@ -64,6 +65,21 @@ std::string_view codegen::host_isa() { return "none"; }
 struct engine::Compiler::Caches {};
 engine::Compiler::Compiler(const tile::Target* /*target*/) {}
 engine::Compiler::~Compiler() = default;
+
+// The interpreter packs nothing, so every variable stays an argument.
+// NOLINTBEGIN(readability-convert-member-functions-to-static)
+ir::GraphPtr engine::StageWeights::bind(const ir::GraphPtr& graph, const lower::Stage& /*stage*/,
+                                        const std::set<std::string>& /*written*/,
+                                        Transaction& /*variables*/, Compiler& /*compiler*/) {
+  return graph;
+}
+bool engine::StageWeights::admit(Transaction& /*variables*/) const { return true; }
+engine::StageWeights::Addresses engine::StageWeights::resolve(const Executable& /*executable*/,
+                                                              Transaction& /*variables*/,
+                                                              Workers& /*workers*/) const {
+  return {};
+}
+// NOLINTEND(readability-convert-member-functions-to-static)
 
 std::shared_ptr<const engine::Executable> engine::Compiler::compile(
     ir::GraphPtr graph, const CompileOptions& /*options*/, Workers& /*workers*/) {

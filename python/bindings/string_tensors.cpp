@@ -87,7 +87,7 @@ std::optional<Tensor> strings_from_tensorflow(nb::handle eager) {
   if (!theirs) return std::nullopt;
   Shape shape(api.rank(theirs.get()));
   for (int axis = 0; axis < std::ssize(shape); ++axis) shape[axis] = api.extent(theirs.get(), axis);
-  const Tensor ours = Tensor::empty(DType::String, std::move(shape));
+  Tensor ours = Tensor::empty(DType::String, std::move(shape));
   if (api.bytes(theirs.get()) < ours.size() * sizeof(TheirString)) return std::nullopt;
   const TheirString* next = ours.size() > 0 ? api.data(theirs.get()) : nullptr;
   for (std::string& text : ours.values<std::string>()) {

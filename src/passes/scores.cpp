@@ -141,7 +141,7 @@ class Search {
     if (dimension < 0) return std::nullopt;
     const Extent within = axis.inner / strides_of(source)[dimension];
     for (const Extent& stride : strides_of(user.type.shape)) {
-      const Axis candidate{axis.extent, within * stride};
+      Axis candidate{axis.extent, within * stride};
       if (below(user, input, candidate) == axis) return candidate;
     }
     return std::nullopt;

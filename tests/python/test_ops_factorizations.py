@@ -205,8 +205,6 @@ def test_general_eigenvalues(dtype):
     for size in [1, 2, 3, 4, 7, 30, 60]:
         cycle = np.roll(np.eye(size, dtype=dtype), 1, axis=0)
         for a in [*awkward_matrices(size, size, dtype), cycle, cycle - cycle.T]:
-            if not np.allclose(np.linalg.norm(la.eig(a)[1], axis=0), 1):
-                continue  # TensorFlow's own vectors overflow, or are 0 / 0.
             values, vectors, alone = run(a)
             scale = np.abs(a).max() * size**0.5
             assert_within_rounding(a @ vectors, vectors * values, scale, dtype)

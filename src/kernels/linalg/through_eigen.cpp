@@ -146,11 +146,17 @@ void general_eigen(Inputs in, Outputs out, Workers& workers) {
         using Solver =
             std::conditional_t<std::is_same_v<T, double>, Eigen::EigenSolver<Matrix<double>>,
                                Eigen::ComplexEigenSolver<Matrix<Complex>>>;
-        const Solver solver(matrix, to.size() > 1);
+        // Eigen's squares overflow or vanish far from 1. A power of two rounds nothing.
+        const double greatest = matrix.cwiseAbs().maxCoeff();
+        const double scale = std::isnormal(greatest) ? std::ldexp(1.0, std::ilogb(greatest)) : 1;
+        const Solver solver(Matrix<T>(matrix * (1 / scale)), to.size() > 1);
         require(solver.info() == Eigen::Success,
                 "the decomposition failed; the input may hold NaN or infinity");
-        vector_in<Complex>(to[0], number) = solver.eigenvalues();
-        if (to.size() > 1) matrix_in<Complex>(to[1], number) = solver.eigenvectors();
+        vector_in<Complex>(to[0], number) = solver.eigenvalues() * scale;
+        if (to.size() == 1) return;
+        matrix_in<Complex>(to[1], number) = solver.eigenvectors();
+        // For a complex matrix of zeros, Eigen 3.4.0 divides zero by zero.
+        if (greatest == 0) matrix_in<Complex>(to[1], number).setIdentity();
       });
 }
 
