@@ -1,5 +1,6 @@
 #include "variables.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "tensorflow.h"
@@ -58,6 +59,21 @@ nb::object read_without_copy(nb::handle handle, int datatype) {
   const nb::object values =
       execute(nb::str("ReadVariableOp"), inputs, nb::make_tuple("dtype", datatype), 1);
   return values[0];
+}
+
+/// Whether a variable is seen to hold the agreed buffer still. That takes a tenth of the time of
+/// reading it with an op, which counts for a model with hundreds of variables.
+bool is_seen_unchanged(const VariableUse& use, nb::handle handle) {
+  const Mirror& mirror = *use.mirror;
+  if (!mirror.agreed.defined() || !is_plain(mirror.agreed.dtype()) ||
+      datatype_of(mirror.agreed.dtype()) != use.datatype ||
+      mirror.variable.version() != mirror.agreed_version) {
+    return false;
+  }
+  const std::optional<RawVariable> raw = RawVariable::of(handle);
+  if (!raw) return false;
+  const std::unique_lock lock(*raw, std::try_to_lock);
+  return lock.owns_lock() && !raw->assumes_unshared() && same_buffer(raw->read(), mirror.agreed);
 }
 
 nb::object attributes_to_read(const nb::list& datatypes) {
@@ -141,6 +157,11 @@ Visit::Visit(const VariableSet& set, const nb::list& handles) : set_(set) {
 
 void Visit::refresh(const nb::list& handles) const {
   if (set_.read_.empty()) return;
+  wait_for_pending_ops();
+  const auto is_unchanged = [&](size_t position) {
+    return is_seen_unchanged(set_.uses_[position], nb::object(handles[position]));
+  };
+  if (std::ranges::all_of(set_.read_, is_unchanged)) return;
   nb::list inputs = handles;
   if (set_.read_.size() < handles.size()) {
     inputs = nb::list();
