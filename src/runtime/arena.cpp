@@ -1,10 +1,14 @@
 #include "runtime/arena.h"
 
+#include <algorithm>
+
 #include "base/heap.h"
 #include "base/memory.h"
 
 namespace headrace::runtime {
 namespace {
+
+constexpr size_t kMostSpare = size_t{32} << 20;
 
 /// It is never destroyed, because other threads may be in calls while the process exits.
 ArenaCache& large_scratch() {
@@ -20,8 +24,11 @@ ArenaCache::Lease::Lease(ArenaCache& cache, size_t bytes) : cache_(cache), neede
     if (block_) break;
   }
   if (block_ && block_->bytes >= bytes) return;
+  // Requests that keep growing would otherwise fault in a whole new block each. Pages that no call
+  // touches cost nothing.
+  const size_t room = block_ ? bytes + std::min(bytes / 2, kMostSpare) : bytes;
   block_.reset();
-  block_ = std::make_unique<Block>(Block{allocate(bytes), bytes});
+  block_ = std::make_unique<Block>(Block{allocate(room), room});
 }
 
 ArenaCache::Lease::~Lease() {
