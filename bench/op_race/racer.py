@@ -25,7 +25,11 @@ from worker import run
 TOLERANCE = {"bfloat16": 3e-2, "float16": 1e-2, "float32": 1e-3, "float64": 1e-7}
 TOLERANCE |= {"complex64": TOLERANCE["float32"], "complex128": TOLERANCE["float64"]}
 # What is compared of results that are unique only up to phase, or up to order.
-INVARIANTS = {"Eig": lambda x: np.sort(np.abs(x)), "SelfAdjointEigV2": np.abs, "Svd": np.abs}
+INVARIANTS = {
+    "Eig": lambda x: np.sort(np.abs(np.atleast_1d(x))),
+    "SelfAdjointEigV2": np.abs,
+    "Svd": np.abs,
+}
 
 # TensorFlow computes parts of these in float32, whatever their dtype.
 PARTLY_SINGLE = {"CTCLoss", "CropAndResizeGradImage", "ResizeBicubicGrad", "ResizeBilinearGrad"}
@@ -84,6 +88,9 @@ class Racer:
         least_share = TOLERANCE["float32"] if self._op in PARTLY_SINGLE else 0
         for i, pair in enumerate(zip(self._outcome, expected, strict=True)):
             got, want = map(INVARIANTS.get(self._op, np.asarray), pair)
+            if self._op == "Svd" and want.ndim > 1 and got.shape == want.shape:
+                # The columns past the singular values are any basis of what is left.
+                got, want = (x[..., : expected[0].shape[-1]] for x in (got, want))
             if found := difference(got, want, least_share):
                 return f"WRONG: in result {i}, {found}"
         return None
