@@ -26,7 +26,7 @@ TOLERANCE = {"bfloat16": 3e-2, "float16": 1e-2, "float32": 1e-3, "float64": 1e-7
 TOLERANCE |= {"complex64": TOLERANCE["float32"], "complex128": TOLERANCE["float64"]}
 # What is compared of results that are unique only up to phase, or up to order.
 INVARIANTS = {
-    "Eig": lambda x: np.sort(np.abs(np.atleast_1d(x))),
+    "Eig": lambda x: np.sort(np.abs(x)),
     "SelfAdjointEigV2": np.abs,
     "Svd": np.abs,
 }
@@ -87,6 +87,8 @@ class Racer:
     def _difference(self, expected: list[np.ndarray]) -> str | None:
         least_share = TOLERANCE["float32"] if self._op in PARTLY_SINGLE else 0
         for i, pair in enumerate(zip(self._outcome, expected, strict=True)):
+            if self._op in INVARIANTS and pair[1].ndim == 0:
+                continue  # TensorFlow gives an unset scalar for vectors that are not wanted.
             got, want = map(INVARIANTS.get(self._op, np.asarray), pair)
             if self._op == "Svd" and want.ndim > 1 and got.shape == want.shape:
                 # The columns past the singular values are any basis of what is left.
