@@ -95,6 +95,13 @@ ENGINES = {
 }
 if BASELINE:
     ENGINES = {kind: [*names, "headrace-baseline"] for kind, names in ENGINES.items()}
+# Engines that give up some accuracy. They race only if they are named, or under the word "int8".
+PEERS_IN_INT8 = ["onnxruntime-int8", "onnxruntime-int8-static", "openvino-int8"]
+PRECISION_OF = {
+    f"headrace-{name}": name for name in ("int8", "int8-weights", "int4-weights", "bfloat16")
+}
+INT8_RACE = [*PEERS_IN_INT8, "headrace", "headrace-int8"]
+INT8_WORKLOADS = ["bert", "minilm", "resnet50"]
 # The simulations that drjit_simulations.py has, and the error allowed. Two prices from different
 # random numbers differ with a standard deviation of 0.6%, and four of those are allowed.
 IN_DRJIT = {"asian_option": 0.025, "loan_book": 1e-4}
@@ -112,6 +119,9 @@ MODEL_FILE = {
     "drjit": "inputs.npz",
     "headrace-frozen": "frozen.pb",
     "onnxruntime": "model.onnx",
+    "onnxruntime-int8": "dynamic_int8.onnx",
+    "onnxruntime-int8-static": "static_int8.onnx",
+    "openvino-int8": "int8.xml",
     "openvino": "from_tensorflow.xml",
     "openvino-onnx": "from_onnx.xml",
 }
@@ -121,10 +131,18 @@ def engines_of(workload: str) -> list[str]:
     return [*(["drjit"] if workload in IN_DRJIT else []), *ENGINES[KIND[workload]]]
 
 
+def reduced_engines_of(workload: str) -> list[str]:
+    return [*PEERS_IN_INT8, *PRECISION_OF] if KIND[workload] in ("model", "kernel") else []
+
+
 def tolerance(workload: str, engine: str) -> float:
     """The error allowed, as a share of TensorFlow's largest output."""
     if engine == "drjit":
         return IN_DRJIT[workload]
+    if engine in PEERS_IN_INT8 or engine == "headrace-int4-weights":
+        return 1.0  # The report shows the error. Only an answer that means nothing is refused.
+    if engine in PRECISION_OF:
+        return 0.1
     if KIND[workload] == "fit":
         return 0.05  # The first epoch's loss. Rounding makes runs drift apart.
     if KIND[workload] == "simulation" and engine == "xla":
@@ -137,6 +155,7 @@ def environment(engine: str, threads: int | None) -> dict[str, str]:
     variables = {
         "CUDA_VISIBLE_DEVICES": "",
         "HEADRACE_STRICT": "1",
+        "NNCF_CI": "1",  # Turns its telemetry off.
         "ORT_DISABLE_TELEMETRY": "1",
         # The scripts in folders of bench/ import its modules too.
         "PYTHONPATH": os.pathsep.join(filter(None, [str(SOURCES), os.environ.get("PYTHONPATH")])),

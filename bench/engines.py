@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from catalogue import CACHE, KERNELS, KIND, MODEL_FILE, PEERS
+from catalogue import CACHE, KERNELS, KIND, MODEL_FILE, PEERS, PRECISION_OF
 
 sys.path.append(str(PEERS))
 
@@ -26,7 +26,8 @@ def headrace_model(workload, engine, threads):
 
     inputs = arrays(workload, "inputs")
     path = CACHE / workload / MODEL_FILE.get(engine, "saved_model")
-    run = headrace.load(path, outputs=["Identity"] if engine in MODEL_FILE else None).run
+    options = {"precision": PRECISION_OF[engine]} if engine in PRECISION_OF else {}
+    run = headrace.load(path, outputs=["Identity"] if engine in MODEL_FILE else None, **options).run
     return lambda: run(inputs), values
 
 
@@ -76,6 +77,8 @@ def openvino_compiled(workload: str, engine: str, threads: int) -> Any:
         "INFERENCE_PRECISION_HINT": "f32",
         "INFERENCE_NUM_THREADS": threads,
     }
+    if engine == "openvino-int8":  # It may choose bfloat16 for what NNCF left as floats.
+        del options["INFERENCE_PRECISION_HINT"]
     return openvino.Core().compile_model(CACHE / workload / MODEL_FILE[engine], "CPU", options)
 
 

@@ -18,6 +18,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
+import peer_quantizers
 import programs
 from catalogue import CACHE, KERNELS, KIND, PEERS, settled
 
@@ -160,13 +161,17 @@ class Export:
 
     def convert(self, file: str) -> None:
         onnx = self.folder / "model.onnx"
-        if file == "from_onnx.xml" and not settled(onnx):
+        if file not in ("frozen.pb", "from_tensorflow.xml", onnx.name) and not settled(onnx):
             self.convert(onnx.name)
+        sample = {spec.name: x for spec, x in zip(self.specs, self.arguments)}
         write = {
             "frozen.pb": self.write_frozen,
             "model.onnx": self.write_onnx,
             "from_tensorflow.xml": self.write_openvino,
             "from_onnx.xml": functools.partial(self.write_openvino, source=onnx),
+            "dynamic_int8.onnx": functools.partial(peer_quantizers.onnx_dynamic, onnx),
+            "static_int8.onnx": functools.partial(peer_quantizers.onnx_static, onnx, sample),
+            "int8.xml": functools.partial(peer_quantizers.openvino_static, onnx, sample),
         }[file]
         try:
             with writing(self.folder / file) as temporary:

@@ -94,7 +94,7 @@ class Engine:
 
 def obstacle(workload: str, engine: str) -> str | None:
     """Why the engine cannot run the workload, if that is known beforehand."""
-    if engine in catalogue.CONVERTED and not PEERS.exists():
+    if engine in catalogue.CONVERTED + catalogue.PEERS_IN_INT8 and not PEERS.exists():
         return "not installed; `make bench` installs it"
     if engine == "drjit" and not (PEERS / "drjit").exists():
         return "not installed; `make bench` installs it"

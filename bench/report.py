@@ -2,7 +2,7 @@
 
 import statistics
 
-from catalogue import CONVERTED
+from catalogue import CONVERTED, PEERS_IN_INT8
 
 NOTES = {
     "onednn": "onednn is TensorFlow with TF_ENABLE_ONEDNN_OPTS=1.",
@@ -12,6 +12,8 @@ NOTES = {
     "onnxruntime": "ONNX Runtime and OpenVINO get GELU written with Erf, the form that they fuse.",
     "openvino-onnx": "openvino reads TensorFlow's frozen graph, openvino-onnx the ONNX file.",
     "headrace-function": "headrace-function is the Keras model under hr.function, not its export.",
+    "onnxruntime-int8": "onnxruntime-int8 scales activations at run time; -static is calibrated.",
+    "openvino-int8": "openvino-int8 is calibrated by NNCF, on the input that is timed.",
     "onednn3": "onednn3 is oneDNN 3 on the layouts that it prefers, with no conversion timed.",
 }
 
@@ -21,7 +23,12 @@ def timed(result: dict) -> dict[str, dict]:
 
 
 def fastest_peer(result: dict) -> str | None:
-    peers = {n: e["median"] for n, e in timed(result).items() if not n.startswith("headrace")}
+    """Among those that keep the graph's own precision."""
+    peers = {
+        name: engine["median"]
+        for name, engine in timed(result).items()
+        if not name.startswith("headrace") and name not in PEERS_IN_INT8
+    }
     return min(peers, key=peers.get, default=None)
 
 
@@ -94,6 +101,30 @@ def against_baseline(run: dict) -> list[list[str]]:
     return rows
 
 
+def in_int8(run: dict) -> list[list[str]]:
+    titles = "workload,int8,over our float32,its memory,fastest int8 peer,its time,speed-up"
+    rows = [titles.split(",")]
+    for workload, result in run["workloads"].items():
+        engines = timed(result)
+        if not {"headrace", "headrace-int8"} <= engines.keys():
+            continue
+        ours, wide = engines["headrace-int8"], engines["headrace"]
+        peers = {name: engines[name]["median"] for name in PEERS_IN_INT8 if name in engines}
+        peer = min(peers, key=peers.get, default="")
+        rows.append(
+            [
+                workload,
+                duration(ours["median"]),
+                f"{wide['median'] / ours['median']:.2f}×",
+                f"{ours['peak_bytes'] / wide['peak_bytes']:.0%}",
+                peer,
+                duration(peers[peer]) if peer else "",
+                f"{peers[peer] / ours['median']:.2f}×" if peer else "",
+            ]
+        )
+    return rows
+
+
 def summary(run: dict) -> str:
     rows = [["workload", "headrace", "fastest other", "its time", "speed-up", "error"]]
     kernels = []
@@ -104,9 +135,8 @@ def summary(run: dict) -> str:
             error = f"{engines['headrace']['error']:.0e}"
             rows.append([workload, times[0], peer, times[1], f"{ratio:.2f}×", error])
             kernels += [ratio] if result["kind"] == "kernel" else []
-    lines = [table(rows), ""] if len(rows) > 1 else []
-    if len(changes := against_baseline(run)) > 1:
-        lines += [table(changes), ""]
+    tables = rows, in_int8(run), against_baseline(run)
+    lines = [f"{table(each)}\n" for each in tables if len(each) > 1]
     if kernels:
         mean = statistics.geometric_mean(kernels)
         lines.append(f"Geometric mean of the speed-up on {len(kernels)} kernels: {mean:.2f}×.")

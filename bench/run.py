@@ -25,7 +25,7 @@ SETTLE = 0.1  # Seconds for the last engine's threads to stop spinning.
 HOPELESS = 3  # A slow peer this many times behind the best peer gets no further turns.
 ROUNDS = {"model": 15}  # The closest races need the most samples of the machine's moods.
 DEFAULT_GROUPS = ["models", "simulations", "training"]
-PACKAGES = "headrace tensorflow tensorflow_cpu keras onnxruntime openvino tf2onnx drjit".split()
+PACKAGES = "headrace tensorflow tensorflow_cpu keras onnxruntime openvino tf2onnx drjit nncf".split()
 
 
 def start(workload: str, name: str, threads: int, stack: contextlib.ExitStack) -> Engine:
@@ -110,12 +110,17 @@ def exit_status(run: dict) -> int:
     )
 
 
+def all_engines_of(workload: str) -> list[str]:
+    return catalogue.engines_of(workload) + catalogue.reduced_engines_of(workload)
+
+
 def parse_options():
     parser = argparse.ArgumentParser(
         description=__doc__,
         epilog="example: run.py bert lstm --engines headrace,openvino --rounds 3\n\n"
         "With the word scaling among the workloads, headrace or the given engines run on 1, 2, 4\n"
-        "and so on threads, up to --threads.\n\n"
+        "and so on threads, up to --threads. With the word int8, headrace races in int8 beside\n"
+        "its own float32 and the peers' int8.\n\n"
         + "\n".join(f"{group}: {' '.join(names)}" for group, names in GROUPS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
@@ -133,9 +138,12 @@ def parse_options():
     options.scaling = "scaling" in options.workloads
     if options.scaling and not options.engines:
         options.engines = ["headrace"]
-    words = [word for word in options.workloads if word != "scaling"] or DEFAULT_GROUPS
+    usual = DEFAULT_GROUPS
+    if "int8" in options.workloads:
+        usual, options.engines = catalogue.INT8_WORKLOADS, options.engines or catalogue.INT8_RACE
+    words = [word for word in options.workloads if word not in ("scaling", "int8")] or usual
     options.workloads = [name for word in words for name in groups.get(word, [word])]
-    engines = sorted({name for workload in KIND for name in catalogue.engines_of(workload)})
+    engines = sorted({name for workload in KIND for name in all_engines_of(workload)})
     for given, known in (options.workloads, [*groups, *KIND]), (options.engines or [], engines):
         for name in set(given) - set(known):
             parser.error(f"unknown name {name!r}; choose from {', '.join(known)}")
@@ -147,7 +155,9 @@ def parse_options():
 def main() -> int:
     options = parse_options()
     plan = {
-        workload: [e for e in catalogue.engines_of(workload) if e in (options.engines or [e])]
+        workload: [e for e in all_engines_of(workload) if e in options.engines]
+        if options.engines
+        else catalogue.engines_of(workload)
         for workload in options.workloads
     }
     prepare(plan)
