@@ -160,16 +160,6 @@ def test_quantize(mode):
     check(round_trips, normal(50, 3), np.float32([-1, 0.5, -4]), np.float32([2, 3, -1]))
 
 
-def test_uniform_quantize():
-    def round_trip(x, scales, zeros):
-        options = {"scales": scales, "zero_points": zeros, "quantization_axis": 1}
-        options |= {"quantization_min_val": -127, "quantization_max_val": 127}
-        q = raw.UniformQuantize(input=x, Tout=tf.qint8, **options)
-        return tf.bitcast(q, tf.int8), raw.UniformDequantize(input=q, Tout=tf.float32, **options)
-
-    check(round_trip, normal(50, 2), np.float32([0.01, 0.1]), np.int32([3, -20]))
-
-
 def test_a_range_must_fit_its_axis():
     x = normal(2, 3)
     check_op_error(

@@ -31,7 +31,8 @@ void read_explicit_padding(const Op& op, const Layout& layout, Window& sliding) 
   }
 }
 
-/// The padding before and after an axis, which lets a window start at each multiple of `stride`.
+}  // namespace
+
 std::pair<Extent, Extent> same_margins(const Extent& extent, int64_t span, int64_t stride) {
   if (span == 1) return {0, 0};
   const Extent lacking = (ceil_div(extent, stride) - 1) * stride + span - extent;
@@ -44,8 +45,6 @@ std::pair<Extent, Extent> same_margins(const Extent& extent, int64_t span, int64
     return {total - ceil_div(most, 2), ceil_div(most, 2)};
   return {total / 2, total - total / 2};
 }
-
-}  // namespace
 
 Layout::Layout(const Op& op, int spatial)
     : spatial_(spatial),

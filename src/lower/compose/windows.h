@@ -54,6 +54,8 @@ struct Sliding : Window {
   Extents result_shape(const Extent& channels) const;
 };
 
+/// The padding before and after an axis, which lets a window start at each multiple of `stride`.
+std::pair<Extent, Extent> same_margins(const Extent& extent, int64_t span, int64_t stride);
 /// Applies the op's padding and explicit_paddings. `dilations` defaults to ones. With a stride,
 /// the SAME padding of an open extent is open too.
 Window padded_window(const Op& op, const Layout& layout, const Extents& image, Shape window,

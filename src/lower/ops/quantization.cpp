@@ -211,20 +211,6 @@ Value dequantize(const Op& op) {
   return cast(result, op.attr_dtype("dtype", DType::F32));
 }
 
-Value uniform_quantize(const Op& op) {
-  const int64_t axis = op.attr_int("quantization_axis", -1);
-  const Value level =
-      floor(op[0] * (1 / along(op[1], op[0], axis)) + 0.5) + in_float(along(op[2], op[0], axis));
-  return cast(clamp(in_double(level), op.attr_int("quantization_min_val"),
-                    op.attr_int("quantization_max_val")),
-              op.attr_dtype("Tout"));
-}
-
-Value uniform_dequantize(const Op& op) {
-  const int64_t axis = op.attr_int("quantization_axis", -1);
-  return in_float(cast(op[0], DType::I32) - along(op[2], op[0], axis)) * along(op[1], op[0], axis);
-}
-
 }  // namespace
 
 void add_quantization(OpTable& table) {
@@ -263,8 +249,6 @@ void add_quantization(OpTable& table) {
 
   table.add("QuantizeV2", quantize).outputs({{"output"}, {"output_min"}, {"output_max"}});
   table.add("Dequantize", dequantize);
-  table.add("UniformQuantize", uniform_quantize);
-  table.add("UniformDequantize", uniform_dequantize);
 }
 
 }  // namespace headrace::lower
