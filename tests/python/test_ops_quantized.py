@@ -154,7 +154,9 @@ def hybrid_dot(x, w, right):
     return raw.UniformQuantizedDotHybrid(lhs=x, rhs=quantized(w), Tout=tf.float32, **options)
 
 
-@pytest.mark.parametrize(("rows", "depth", "columns"), [(7, 37, 19), (1, 5, 1), (2, 0, 3)])
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns"), [(7, 37, 19), (1, 5, 1), (2, 0, 3), (0, 4, 3)]
+)
 def test_dot(rows, depth, columns):
     weights = levels(depth, columns)
 
@@ -245,6 +247,7 @@ SPREAD = {"lhs_dilation": [2, 3], "rhs_dilation": [3, 1]}
 CONVOLUTIONS = {
     "default layout": (None, (2, 3, 6, 7), (4, 3, 2, 3), {}),
     "strided": (USUAL, (2, 8, 7, 3), (3, 3, 3, 5), SAME | {"window_strides": [2, 3]}),
+    "no images": (USUAL, (0, 4, 4, 3), (3, 3, 3, 5), SAME),
     "depthwise": (USUAL, (2, 5, 6, 4), (3, 3, 1, 8), SAME | {"feature_group_count": 4}),
     "dilated": (USUAL, (1, 5, 4, 6), (2, 3, 3, 4), SAME | SPREAD | {"feature_group_count": 2}),
     "batch groups": (USUAL, (6, 4, 4, 2), (2, 2, 2, 6), SAME | {"batch_group_count": 3}),
