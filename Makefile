@@ -25,7 +25,7 @@ export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 export CTEST_PARALLEL_LEVEL := $(JOBS)
 
 .PHONY: build demo test test-cpp test-models test-programs test-all asan tsan tsan-quick gcc fuzz lint format bench \
-        bench-ops bench-streams bench-kernels chart wheel packages clean
+        bench-ops bench-streams bench-generation bench-kernels chart wheel packages clean
 .NOTPARALLEL:
 
 build: $(STAMPS)/headrace
@@ -118,6 +118,9 @@ bench-ops: build
 
 bench-streams: build | $(PEERS)
 	$(BIN)/python bench/run_streams.py --json $(HEADRACE_BENCH_DIR)/streams.json $(ARGS)
+
+bench-generation: build | $(PEERS)
+	$(BIN)/python bench/run_generation.py --json $(HEADRACE_BENCH_DIR)/generation.json $(ARGS)
 
 bench-kernels: build | $(HEADRACE_BENCH_DIR)/onednn
 	$(BIN)/python bench/run.py kernels --brief --seconds 0.2 $(ARGS)

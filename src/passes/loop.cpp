@@ -19,7 +19,8 @@ ir::GraphPtr rewrite_loops(const ir::GraphPtr& graph,
               node.trips(),
               node.nested().carried,
               ir::first_definition_in(node),
-              std::vector<bool>(states)};
+              std::vector<bool>(states),
+              node.bodies()[0]};
     for (ir::Id user = id + 1; user < graph->size(); ++user) {
       const ir::Node& result = (*graph)[user];
       if (live[user] && result.prim == ir::Prim::Result && result.inputs[0] == id)

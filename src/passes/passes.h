@@ -82,6 +82,10 @@ ir::GraphPtr sink_draws(const ir::GraphPtr& graph);
 ir::GraphPtr flatten_branches(const ir::GraphPtr& graph);
 /// Keeps a state that grows by concatenation in a store, to which each trip appends.
 ir::GraphPtr append_in_place(const ir::GraphPtr& graph);
+/// Lets products and slices read the two parts of a concatenation where they lie.
+ir::GraphPtr split_joins(const ir::GraphPtr& graph);
+/// Reads and moves only the filled part of a state that starts as zeros and fills trip by trip.
+ir::GraphPtr skip_padding(const ir::GraphPtr& graph);
 /// Runs a loop over independent positions tile by tile.
 ir::GraphPtr tile_loops(const ir::GraphPtr& graph, const CostModel& costs, LoopNotes& notes);
 /// Computes attention's scores a head and a few rows at a time, so that they are never stored.

@@ -324,6 +324,7 @@ class StaticLoop {
   }
 
   std::vector<ir::CarriedSize> carried_sizes(const ir::Graph& body) const {
+    if (sizes_ && may_fill_a_cache(body)) return sizes_->carried();
     for (ir::Id id = 0; sizes_ && id < body.size(); ++id) {
       if (body.first_definition() || body[id].definition >= sizes_->definition())
         return sizes_->carried();

@@ -72,4 +72,21 @@ std::vector<ir::CarriedSize> LoopSizes::carried() const {
   return sizes;
 }
 
+bool may_fill_a_cache(const ir::Graph& body) {
+  using ir::Prim;
+  std::vector<bool> is_cache(body.size());
+  for (size_t r = 1; r < body.results().size(); ++r) {
+    const ir::Node& next = body[body.results()[r]];
+    is_cache[body.params()[r - 1]] = next.prim == Prim::DynamicUpdate;
+  }
+  for (ir::Id id = 0; id < body.size(); ++id) {
+    const ir::Node& node = body[id];
+    if (std::ranges::none_of(node.inputs, [&](ir::Id input) { return is_cache[input]; })) continue;
+    if (node.prim == Prim::Dot) return true;
+    is_cache[id] = node.prim == Prim::Reshape || node.prim == Prim::View ||
+                   node.prim == Prim::Concat || node.prim == Prim::DynamicUpdate;
+  }
+  return false;
+}
+
 }  // namespace headrace::lower

@@ -60,4 +60,9 @@ class LoopSizes {
   size_t first_new_ = 0;
 };
 
+/// Whether a loop's body updates a slice of some state, and also multiplies by all of that state.
+/// Such a loop carries its number of trips although no shape changes, since a pass cannot add a
+/// symbol, and `skip_padding` needs one for the length of the part that has been filled.
+bool may_fill_a_cache(const ir::Graph& body);
+
 }  // namespace headrace::lower
