@@ -33,6 +33,8 @@ class Arranger {
         old_(loop.body),
         kept_(loop.used),
         invariant_(old_.size()),
+        unfolded_(unfolded_nodes(old_)),
+        library_reads_(old_.size()),
         leaves_(old_.size()),
         outside_(old_.size()),
         inside_(old_.size()) {}
@@ -70,6 +72,9 @@ class Arranger {
   // Library code may fail, so it stays in the loop, which may never run.
   void classify(Id id) {
     const Node& node = old_[id];
+    if (node.prim == Prim::Check || node.prim == Prim::Extern) {
+      for (Id input : node.inputs) library_reads_[ir::storage_of(old_, input)] = true;
+    }
     if (node.prim == Prim::Param) {
       const auto position = static_cast<size_t>(node.position());
       invariant_[id] = position >= loop_.states || loop_.next(position) == id;
@@ -91,7 +96,11 @@ class Arranger {
     const Node& node = old_[id];
     if (loop_.trips == 1 && node.prim != Prim::Param) return false;
     if (in_tile_) return invariant_[id] && node.prim == Prim::Param;
-    if (!invariant_[id] || node.known || node.prim == Prim::Reshape) return false;
+    if (!invariant_[id] || node.prim == Prim::Reshape) return false;
+    // What library code reads is stored in any case, however much it expands its sources.
+    const bool is_computed = unfolded_[id] && !node.inputs.empty() && node.prim != Prim::View;
+    if (is_computed && (library_reads_[id] || node.prim == Prim::Reduce)) return true;
+    if (node.known) return false;
     if (node.prim == Prim::View)
       return node.typical_size() == leaves_[id] && !ir::strided_of(old_, node).strides.empty() &&
              ir::strided_of(old_, node).strides.back().typical() > 1;
@@ -198,6 +207,8 @@ class Arranger {
   std::shared_ptr<ir::Graph> body_ = std::make_shared<ir::Graph>();
   std::vector<bool> kept_;
   std::vector<bool> invariant_;
+  std::vector<bool> unfolded_;
+  std::vector<bool> library_reads_;
   std::vector<int64_t> leaves_;  ///< The size of the largest stored tensor beneath each node.
   Values outside_;
   Values inside_;

@@ -1,8 +1,7 @@
 #include "passes/bind_weights.h"
 
-#include <set>
-
 #include "ir/group.h"
+#include "ir/key.h"
 #include "passes/rewrite.h"
 
 namespace headrace::passes {
@@ -23,44 +22,53 @@ size_t first_invariant(const Node& node) {
 
 bool has_bodies(const Node& node) { return node.prim == Prim::While || node.prim == Prim::Case; }
 
-/// For each parameter, how many elements its packed forms would have.
-Shape packed_elements(const ir::Graph& graph) {
-  Shape elements(graph.params().size());
-  std::set<Id> forms;
+/// The elements of each packed form of a weight, by the views that lead to it. Products that read
+/// one form share it, even if one lies in a loop and the other before it.
+using Forms = std::map<std::string, int64_t>;
+
+std::string views_to(const ir::Graph& graph, Id id) {
+  ir::Key key;
+  for (; graph[id].prim != Prim::Param; id = graph[id].inputs[0]) key.add(graph[id]);
+  return key.bytes();
+}
+
+/// The forms in which products read each parameter.
+std::vector<Forms> packed_forms(const ir::Graph& graph) {
+  std::vector<Forms> forms(graph.params().size());
   for (Id id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
     if (node.prim == Prim::Dot || node.prim == Prim::Conv) {
       const Id form = ir::storage_of(graph, node.inputs[1]);
       const Node& source = graph[ir::source_of(graph, form)];
       // A broadcast over a batch adds no elements.
-      if (source.prim == Prim::Param && forms.insert(form).second)
-        elements[source.position()] += std::min(graph[form].typical_size(), source.typical_size());
+      if (source.prim == Prim::Param) {
+        forms[source.position()][views_to(graph, form)] =
+            std::min(graph[form].typical_size(), source.typical_size());
+      }
     }
     if (!has_bodies(node)) continue;
-    Shape most(node.inputs.size());
     for (const ir::GraphPtr& body : node.bodies()) {
-      const Shape inner = packed_elements(*body);
-      for (size_t i = first_invariant(node); i < most.size(); ++i)
-        most[i] = std::max(most[i], inner[i - 1]);
-    }
-    for (size_t i = 0; i < most.size(); ++i) {
-      const Node& operand = graph[node.inputs[i]];
-      if (operand.prim == Prim::Param) elements[operand.position()] += most[i];
+      std::vector<Forms> inner = packed_forms(*body);
+      for (size_t i = first_invariant(node); i < node.inputs.size(); ++i) {
+        const Node& operand = graph[node.inputs[i]];
+        if (operand.prim == Prim::Param) forms[operand.position()].merge(inner[i - 1]);
+      }
     }
   }
-  return elements;
+  return forms;
 }
 
 }  // namespace
 
 std::vector<bool> product_weights(const ir::Graph& graph) {
-  const Shape packed = packed_elements(graph);
-  std::vector<bool> is_weight(packed.size());
-  for (size_t p = 0; p < packed.size(); ++p) {
+  const std::vector<Forms> forms = packed_forms(graph);
+  std::vector<bool> is_weight(forms.size());
+  for (size_t p = 0; p < forms.size(); ++p) {
+    int64_t packed = 0;
+    for (const auto& [views, elements] : forms[p]) packed += elements;
     const Node& param = graph[graph.params()[p]];
     is_weight[p] = (param.type.dtype == DType::F32 || param.type.dtype == DType::F64) &&
-                   param.count.is_fixed() && packed[p] >= kFewestElements &&
-                   packed[p] <= param.size();
+                   param.count.is_fixed() && packed >= kFewestElements && packed <= param.size();
   }
   return is_weight;
 }

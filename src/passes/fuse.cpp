@@ -464,6 +464,15 @@ class Fuser {
         read(node.inputs[0], moved(access, id));
         read(node.inputs[1], from_memory(access));
         break;
+      case Prim::Gather: {
+        // To reduce only what is picked saves nothing if there are as many picks as elements.
+        Access picked = moved(access, id, 0);
+        picked.needs_storage |= after_reduce_[node.inputs[0]] &&
+                                node.typical_size() >= graph_[node.inputs[0]].typical_size();
+        read(node.inputs[0], picked);
+        read(node.inputs[1], moved(access, id, 1));
+        break;
+      }
       case Prim::Random:
         for (Id input : node.inputs) read(input, from_memory(access));
         break;

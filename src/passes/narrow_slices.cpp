@@ -20,9 +20,11 @@ using ir::Prim;
 
 struct Part {
   Axis axis;
-  int64_t start;
+  Extent start;
   int64_t count;
-  bool operator==(const Part&) const = default;
+  bool operator==(const Part& other) const {
+    return axis == other.axis && start.is(other.start) && count == other.count;
+  }
 };
 
 /// What a node's users read of it: one part, if they all read the same.
@@ -35,6 +37,17 @@ struct Demand {
     is_read = true;
   }
 };
+
+// The last token of a sequence of open length is a DynamicSlice, whose start is a size.
+std::optional<Part> part_at_open_start(const ir::Graph& graph, const Node& slice) {
+  const Node& start = graph[slice.inputs[1]];
+  const Extents& source = graph[slice.inputs[0]].type.shape;
+  const Extent& count = slice.type.shape[slice.axis()];
+  if (start.prim != Prim::Size || start.size_value().depends_on_data() || !count.is_fixed() ||
+      2 * count.fixed() > source[slice.axis()].typical())
+    return std::nullopt;
+  return Part{axis_of(source, slice.axis()), start.size_value(), count.fixed()};
+}
 
 // The source axis of which a view reads at most half, and that part of it.
 std::optional<std::pair<int, Part>> part_read_by(const ir::Graph& graph, const Node& view) {
@@ -79,6 +92,11 @@ ir::GraphPtr narrow_slices(const ir::GraphPtr& source) {
       continue;
     }
     part.reset();
+    if (node.prim == Prim::DynamicSlice) {
+      demands[node.inputs[0]].add(part_at_open_start(graph, node));
+      demands[node.inputs[1]].add(std::nullopt);
+      continue;
+    }
     const auto read = node.prim == Prim::View ? part_read_by(graph, node) : std::nullopt;
     for (Id input : node.inputs)
       demands[input].add(read ? std::optional(read->second) : std::nullopt);
@@ -95,11 +113,12 @@ ir::GraphPtr narrow_slices(const ir::GraphPtr& source) {
             return inner && !demands[node.inputs[i]].part ? take(inputs[i], *inner) : inputs[i];
           })};
     }
+    if (node.prim == Prim::DynamicSlice && demands[node.inputs[0]].part) return {inputs[0]};
     if (node.prim != Prim::View || !demands[node.inputs[0]].part) return {};
     const auto read = part_read_by(graph, node);
     HR_ASSERT(read.has_value());
     ir::ViewMap map = node.view();
-    map.start[read->first] -= read->second.start;
+    map.start[read->first] -= read->second.start.fixed();
     return {ir::view(inputs[0], node.type.shape, std::move(map))};
   });
 }

@@ -111,7 +111,7 @@ class Reader {
       case Prim::DynamicSlice:
       case Prim::Gather: return moved(node, 1);
       case Prim::DynamicUpdate: return moved(node, 2);
-      case Prim::Scatter: return node.fn == Fn::None ? moved(node, 1) : std::nullopt;
+      case Prim::Scatter: return node.fn == Fn::None ? moved(node, 1) : combined(node);
       default: return std::nullopt;
     }
   }
@@ -140,6 +140,24 @@ class Reader {
       if (!total) return std::nullopt;
       if (i % length == 0) result.emplace_back();
       result.back() = *total;
+    }
+    return result;
+  }
+
+  std::optional<Extents> combined(const Node& scatter) const {
+    Extents result = input(scatter, 0);
+    const Extents& rows = input(scatter, 1);
+    if (!rows.is_fixed()) return std::nullopt;
+    const int64_t height = scatter.shape()[0];
+    const int64_t width = scatter.size() / height;
+    for (int64_t i = 0; i < std::ssize(rows) * width; ++i) {
+      const int64_t row = rows[i / width].fixed();
+      if (row < 0 || row >= height) continue;
+      Extent& element = result[row * width + i % width];
+      const std::optional<Extent> total =
+          apply(scatter.fn, scatter.type.dtype, element, input(scatter, 2)[i]);
+      if (!total) return std::nullopt;
+      element = *total;
     }
     return result;
   }
