@@ -86,6 +86,8 @@ ir::GraphPtr append_in_place(const ir::GraphPtr& graph);
 ir::GraphPtr split_joins(const ir::GraphPtr& graph);
 /// Reads and moves only the filled part of a state that starts as zeros and fills trip by trip.
 ir::GraphPtr skip_padding(const ir::GraphPtr& graph);
+/// Drops a gather that only reorders equal rows, also where each trip of a loop repeats it.
+ir::GraphPtr skip_reorders(const ir::GraphPtr& graph);
 /// Runs a loop over independent positions tile by tile.
 ir::GraphPtr tile_loops(const ir::GraphPtr& graph, const CostModel& costs, LoopNotes& notes);
 /// Computes attention's scores a head and a few rows at a time, so that they are never stored.

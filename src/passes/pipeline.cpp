@@ -20,8 +20,11 @@ ir::GraphPtr optimize(ir::GraphPtr graph, PassContext& context, Placement placem
   };
   if (!in_tile) step("flatten_branches", flatten_branches(graph));
   step("widen_halves", widen_halves(graph));
-  if (!in_tile) step("split_joins", split_joins(graph));
-  if (!in_tile) step("skip_padding", skip_padding(graph));
+  if (!in_tile) {
+    step("skip_reorders", skip_reorders(graph));
+    step("split_joins", split_joins(graph));
+    step("skip_padding", skip_padding(graph));
+  }
   step("fold_constants", fold_constants(graph, context));
   if (!in_tile) step("count_loops", count_loops(graph));
   step("arrange_loops", arrange_loops(graph, in_tile));

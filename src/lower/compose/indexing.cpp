@@ -48,6 +48,28 @@ Value merge_leading(Value x, int axes) {
   return reshape(x, joined({extent_of(x, 0, axes)}, subshape(x.extents(), axes, x.rank())));
 }
 
+namespace {
+
+/// If `x` transposes a tensor in which its axes up to `axis` lie together and in order: where the
+/// last of them lies there. Otherwise -1.
+int axis_before_transpose(Value x, int axis) {
+  if (x.prim() != ir::Prim::View || !x.count().is(x.input(0).count())) return -1;
+  const ir::ViewMap& map = x.node().view();
+  const Extents& source = x.input(0).extents();
+  for (int j = 0; j < x.rank(); ++j) {
+    const bool is_whole = map.step[j] == 1 && source[map.axis[j]].is(x.extent(j));
+    if (!is_whole && (j == axis || !x.extent(j).is(1))) return -1;
+  }
+  const Extents strides = strides_of(source);
+  for (int j = 0; j < axis; ++j) {
+    const Extent stride = strides[map.axis[axis]] * extent_of(x, j + 1, axis + 1);
+    if (!x.extent(j).is(1) && !strides[map.axis[j]].is(stride)) return -1;
+  }
+  return static_cast<int>(map.axis[axis]);
+}
+
+}  // namespace
+
 Value gather_batched(Value x, Value indices, int axis, int batch_dims) {
   if (batch_dims == 0) return gather(x, indices, axis);
   const Extent batch = extent_of(x, 0, batch_dims);
@@ -56,7 +78,24 @@ Value gather_batched(Value x, Value indices, int axis, int batch_dims) {
   const Extent inner = extent_of(x, axis + 1, x.rank());
   const DType dtype = index_dtype(batch * extent);
   const Value within = reshape(indices, {batch, extent_of(indices, batch_dims, indices.rank())});
-  const Value rows = cast(within, dtype) + iota(x.graph(), dtype, {batch, 1}) * extent;
+  // The clamp shows the passes that each index stays in its own member of the batch.
+  const Value rows = batch.is(1) ? cast(within, dtype)
+                                 : clamp(cast(within, dtype), 0, extent - 1) +
+                                       iota(x.graph(), dtype, {batch, 1}) * extent;
+  // Beam search transposes its cache, gathers, and transposes it back. If the gather goes first,
+  // the two transposes cancel.
+  const bool keeps_rank = axis == batch_dims && indices.rank() == axis + 1;
+  if (const int old_axis = keeps_rank ? axis_before_transpose(x, axis) : -1; old_axis >= 0) {
+    const Value source = x.input(0);
+    const Extent run = extent_of(source, old_axis + 1, source.rank());
+    if (const std::optional<Extent> runs = exact_quotient(inner, run)) {
+      Extents old_shape = source.extents();
+      Extents shape = x.extents();
+      shape[axis] = old_shape[old_axis] = indices.extent(-1);
+      const Value picked = gather(reshape(source, {*runs, batch * extent, run}), rows, 1);
+      return view(reshape(picked, old_shape), shape, x.node().view());
+    }
+  }
   const Value batch_inside = move_axis(reshape(x, {batch, outer, extent, inner}), 0, 1);
   const Value picked = gather(reshape(batch_inside, {outer, batch * extent, inner}), rows, 1);
   Extents shape = subshape(x.extents(), 0, axis);
