@@ -76,12 +76,8 @@ def request(family, batch, length, seed=0):
     return {"input_ids": tokens * mask, "attention_mask": mask}
 
 
-def generator(model, strategy, new_tokens):
-    def generate(inputs):
-        options = STRATEGIES[strategy]
-        return {"tokens": model.generate(**inputs, max_new_tokens=new_tokens, **options)}
-
-    return generate
+def generator(model, strategy, **options):
+    return lambda inputs: {"tokens": model.generate(**inputs, **STRATEGIES[strategy], **options)}
 
 
 def signature_of(inputs, open_length=False):

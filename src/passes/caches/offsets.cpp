@@ -55,7 +55,9 @@ Offsets::Offsets(const Loop& loop, const ir::Graph& body, const Extent& trips)
   for (bool changed = true; changed;) {
     const auto wrong = std::ranges::find_if(counters_, [&](const auto& counter) {
       const std::optional<Extent> next = next_of(counter.first);
-      return !next || !next->is(counter.second + steps[counter.first]);
+      const Extent& step = steps[counter.first];
+      // A size that the loop carries or finds is not the same in every trip.
+      return !next || !next->is(counter.second + step) || step.definition() >= trips.definition();
     });
     changed = wrong != counters_.end();
     if (changed) counters_.erase(wrong);

@@ -37,6 +37,9 @@ bool is_zero(const ir::Graph& graph, Id id) {
   return ir::splat_of(ir::constant(scratch, source.constant())) == 0;
 }
 
+/// Whether `x` is a rearranged copy of its operand. An update works in its operand's own memory.
+bool is_moved(Value x) { return !moved_by(x.node()).empty() && x.prim() != Prim::DynamicUpdate; }
+
 /// Finds the position along an axis from which on a tensor is zero. It may lie past the end.
 class Filling {
  public:
@@ -156,10 +159,9 @@ class Skipper {
 
   /// The first positions of a tensor, which are cut out before anything moves them.
   static Value head_of(Value x, const Axis& axis, const Extent& count) {
-    Cutter cutter([&](Value y) { return moved_by(y.node()).empty() || is_stored(y); });
+    Cutter cutter([](Value y) { return !is_moved(y); });
     return cutter.part(x, {axis, ir::integer(x.graph(), DType::I64, 0), count});
   }
-  static bool is_stored(Value x) { return x.prim() == Prim::DynamicUpdate; }
 
   // The part that is read ends with one row of zeros, if there is any. Its products stand for those
   // of all later rows.
@@ -194,7 +196,7 @@ class Skipper {
   // reordered one is, so only the rows before those are moved, and written over it.
   Value shorter_update(ir::Graph& out, Id id, const Values& inputs, Filling& filling) const {
     const auto cache = std::ranges::find(caches_, id, [&](const Cache& c) { return next(c.state); });
-    if (cache == caches_.end() || inputs[0].prim() == Prim::Param || is_stored(inputs[0])) return {};
+    if (cache == caches_.end() || !is_moved(inputs[0])) return {};
     const Node& node = body_[id];
     const std::optional<Extent> end = filling.end_of(node.inputs[0], cache->axis);
     if (!end) return {};
@@ -213,6 +215,14 @@ class Skipper {
   std::vector<Cache> caches_;
 };
 
+ir::GraphPtr without_padding(const Loop& loop, const ir::Graph& body) {
+  try {
+    return Skipper(loop, body).run();
+  } catch (const Undecidable&) {
+    return nullptr;  // The polynomials do not show that some shorter slice fits.
+  }
+}
+
 /// Whether nothing needs the sizes that a loop carries.
 bool ignores_sizes(const Loop& loop) {
   for (Id id = 0; id < loop.body.size(); ++id) {
@@ -227,7 +237,7 @@ ir::GraphPtr skip_padding(const ir::GraphPtr& graph) {
   return rewrite_loops(graph, [](ir::Graph& /*out*/, const Loop& loop) {
     if (loop.carried.empty()) return Values();
     const ir::GraphPtr split = split_joins(loop.shared_body);
-    const ir::GraphPtr body = Skipper(loop, *split).run();
+    const ir::GraphPtr body = without_padding(loop, *split);
     // The lowering counts the trips of any loop that may have a cache, which hinders other passes.
     if (!body && !ignores_sizes(loop)) return Values();
     if (body && split != loop.shared_body) log_firing("split_joins");

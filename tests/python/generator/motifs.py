@@ -4,6 +4,7 @@ A motif asks the draft for its inputs, and gives the function of them that is to
 """
 
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.python.xla import dynamic_update_slice
 
 from generator.draft import Open
 
@@ -314,7 +315,46 @@ def resized_state(draft):
     return run
 
 
+def filling_cache(draft):
+    """A padded cache that gains a row in each trip, beside rows that are equal for every beam."""
+    beams, length, width = draft.pick([1, 3]), draft.pick([12, 33]), draft.pick([8, 19])
+    draft.add_input((beams, draft.pick([1, 4, Open(9)]), width), tf.float32, -1, 1)
+    draft.add_input((), tf.int32, 0, 40)
+    fill, stride, lead = draft.pick([0.0, 0.0, 1.0]), draft.pick([1, 1, 2]), draft.between(-1, 2)
+    reorders, writes_first = draft.chance(0.5), draft.chance(0.3)
+
+    def step(i, cache, context, row):
+        order = (tf.range(beams) + i) // 2 % beams
+        moved = tf.gather(cache, order) if reorders else cache
+        following = dynamic_update_slice(moved, row, tf.stack([0, stride * i + lead, 0]))
+        keys = following if writes_first else tf.concat([cache, row], 1)
+        row = clip(clip(tf.matmul(row, keys, transpose_b=True)) @ keys + context) - row % 2
+        return i + 1, following, tf.gather(context, order), row
+
+    def run(x, steps):
+        row = tf.reshape(tf.reduce_sum(x, 1), [beams, 1, width])
+        cache = tf.pad(x, [[0, 0], [0, length - tf.shape(x)[1]], [0, 0]], constant_values=fill)
+        cache = tf.ensure_shape(cache, [beams, length, width])
+        state = tf.shape(x)[1], cache, tf.broadcast_to(row[:1], row.shape), row
+        return tf.while_loop(lambda *_: True, step, state, maximum_iterations=steps)[1:]
+
+    return run
+
+
+def joined_keys(draft):
+    """Products that read a concatenation, which may also be needed whole."""
+    for rows in 1, draft.pick([1, 20, Open(40)]), draft.pick([2, 17]):
+        draft.add_input((2, rows, 9), tf.float32, -1, 1)
+    is_needed = draft.chance(0.2)
+
+    def run(query, old, new):
+        keys = tf.concat([old, new], 1)
+        return clip(tf.matmul(query, keys, transpose_b=True)) @ keys, keys if is_needed else []
+
+    return run
+
+
 ALL = [simulation, simulation, filtered_image, filtered_image, image_layers, recurrent_layers]
 ALL += [aligned_slices, aligned_slices, long_sums, pooled_halves, resized_state, resized_state]
-ALL += [attention, complex_numbers]
+ALL += [attention, complex_numbers, filling_cache, joined_keys]
 ALL += [drawn_paths, stopping_paths, guarded_updates]
