@@ -15,7 +15,7 @@ struct Loop {
   std::vector<ir::CarriedSize> carried;
   /// If sizes are carried, or found in the body: the first of their definitions.
   std::optional<int> first_definition;
-  std::vector<bool> used;  ///< For each state, whether its last value is read.
+  std::vector<bool> used;         ///< For each state, whether its last value is read.
   ir::GraphPtr shared_body = {};  ///< The same as `body`.
 
   ir::Id next(size_t state) const { return body.results()[state + 1]; }

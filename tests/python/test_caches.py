@@ -1,5 +1,6 @@
 """A decoder's caches: joined without a copy, read as far as they are filled, and reordered."""
 
+import json
 import re
 
 import numpy as np
@@ -30,7 +31,8 @@ def is_shortened(texts):
 
 
 def joined_sizes(text):
-    return [np.prod(eval(shape)) for shape in re.findall(r"= concat .*: \w+(\[.*?\])", text)]
+    shapes = re.findall(r"= concat .*: \w+(\[.*?\])", text)
+    return [np.prod(json.loads(shape)) for shape in shapes]
 
 
 @pytest.mark.parametrize("on_the_left", [False, True])
@@ -91,9 +93,9 @@ def calls(*trips, rows=3):
     [
         {},
         {"writes_first": True},
-        {"offset": lambda i: i - 3},
         {"offset": lambda i: 2 * i + 4},
-        {"offset": lambda i: 7, "step": 3},
+        pytest.param({"offset": lambda i: i - 3}, marks=pytest.mark.slow),
+        pytest.param({"offset": lambda i: 7, "step": 3}, marks=pytest.mark.slow),
         {"change": lambda cache: tf.gather(cache, [1, 1])},
     ],
 )
@@ -117,6 +119,20 @@ def test_only_the_filled_rows_are_read(options):
 )
 def test_rows_that_may_not_be_zero_are_read(options):
     assert not is_shortened(rewritten_by("skip_padding", decoder(**options), *calls(9)))
+
+
+@pytest.mark.parametrize("fill", [0.0, 0.25])
+def test_a_decoder_inside_a_branch_and_a_loop(fill):
+    def twice(prompt, query, trips):
+        def turn(i, query):
+            return i + 1, tf.cond(
+                trips > i, lambda: decoder(fill=fill)(prompt, query, trips + i)[1], lambda: -query
+            )
+
+        query = tf.while_loop(lambda i, _: i < 3, turn, (0, query))[1]
+        return tf.boolean_mask(query, query > 0.5)
+
+    check_calls(twice, *calls(2, 0, 7))
 
 
 def test_an_offset_that_grows_by_a_found_size_is_no_counter():
@@ -234,7 +250,10 @@ def test_a_variable_is_packed_once_for_a_loop_and_the_step_before_it():
     def run(x, trips):
         return tf.while_loop(lambda x: True, step, step(x), maximum_iterations=trips)[0]
 
-    compiled, arguments = hr.function(run, autograph=False), (tf.constant(normal(1, 32)), tf.constant(3))
+    compiled, arguments = (
+        hr.function(run, autograph=False),
+        (tf.constant(normal(1, 32)), tf.constant(3)),
+    )
     for _ in range(2):
         with hr.profile() as report:
             assert_same(compiled(*arguments).numpy(), run(*arguments).numpy())

@@ -1,6 +1,7 @@
 """Hugging Face's own `generate`, as exported and under `hr.function`, gives TensorFlow's tokens."""
 
 import functools
+import json
 import re
 
 import numpy as np
@@ -48,7 +49,9 @@ def test_generation_gives_tensorflows_tokens(family, strategy, tmp_path):
     # The smallest cache has this many elements.
     cache = 2 * 2 * (NEW_TOKENS - 1) * 16
     copied = [int(count) for count in re.findall(r"^ +copy (\d+) float32", trip, re.M)]
-    joined = [np.prod(eval(shape)) for shape in re.findall(r"^ +concat (\[.*?\])", trip, re.M)]
+    joined = [
+        np.prod(json.loads(shape)) for shape in re.findall(r"^ +concat (\[.*?\])", trip, re.M)
+    ]
     assert max(copied + joined) < cache
 
 

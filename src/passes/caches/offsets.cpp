@@ -50,7 +50,8 @@ Offsets::Offsets(const Loop& loop, const ir::Graph& body, const Extent& trips)
       counters_[s] = *first;
   }
   std::map<size_t, Extent> steps;
-  for (const auto& [state, first] : counters_) steps[state] = next_of(state).value_or(first) - first;
+  for (const auto& [state, first] : counters_)
+    steps[state] = next_of(state).value_or(first) - first;
   for (auto& [state, value] : counters_) value += steps[state] * trips;
   for (bool changed = true; changed;) {
     const auto wrong = std::ranges::find_if(counters_, [&](const auto& counter) {
@@ -109,7 +110,8 @@ std::optional<Extent> Offsets::element_of(const ir::Graph& graph, Id id, int64_t
     default: return std::nullopt;
   }
   // A cast to a wider dtype would keep the error of a value that has wrapped.
-  if (node.fn == Fn::Cast) return node.type.dtype == DType::I32 ? operand(0, element) : std::nullopt;
+  if (node.fn == Fn::Cast)
+    return node.type.dtype == DType::I32 ? operand(0, element) : std::nullopt;
   if (node.fn != Fn::Add && node.fn != Fn::Sub && node.fn != Fn::Mul) return std::nullopt;
   const std::optional<Extent> a = operand(0, element);
   const std::optional<Extent> b = operand(1, element);

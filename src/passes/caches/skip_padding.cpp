@@ -60,11 +60,14 @@ class Filling {
     if (is_zero(graph_, id)) return 0;
     const Node& node = graph_[id];
     const int dimension = dimension_of(node.type.shape, axis);
-    const auto length_of = [&](int input) { return graph_[node.inputs[input]].type.shape[dimension]; };
+    const auto length_of = [&](int input) {
+      return graph_[node.inputs[input]].type.shape[dimension];
+    };
     if (node.prim == Prim::Pad && dimension >= 0 && node.padding().interior[dimension] == 0 &&
         !node.padding().high[dimension].is(0) && is_zero(graph_, node.inputs[1]))
       return node.padding().low[dimension] + length_of(0);
-    if (node.prim == Prim::Concat && node.axis() == dimension && is_zero(graph_, node.inputs.back()))
+    if (node.prim == Prim::Concat && node.axis() == dimension &&
+        is_zero(graph_, node.inputs.back()))
       return axis.extent - length_of(static_cast<int>(node.inputs.size()) - 1);
     if (node.prim == Prim::DynamicUpdate && node.axis() == dimension) {
       const std::optional<Extent> before = end_of(node.inputs[0], axis, depth);
@@ -168,7 +171,8 @@ class Skipper {
   Value shorter_product(Id id, const Values& inputs, Filling& filling) const {
     const Node& node = body_[id];
     for (int operand : {1, 0}) {
-      for (int dimension = 1; dimension <= 2 && is_dominated_by(body_, node, operand); ++dimension) {
+      for (int dimension = 1; dimension <= 2 && is_dominated_by(body_, node, operand);
+           ++dimension) {
         const Axis axis = axis_of(body_[node.inputs[operand]].type.shape, dimension);
         const std::optional<Extent> end = filling.end_of(node.inputs[operand], axis);
         if (!end || always_at_most(axis.extent, *end + 1)) continue;
@@ -184,7 +188,8 @@ class Skipper {
         const Value most = times(ir::slice_axis(other, depth, 0, count));
         if (!is_float(node.type.dtype)) return most;
         // Zero times an infinity or a NaN is a NaN.
-        const Value is_skipped = ir::iota(head.graph(), DType::I64, other.extents(), depth) >= count;
+        const Value is_skipped =
+            ir::iota(head.graph(), DType::I64, other.extents(), depth) >= count;
         const Value skipped = ir::select(is_skipped, other * 0, 0);
         return most + ir::reduce(ir::Fn::Add, skipped, {depth}, true);
       }
@@ -195,13 +200,14 @@ class Skipper {
   // Beam search reorders the whole cache before it updates it. The old state is zero wherever the
   // reordered one is, so only the rows before those are moved, and written over it.
   Value shorter_update(ir::Graph& out, Id id, const Values& inputs, Filling& filling) const {
-    const auto cache = std::ranges::find(caches_, id, [&](const Cache& c) { return next(c.state); });
+    const auto cache =
+        std::ranges::find(caches_, id, [&](const Cache& c) { return next(c.state); });
     if (cache == caches_.end() || !is_moved(inputs[0])) return {};
     const Node& node = body_[id];
     const std::optional<Extent> end = filling.end_of(node.inputs[0], cache->axis);
     if (!end) return {};
-    const Extent count = lesser(larger(larger(*end, cache->first + cache->step * trips_), 1),
-                                cache->axis.extent);
+    const Extent count =
+        lesser(larger(larger(*end, cache->first + cache->step * trips_), 1), cache->axis.extent);
     const Value state(&out, out.params()[cache->state]);
     const Value moved = ir::dynamic_update(state, head_of(inputs[0], cache->axis, count),
                                            node.axis(), ir::integer(out, DType::I64, 0));

@@ -36,7 +36,8 @@ bool is_map(const Node& node, Fn fn) { return node.prim == Prim::Map && node.fn 
 /// Whether a node is known and small, and its element at each position is what `wanted` gives.
 bool holds(const ir::Graph& graph, Id id, const std::function<int64_t(int64_t)>& wanted) {
   const Id source = ir::source_of(graph, id);
-  if (!graph[id].known || graph[id].size() > kMostIndices || ir::is_versioned(graph, id)) return false;
+  if (!graph[id].known || graph[id].size() > kMostIndices || ir::is_versioned(graph, id))
+    return false;
   for (Id step : ir::nodes_beneath(graph, source)) {
     if (!ir::is_pointwise(graph[step].prim) || graph[step].size() > kMostIndices) return false;
   }
