@@ -30,6 +30,11 @@ ModelOptions::ModelOptions(Command& command) {
   command.option("--fetch", "NAME,...", "The tensors to give as outputs", fetches_);
   command.flag("--follow-links", "Let the model read assets that are links to anywhere",
                follow_links_);
+  command.add({.names = "--precision",
+               .value_name = "NAME",
+               .help = "int8, int8-weights, int4-weights or bfloat16 (the graph's own types)",
+               .set = [this](const std::string& name) { precision_ = parse_precision(name); }});
+  command.option("--keep", "LAYER,...", "The layers that --precision leaves alone", keep_);
 }
 
 const std::string& ModelOptions::path() const {
@@ -40,21 +45,22 @@ const std::string& ModelOptions::path() const {
   return path_.empty() ? dir_ : path_;
 }
 
-LoadOptions ModelOptions::load_options() const {
-  LoadOptions options{.follow_links = follow_links_};
+LoadOptions ModelOptions::load_options(const std::vector<std::string>& given) const {
+  LoadOptions options{
+      .follow_links = follow_links_, .precision = precision_, .keep = listed(keep_)};
   if (signature_) options.signature = *signature_;
   if (tags_) options.tags = listed({*tags_});
   if (!feeds_.empty()) options.inputs = listed(feeds_);
   if (!fetches_.empty()) options.outputs = listed(fetches_);
-  return options;
-}
-
-Model ModelOptions::load(const std::vector<std::string>& given) const {
-  LoadOptions options = load_options();
   if (!options.inputs && !given.empty() &&
       formats::identify_model(path()).kind == formats::ModelKind::GraphDef) {
     options.inputs = given;
   }
+  return options;
+}
+
+Model ModelOptions::load(const std::vector<std::string>& given) const {
+  const LoadOptions options = load_options(given);
   const Progress progress("Loading the model");
   return Model(path(), options);
 }

@@ -1,8 +1,5 @@
 #include <algorithm>
-#include <chrono>
 #include <cmath>
-#include <ctime>
-#include <fstream>
 
 #include "base/error.h"
 #include "base/shape.h"
@@ -10,6 +7,7 @@
 #include "cli/input_options.h"
 #include "cli/model_options.h"
 #include "cli/terminal.h"
+#include "cli/usage.h"
 #include "headrace/threads.h"
 #include "observe/json.h"
 #include "observe/text.h"
@@ -23,21 +21,6 @@ using observe::Json;
 constexpr size_t kFewestCalls = 5;
 // Bounds the memory that the times take.
 constexpr size_t kMostTimedCalls = 2'000'000;
-
-double wall_seconds() {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
-}
-double cpu_seconds() { return static_cast<double>(std::clock()) / CLOCKS_PER_SEC; }
-
-// getrusage would report the parent's peak where that is higher.
-int64_t peak_memory() {
-  std::ifstream status("/proc/self/status");
-  int64_t kilobytes = 0;
-  for (std::string word; status >> word;) {
-    if (word == "VmHWM:") status >> kilobytes;
-  }
-  return kilobytes * 1024;
-}
 
 struct Measurement {
   double load = 0;

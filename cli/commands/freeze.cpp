@@ -27,6 +27,9 @@ class Freeze final : public Command {
     if (std::filesystem::equivalent(formats::identify_model(model_.path()).file, output_, error)) {
       throw UsageError("--output names the model's own file, " + in_quotes(output_));
     }
+    if (model_.load_options().precision != Precision::Original)
+      print_error(
+          "warning: a frozen graph holds the original weights; give --precision when you run it");
     const Model model = model_.load();
     {
       const Progress progress("Writing the graph");

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "headrace/error.h"
+#include "headrace/precision.h"
 #include "headrace/tensor.h"
 #include "headrace/variable.h"
 
@@ -82,6 +83,10 @@ struct LoadOptions {
   /// Whether the graph may read through the links in its folder, wherever they lead. Without it, a
   /// link must lead into the model's folder, or into the one that the model's own file leads to.
   bool follow_links = false;
+  Precision precision = Precision::Original;
+  /// The layers that `precision` leaves alone. Each is one or more whole parts of a node's name:
+  /// "dense_2", or "encoder/layer_0". One that the model lacks is refused with NotFound.
+  std::vector<std::string> keep = {};
 };
 
 /// What to run of a GraphDef that is held in memory, such as the trace of a tf.function.
@@ -104,6 +109,9 @@ struct GraphOptions {
   std::map<std::string, Tensor> own_variables;
   int threads = 0;
   std::optional<Fallback> fallback;
+  /// As in LoadOptions.
+  Precision precision = Precision::Original;
+  std::vector<std::string> keep = {};
 };
 
 struct RunOptions {
@@ -126,6 +134,8 @@ class Model {
   const std::vector<TensorSpec>& outputs() const;
   /// The op types that the fallback runs, sorted.
   const std::vector<std::string>& fallback_ops() const;
+  /// The nodes that the calls so far have run in the precision that was asked for, sorted.
+  std::vector<std::string> reduced_layers() const;
 
   /// The names of all the signatures in the model's file, sorted. A GraphDef has none.
   std::vector<std::string> signature_names() const;

@@ -17,7 +17,8 @@ namespace {
 using Names = std::optional<std::vector<std::string>>;
 
 PythonModel load(const std::filesystem::path& path, std::string signature, Names tags, Names inputs,
-                 Names outputs, int threads, bool fallback, bool follow_links) {
+                 Names outputs, int threads, bool fallback, bool follow_links,
+                 const std::string& precision, std::vector<std::string> keep) {
   const LoadOptions options = {
       .signature = std::move(signature),
       .tags = std::move(tags),
@@ -25,7 +26,9 @@ PythonModel load(const std::filesystem::path& path, std::string signature, Names
       .outputs = std::move(outputs),
       .threads = threads,
       .fallback = fallback ? std::optional(fallback_for_files()) : std::nullopt,
-      .follow_links = follow_links};
+      .follow_links = follow_links,
+      .precision = parse_precision(precision),
+      .keep = std::move(keep)};
   return PythonModel(without_gil([&] { return Model(path, options); }));
 }
 
@@ -150,6 +153,15 @@ void bind_model(nb::module_& module) {
             return nb::module_::import_("headrace._signatures").attr("Signatures")(self.h);
           },
           "A Model for each signature, by name, on the same weights, variables and tables.")
+      .def_prop_ro(
+          "reduced_layers",
+          [](const PythonModel& self) {
+            nb::list names;
+            for (const std::string& name : self.model().reduced_layers())
+              names.append(readable(name));
+            return names;
+          },
+          "The nodes that the calls so far have run in the precision that was asked for.")
       .def(
           "save_checkpoint",
           [](const PythonModel& self, const std::filesystem::path& prefix) {
@@ -166,7 +178,9 @@ void bind_model(nb::module_& module) {
       .def("__setstate__", &unpickle)
       .attr("__module__") = "headrace";
   module.def("load", &load, "path"_a, "signature"_a, "tags"_a.none(), "inputs"_a.none(),
-             "outputs"_a.none(), "threads"_a, "fallback"_a, "follow_links"_a);
+             "outputs"_a.none(), "threads"_a, "fallback"_a, "follow_links"_a, "precision"_a,
+             "keep"_a);
+  module.def("check_precision", [](const std::string& name) { parse_precision(name); });
   module.def("signature_names", &signature_names);
   module.def("signature_at", &signature_at);
   module.def("fallback_ops", [](const PythonModel& model) { return model.model().fallback_ops(); });

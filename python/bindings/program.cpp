@@ -187,13 +187,15 @@ class Program {
 PythonModel from_graph_def(const nb::bytes& graph_def, Names inputs, Names outputs, Names targets,
                            Names input_keys, Names output_keys, Names initializers,
                            const nb::dict& constants, const nb::dict& variables, nb::object runner,
-                           Names forced_ops) {
+                           Names forced_ops, const std::string& precision, Names keep) {
   GraphOptions options = {.inputs = std::move(inputs),
                           .outputs = std::move(outputs),
                           .targets = std::move(targets),
                           .input_keys = std::move(input_keys),
                           .output_keys = std::move(output_keys)};
   options.initializers = std::move(initializers);
+  options.precision = parse_precision(precision);
+  options.keep = std::move(keep);
   for (const auto [name, value] : constants) {
     options.constants.emplace(nb::cast<std::string>(name), from_tensorflow(value));
   }
@@ -243,7 +245,7 @@ void bind_program(nb::module_& module) {
   module.def("probe_variables", &RawVariable::probe, "library"_a, "handle"_a);
   module.def("from_graph_def", &from_graph_def, "graph_def"_a, "inputs"_a, "outputs"_a, "targets"_a,
              "input_keys"_a, "output_keys"_a, "initializers"_a, "constants"_a, "variables"_a,
-             "runner"_a.none(), "forced_ops"_a);
+             "runner"_a.none(), "forced_ops"_a, "precision"_a, "keep"_a);
 }
 
 }  // namespace headrace::python

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from headrace import _core
 from headrace._notices import report_missing_ops
+from headrace._precision import choose_precision
 from headrace._threads import adopt_tensorflow_threads
 from headrace._types import Error, ErrorCode
 
@@ -29,6 +30,8 @@ def load(
     outputs: str | Iterable[str] | None = None,
     threads: int | None = None,
     fallback: bool = False,
+    precision: str | None = None,
+    keep: str | Iterable[str] = (),
     *,
     follow_links: bool = False,
 ) -> _core.Model:
@@ -44,6 +47,9 @@ def load(
         outputs: The tensors to return. By default the signature's, or a GraphDef's ends.
         threads: The most threads that one call may use. By default the whole budget.
         fallback: Whether TensorFlow may run the ops that headrace lacks.
+        precision: "int8", "int8-weights", "int4-weights" or "bfloat16", which give up some accuracy
+            for speed and memory. By default the graph's own types.
+        keep: The layers that `precision` leaves alone, by their names or those of their nodes.
         follow_links: Whether the model may read assets that are links to anywhere.
     """
     if not isinstance(signature, str):
@@ -51,6 +57,7 @@ def load(
     location = os.fsencode(path)
     if b"\0" in location:
         raise Error(f"the path {os.fsdecode(path)!r} holds a zero byte")
+    choice = choose_precision(precision, keep)
     adopt_tensorflow_threads()
     model = _core.load(
         location,
@@ -61,6 +68,8 @@ def load(
         _thread_count(threads),
         bool(fallback),
         bool(follow_links),
+        choice.name,
+        list(choice.keep),
     )
     report_missing_ops(_core.fallback_ops(model), os.fsdecode(path))
     return model
@@ -76,7 +85,8 @@ def function(func: Callable[..., Any] | None = None, *args: Any, **options: Any)
     """Stands where `tf.function` stood, and takes the same arguments.
 
     TensorFlow traces the function and headrace runs the trace. `jit_compile` changes nothing:
-    results, random numbers included, are those of TensorFlow's graph mode.
+    results, random numbers included, are those of TensorFlow's graph mode. It also takes
+    `precision` and `keep`, as `load` does.
     """
     from headrace._tensorflow.function import decorator
 

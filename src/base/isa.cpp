@@ -2,6 +2,9 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#else
+#include <asm/hwcap.h>
+#include <sys/auxv.h>
 #endif
 
 #include <array>
@@ -15,8 +18,19 @@
 namespace headrace {
 namespace {
 
+/// The features that a cap allows. Some of oneDNN's names stop short of the newer ones.
+Features features_under(Isa cap, const std::string& name) {
+  using enum Feature;
+  if (cap == Isa::Neon) return {ArmDot};
+  if (name == "all" || name == "default") return native_features();
+  if (name.starts_with("avx2_vnni")) return {Pmaddwd, AvxVnni};
+  if (cap != Isa::Avx512 || name == "avx512_core") return {Pmaddwd};
+  if (name == "avx512_core_vnni") return {Pmaddwd, Avx512Vnni};
+  return native_features();
+}
+
 IsaChoice choose_isa() {
-  IsaChoice choice{native_isa(), "processor"};
+  IsaChoice choice{.isa = native_isa(), .source = "processor", .features = native_features()};
   bool capped = false;
   for (const char* variable : {"HEADRACE_MAX_ISA", "ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA"}) {
     const char* value = std::getenv(variable);
@@ -32,6 +46,7 @@ IsaChoice choose_isa() {
       choice.source = variable;
       if (can_run(*cap)) {
         choice.isa = *cap;
+        choice.features = choice.features.shared_with(features_under(*cap, lower_case(value)));
       } else {
         choice.overruled.push_back(
             fmt::format("{} allows {}, but the processor lacks it", variable, value));
@@ -87,9 +102,26 @@ Isa native_isa() {
   return isa;
 }
 
+Features native_features() {
+  std::array<unsigned, 4> first{};
+  std::array<unsigned, 4> second{};
+  __get_cpuid_count(7, 0, first.data(), &first[1], &first[2], &first[3]);
+  if (first[0] >= 1) __get_cpuid_count(7, 1, second.data(), &second[1], &second[2], &second[3]);
+  Features features = {Feature::Pmaddwd};
+  if (native_isa() >= Isa::Avx2 && (second[0] & bit_AVXVNNI) != 0) features.add(Feature::AvxVnni);
+  if (native_isa() != Isa::Avx512) return features;
+  if ((first[2] & bit_AVX512VNNI) != 0) features.add(Feature::Avx512Vnni);
+  if ((second[0] & bit_AVX512BF16) != 0) features.add(Feature::Avx512Bf16);
+  return features;
+}
+
 #else
 
 Isa native_isa() { return Isa::Neon; }
+
+Features native_features() {
+  return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0 ? Features{Feature::ArmDot} : Features();
+}
 
 #endif
 

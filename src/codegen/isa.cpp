@@ -78,7 +78,11 @@ tile::Target target_of(Isa isa) {
 }
 
 const tile::Target& host_target() {
-  static const tile::Target target = target_of(capped_isa());
+  static const tile::Target target = [] {
+    tile::Target capped = target_of(capped_isa());
+    capped.features = isa_choice().features;
+    return capped;
+  }();
   return target;
 }
 

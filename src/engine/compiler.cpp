@@ -6,6 +6,7 @@
 #include "base/dump.h"
 #include "base/versioned.h"
 #include "engine/plan/planner.h"
+#include "engine/precision_choice.h"
 #include "passes/complex/pairs.h"
 #include "passes/complex/split.h"
 #include "runtime/pool.h"
@@ -120,11 +121,16 @@ std::shared_ptr<const Executable> Compiler::compile(ir::GraphPtr graph,
   if (was_split) watcher.graph("split_complex", *graph);
   const tile::Target& target = caches_->target;
   const passes::Cpu cpu{target.vector_bytes, target.vector_registers, target.l1_bytes,
-                        target.l2_bytes};
+                        target.l2_bytes, target.features};
   passes::PassContext passes{caches_->derived, workers, {cpu, workers.threads()}};
   passes.watch = [&](std::string_view pass, const ir::Graph& result) {
     watcher.graph(pass, result);
   };
+  if (choice_ != nullptr) {
+    passes.request = {choice_->precision(),
+                      [this](const std::string& node) { return choice_->keeps(node); },
+                      [this](const std::string& node) { choice_->note_reduced(node); }};
+  }
   if (options.folds_heavy_constants) {
     passes.compute = [&](ir::GraphPtr steps, std::span<const Tensor> arguments) {
       std::vector<Tensor> results(steps->results().size());
@@ -143,6 +149,7 @@ std::shared_ptr<const Executable> Compiler::compile(ir::GraphPtr graph,
   const std::shared_ptr<runtime::Plan> plan =
       make_plan(std::move(graph), aliases, planning,
                 {.top = true, .gives_final_results = options.gives_final_results});
+  plan->keep_alive.insert(plan->keep_alive.end(), passes.held.begin(), passes.held.end());
   plan->sizes = planning.sizes.finish();
   if (has_open_extents) passes::log_firing("open_extents");
   watcher.plan(*plan);

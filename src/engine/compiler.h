@@ -11,6 +11,8 @@ struct Target;
 
 namespace headrace::engine {
 
+class PrecisionChoice;
+
 /// One stage, ready to run. Any number of threads may run it at once.
 class Executable {
  public:
@@ -47,12 +49,16 @@ class Compiler {
   std::shared_ptr<const Executable> compile(ir::GraphPtr graph, const CompileOptions& options,
                                             Workers& workers);
 
+  /// Says in which precision to run layers from now on. The choice must outlive the compiler.
+  void follow(PrecisionChoice& choice) { choice_ = &choice; }
+
   /// The versioned constant that stands for a variable, under its number, in every plan.
   ConstantPtr weight_for(int variable, const Tensor& value, bool looks_learnt);
 
  private:
   struct Caches;
   std::unique_ptr<Caches> caches_;
+  PrecisionChoice* choice_ = nullptr;
 };
 
 }  // namespace headrace::engine

@@ -4,6 +4,7 @@
 
 #include <fstream>
 
+#include "base/micro_kernels.h"
 #include "base/text.h"
 #include "codegen/codegen.h"
 #include "codegen/isa.h"
@@ -20,6 +21,15 @@ Setting processor() {
   return {"processor", codegen::cpu_signature(), "its identification register"};
 }
 
+std::string product_instructions(Features features) {
+  const auto name = [&](DType weights, DType sums) {
+    const MicroKernel* kernel = fastest_micro_kernel(features, weights, sums);
+    return kernel != nullptr ? kernel->name : "widening";
+  };
+  return fmt::format("int8 by {}, bfloat16 by {}", name(DType::I8, DType::I32),
+                     name(DType::BF16, DType::F32));
+}
+
 }  // namespace
 
 std::vector<Setting> environment() {
@@ -29,6 +39,7 @@ std::vector<Setting> environment() {
       processor(),
       {"isa", std::string(name_of(choice.isa)), choice.source, choice.overruled},
       {"vector", fmt::format("{} bits", 8 * target.vector_bytes), "isa"},
+      {"products", product_instructions(target.features), "isa"},
       {"caches", fmt::format("L1 {} KiB, L2 {} KiB", target.l1_bytes >> 10, target.l2_bytes >> 10),
        "processor"}};
   for (Setting& setting : thread_settings()) settings.push_back(std::move(setting));

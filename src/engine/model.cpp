@@ -69,9 +69,12 @@ std::shared_ptr<Instance> load(const std::filesystem::path& path, LoadOptions op
                            .linked_folder = file.linked_folder,
                            .follows_links = options.follow_links,
                            .fallback = options.fallback,
-                           .threads = options.threads};
+                           .threads = options.threads,
+                           .precision = options.precision,
+                           .keep = options.keep};
   if (!file.checkpoint.empty() && meta.saver) {
-    setup.checkpoint = lower::checkpoint_source(file.checkpoint);
+    setup.checkpoint =
+        lower::checkpoint_source(file.checkpoint, options.precision != Precision::Original);
   } else if (file.kind == formats::ModelKind::SavedModel &&
              std::ranges::any_of(blueprint.graph->nodes, lower::is_variable_op,
                                  &formats::NodeDef::op) &&
@@ -96,7 +99,9 @@ Model Model::from_graph_def(std::string_view graph_def, const GraphOptions& opti
   engine::ModelSetup setup{.is_trusted = true,
                            .variables = options.variables,
                            .fallback = options.fallback,
-                           .threads = options.threads};
+                           .threads = options.threads,
+                           .precision = options.precision,
+                           .keep = options.keep};
   for (const auto& [name, value] : options.own_variables) {
     require(value.defined(), "the variable {} has no value", in_quotes(name));
     setup.handles[engine::full_tensor_name(name)] = name;
@@ -109,6 +114,10 @@ Model Model::from_graph_def(std::string_view graph_def, const GraphOptions& opti
 const std::vector<TensorSpec>& Model::inputs() const { return instance_->blueprint().inputs; }
 const std::vector<TensorSpec>& Model::outputs() const { return instance_->blueprint().outputs; }
 const std::vector<std::string>& Model::fallback_ops() const { return instance_->fallback_ops(); }
+
+std::vector<std::string> Model::reduced_layers() const {
+  return instance_->state().precision().reduced();
+}
 
 std::vector<std::string> Model::signature_names() const {
   const engine::SignatureList& signatures = instance_->model().signatures();

@@ -142,6 +142,10 @@ Value dot(Value a, Value b);
 /// [batch, spatial..., in] correlated with [window..., in / groups, out], giving
 /// [batch, positions..., out].
 Value conv(Value x, Value filter, ConvSpec spec);
+/// The same two for operands of any real dtypes, which count as if they were cast to `sums`. They
+/// stay narrow in memory. ir/nibbles.h has a product with weights of four bits.
+Value dot(Value a, Value b, DType sums);
+Value conv(Value x, Value filter, ConvSpec spec, DType sums);
 
 // Effects and library code.
 

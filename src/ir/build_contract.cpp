@@ -7,6 +7,7 @@
 #include "base/dispatch.h"
 #include "base/elements.h"
 #include "ir/build_node.h"
+#include "ir/nibbles.h"
 
 namespace headrace::ir {
 
@@ -62,21 +63,42 @@ Value reduce_all(Fn fn, Value x) {
 }
 
 Value dot(Value a, Value b) {
-  require(a.dtype() == b.dtype() && accepts(Fn::Mul, a.dtype()),
-          "cannot multiply matrices of {} and {}", a.dtype(), b.dtype());
+  require(a.dtype() == b.dtype(), "cannot multiply matrices of {} and {}", a.dtype(), b.dtype());
+  return dot(a, b, a.dtype());
+}
+
+Value dot(Value a, Value b, DType sums) {
+  require(accepts(Fn::Mul, sums), "cannot multiply matrices of {} and {}", a.dtype(), b.dtype());
   require(a.rank() == b.rank() &&
               (a.rank() == 2 || (a.rank() == 3 && a.extent(0) == b.extent(0))) &&
               a.extent(-1) == b.extent(-2),
           "cannot multiply matrices of shapes {} and {}", a.extents(), b.extents());
-  if (a.rank() == 2) return squeeze(dot(expand_dims(a, 0), expand_dims(b, 0)), 0);
-  Type type{a.dtype(), {a.extent(0), a.extent(1), b.extent(2)}};
+  if (a.rank() == 2) return squeeze(dot(expand_dims(a, 0), expand_dims(b, 0), sums), 0);
+  Type type{sums, {a.extent(0), a.extent(1), b.extent(2)}};
   if (a.extent(2).is(0)) return zeros(a.graph(), type);
   return add_node(a.graph(), {.prim = Prim::Dot, .type = std::move(type)}, {a, b});
 }
 
+Value dot(Value a, Value words, Nibbles nibbles) {
+  require(a.rank() == 3 && words.rank() == 3 && a.extent(0) == words.extent(0) &&
+              a.dtype() == DType::F32 && words.dtype() == DType::U32 &&
+              a.dim(2) % nibbles.group == 0 && words.dim(1) == nibbles.rows_for(a.dim(2)),
+          "cannot multiply a matrix of shape {} by nibbles in shape {}", a.extents(),
+          words.extents());
+  return add_node(a.graph(),
+                  {.prim = Prim::Dot,
+                   .type = {DType::F32, {a.extent(0), a.extent(1), words.extent(2)}},
+                   .ints = {nibbles.group, static_cast<int64_t>(nibbles.steps)}},
+                  {a, words});
+}
+
 Value conv(Value x, Value filter, ConvSpec spec) {
-  require(x.dtype() == filter.dtype() && accepts(Fn::Mul, x.dtype()), "cannot convolve {} with {}",
-          x.dtype(), filter.dtype());
+  require(x.dtype() == filter.dtype(), "cannot convolve {} with {}", x.dtype(), filter.dtype());
+  return conv(x, filter, std::move(spec), x.dtype());
+}
+
+Value conv(Value x, Value filter, ConvSpec spec, DType sums) {
+  require(accepts(Fn::Mul, sums), "cannot convolve {} with {}", x.dtype(), filter.dtype());
   require(x.rank() >= 3 && filter.rank() == x.rank() && spec.groups > 0 &&
               x.extent(-1) == filter.extent(-2) * spec.groups && filter.dim(-1) % spec.groups == 0,
           "a filter of shape {} does not fit an input of shape {}", filter.extents(), x.extents());
@@ -103,9 +125,8 @@ Value conv(Value x, Value filter, ConvSpec spec) {
     const Extent span = element_count(Extents{filter.extents()[i] - 1, spec.dilations[i]}) + 1;
     shape[i + 1] = padded < span ? 0 : (padded - span) / spec.strides[i] + 1;
   }
-  if (x.count().is(0)) return zeros(x.graph(), {x.dtype(), shape});
-  return add_node(x.graph(),
-                  {.prim = Prim::Conv, .type = {x.dtype(), shape}, .attr = std::move(spec)},
+  if (x.count().is(0)) return zeros(x.graph(), {sums, shape});
+  return add_node(x.graph(), {.prim = Prim::Conv, .type = {sums, shape}, .attr = std::move(spec)},
                   {x, filter});
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/build_node.h"
+#include "ir/nibbles.h"
 
 namespace headrace::ir {
 namespace {
@@ -177,8 +178,11 @@ Value rebuild(Graph& graph, const Node& node, const Values& inputs) {
       for (int back = node.reduced_axes(); back > 0; --back) axes.push_back(-back);
       return reduce(node.fn, inputs[0], axes);
     }
-    case Prim::Dot: return dot(inputs[0], inputs[1]);
-    case Prim::Conv: return conv(inputs[0], inputs[1], node.conv());
+    case Prim::Dot:
+      if (const std::optional<Nibbles> nibbles = nibbles_of(node))
+        return dot(inputs[0], inputs[1], *nibbles);
+      return dot(inputs[0], inputs[1], node.type.dtype);
+    case Prim::Conv: return conv(inputs[0], inputs[1], node.conv(), node.type.dtype);
     case Prim::Random:
       return random(node.distribution(), node.type, inputs[0], inputs[1], inputs[2]);
     case Prim::While:

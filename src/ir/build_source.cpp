@@ -103,7 +103,8 @@ Value random(Distribution distribution, const Type& type, Value key, Value count
 const Constant* splat_constant(Value x) {
   if (x.count().is(0)) return nullptr;
   while (x.prim() == Prim::View || x.prim() == Prim::Reshape) x = x.input(0);
-  return x.prim() == Prim::Constant && x.count().is(1) ? x.node().constant().get() : nullptr;
+  if (x.prim() != Prim::Constant || !x.count().is(1)) return nullptr;
+  return x.node().constant()->versioned() == nullptr ? x.node().constant().get() : nullptr;
 }
 
 std::optional<double> splat_of(Value x) {

@@ -14,7 +14,7 @@ namespace {
 constexpr int64_t kComparedElements = 64;
 
 bool compared_by_content(const Node& node) {
-  return node.prim == Prim::Constant &&
+  return node.prim == Prim::Constant && node.constant()->versioned() == nullptr &&
          element_count(node.constant()->shape()) <= kComparedElements;
 }
 
@@ -25,7 +25,8 @@ bool equal_nodes(const Node& a, const Node& b) {
   }
   if (a.attr == b.attr) return true;
   if (a.prim == Prim::Extern) return a.call() == b.call();
-  return compared_by_content(a) && identical(a.constant()->tensor(), b.constant()->tensor());
+  return compared_by_content(a) && compared_by_content(b) &&
+         identical(a.constant()->tensor(), b.constant()->tensor());
 }
 
 uint64_t hash_of(uint64_t hash, const Extent& extent) {

@@ -44,7 +44,8 @@ Key& Key::add(const Node& node) {
   add(static_cast<int64_t>(node.prim)).add(static_cast<int64_t>(node.fn));
   add(node.type).add(node.ints);
   if (const auto* constant = std::get_if<ConstantPtr>(&node.attr)) {
-    if (node.size() > kSmallConstant || !is_plain(node.type.dtype))
+    if (node.size() > kSmallConstant || !is_plain(node.type.dtype) ||
+        (*constant)->versioned() != nullptr)
       return add(static_cast<int64_t>((*constant)->id()));
     const Tensor elements = (*constant)->tensor();
     bytes_.append(static_cast<const char*>(elements.raw()), elements.bytes());

@@ -7,6 +7,8 @@
 #include "base/elements.h"
 #include "base/error.h"
 #include "base/fork.h"
+#include "base/memory.h"
+#include "base/spill.h"
 #include "base/text.h"
 
 namespace headrace::lower {
@@ -36,7 +38,9 @@ fs::path first_link(const fs::path& root, const fs::path& file) {
 // Keras 3 stores each weight twice. The copy is read all the same, to check it, and then dropped.
 class CheckpointSource {
  public:
-  explicit CheckpointSource(const std::string& prefix) : reader_(prefix) {}
+  CheckpointSource(const std::string& prefix, bool spills) : reader_(prefix) {
+    if (spills) spill_.emplace();
+  }
 
   std::vector<ConstantPtr> read(std::span<const std::string> keys,
                                 std::span<const std::string> slices, Workers& workers) {
@@ -59,11 +63,16 @@ class CheckpointSource {
       originals.push_back(i);
     }
     const double cycles = bytes / static_cast<double>(keys.size() + 1) + 2000;
-    workers.parallel_for(std::ssize(originals), cycles, [&](int64_t begin, int64_t end) {
-      for (size_t i : std::span(originals).subspan(begin, end - begin)) {
-        constants[i] = make_constant(reader_.read(keys[i], slices[i], &workers));
-      }
-    });
+    // Tensors that go to a file are read one at a time, so that only one is ever in memory.
+    Workers alone;
+    (spill_ ? alone : workers)
+        .parallel_for(std::ssize(originals), cycles, [&](int64_t begin, int64_t end) {
+          for (size_t i : std::span(originals).subspan(begin, end - begin)) {
+            const Tensor tensor = reader_.read(keys[i], slices[i], &workers);
+            return_pages_when_freed(tensor.owner());
+            constants[i] = make_constant(spill_ ? spill_->spilled(tensor) : tensor);
+          }
+        });
     for (const auto& [i, place] : remembered) *place = constants[i];
     workers.parallel_for(std::ssize(copies), cycles, [&](int64_t begin, int64_t end) {
       for (const auto& [i, original] : std::span(copies).subspan(begin, end - begin)) {
@@ -76,6 +85,7 @@ class CheckpointSource {
 
  private:
   formats::CheckpointReader reader_;
+  std::optional<SpillFile> spill_;
   std::map<std::tuple<uint32_t, int, Shape>, ConstantPtr> seen_;
 };
 
@@ -136,8 +146,8 @@ std::string Resources::readable_path(const std::string& path) const {
       printable(link.string()), printable(file.string()));
 }
 
-TensorSource checkpoint_source(const std::string& prefix) {
-  return [source = std::make_shared<CheckpointSource>(prefix)](
+TensorSource checkpoint_source(const std::string& prefix, bool spills) {
+  return [source = std::make_shared<CheckpointSource>(prefix, spills)](
              std::span<const std::string> keys, std::span<const std::string> slices,
              Workers& workers) { return source->read(keys, slices, workers); };
 }

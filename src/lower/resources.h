@@ -90,6 +90,7 @@ class Resources {
 };
 
 /// Reads from a checkpoint on all threads. Equal entries become one constant.
-TensorSource checkpoint_source(const std::string& prefix);
+/// If it `spills`, its large tensors wait in a file: see base/spill.h.
+TensorSource checkpoint_source(const std::string& prefix, bool spills = false);
 
 }  // namespace headrace::lower

@@ -194,7 +194,8 @@ class Arranger {
     const Value weights = outside(node.inputs[1]);
     const Value rows = outside(old_[slice].inputs[0]);
     out_.set_origin(node.origin);
-    const Value all = ir::dot(ir::reshape(rows, {1, -1, weights.extent(1)}), weights);
+    const Value all = ir::rebuild(
+        out_, node, {ir::reshape(rows, {1, -1, old_[node.inputs[0]].type.shape[2]}), weights});
     const Value steps =
         imported(ir::reshape(all, {rows.extent(0), node.type.shape[1], node.type.shape[2]}));
     return ir::dynamic_slice(steps, 0, inside_[old_[slice].inputs[1]], 1);

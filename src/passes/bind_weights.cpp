@@ -11,7 +11,7 @@ using ir::Id;
 using ir::Node;
 using ir::Prim;
 
-// Constants that are smaller than this are told apart by their elements.
+// Fewer weights than this take less time to copy than to look up.
 constexpr int64_t kFewestElements = 128;
 
 /// The first operand of a While or Case that its graphs get unchanged. Operand i is their parameter
@@ -26,10 +26,17 @@ bool has_bodies(const Node& node) { return node.prim == Prim::While || node.prim
 /// one form share it, even if one lies in a loop and the other before it.
 using Forms = std::map<std::string, int64_t>;
 
-std::string views_to(const ir::Graph& graph, Id id) {
+std::string key_of_views(const ir::Graph& graph, Id id) {
   ir::Key key;
   for (; graph[id].prim != Prim::Param; id = graph[id].inputs[0]) key.add(graph[id]);
   return key.bytes();
+}
+
+/// A product reads narrow weights through a cast.
+Id source_past_casts(const ir::Graph& graph, Id id) {
+  const Node& source = graph[ir::source_of(graph, id)];
+  const bool is_cast = source.prim == Prim::Map && source.fn == ir::Fn::Cast;
+  return is_cast ? source_past_casts(graph, source.inputs[0]) : ir::source_of(graph, id);
 }
 
 /// The forms in which products read each parameter.
@@ -39,10 +46,10 @@ std::vector<Forms> packed_forms(const ir::Graph& graph) {
     const Node& node = graph[id];
     if (node.prim == Prim::Dot || node.prim == Prim::Conv) {
       const Id form = ir::storage_of(graph, node.inputs[1]);
-      const Node& source = graph[ir::source_of(graph, form)];
+      const Node& source = graph[source_past_casts(graph, form)];
       // A broadcast over a batch adds no elements.
       if (source.prim == Prim::Param) {
-        forms[source.position()][views_to(graph, form)] =
+        forms[source.position()][key_of_views(graph, form)] =
             std::min(graph[form].typical_size(), source.typical_size());
       }
     }
@@ -67,7 +74,7 @@ std::vector<bool> product_weights(const ir::Graph& graph) {
     int64_t packed = 0;
     for (const auto& [views, elements] : forms[p]) packed += elements;
     const Node& param = graph[graph.params()[p]];
-    is_weight[p] = (param.type.dtype == DType::F32 || param.type.dtype == DType::F64) &&
+    is_weight[p] = (is_float(param.type.dtype) || param.type.dtype == DType::I8) &&
                    param.count.is_fixed() && packed >= kFewestElements && packed <= param.size();
   }
   return is_weight;
@@ -95,15 +102,7 @@ ir::GraphPtr bind_weights(const ir::GraphPtr& graph, const std::map<int, Constan
         body = bind_weights(body, passed_on);
     }
     const ir::Value made = ir::rebuild(out, changed, inputs);
-    if (!ir::has_results(node.prim)) return {made};
-    // A node without results cannot be told from one that is kept, so it stands for itself.
-    ir::Values results;
-    for (ir::Type& type : ir::result_types(changed)) {
-      const Node result{
-          .prim = Prim::Result, .type = std::move(type), .ints = {std::ssize(results)}};
-      results.push_back(ir::rebuild(out, result, {made}));
-    }
-    return results.empty() ? ir::Values{made} : results;
+    return ir::has_results(node.prim) ? results_of(made) : ir::Values{made};
   });
 }
 

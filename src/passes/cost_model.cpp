@@ -43,6 +43,31 @@ constexpr double kDrawsInBlock = 4;
 
 }  // namespace
 
+bool CostModel::favours_narrow_weights(const LayerShape& layer) {
+  const int64_t depth = layer.taps * layer.channels;
+  return std::min(depth, layer.columns) >= 16 && depth * layer.columns >= 4096;
+}
+
+// In float32 multiplications. The slowest instruction for bytes does two for each of those.
+bool CostModel::favours_bytes(const LayerShape& layer) {
+  constexpr int64_t kPerActivation = 10;
+  constexpr int64_t kPerResult = 4;
+  const int64_t channels = round_up(layer.channels, 4);
+  const int64_t in_bytes = layer.taps * channels * layer.columns / 2 +
+                           kPerActivation * layer.pixels_read * channels +
+                           kPerResult * layer.columns;
+  return favours_narrow_weights(layer) &&
+         5 * in_bytes < 4 * layer.taps * layer.channels * layer.columns;
+}
+
+bool CostModel::favours_narrow_table(int64_t rows, int64_t row_length) {
+  return row_length >= 16 && rows * row_length >= 1 << 20;
+}
+
+bool CostModel::waits_for_weights(int64_t rows, int64_t weights) const {
+  return rows <= lanes() / 2 && 4 * weights >= cpu_.l2_bytes / 2;
+}
+
 bool CostModel::overflows_caches(double bytes) const {
   return bytes >= static_cast<double>(threads_ * cpu_.l2_bytes);
 }

@@ -10,6 +10,7 @@
 #include <span>
 #include <vector>
 
+#include "base/isa.h"
 #include "base/sizes/extent.h"
 
 namespace headrace::passes {
@@ -19,6 +20,7 @@ struct Cpu {
   int vector_registers = 16;
   int64_t l1_bytes = 32 << 10;
   int64_t l2_bytes = 512 << 10;  ///< Of one core.
+  Features features = {};
 };
 
 /// The work of some layers on an image, or on some of its rows.
@@ -56,6 +58,15 @@ struct TripProduct {
 };
 using Trip = std::vector<TripProduct>;
 
+/// A dense layer or a convolution, for one row or pixel of its result.
+struct LayerShape {
+  int64_t taps;  ///< 1 for a dense layer.
+  int64_t channels;
+  int64_t columns;
+  /// How many pixels of the input there are for each one of the result.
+  int64_t pixels_read = 1;
+};
+
 /// What bounds the size of a kernel, and so the time to compile it.
 struct KernelLimits {
   static constexpr size_t kCopies = 8;  ///< Of one node, over all kernels.
@@ -77,6 +88,21 @@ struct SumParts {
 class CostModel {
  public:
   CostModel(Cpu cpu, int threads) : cpu_(cpu), threads_(threads) {}
+
+  Features features() const { return cpu_.features; }
+
+  // Narrow numbers. The static ones decide on answers, so they look only at the weights' shape.
+
+  /// Whether weights that stay narrow in memory repay the code that widens and scales them.
+  static bool favours_narrow_weights(const LayerShape& layer);
+  /// Whether 8-bit products repay the scaling of a layer's activations and results.
+  static bool favours_bytes(const LayerShape& layer);
+  /// Whether a table of embeddings is large enough for its memory to matter.
+  static bool favours_narrow_table(int64_t rows, int64_t row_length);
+  /// Whether a product of so few rows spends its time reading float32 weights.
+  bool waits_for_weights(int64_t rows, int64_t weights) const;
+  /// Whether one instruction turns a vector of float16 into float32.
+  bool widens_float16() const { return cpu_.vector_bytes * cpu_.vector_registers >= 512; }
 
   // Layers that run together on a few rows at a time.
 

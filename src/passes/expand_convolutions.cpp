@@ -28,7 +28,8 @@ Value patches_of(Value padded, const Extents& window, const ir::ConvSpec& spec,
   return ir::view(padded, joined(std::move(shape), window), std::move(map));
 }
 
-Value expanded(Value x, Value filter, const ir::ConvSpec& spec, const Extents& result) {
+Value expanded(Value x, Value filter, const ir::ConvSpec& spec, const ir::Type& type) {
+  const Extents& result = type.shape;
   const int spatial = x.rank() - 2;
   const Extents window = subshape(filter.extents(), 0, spatial);
   const bool channels_outermost =
@@ -48,15 +49,17 @@ Value expanded(Value x, Value filter, const ir::ConvSpec& spec, const Extents& r
         ir::reshape(ir::move_axis(filter, -1, 0), joined({spec.groups, outputs}, window));
     Shape axes;
     for (int back = spatial; back > 0; --back) axes.push_back(-back);
-    return ir::reshape(
-        ir::reduce(ir::Fn::Add, ir::expand_dims(patches, spatial + 2) * weights, axes), result);
+    const Value terms =
+        ir::cast(ir::expand_dims(patches, spatial + 2), type.dtype) * ir::cast(weights, type.dtype);
+    return ir::reshape(ir::reduce(ir::Fn::Add, terms, axes), result);
   }
   const Extent taps = element_count(window);
   if (channels_outermost) {
     // The channels lie outermost in memory, as they do in a filter's gradient, so the sum runs that
     // way.
     const Value left = ir::reshape(ir::move_axis(patches, 0, spatial), {-1, inputs * taps});
-    const Value product = ir::dot(left, ir::reshape(ir::move_axis(filter, -2, 0), {-1, outputs}));
+    const Value product =
+        ir::dot(left, ir::reshape(ir::move_axis(filter, -2, 0), {-1, outputs}), type.dtype);
     return ir::move_axis(
         ir::reshape(product, joined(subshape(result, 1, spatial + 1), Extents{result[0], outputs})),
         spatial, 0);
@@ -66,7 +69,7 @@ Value expanded(Value x, Value filter, const ir::ConvSpec& spec, const Extents& r
   const Value left = ir::reshape(ir::move_axis(rows, 2, 0), {spec.groups, -1, taps * inputs});
   const Value right =
       ir::move_axis(ir::reshape(filter, {taps * inputs, spec.groups, outputs}), 1, 0);
-  return ir::reshape(ir::move_axis(ir::dot(left, right), 0, 1), result);
+  return ir::reshape(ir::move_axis(ir::dot(left, right, type.dtype), 0, 1), result);
 }
 
 }  // namespace
@@ -87,7 +90,7 @@ ir::GraphPtr expand_convolutions(const ir::GraphPtr& graph, PassContext& context
             return {fast};
           }
         }
-        return {expanded(inputs[0], inputs[1], node.conv(), node.type.shape)};
+        return {expanded(inputs[0], inputs[1], node.conv(), node.type)};
       });
 }
 

@@ -60,8 +60,8 @@ class Fuser {
         live_(ir::live_nodes(graph)),
         accesses_(graph.size()),
         pinned_(graph.size()),
-        after_dot_(graph.size()),
-        after_reduce_(graph.size()),
+        last_dot_(graph.size()),
+        last_reduce_(graph.size()),
         results_(graph.size()),
         users_(graph.size()),
         shadows_(graph.size()),
@@ -84,21 +84,25 @@ class Fuser {
   }
 
  private:
-  // Finds the elementwise work that could be the epilogue of a Dot.
+  // Finds the elementwise work that could be the epilogue of a Dot. A value for each row, such as
+  // the scale of its activations, is no obstacle if it is known before the Dot.
   void classify(Id id) {
     const Node& node = graph_[id];
-    after_dot_[id] = node.prim == Prim::Dot;
-    after_reduce_[id] = node.prim == Prim::Reduce;
+    last_dot_[id] = node.prim == Prim::Dot ? id : -1;
+    last_reduce_[id] = node.prim == Prim::Reduce ? id : -1;
     if (node.prim != Prim::Map && !is_addressing(node)) return;
-    bool reads_row_value = false;
+    Id row_value = -1;
     for (Id input : node.inputs) {
-      if (after_reduce_[input]) after_reduce_[id] = true;
-      if (after_dot_[input] && node.prim != Prim::View) after_dot_[id] = true;
-      reads_row_value |= after_reduce_[input] &&
-                         graph_[ir::source_of(graph_, input)].typical_size() < node.typical_size();
+      last_reduce_[id] = std::max(last_reduce_[id], last_reduce_[input]);
+      if (node.prim != Prim::View) last_dot_[id] = std::max(last_dot_[id], last_dot_[input]);
+      if (graph_[ir::source_of(graph_, input)].typical_size() < node.typical_size())
+        row_value = std::max(row_value, last_reduce_[input]);
     }
-    if (reads_row_value) after_dot_[id] = false;
+    if (row_value > last_dot_[id]) last_dot_[id] = -1;
   }
+
+  bool is_after_dot(Id id) const { return last_dot_[id] >= 0; }
+  bool is_after_reduce(Id id) const { return last_reduce_[id] >= 0; }
 
   void pin(Id id) { pinned_[ir::storage_of(graph_, id)] = true; }
 
@@ -328,13 +332,13 @@ class Fuser {
         return other.group == access.group && other.path == access.path;
       };
       if (std::any_of(accesses.begin(), accesses.begin() + static_cast<ptrdiff_t>(i), same_rows)) {
-        if (after_dot_[id]) return false;
+        if (is_after_dot(id)) return false;
       } else {
         count += access.count;
       }
     }
     return count <= static_cast<double>(node.typical_size()) &&
-           (!after_dot_[id] || suits_epilogue(id));
+           (!is_after_dot(id) || suits_epilogue(id));
   }
 
   /// Whether work on a Dot's result still ends up in its epilogue if its users compute it.
@@ -414,10 +418,10 @@ class Fuser {
     const ir::Strided view = ir::strided_of(graph_, node);
     const Extent& source = graph_[node.inputs[0]].count;
     const bool repeats_rows = view.strides.is({1, 0}) && view.extents[0].is(source);
-    const bool repeats_scalar = source.is(1) && after_reduce_[id];
+    const bool repeats_scalar = source.is(1) && is_after_reduce(id);
     if (access.path != 0 || groups_[access.group].kind != Kind::Loop ||
         !(repeats_rows || repeats_scalar) || !CostModel::keeps_row(view.extents.back().typical()) ||
-        !after_reduce_[id]) {
+        !is_after_reduce(id)) {
       access.is_scattered |=
           view.extents.size() > 1 && !CostModel::is_long_run(view.extents.back().typical());
       access.is_scattered |= !view.strides.empty() && view.strides.back().typical() > 1;
@@ -467,7 +471,7 @@ class Fuser {
       case Prim::Gather: {
         // To reduce only what is picked saves nothing if there are as many picks as elements.
         Access picked = moved(access, id, 0);
-        picked.needs_storage |= after_reduce_[node.inputs[0]] &&
+        picked.needs_storage |= is_after_reduce(node.inputs[0]) &&
                                 node.typical_size() >= graph_[node.inputs[0]].typical_size();
         read(node.inputs[0], picked);
         read(node.inputs[1], moved(access, id, 1));
@@ -485,8 +489,10 @@ class Fuser {
   std::vector<bool> live_;
   std::vector<std::vector<Access>> accesses_;
   std::vector<bool> pinned_;  ///< Must have a buffer.
-  std::vector<bool> after_dot_;
-  std::vector<bool> after_reduce_;
+  /// For each node, the last Dot and the last Reduce from which elementwise work leads to it, or
+  /// -1.
+  std::vector<Id> last_dot_;
+  std::vector<Id> last_reduce_;
   std::vector<std::vector<Id>> results_;
   std::vector<int> users_;
   std::vector<bool> shadows_;

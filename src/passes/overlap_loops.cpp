@@ -95,7 +95,7 @@ class Counted {
     for (const Node* dot : dots()) {
       const Extent& rows = dot->type.shape[1];
       products.push_back({body[dot->inputs[1]].size(),
-                          static_cast<int64_t>(size_of(dot->type.dtype)),
+                          static_cast<int64_t>(size_of(body[dot->inputs[1]].type.dtype)),
                           rows.is_fixed() ? rows.fixed() : batch});
     }
     return products;

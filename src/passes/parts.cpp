@@ -45,7 +45,7 @@ Value part_of_conv(ir::Graph& out, const ir::Node& node, const Range& range, con
   }
   const Value filter = operand(1, std::nullopt);
   out.set_origin(node.origin);
-  return ir::conv(image, filter, std::move(spec));
+  return ir::conv(image, filter, std::move(spec), node.type.dtype);
 }
 
 Value sliced(Value x, int dimension, const Range& range) {

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "headrace/precision.h"
 #include "ir/key.h"
 #include "passes/cost_model.h"
 #include "passes/image_scale.h"
@@ -17,7 +18,23 @@ namespace headrace::passes {
 class DerivedConstants {
  public:
   /// What is done to the value that a recipe describes.
-  enum class Derivation : uint8_t { Folded, Packed, WinogradFilter, Pairs };
+  enum class Derivation : uint8_t {
+    Folded,
+    Packed,
+    WinogradFilter,
+    Pairs,
+    Bytes,
+    BalancedBytes,
+    BalancedNibbles,
+    TableBytes,
+    BFloats,
+    Halves,
+    ExactType,
+    ColumnSums,
+    PaddedChannels,
+    Levels,
+    LevelsOrNibbles,
+  };
 
   /// The constant that `make` derives from a known node. `parameter` tells apart the derivations of
   /// one kind, such as packings of different widths.
@@ -38,6 +55,13 @@ class DerivedConstants {
 /// Why each loop that is not tiled could not be, by the name of its TensorFlow node.
 using LoopNotes = std::map<std::string, std::string>;
 
+/// What the user has asked of a model's layers. Each is known by its TensorFlow node.
+struct PrecisionRequest {
+  Precision precision = Precision::Original;
+  std::function<bool(const std::string& node)> keeps = {};
+  std::function<void(const std::string& node)> note_reduced = {};
+};
+
 struct PassContext {
   DerivedConstants& derived;
   Workers& workers;
@@ -47,6 +71,10 @@ struct PassContext {
   std::function<void(std::string_view pass, const ir::Graph&)> watch = {};
   /// Compiles a graph and runs it once. Without it, constants that take much work are not folded.
   std::function<std::vector<Tensor>(ir::GraphPtr, std::span<const Tensor>)> compute = {};
+  PrecisionRequest request = {};
+  /// Derived constants that the plan must hold though it may not read them, so that the next plan
+  /// finds them.
+  std::vector<ConstantPtr> held = {};
 };
 
 /// Notes that a pass or another shortcut has changed something, in the file that HEADRACE_PASS_LOG
@@ -97,6 +125,13 @@ ir::GraphPtr overlap_loops(const ir::GraphPtr& graph, const CostModel& costs);
 /// Runs neighbouring convolutions and pools a few rows at a time, where that saves memory traffic.
 ir::GraphPtr tile_layers(const ir::GraphPtr& graph, const CostModel& costs,
                          const ImageScale& scale);
+/// Gives products the weights of a quantised or 16-bit model in their narrow form.
+ir::GraphPtr keep_weights_narrow(const ir::GraphPtr& graph, PassContext& context);
+/// Runs the layers in the precision that the context asks for, in nested graphs too.
+ir::GraphPtr reduce_precision(const ir::GraphPtr& graph, PassContext& context);
+/// Stores float32 weights in 16 bits where that changes none of them and the product waits for
+/// them.
+ir::GraphPtr shorten_exact_weights(const ir::GraphPtr& graph, PassContext& context);
 /// Does the contractions of 16-bit floats in float32.
 ir::GraphPtr widen_halves(const ir::GraphPtr& graph);
 /// Turns convolutions into products and reductions over windows.

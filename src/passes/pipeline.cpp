@@ -25,6 +25,7 @@ ir::GraphPtr optimize(ir::GraphPtr graph, PassContext& context, Placement placem
     step("split_joins", split_joins(graph));
     step("skip_padding", skip_padding(graph));
   }
+  step("keep_weights_narrow", keep_weights_narrow(graph, context));
   step("fold_constants", fold_constants(graph, context));
   if (!in_tile) step("count_loops", count_loops(graph));
   step("arrange_loops", arrange_loops(graph, in_tile));
@@ -34,6 +35,9 @@ ir::GraphPtr optimize(ir::GraphPtr graph, PassContext& context, Placement placem
     step("tile_loops", tile_loops(graph, context.costs, context.loop_notes));
     step("narrow_slices", narrow_slices(graph));
     step("push_strides", push_strides(graph));
+    // No pass before this one looks at the number of threads, and none after it skips any pixel.
+    step("reduce_precision", reduce_precision(graph, context));
+    step("shorten_exact_weights", shorten_exact_weights(graph, context));
   }
   step("tile_scores", tile_scores(graph, context.costs, in_tile));
   // It is taken before the passes that look at the number of threads, since it decides on sums.

@@ -71,7 +71,7 @@ ir::GraphPtr push_along(const ir::GraphPtr& source, int dimension) {
     ir::ConvSpec spec = node.conv();
     spec.strides[dimension - 1] = 1;
     spec.high[dimension - 1] = 0;
-    return {ir::conv(inputs[0], inputs[1], std::move(spec))};
+    return {ir::conv(inputs[0], inputs[1], std::move(spec), node.type.dtype)};
   });
 }
 

@@ -2,6 +2,8 @@
 
 #include <map>
 
+#include "ir/group.h"
+
 namespace headrace::passes {
 
 using ir::Id;
@@ -61,6 +63,39 @@ ir::GraphPtr rewrite_where(const ir::GraphPtr& graph,
     return made;
   });
   return has_fired ? result : graph;
+}
+
+ir::GraphPtr rewrite_nested(const ir::GraphPtr& graph,
+                            const std::function<ir::GraphPtr(const ir::GraphPtr&)>& pass) {
+  const auto applies = [](const ir::Node& node) { return ir::is_nested(node.prim); };
+  return rewrite_where(graph, applies, [&](ir::Graph& out, Id id, const Values& inputs) {
+    ir::Node changed = (*graph)[id];
+    for (ir::GraphPtr& body : std::get<ir::Bodies>(changed.attr).graphs) body = pass(body);
+    if (changed.bodies() == (*graph)[id].bodies()) return Values();
+    return results_of(ir::rebuild(out, changed, inputs));
+  });
+}
+
+Values results_of(ir::Value made) {
+  Values results;
+  for (ir::Type& type : ir::result_types(made.node())) {
+    const ir::Node result{
+        .prim = Prim::Result, .type = std::move(type), .ints = {std::ssize(results)}};
+    results.push_back(ir::rebuild(made.graph(), result, {made}));
+  }
+  // A node without results cannot be told from one that is kept, so it stands for itself.
+  return results.empty() ? Values{made} : results;
+}
+
+ir::GraphPtr views_to(const ir::Graph& graph, Id id) {
+  const auto views = std::make_shared<ir::Graph>();
+  const std::function<ir::Value(Id)> copy = [&](Id node) {
+    return node == ir::source_of(graph, node)
+               ? views->add_param(graph[node].type)
+               : ir::rebuild(*views, graph[node], {copy(graph[node].inputs[0])});
+  };
+  views->add_result(copy(id));
+  return views;
 }
 
 std::vector<int> count_uses(const ir::Graph& graph, const std::vector<bool>& live) {

@@ -20,8 +20,17 @@ ir::GraphPtr rewrite_with_copies(const ir::Graph& graph, const std::vector<bool>
 ir::GraphPtr rewrite_where(const ir::GraphPtr& graph,
                            const std::function<bool(const ir::Node&)>& applies, const Rule& rule);
 
+/// Applies `pass` to the graphs of each While, Case and Tiled. Gives `graph` if none changes.
+ir::GraphPtr rewrite_nested(const ir::GraphPtr& graph,
+                            const std::function<ir::GraphPtr(const ir::GraphPtr&)>& pass);
+/// What a rule gives for a nested node that it has built.
+ir::Values results_of(ir::Value made);
+
 /// For each node, how often live nodes and the results read it.
 std::vector<int> count_uses(const ir::Graph& graph, const std::vector<bool>& live);
+
+/// The views that lead from a node's source to the node, as a graph of that source.
+ir::GraphPtr views_to(const ir::Graph& graph, ir::Id id);
 
 /// Builds `node` again in `out` on the entries of `copies` for its inputs, keeping its origin.
 ir::Value copy_node(ir::Graph& out, const ir::Node& node, const ir::Values& copies);

@@ -1,5 +1,7 @@
 #include "passes/scores.h"
 
+#include "ir/nibbles.h"
+
 #include <algorithm>
 #include <map>
 #include <set>
@@ -179,7 +181,8 @@ class Search {
       }
       if (node.prim == Prim::Dot) {
         const Axis depth = axis_of(graph_[id].type.shape, input == 0 ? 2 : 1);
-        const bool sums_rows = outer.size() + 1 == axes.size() && axes.back() == depth;
+        const bool sums_rows =
+            !ir::nibbles_of(node) && outer.size() + 1 == axes.size() && axes.back() == depth;
         // A product of two members would need a part of one and the whole of the other.
         is_blocked_ = is_blocked_ || !products_.try_emplace(user, outer).second ||
                       node.inputs[0] == node.inputs[1] ||

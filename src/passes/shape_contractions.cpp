@@ -8,6 +8,7 @@
 // so results do not depend on the number of threads.
 
 #include "ir/group.h"
+#include "ir/nibbles.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
@@ -131,6 +132,7 @@ ir::GraphPtr shape_contractions(const ir::GraphPtr& graph) {
   const auto applies = [&](const Node& node) {
     if ((node.prim != Prim::Reduce && node.prim != Prim::Dot) || !ir::is_generated(node.type.dtype))
       return false;
+    if (ir::nibbles_of(node)) return false;
     const Extent extent = reduced_extent(*graph, node);
     if (node.prim == Prim::Reduce) return is_longer(extent, SumParts::kLongSum);
     if (suits_reduction(*graph, node.inputs[0], node.inputs[1])) return true;
@@ -142,7 +144,8 @@ ir::GraphPtr shape_contractions(const ir::GraphPtr& graph) {
         const Node& node = (*graph)[id];
         const Value result =
             node.prim == Prim::Dot
-                ? shaped_dot(inputs[0], inputs[1],
+                ? shaped_dot(ir::cast(inputs[0], node.type.dtype),
+                             ir::cast(inputs[1], node.type.dtype),
                              suits_reduction(*graph, node.inputs[0], node.inputs[1]))
                 : reduce_rows(node.fn, ir::reshape(inputs[0], {node.count, -1}));
         return {ir::reshape(result, node.type.shape)};

@@ -1,5 +1,7 @@
 #include "passes/tile_division.h"
 
+#include "ir/nibbles.h"
+
 #include <algorithm>
 
 #include "ir/key.h"
@@ -100,6 +102,7 @@ std::optional<Axis> Positions::axis_in(const Extents& shape, int64_t begin) cons
 // A product of many factors is left out: its parts can overflow where the whole does not.
 bool Positions::is_total(const ir::Graph& graph, const Node& node) const {
   if (node.prim != Prim::Dot && (node.prim != Prim::Reduce || node.fn == Fn::Mul)) return false;
+  if (ir::nibbles_of(node)) return false;  // Its weights cannot be cut along the depth.
   const Extents& shape = graph[node.inputs[0]].type.shape;
   const int combined = node.prim == Prim::Dot ? 1 : node.reduced_axes();
   return axis_in(shape, std::ssize(shape) - combined).has_value();

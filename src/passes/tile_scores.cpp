@@ -185,7 +185,7 @@ class Round {
       if (scores_.sums_rows(exits_[e])) {
         const Values operands = {terms(wholes[e].input(0), 2), terms(wholes[e].input(1), 1)};
         body.set_origin(graph_[exits_[e].id].origin);
-        body.add_result(states[e] + ir::dot(operands[0], operands[1]));
+        body.add_result(states[e] + ir::dot(operands[0], operands[1], states[e].dtype()));
         continue;
       }
       const Axis& axis = exits_[e].axes.back();

@@ -16,11 +16,13 @@ ir::GraphPtr widen_halves(const ir::GraphPtr& graph) {
             node.prim == ir::Prim::Conv) &&
            (node.type.dtype == DType::F16 || node.type.dtype == DType::BF16);
   };
-  return rewrite_where(
-      graph, applies, [&](ir::Graph& out, ir::Id id, ir::Values inputs) -> ir::Values {
-        for (ir::Value& input : inputs) input = ir::cast(input, DType::F32);
-        return {ir::cast(ir::rebuild(out, (*graph)[id], inputs), (*graph)[id].type.dtype)};
-      });
+  return rewrite_where(graph, applies,
+                       [&](ir::Graph& out, ir::Id id, ir::Values inputs) -> ir::Values {
+                         for (ir::Value& input : inputs) input = ir::cast(input, DType::F32);
+                         ir::Node wide = (*graph)[id];
+                         wide.type.dtype = DType::F32;
+                         return {ir::cast(ir::rebuild(out, wide, inputs), (*graph)[id].type.dtype)};
+                       });
 }
 
 }  // namespace headrace::passes

@@ -254,7 +254,8 @@ bool is_3x3(const Extent& height, const Extent& width) { return height.is(3) && 
 bool may_use_winograd(const ir::Graph& graph, const ir::Node& conv) {
   const ir::ConvSpec& spec = conv.conv();
   if (spec.groups != 1 || spec.strides != Shape{1, 1} || spec.dilations != Shape{1, 1} ||
-      !is_settled(graph, conv) || conv.count.is(0))
+      !is_settled(graph, conv) || conv.count.is(0) ||
+      graph[conv.inputs[1]].type.dtype != conv.type.dtype)
     return false;
   const Extents& filter = graph[conv.inputs[1]].type.shape;
   const Extents& result = conv.type.shape;

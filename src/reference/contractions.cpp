@@ -124,6 +124,27 @@ Tensor dot(const Tensor& a, const Tensor& b, Workers& workers) {
   });
 }
 
+Tensor weights_of(const Tensor& words, ir::Nibbles nibbles) {
+  using ir::Nibbles;
+  const int64_t n = words.dim(2);
+  const int64_t depth = words.dim(1) / nibbles.rows_in_group() * nibbles.group;
+  const Tensor weights = Tensor::empty(DType::F32, {words.dim(0), depth, n});
+  float* out = weights.data<float>();
+  for (int64_t row = 0; row < words.dim(0) * depth; ++row) {
+    const uint32_t* group =
+        words.data<uint32_t>() + row / nibbles.group * nibbles.rows_in_group() * n;
+    const uint32_t* levels = group + row % nibbles.group / Nibbles::kInWord * n;
+    const uint32_t* steps = group + nibbles.level_words() * n;
+    for (int64_t c = 0; c < n; ++c) {
+      const auto level = static_cast<float>(levels[c] >> (row % Nibbles::kInWord * 4) & 15);
+      *out++ = nibbles.steps == Nibbles::Steps::Exact
+                   ? (level + std::bit_cast<float>(steps[c])) * std::bit_cast<float>(steps[n + c])
+                   : level * Nibbles::compact_step(steps[c]) + Nibbles::compact_base(steps[c]);
+    }
+  }
+  return weights;
+}
+
 Tensor conv(const Tensor& x, const Tensor& filter, const ir::ConvSpec& spec, const Shape& shape,
             Workers& workers) {
   if (x.size() == 0 || filter.size() == 0) return Tensor::zeros(x.dtype(), shape);

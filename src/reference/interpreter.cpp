@@ -59,8 +59,14 @@ Tensor evaluate_single(const Node& node, std::span<const Tensor> in, Workers& wo
     case Prim::Gather: return gather(in[0], in[1], node.axis(), shape);
     case Prim::Scatter: return scatter(in[0], in[1], in[2], node.fn);
     case Prim::Reduce: return reduce(node.fn, in[0], node.reduced_axes(), shape);
-    case Prim::Dot: return dot(in[0], in[1], workers);
-    case Prim::Conv: return conv(in[0], in[1], node.conv(), shape, workers);
+    case Prim::Dot: {
+      const std::optional<ir::Nibbles> nibbles = ir::nibbles_of(node);
+      const Tensor right = nibbles ? weights_of(in[1], *nibbles) : convert(in[1], node.type.dtype);
+      return dot(convert(in[0], node.type.dtype), right, workers);
+    }
+    case Prim::Conv:
+      return conv(convert(in[0], node.type.dtype), convert(in[1], node.type.dtype), node.conv(),
+                  shape, workers);
     case Prim::Random:
       return random(node.distribution(), node.type, *in[0].data<uint64_t>(),
                     *in[1].data<uint64_t>(), *in[2].data<uint64_t>());

@@ -2,7 +2,7 @@
 
 // The interpreter's primitives on tensors. Operands have passed the shape rules of ir/build.h.
 
-#include "ir/graph.h"
+#include "ir/nibbles.h"
 
 namespace headrace::reference {
 
@@ -21,6 +21,8 @@ Tensor select(const Tensor& condition, const Tensor& if_true, const Tensor& if_f
 Tensor scatter(const Tensor& x, const Tensor& indices, const Tensor& updates, ir::Fn fn);
 Tensor reduce(ir::Fn fn, const Tensor& x, int axes, const Shape& shape);
 Tensor dot(const Tensor& a, const Tensor& b, Workers& workers);
+/// The float32 weights that such words stand for.
+Tensor weights_of(const Tensor& words, ir::Nibbles nibbles);
 Tensor conv(const Tensor& x, const Tensor& filter, const ir::ConvSpec& spec, const Shape& shape,
             Workers& workers);
 

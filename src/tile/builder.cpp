@@ -237,6 +237,13 @@ Expr Builder::fma(Expr a, Expr b, Expr c) {
   return add(lanewise(*this, Op::Fma, {a, b, c}), true);
 }
 
+Expr Builder::add_products(Feature instruction, Expr a, Expr b, Expr sums) {
+  HR_ASSERT(a.dtype() == DType::I32 && b.dtype() == DType::I32);
+  Inst inst = lanewise(*this, Op::AddProducts, {a, b, sums});
+  inst.imm = static_cast<int64_t>(instruction);
+  return add(std::move(inst), true);
+}
+
 Expr Builder::divide(Expr a, Expr b) {
   HR_ASSERT(a.dtype() == b.dtype() && is_integer(a.dtype()));
   const std::optional<int64_t> left = integer_of(a);

@@ -52,6 +52,7 @@ class Builder {
   /// Keeps the total number of bits, so the lanes change if the dtypes' sizes differ.
   Expr bitcast(Expr x, DType dtype);
   Expr fma(Expr a, Expr b, Expr c);
+  Expr add_products(Feature instruction, Expr a, Expr b, Expr sums);
   Expr divide(Expr a, Expr b);
   Expr greater(Expr a, Expr b);
   Expr lesser(Expr a, Expr b);

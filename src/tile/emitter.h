@@ -132,6 +132,4 @@ class Emitter {
 Scheduled settle(const IsolatedGroup& subject, const Options& options,
                  const std::function<Scheduled(Emitter&)>& emit);
 
-Scheduled schedule_dot(const IsolatedGroup& subject, const Options& options);
-
 }  // namespace headrace::tile

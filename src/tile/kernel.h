@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/isa.h"
 #include "base/sizes/extent.h"
 #include "ir/fn.h"
 
@@ -27,8 +28,12 @@ enum class Op : uint8_t {
   Setting,    ///< A scalar with the bits settings[imm].
   TaskBegin,  ///< The range of tasks of this call.
   TaskEnd,
-  Apply,    ///< `fn` of args, as ir::Fn defines it.
-  Fma,      ///< args[0] * args[1] + args[2], fused where the CPU can.
+  Apply,  ///< `fn` of args, as ir::Fn defines it.
+  Fma,    ///< args[0] * args[1] + args[2], fused where the CPU can.
+  /// Adds to each lane of args[2] the products of the narrow numbers that the same int32 lane of
+  /// args[0] and of args[1] hold. `imm` is the Feature whose instruction does it, and so says what
+  /// numbers they are: see base/micro_kernels.h.
+  AddProducts,
   Divide,   ///< Of integers known to be non-negative, by a positive one.
   Greater,  ///< args[0] > args[1] ? args[0] : args[1], which gives args[1] if either is NaN.
   Lesser,   ///< args[0] < args[1] ? args[0] : args[1].
@@ -103,6 +108,7 @@ struct Target {
   int vector_registers = 16;
   int64_t l1_bytes = 32 << 10;
   int64_t l2_bytes = 512 << 10;
+  Features features = {};
 };
 
 std::string to_text(const Kernel& kernel);

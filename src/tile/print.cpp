@@ -7,10 +7,10 @@
 namespace headrace::tile {
 namespace {
 
-constexpr std::array kOpNames = {"literal", "setting", "task_begin", "task_end", "apply",
-                                 "fma",     "divide",  "greater",    "lesser",   "splat",
-                                 "lanes",   "shuffle", "load",       "store",    "prefetch",
-                                 "for",     "if",      "counter",    "carried",  "result"};
+constexpr std::array kOpNames = {
+    "literal", "setting",  "task_begin", "task_end", "apply",   "fma",     "add_products",
+    "divide",  "greater",  "lesser",     "splat",    "lanes",   "shuffle", "load",
+    "store",   "prefetch", "for",        "if",       "counter", "carried", "result"};
 static_assert(kOpNames.size() == static_cast<size_t>(Op::LoopValue) + 1);
 
 std::string number_text(DType dtype, int64_t bits) {

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "tile/emitter.h"
+#include "tile/product/schedule_product.h"
 #include "tile/schedule_scatter.h"
 
 namespace headrace::tile {
@@ -208,7 +209,7 @@ std::optional<Scheduled> schedule_windows(const IsolatedGroup& subject, const Op
 Scheduled schedule(const IsolatedGroup& subject, const Options& options) {
   const ir::Graph& graph = *subject.graph;
   const Group& group = subject.group;
-  if (group.kind == Group::Kind::Dot) return schedule_dot(subject, options);
+  if (group.kind == Group::Kind::Dot) return schedule_product(subject, options);
   if (group.kind == Group::Kind::Update) return settle(subject, options, emit_update);
   if (group.kind == Group::Kind::Scatter) return settle(subject, options, emit_scatter);
   int gathers = 0;

@@ -24,10 +24,13 @@ struct Binding {
     Scratch,
     Input,   ///< group.inputs[index].
     Output,  ///< group.outputs[index].
-    Packed,  ///< The Dot's right operand, as [batch][n / width][k][width] with `width` = index.
+    /// The Dot's right operand, as [batch][n / width][k / terms][width][terms], where `index` is
+    /// the width.
+    Packed,
   };
   Role role;
   int index = 0;
+  int terms = 1;
 };
 
 struct Scheduled {

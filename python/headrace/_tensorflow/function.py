@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -16,6 +16,7 @@ from tensorflow.python.util import tf_decorator
 
 from headrace import _core
 from headrace._notices import Owner, ledger, report_fallback
+from headrace._precision import PrecisionChoice, choose_precision
 from headrace._tensorflow import bridge
 from headrace._tensorflow.call_key import CallKeys, conversions, convert, same_inputs
 from headrace._tensorflow.program import Program
@@ -51,6 +52,7 @@ class Function(bridge.PlainFunction):  # type: ignore[misc,valid-type]
     """Extends the class behind tf.function, so tracing, saving and methods work as usual."""
 
     _may_use_xla = False
+    _precision = PrecisionChoice()
     _created_variables: Any
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -70,6 +72,12 @@ class Function(bridge.PlainFunction):  # type: ignore[misc,valid-type]
     def __getstate__(self) -> dict[str, Any]:
         state: dict[str, Any] = super().__getstate__()
         return {**state, "_by_key": {}, "_by_trace": {}, "_under_xla": None}
+
+    def __get__(self, instance: Any, owner: Any) -> Any:
+        # TensorFlow binds a method by making a new function from the arguments that it knows.
+        bound = super().__get__(instance, owner)
+        bound._precision = self._precision
+        return bound
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._run_functions_eagerly:
@@ -121,9 +129,10 @@ class Function(bridge.PlainFunction):  # type: ignore[misc,valid-type]
         """
         concrete = self.get_concrete_function(*args, **kwargs)
         placeholders = concrete.graph.inputs[: -len(concrete.captured_inputs) or None]
+        arguments: list[Any] = [None] * len(placeholders)
         if any(placeholder.dtype == tf.resource for placeholder in placeholders):
-            return standalone_model(concrete, self._flat_inputs(concrete, self._bind(args, kwargs)))
-        return standalone_model(concrete, [None] * len(placeholders))
+            arguments = self._flat_inputs(concrete, self._bind(args, kwargs))
+        return standalone_model(concrete, arguments, self._precision)
 
     def _lookup(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -157,14 +166,14 @@ class Function(bridge.PlainFunction):  # type: ignore[misc,valid-type]
     def _first_trace(self, bound: Any) -> tuple[Program, list[Any]]:
         """For a first call that makes variables out of its inputs, which only TensorFlow can do."""
         concrete = self._concrete_variable_creation_fn
-        program = Program(concrete, self._owner, self._may_use_xla)
+        program = Program(concrete, self._owner, self._may_use_xla, self._precision)
         program.leave_to_tensorflow(None)
         return program, self._flat_inputs(concrete, bound)
 
     def _program_of(self, concrete: Any) -> Program:
         with self._lock:
             if id(concrete) not in self._by_trace:
-                self._by_trace[id(concrete)] = Program(concrete, self._owner, self._may_use_xla)
+                self._by_trace[id(concrete)] = Program(concrete, self._owner, self._may_use_xla, self._precision)
             return self._by_trace[id(concrete)]
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -210,8 +219,12 @@ def decorator(
     experimental_relax_shapes: bool | None = None,
     experimental_compile: bool | None = None,
     experimental_follow_type_hints: bool | None = None,
+    *,
+    precision: str | None = None,
+    keep: str | Iterable[str] = (),
 ) -> Callable[[Callable[..., Any]], Function]:
-    """Takes the arguments of tf.function that follow the function itself."""
+    """Takes the arguments of tf.function that follow the function itself, and two of `load`."""
+    choice = choose_precision(precision, keep)
     del experimental_follow_type_hints  # TensorFlow ignores it too.
     asks_for_xla = experimental_compile if jit_compile is None else jit_compile
     kind = _XlaFunction if asks_for_xla else Function
@@ -228,6 +241,7 @@ def decorator(
             experimental_autograph_options=experimental_autograph_options,
             experimental_attributes=experimental_attributes,
         )
+        function._precision = choice
         tf_decorator.make_decorator(python_function, function, decorator_name="tf.function")
         return function
 

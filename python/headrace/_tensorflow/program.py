@@ -12,6 +12,7 @@ from tensorflow.python.eager import context
 
 from headrace import _core
 from headrace._notices import Owner, ledger, report_fallback, report_missing_ops, strict
+from headrace._precision import PrecisionChoice
 from headrace._tensorflow import bridge
 from headrace._tensorflow.fallback import OpRunner
 from headrace._tensorflow.file_schemes import IN_TENSORFLOW, met_a_scheme
@@ -60,7 +61,8 @@ def _seed_epoch() -> object:
 class Program:
     """A concrete function that takes flat inputs and returns structured outputs."""
 
-    def __init__(self, concrete: Any, owner: Owner, may_use_xla: bool) -> None:
+    def __init__(self, concrete: Any, owner: Owner, may_use_xla: bool, precision: PrecisionChoice) -> None:
+        self._precision = precision
         self.concrete = concrete
         self._owner = owner
         self._may_use_xla = may_use_xla
@@ -155,7 +157,7 @@ class Program:
         adopt_tensorflow_threads()
         trace = Trace(self.concrete, [x if tf.is_tensor(x) else None for x in inputs])
         uses = [_use_of(trace, i) for i in trace.variables]
-        self._model = trace.load([mirror for mirror, _ in uses], self._runner)
+        self._model = trace.load([mirror for mirror, _ in uses], self._runner, self._precision)
         in_tensorflow = _core.fallback_ops(self._model)
         self._missing_ops = [op for op in in_tensorflow if not op.startswith(IN_TENSORFLOW)]
         if strict():
@@ -215,6 +217,8 @@ class Program:
     def _recover(self, error: Error, inputs: list[Any], has_consumed: bool) -> Any:
         """Raises what TensorFlow would raise, or returns what it would return."""
         loaded = self._native is not None
+        if not loaded and error.code == ErrorCode.NOT_FOUND and self._precision.keep:
+            raise error  # The name of a layer is wrong, which TensorFlow would not notice.
         if not strict() and (error.code in _OUR_FAULT or met_a_scheme(error) or not loaded):
             self.leave_to_tensorflow(str(error))
             if loaded and has_consumed and self._has_foreign_resources:

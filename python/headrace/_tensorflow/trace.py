@@ -9,6 +9,7 @@ from tensorflow.python.framework import auto_control_deps_utils
 from tensorflow.python.ops import resource_variable_ops
 
 from headrace import _core
+from headrace._precision import PrecisionChoice
 from headrace._tensorflow import bridge
 from headrace._tensorflow.file_schemes import route_file_schemes
 from headrace._tensorflow.graphs import (
@@ -113,6 +114,7 @@ class Trace:
         self,
         variables: list[Any],
         runner: object,
+        precision: PrecisionChoice,
         input_keys: list[str] | None = None,
         output_keys: list[str] | None = None,
     ) -> _core.Model:
@@ -140,6 +142,8 @@ class Trace:
             variables={placeholders[i].op.name: v for i, v in zip(self.variables, variables)},
             runner=runner,
             forced_ops=self._forced_ops(),
+            precision=precision.name,
+            keep=list(precision.keep),
         )
 
     def _forced_ops(self) -> list[str]:
@@ -166,7 +170,7 @@ class Trace:
             raise _unimplemented("it makes a variable of its own")
 
 
-def standalone_model(concrete: Any, arguments: list[Any]) -> _core.Model:
+def standalone_model(concrete: Any, arguments: list[Any], precision: PrecisionChoice) -> _core.Model:
     """A Model of a trace, with variables of its own that start from the current values."""
     trace = Trace(concrete, arguments)
     placeholders = concrete.graph.inputs
@@ -176,7 +180,7 @@ def standalone_model(concrete: Any, arguments: list[Any]) -> _core.Model:
     trace.fed = [i for i in trace.fed if i < trace.argument_count]
     values = [read_variable(trace.values[i]) for i in trace.variables]
     inputs = _input_keys([placeholders[i].op for i in trace.fed])
-    return trace.load(values, None, inputs, _output_keys(concrete))
+    return trace.load(values, None, precision, inputs, _output_keys(concrete))
 
 
 def _input_keys(placeholders: list[Any]) -> list[str]:

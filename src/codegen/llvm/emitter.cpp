@@ -129,6 +129,7 @@ llvm::Value* LlvmEmitter::emit_inst(tile::Id id) {
     case Op::TaskEnd: return function_->getArg(kEnd);
     case Op::Apply: return emit_apply(id);
     case Op::Fma: return emit_fma(inst);
+    case Op::AddProducts: return emit_add_products(inst);
     case Op::Divide: {
       // The division may have been hoisted out of a loop that a zero divisor would not enter.
       Value* one = llvm::ConstantInt::get(type_of(inst.type), 1);

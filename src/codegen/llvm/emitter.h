@@ -67,6 +67,10 @@ class LlvmEmitter {
   Value* narrow_to_half(Value* x, DType dtype);
   bool needs_libm(const Inst& inst) const;
 
+  // Products of narrow numbers: products.cpp.
+  Value* emit_add_products(const Inst& inst);
+  Value* add_products_in_register(Feature instruction, Value* a, Value* b, Value* sums);
+
   // Masks and memory: memory.cpp.
   /// For a mask of the form `lanes < n`, the number of lanes that are on, as an i64; else null.
   Value* leading_lanes(const Inst& mask);

@@ -59,6 +59,21 @@ const char* features_of(Isa isa) {
   return "";
 }
 
+/// What a kernel's products need beyond `features_of` its instruction set.
+std::string extra_features(const tile::Kernel& kernel) {
+  for (const tile::Inst& inst : kernel.insts) {
+    if (inst.op != tile::Op::AddProducts) continue;
+    switch (static_cast<Feature>(inst.imm)) {
+      case Feature::Pmaddwd: return "";
+      case Feature::AvxVnni: return ",+avxvnni";
+      case Feature::Avx512Vnni: return ",+avx512vnni";
+      case Feature::Avx512Bf16: return ",+avx512bf16";
+      case Feature::ArmDot: return ",+dotprod";
+    }
+  }
+  return "";
+}
+
 using Machine = std::unique_ptr<llvm::TargetMachine>;
 
 Machine create_machine(Isa isa) {
@@ -152,6 +167,8 @@ class Compilation {
 
     static const std::string host = llvm::sys::getHostCPUName().str();
     function->addFnAttr("tune-cpu", can_run(isa) ? host : "generic");
+    if (const std::string extra = extra_features(kernel); !extra.empty())
+      function->addFnAttr("target-features", features_of(isa) + extra);
     // A frame pointer lets vectors spill to aligned slots, and profilers find the caller.
     function->addFnAttr("frame-pointer", "all");
     function->addFnAttr("prefer-vector-width", "512");

@@ -91,7 +91,7 @@ llvm::Value* LlvmEmitter::address(const Inst& inst, Value* index, bool in_bounds
 // Given rows a run-time stride apart, LLVM derives each from the last inside the loop. A pointer to
 // each row, whose origin it cannot see, leaves the loop one index to advance.
 llvm::Value* LlvmEmitter::address_in_row(const Inst& load) {
-  llvm::Type* element = memory_type_of(load.type);
+  llvm::Type* element = memory_type_of({load.type.dtype, 1});
   auto* sum = llvm::dyn_cast<llvm::BinaryOperator>(arg(load, 0));
   for (int i = 0; sum != nullptr && sum->getOpcode() == llvm::Instruction::Add && i < 2; ++i) {
     auto* start = llvm::dyn_cast<llvm::Instruction>(sum->getOperand(i));
@@ -155,7 +155,9 @@ llvm::Value* LlvmEmitter::emit_load(const Inst& inst) {
   } else if (inst.args.size() > 1) {
     loaded = emit_masked_load(inst);
   } else {
-    Value* place = inst.type.lanes == 1 ? address_in_row(inst) : address(inst, arg(inst, 0), true);
+    // The few narrow terms that a product takes from a row at once are one word.
+    const bool is_word = inst.type.lanes == 1 || inst.type.lanes * size_of(inst.type.dtype) == 4;
+    Value* place = is_word ? address_in_row(inst) : address(inst, arg(inst, 0), true);
     loaded = ir_.CreateAlignedLoad(memory_type_of(inst.type), place, alignment_of(inst));
   }
   return inst.type.dtype == DType::Bool ? ir_.CreateIsNotNull(loaded) : loaded;

@@ -206,6 +206,10 @@ class Reader {
     blueprint_.targets = field(record, "targets").strings;
     blueprint_.initializers = field(record, "initializers").strings;
     setup_.threads = static_cast<int>(field(record, "threads").ints.at(0));
+    if (record.attrs.contains("precision")) {
+      setup_.precision = parse_precision(text(record, "precision"));
+      setup_.keep = field(record, "keep").strings;
+    }
     if (const std::vector<std::string>& saver = field(record, "saver").strings; !saver.empty()) {
       blueprint_.saver = {saver.at(0), saver.at(1), saver.at(2)};
     }
@@ -257,6 +261,11 @@ std::string archive(Instance& instance) {
                  {"saver", texts_attr(saver)},
                  {"threads", {.ints = {shared.threads()}}}};
   if (blueprint.signature) model.attrs["signature"] = text_attr(*blueprint.signature);
+  if (const PrecisionChoice& choice = shared.precision();
+      choice.precision() != Precision::Original) {
+    model.attrs["precision"] = text_attr(std::string(name_of(choice.precision())));
+    model.attrs["keep"] = texts_attr(choice.keep());
+  }
   writer.add_keys(blueprint);
   for (const Blueprint& trace : blueprint.traces) {
     writer.add("trace", trace.title).attrs["targets"] = texts_attr(trace.targets);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/nibbles.h"
+
 namespace headrace::engine {
 namespace {
 
@@ -60,8 +62,10 @@ double flops_of(const ir::Graph& graph, const ir::Node& node) {
 
 std::vector<Extents> shapes_of(const ir::Graph& graph, const ir::Group& group) {
   const ir::Node& anchor = graph[group.anchor];
-  if (anchor.prim == Prim::Dot)
-    return {graph[anchor.inputs[0]].type.shape, graph[anchor.inputs[1]].type.shape};
+  if (anchor.prim == Prim::Dot) {
+    const Extents& left = graph[anchor.inputs[0]].type.shape;
+    return {left, {left[0], left[2], anchor.type.shape[2]}};
+  }
   return {(group.outputs.empty() ? anchor : graph[group.outputs[0]]).type.shape};
 }
 
@@ -102,7 +106,9 @@ runtime::StepInfoPtr describe(const ir::Graph& graph, const ir::Group& group,
   const ir::Node& written = group.outputs.empty() ? anchor : graph[group.outputs[0]];
   info->kind = kind_of(graph, group);
   info->name = anchor.origin ? anchor.origin->node : info->kind;
-  info->dtype = (anchor.prim == Prim::Dot ? anchor : written).type.dtype;
+  // A product is known by the type of its weights, unless those are words of nibbles.
+  const bool is_plain_product = anchor.prim == Prim::Dot && !ir::nibbles_of(anchor);
+  info->dtype = (is_plain_product ? graph[anchor.inputs[1]] : written).type.dtype;
   for (const Extents& shape : shapes_of(graph, group)) info->shapes.push_back(shape.example());
 
   std::vector<const ir::Origin*> origins;

@@ -157,10 +157,10 @@ void StepMaker::make_kernel(const Group& group, Work& work) {
     step.first_register = entry->second;
   }
   work.step.cycles = kStepCycles + cycles;
-  for (const auto& [role, index] : work.kernel->bindings) {
+  for (const auto& [role, index, terms] : work.kernel->bindings) {
     if (role == tile::Binding::Role::Packed) {
       const Id operand = graph_[group.anchor].inputs[1];
-      const ConstantPtr packed = packed_operand(graph_, operand, index, planning_.passes);
+      const ConstantPtr packed = packed_operand(graph_, operand, index, terms, planning_.passes);
       plan_.keep_alive.push_back(graph_[ir::source_of(graph_, operand)].constant());
       step.slots.push_back(buffers_.add({{packed->dtype(), packed->shape()}, packed}));
     } else if (role == tile::Binding::Role::Scratch) {

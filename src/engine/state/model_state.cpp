@@ -30,7 +30,9 @@ ModelState::ModelState(const Blueprint& blueprint, const ModelSetup& setup)
       asset_files_(blueprint.assets),
       folder_owner_(setup.folder_owner),
       fallback_(setup.fallback),
-      threads_(setup.threads) {
+      threads_(setup.threads),
+      precision_(setup.precision, setup.keep, *graph_) {
+  compiler_.follow(precision_);
   require(threads_ >= 0, "the number of threads cannot be {}", threads_);
   observe::start_verbose_log(codegen::host_isa());
   resources_.folder = setup.folder;

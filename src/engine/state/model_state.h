@@ -11,6 +11,7 @@
 #include "engine/blueprint.h"
 #include "engine/call_gate.h"
 #include "engine/load/unused_state.h"
+#include "engine/precision_choice.h"
 #include "engine/runner.h"
 
 namespace headrace::engine {
@@ -38,6 +39,8 @@ struct ModelSetup {
   UnusedState::Causes lost_state;
   std::optional<Fallback> fallback;
   int threads = 0;
+  Precision precision = Precision::Original;
+  std::vector<std::string> keep = {};
 };
 
 /// Throws if the name leads out of the folder.
@@ -83,6 +86,7 @@ class ModelState {
   /// An asset's contents, or no value if the model has no such file.
   std::optional<std::string> asset(const std::string& name) const;
   int threads() const { return threads_; }
+  const PrecisionChoice& precision() const { return precision_; }
   /// The variables and tables that have been left out.
   UnusedState::Causes lost_state();
 
@@ -110,6 +114,7 @@ class ModelState {
   std::shared_ptr<void> folder_owner_;
   std::optional<Fallback> fallback_;
   int threads_;
+  PrecisionChoice precision_;
   std::map<std::string, ConstantPtr> fixed_feeds_;
   std::map<std::string, std::string> assets_;
   std::set<std::string> large_assets_;

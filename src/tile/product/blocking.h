@@ -2,6 +2,7 @@
 
 // How a matrix product is cut into register tiles, cache blocks and tasks.
 
+#include "base/micro_kernels.h"
 #include "tile/schedule.h"
 
 namespace headrace::tile {
@@ -15,14 +16,15 @@ enum class Right : uint8_t {
 };
 
 /// [batches, m, k] times [batches, k, n].
-struct Product {
+struct ProductShape {
   Extent batches;
   Extent m;
   Extent n;
-  Extents depth_loops;  ///< The extents whose product is k, outermost first.
-  int64_t element_bytes;
+  Extents depth_loops;    ///< The extents whose product is k, outermost first.
+  int64_t element_bytes;  ///< Of a term of the right operand, where the tiles read it.
   int lanes;
   Right right;
+  MicroKernel kernel;
 };
 
 /// The shape of a tile is compiled in. The counts are worked out at each call, if the product's
@@ -48,6 +50,6 @@ struct Blocking {
   double task_cycles = 0;  ///< For typical sizes.
 };
 
-Blocking choose_blocking(const Product& product, const Options& options);
+Blocking choose_blocking(const ProductShape& product, const Options& options);
 
 }  // namespace headrace::tile

@@ -1,11 +1,11 @@
-#include "tile/blocking.h"
+#include "tile/product/blocking.h"
 
 #include <algorithm>
 
 namespace headrace::tile {
 namespace {
 
-constexpr int64_t kBlockDepth = 1024;
+constexpr int64_t kBlockDepth = 1024;  // In steps of the micro-kernel.
 constexpr int64_t kTasksPerThread = 20;
 // This many rows take as long to multiply as their weights take to come from memory.
 constexpr int64_t kOwnRows = 48;
@@ -22,7 +22,7 @@ int tile_vectors(int64_t vectors, int widest) {
   return std::ranges::min({widest, 3, 2}, {}, cost);
 }
 
-void choose_tile(Blocking& cut, const Product& product, const Options& options) {
+void choose_tile(Blocking& cut, const ProductShape& product, const Options& options) {
   const Extent& m = product.m;
   const Extent& n = product.n;
   const int widest = options.target.vector_registers >= 32 ? 4 : 2;
@@ -30,8 +30,10 @@ void choose_tile(Blocking& cut, const Product& product, const Options& options) 
       n.is_fixed() ? tile_vectors(ceil_div(n.fixed(), product.lanes), widest) : widest;
   cut.panel = vectors * product.lanes;
   // Each row that is not a fixed distance from the last takes a scalar register.
-  const int tallest =
-      std::min(options.target.vector_registers * 3 / 4 / vectors, vectors == 1 ? 10 : 8);
+  const int registers = options.target.vector_registers;
+  const int for_sums =
+      std::min(registers * 3 / 4, registers - vectors - product.kernel.spare_registers);
+  const int tallest = std::min(for_sums / vectors, vectors == 1 ? 10 : 8);
   cut.height = m.is_fixed() ? static_cast<int>(ceil_div(m, ceil_div(m, tallest)).fixed()) : tallest;
   // A few rows take several panels at once, to keep enough sums in flight. Four keep up with the
   // second-level cache, which is quickest with one stream.
@@ -48,9 +50,9 @@ void choose_tile(Blocking& cut, const Product& product, const Options& options) 
 }
 
 // This fixes the order of the sums, so it depends on the depth alone.
-void choose_depth(Blocking& cut, const Extents& loops) {
+void choose_depth(Blocking& cut, const Extents& loops, int terms) {
   cut.depth_period = strides_of(loops)[0];
-  const Extent longest = greater(kBlockDepth / cut.depth_period, 1);
+  const Extent longest = greater(kBlockDepth * terms / cut.depth_period, 1);
   // A product of one block needs no sums in memory, which is worth a plan of its own.
   cut.depth_blocks = shown_at_most(loops[0], longest) ? 1 : ceil_div(loops[0], longest);
   cut.block_depth = ceil_div(loops[0], cut.depth_blocks);
@@ -69,6 +71,7 @@ class Tasks {
     int lanes;
     int64_t element_bytes;
     Right right;
+    int terms;
   };
 
   Tasks(std::span<const int64_t> sizes, const Tile& tile, const Options& options)
@@ -88,7 +91,7 @@ class Tasks {
     const int64_t vectors = tile_.width / tile_.lanes;
     const double per_step = static_cast<double>(std::max(tile_.height, 2) * vectors) / 2;
     return static_cast<double>(block_tiles * block_strips) *
-           static_cast<double>(sizes_[kDepth] + 4) * per_step;
+           static_cast<double>(ceil_div(sizes_[kDepth], tile_.terms) + 4) * per_step;
   }
 
   // As in Blocking.
@@ -144,9 +147,9 @@ class Tasks {
   int64_t strips_;
 };
 
-void choose_tasks(Blocking& cut, const Product& product, const Options& options) {
-  const Tasks::Tile tile{cut.width, cut.height, product.lanes, product.element_bytes,
-                         product.right};
+void choose_tasks(Blocking& cut, const ProductShape& product, const Options& options) {
+  const Tasks::Tile tile{cut.width,     cut.height,          product.lanes, product.element_bytes,
+                         product.right, product.kernel.terms};
   const Extents sizes = {product.batches, product.m, product.n, element_count(product.depth_loops),
                          cut.block_depth * cut.depth_period};
   const auto chosen = [&](int64_t Tasks::* field) {
@@ -165,10 +168,10 @@ void choose_tasks(Blocking& cut, const Product& product, const Options& options)
 
 }  // namespace
 
-Blocking choose_blocking(const Product& product, const Options& options) {
+Blocking choose_blocking(const ProductShape& product, const Options& options) {
   Blocking cut;
   choose_tile(cut, product, options);
-  choose_depth(cut, product.depth_loops);
+  choose_depth(cut, product.depth_loops, product.kernel.terms);
   choose_tasks(cut, product, options);
   return cut;
 }

@@ -1,0 +1,67 @@
+#include "tile/product/product.h"
+
+namespace headrace::tile {
+namespace {
+
+// An instruction that takes several terms needs them side by side. The left operand has them so
+// within its innermost loop, and the right one only if it has been packed.
+MicroKernel choose_kernel(const Emitter& emitter, const ir::Node& dot, Right right,
+                          const Extent& innermost_depth) {
+  const DType left = emitter.graph()[dot.inputs[0]].type.dtype;
+  const DType weights = emitter.graph()[dot.inputs[1]].type.dtype;
+  if (ir::nibbles_of(dot))
+    return {.name = "nibbles", .left = left, .right = weights, .sums = left, .spare_registers = 4};
+  int adjacent = right == Right::Packed ? 4 : 1;
+  while (adjacent > 1 && !exact_quotient(innermost_depth, adjacent)) adjacent /= 2;
+  return micro_kernel_for(emitter.options().target.features, left, weights, dot.type.dtype,
+                          adjacent);
+}
+
+// A copy holds the right operand widened.
+int64_t bytes_of_term(const MicroKernel& kernel, Right right, bool has_nibbles) {
+  if (right == Right::Copied) return static_cast<int64_t>(size_of(kernel.sums));
+  return has_nibbles ? 1 : static_cast<int64_t>(size_of(kernel.right));
+}
+
+}  // namespace
+
+Product::Product(Emitter& into, Right where)
+    : e(into),
+      b(e.builder()),
+      node(e.graph()[e.group().anchor]),
+      nibbles(ir::nibbles_of(node)),
+      right(where == Right::Turned ? Right::Copied : where),
+      batches(node.type.shape[0]),
+      m(node.type.shape[1]),
+      n(node.type.shape[2]),
+      k(e.graph()[node.inputs[0]].type.shape[2]),
+      lanes(e.native_lanes(node.type.dtype)),
+      depth_loops(e.spaces().loops(Emitter::kDepthSpace, k)),
+      kernel(choose_kernel(e, node, right, depth_loops.back())),
+      cut(choose_blocking({batches, m, n, depth_loops,
+                           bytes_of_term(kernel, right, nibbles.has_value()), lanes, right, kernel},
+                          e.options())) {}
+
+int Product::shortest_tile() const {
+  const bool has_many_rows = always_at_most(cut.height * (cut.height - 1), m);
+  return m.is_fixed() || has_many_rows ? cut.height - 1 : 1;
+}
+
+Exprs Product::walk_depth(const Exprs& initial, int step, const Emitter::Body& body, size_t level,
+                          const Index& outer) const {
+  if (level == depth_loops.size()) return body(outer, initial);
+  const Extent& extent = depth_loops[level];
+  const Extent period = strides_of(depth_loops)[level];
+  const bool blocked = level == 0 && has_depth_blocks();
+  const Emitter::Range range{.begin = blocked ? depth.begin : zero(),
+                             .end = blocked ? depth.end : e.count(extent),
+                             .extent = extent,
+                             .length = 1,
+                             .lanes = level + 1 == depth_loops.size() ? step : 1,
+                             .origin = LoopOrigin{Emitter::kDepthSpace, period}};
+  return e.walk(range, initial, [&](const Index& position, const Exprs& carried) {
+    return walk_depth(carried, step, body, level + 1, outer + position * period);
+  });
+}
+
+}  // namespace headrace::tile
