@@ -9,7 +9,7 @@ from includes import ROOT, includes
 API = "include"
 # What the fronts may use beside the API. The program reads and writes tensor files itself, and
 # the extension writes profiles with base/file.h.
-FRONTS = {"cli": ["formats", "observe", "hotspots"], "python": ["base"]}
+FRONTS = {"cli": ["formats", "observe", "hotspots"], "python": ["base", "runtime"]}
 # Libraries that one folder keeps to itself.
 KEEPERS = {"llvm/": "codegen", "llvm-c/": "codegen", "protozero/": "formats"}
 

@@ -24,20 +24,21 @@ constexpr auto kValues = [] {
 }  // namespace
 
 std::string to_base64(std::string_view bytes) {
-  std::string text;
+  std::string text((bytes.size() + 2) / 3 * 4, '=');
+  char* next = text.data();
   uint32_t pending = 0;
   int bits = 0;
   for (const char byte : bytes) {
     pending = pending << 8 | static_cast<uint8_t>(byte);
-    for (bits += 8; bits >= 6; bits -= 6) text += kDigits[pending >> (bits - 6) & 63];
+    for (bits += 8; bits >= 6; bits -= 6) *next++ = kDigits[pending >> (bits - 6) & 63];
   }
-  if (bits > 0) text += kDigits[pending << (6 - bits) & 63];
-  while (text.size() % 4 != 0) text += '=';
+  if (bits > 0) *next = kDigits[pending << (6 - bits) & 63];
   return text;
 }
 
 std::string from_base64(std::string_view text) {
   std::string bytes;
+  bytes.reserve(text.size() * 3 / 4);
   uint32_t pending = 0;
   int bits = 0;
   for (char c : text.substr(0, text.find_last_not_of("=\r\n") + 1)) {

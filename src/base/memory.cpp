@@ -4,13 +4,14 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include <array>
 #include <atomic>
 #include <cstdlib>
 #include <cstring>
 
 #include "base/error.h"
 #include "base/shape.h"
+#include "base/spares.h"
+#include "base/string_blocks.h"
 
 namespace headrace {
 namespace {
@@ -67,45 +68,17 @@ struct HeapDeleter {
   }
 };
 
-/// A few freed mappings, each with its length in its first word. There is no lock, so a fork can
-/// come at any time.
-class Spares {
- public:
-  void* take(size_t length) {
-    for (std::atomic<size_t*>& slot : slots_) {
-      size_t* block = slot.exchange(nullptr);
-      if (block == nullptr) continue;
-      if (*block == length) return block;
-      unmap(slot.exchange(block));
-    }
-    return nullptr;
-  }
+struct Mapping {
+  explicit Mapping(size_t length) : start(map_huge(length)), bytes(length) {}
+  Mapping(const Mapping&) = delete;
+  Mapping& operator=(const Mapping&) = delete;
+  ~Mapping() { munmap(start, bytes); }
 
-  void give(void* start, size_t length) {
-    auto* block = static_cast<size_t*>(start);
-    *block = length;
-
-    for (std::atomic<size_t*>& slot : slots_) {
-      size_t* vacant = nullptr;
-      if (slot.compare_exchange_strong(vacant, block)) return;
-    }
-    unmap(slots_[turn_++ % slots_.size()].exchange(block));
-  }
-
-  void clear() {
-    for (std::atomic<size_t*>& slot : slots_) unmap(slot.exchange(nullptr));
-  }
-
- private:
-  static void unmap(size_t* block) {
-    if (block != nullptr) munmap(block, *block);
-  }
-
-  std::array<std::atomic<size_t*>, 4> slots_{};
-  std::atomic<size_t> turn_{0};
+  void* start;
+  size_t bytes;
 };
 
-constinit Spares spares;
+constinit Spares<Mapping> spares;
 
 std::atomic<Guard>& guard_setting() {
   static std::atomic<Guard> setting = [] {
@@ -151,12 +124,16 @@ void return_pages_when_freed(const std::shared_ptr<void>& owner) {
 std::shared_ptr<void> allocate_recycled(size_t bytes) {
   if (bytes < kHugePage || bytes > kLargestSpare) return allocate(bytes);
   const size_t length = aligned(bytes, page_size());
-  void* spare = spares.take(length);
-  return {spare != nullptr ? spare : map_huge(length),
-          [length](void* start) { spares.give(start, length); }};
+  std::unique_ptr<Mapping> spare =
+      spares.take([length](const Mapping& mapping) { return mapping.bytes == length; });
+  Mapping* mapping = spare ? spare.release() : new Mapping(length);
+  return {mapping->start, [mapping](void*) { spares.give(std::unique_ptr<Mapping>(mapping)); }};
 }
 
-void release_recycled() { spares.clear(); }
+void release_recycled() {
+  spares.clear();
+  release_spare_strings();
+}
 
 Guard guard_mode() { return guard_setting().load(std::memory_order_relaxed); }
 void set_guard_mode(Guard guard) { guard_setting() = guard; }

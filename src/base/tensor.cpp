@@ -8,6 +8,7 @@
 #include "base/memory.h"
 #include "base/object.h"
 #include "base/shape.h"
+#include "base/string_blocks.h"
 
 namespace headrace {
 namespace {
@@ -37,12 +38,11 @@ constexpr std::array<DTypeFacts, 18> kDTypes = {{
     {"variant", sizeof(ObjectPtr)},
 }};
 
-template <class T>
-std::shared_ptr<void> construct(int64_t count) {
-  std::shared_ptr<void> block = allocate(count * sizeof(T));
-  auto* first = static_cast<T*>(block.get());
+std::shared_ptr<void> allocate_objects(int64_t count) {
+  std::shared_ptr<void> block = allocate(count * sizeof(ObjectPtr));
+  auto* first = static_cast<ObjectPtr*>(block.get());
   std::uninitialized_value_construct_n(first, count);
-  return {first, [block, count](T* start) { std::destroy_n(start, count); }};
+  return {first, [block, count](ObjectPtr* start) { std::destroy_n(start, count); }};
 }
 
 }  // namespace
@@ -53,8 +53,8 @@ size_t size_of(DType dtype) { return kDTypes.at(static_cast<size_t>(dtype)).size
 Tensor Tensor::empty(DType dtype, Shape shape) {
   const int64_t count = element_count(shape);
   std::shared_ptr<void> owner = is_plain(dtype)          ? allocate(count * size_of(dtype))
-                                : dtype == DType::String ? construct<std::string>(count)
-                                                         : construct<ObjectPtr>(count);
+                                : dtype == DType::String ? allocate_strings(count)
+                                                         : allocate_objects(count);
   void* data = owner.get();
   return borrow(dtype, std::move(shape), data, std::move(owner));
 }

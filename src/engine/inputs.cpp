@@ -1,12 +1,12 @@
 #include "engine/inputs.h"
 
 #include <algorithm>
-#include <cmath>
 
-#include "base/elements.h"
+#include "base/error.h"
 #include "base/shape.h"
 #include "base/text.h"
-#include "reference/interpreter.h"
+#include "kernels/arrays/conversion.h"
+#include "kernels/results.h"
 
 namespace headrace::engine {
 namespace {
@@ -23,25 +23,6 @@ bool has_shape(const Tensor& tensor, const TensorSpec& spec) {
   return !spec.shape || std::ranges::equal(tensor.shape(), *spec.shape, fits);
 }
 
-Tensor cast(const Tensor& tensor, DType dtype) {
-  Workers caller;
-  const ir::Node node{.prim = ir::Prim::Map, .fn = ir::Fn::Cast, .type = {dtype, tensor.shape()}};
-  return reference::evaluate(node, {&tensor, 1}, caller)[0];
-}
-
-// The first value that the conversion spoils. Floats may be rounded, but must stay finite.
-std::optional<double> first_misfit(const Tensor& before, const Tensor& after) {
-  if (is_complex(after.dtype())) return std::nullopt;
-  const std::vector<double> given = to_doubles(before);
-  const std::vector<double> kept = to_doubles(after);
-  for (size_t i = 0; i < given.size(); ++i) {
-    const bool fits = is_float(after.dtype()) ? std::isfinite(kept[i]) || !std::isfinite(given[i])
-                                              : kept[i] == given[i];
-    if (!fits) return given[i];
-  }
-  return std::nullopt;
-}
-
 Tensor converted(const Blueprint& blueprint, const TensorSpec& spec, const Tensor& tensor) {
   if (!spec.dtype || tensor.dtype() == *spec.dtype) return tensor;
   const DType dtype = *spec.dtype;
@@ -51,8 +32,8 @@ Tensor converted(const Blueprint& blueprint, const TensorSpec& spec, const Tenso
     fail("input {} has dtype {}, but {} takes {}", in_quotes(spec.name), tensor.dtype(),
          blueprint.title, dtype);
   }
-  Tensor result = cast(tensor, dtype);
-  if (const std::optional<double> misfit = first_misfit(tensor, result)) {
+  Tensor result = kernels::empty_result(dtype, tensor.shape());
+  if (const std::optional<double> misfit = kernels::convert_checked(tensor, result)) {
     fail("input {} has dtype {} and holds {}, which does not fit the {} that {} takes",
          in_quotes(spec.name), tensor.dtype(), *misfit, dtype, blueprint.title);
   }

@@ -1,52 +1,11 @@
 #include "kernels/support.h"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 #include "base/memory.h"
-#include "kernels/put_rows.h"
-#include "kernels/results.h"
 
 namespace headrace::kernels {
-namespace {
-
-// Copies `count` rows of `width` elements. `ends(i)` gives a row of `to` and a row of `from`, and
-// nothing is copied if either is negative.
-template <class Ends>
-void copy_rows(const Tensor& to, const Tensor& from, int64_t width, int64_t count, Ends ends) {
-  HR_ASSERT(to.dtype() == from.dtype());
-  if (width == 0) return;
-  const int64_t to_rows = to.size() / width;
-  const int64_t from_rows = from.size() / width;
-  const auto for_each_row = [&](auto copy) {
-    for (int64_t i = 0; i < count; ++i) {
-      const auto [target, source] = ends(i);
-      HR_ASSERT(target < to_rows && source < from_rows);
-      if (target >= 0 && source >= 0) copy(target, source);
-    }
-  };
-  // A copy of a size that the compiler knows is no call. These are numbers and short indices.
-  const auto copy_bytes = [&](auto bytes) {
-    for_each_row([bytes, targets = static_cast<char*>(to.raw()),
-                  sources = static_cast<const char*>(from.raw())](int64_t target, int64_t source) {
-      std::memcpy(targets + target * bytes, sources + source * bytes, bytes);
-    });
-  };
-  if (!is_plain(to.dtype())) {
-    return for_each_row([&](int64_t target, int64_t source) {
-      copy_elements(to, target * width, from, source * width, width);
-    });
-  }
-  const size_t bytes = width * size_of(to.dtype());
-  if (bytes == 4) return copy_bytes(std::integral_constant<size_t, 4>());
-  if (bytes == 8) return copy_bytes(std::integral_constant<size_t, 8>());
-  if (bytes == 16) return copy_bytes(std::integral_constant<size_t, 16>());
-  if (bytes == 24) return copy_bytes(std::integral_constant<size_t, 24>());
-  copy_bytes(bytes);
-}
-
-}  // namespace
 
 const Tensor& of_rank(const Tensor& tensor, int rank, std::string_view what) {
   require(tensor.rank() == rank, "{} must have rank {}, but has shape {}", what, rank,
@@ -94,24 +53,6 @@ void fill(const Tensor& to, const Tensor& pattern) {
   for (int64_t done = pattern.size(); done < to.size(); done *= 2) {
     copy_elements(to, done, to, 0, std::min(done, to.size() - done));
   }
-}
-
-Tensor take_rows(const Tensor& from, const Shape& rows, const Tensor& filler) {
-  const Shape row_shape = subshape(from.shape(), 1, from.rank());
-  const int64_t width = element_count(row_shape);
-  Tensor result = empty_result(from.dtype(), joined({std::ssize(rows)}, row_shape));
-  if (filler.defined()) fill(result, single(filler, "the default value"));
-  copy_rows(result, from, width, std::ssize(rows),
-            [sources = rows.data()](int64_t i) { return std::pair(i, sources[i]); });
-  return result;
-}
-
-void put_rows(const Tensor& to, std::span<const int64_t> places, const Tensor& from) {
-  const bool repeats = from.rank() == 0;
-  const int64_t width = repeats ? 1 : element_count(subshape(from.shape(), 1, from.rank()));
-  copy_rows(to, from, width, std::ssize(places), [repeats, targets = places.data()](int64_t i) {
-    return std::pair(targets[i], repeats ? 0 : i);
-  });
 }
 
 Tensor join_rows(Inputs parts) {

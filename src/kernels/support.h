@@ -33,8 +33,6 @@ Tensor integers_as(DType dtype, const Shape& values);
 Tensor string_tensor(Strings strings);
 /// Repeats all of `pattern`, whose size must divide that of `to`.
 void fill(const Tensor& to, const Tensor& pattern);
-/// The listed positions along the first axis. Position -1 gives the scalar `filler`.
-Tensor take_rows(const Tensor& from, const Shape& rows, const Tensor& filler = {});
 /// Joins tensors of one dtype along their first axis.
 Tensor join_rows(Inputs parts);
 

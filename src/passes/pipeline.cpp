@@ -1,6 +1,7 @@
 #include <cstdlib>
 #include <fstream>
 
+#include "passes/call_string_routines.h"
 #include "passes/passes.h"
 
 namespace headrace::passes {
@@ -39,7 +40,7 @@ ir::GraphPtr optimize(ir::GraphPtr graph, PassContext& context, Placement placem
   }
   step("expand_convolutions", expand_convolutions(graph, context, scale, placement));
   step("shape_contractions", shape_contractions(graph));
-  return graph;
+  return call_string_routines(graph);
 }
 
 }  // namespace headrace::passes

@@ -83,8 +83,11 @@ void run(const CopyStep& copy, const Step& /*step*/, Frame& frame, const RunCont
   const int64_t count = copy.count.in(context.sizes.registers);
   if (count == 0) return;
   if (!is_plain(copy.dtype)) {
-    copy_elements(Tensor::borrow(copy.dtype, {count}, to), 0,
-                  Tensor::borrow(copy.dtype, {count}, from), 0, count);
+    const Tensor target = Tensor::borrow(copy.dtype, {count}, to);
+    const Tensor source = Tensor::borrow(copy.dtype, {count}, from);
+    context.workers->parallel_for(count, 15, [&](int64_t begin, int64_t end) {
+      copy_elements(target, begin, source, begin, end - begin);
+    });
     return;
   }
   const auto bytes = static_cast<int64_t>(count * size_of(copy.dtype));

@@ -18,6 +18,8 @@ constexpr int64_t kLeastRunBytes = 4096;
 constexpr int64_t kLeastRowBytes = 64;
 /// It lists its own among so many updates at a time.
 constexpr int64_t kListed = 256;
+/// A row of up to so many registers is short.
+constexpr int64_t kMostRegisters = 8;
 
 class Scatter {
  public:
@@ -94,22 +96,35 @@ class Scatter {
 
   /// Applies columns [first, end) of an update, which are usually `usual`, to a row that exists.
   void combine(const Index& update, Expr row, Expr first, Expr end, int64_t usual) {
-    const Emitter::Range columns{
-        .begin = first,
-        .end = end,
-        .extent = width_,
-        .length = static_cast<double>(usual),
-        .lanes = std::min(emitter_.native_lanes(node_.type.dtype),
-                          static_cast<int>(std::bit_floor(static_cast<uint64_t>(usual))))};
+    const int native = emitter_.native_lanes(node_.type.dtype);
     const Index base = emitter_.indexer().atom(row, rows_) * width_;
-    emitter_.walk(columns, {}, [&](const Index& column, const Exprs&) {
+    const auto combine_at = [&](const Index& column) {
       Expr value = emitter_.value(node_.inputs[2], update * width_ + column);
       if (node_.fn != Fn::None) {
         value = compute(node_.fn, {emitter_.load(emitter_.output(0), base + column), value});
       }
       emitter_.store(emitter_.output(0), base + column, value);
       return Exprs();
-    });
+    };
+    const auto walk_columns = [&](Expr begin, Expr stop, const Extent& extent, int64_t length,
+                                  int64_t offset) {
+      const int lanes =
+          std::min(native, static_cast<int>(std::bit_floor(static_cast<uint64_t>(length))));
+      emitter_.walk({begin, stop, extent, static_cast<double>(length), lanes}, {},
+                    [&](const Index& column, const Exprs&) { return combine_at(column + offset); });
+    };
+    if (!width_.is_fixed() || width_.fixed() > kMostRegisters * native)
+      return walk_columns(first, end, width_, usual, 0);
+    // The next update often names the same row, and its load would wait long for a masked store. So
+    // a short row, which one task owns whole, is cut into ever narrower vectors.
+    for (int64_t done = 0; done < width_.fixed();) {
+      const int64_t rest = width_.fixed() - done;
+      const int64_t piece = rest >= native
+                                ? rest / native * native
+                                : static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(rest)));
+      walk_columns(b_.index(0), b_.index(piece), piece, piece, done);
+      done += piece;
+    }
   }
 
   Emitter& emitter_;

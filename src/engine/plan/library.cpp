@@ -50,8 +50,8 @@ Routine routine_of(const ir::Node& node) {
   if (node.prim == ir::Prim::Extern || node.prim == ir::Prim::Check) return node.call().routine;
   if (node.prim == ir::Prim::Concat && is_plain(node.type.dtype))
     return {"concat", concatenate, node.axis()};
-  // Numbers never reach the interpreter. What is left moves, joins or compares strings or objects.
-  HR_ASSERT(!is_plain(node.type.dtype) || node.fn == ir::Fn::Eq || node.fn == ir::Fn::Ne);
+  // Numbers never reach the interpreter. What is left moves objects, or a run of strings.
+  HR_ASSERT(!is_plain(node.type.dtype));
   // A plan outlives its symbols, so the interpreter gets a node without any.
   ir::Node bare{.prim = node.prim,
                 .fn = node.fn,

@@ -1,12 +1,14 @@
 #include "kernels/arrays/complex_products.h"
 
 #include <array>
+#include <cmath>
 #include <complex>
 #include <vector>
 
-#include "base/elements.h"
 #include "base/shape.h"
 #include "kernels/interrupts.h"
+#include "kernels/rows.h"
+#include "kernels/vectors.h"
 
 namespace headrace::kernels {
 namespace {
@@ -16,12 +18,6 @@ using Double = std::complex<double>;
 
 // A row is multiplied in parts of this length, which threads can share.
 constexpr int64_t kPartLength = 4096;
-
-// The standard operator would also try to recover infinities from NaN.
-template <class T>
-std::complex<T> times(std::complex<T> a, std::complex<T> b) {
-  return {a.real() * b.real() - a.imag() * b.imag(), a.real() * b.imag() + a.imag() * b.real()};
-}
 
 template <class T>
 std::complex<T> product_of(const std::complex<T>* factors, int64_t count) {
@@ -35,7 +31,7 @@ std::complex<T> product_of(const std::complex<T>* factors, int64_t count) {
     re.fill(1);
     for (; i + kWays <= count; i += kWays) {
       for (int64_t way = 0; way < kWays; ++way) {
-        const std::complex<T> next = times({re[way], im[way]}, factors[i + way]);
+        const std::complex<T> next = times<std::complex<T>>({re[way], im[way]}, factors[i + way]);
         re[way] = next.real();
         im[way] = next.imag();
       }
@@ -90,24 +86,74 @@ void multiply_down(const std::complex<T>* x, int64_t rows, std::span<std::comple
 }
 
 template <class T>
+HR_INLINE inline void multiply_all(std::complex<T>* values, const std::complex<T>* factors,
+                                   int64_t count) {
+  T* __restrict x = reinterpret_cast<T*>(values);
+  const T* __restrict y = reinterpret_cast<const T*>(factors);
+  for (int64_t i = 0; i < count; ++i) {
+    const T re = x[2 * i] * y[2 * i] - x[2 * i + 1] * y[2 * i + 1];
+    x[2 * i + 1] = x[2 * i] * y[2 * i + 1] + x[2 * i + 1] * y[2 * i];
+    x[2 * i] = re;
+  }
+}
+
+HR_INLINE inline void divide_all(Double* values, const Double* divisors, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) values[i] /= divisors[i];
+}
+
+// In float64 the plain formula neither overflows nor vanishes. Where it gives NaN, the standard
+// operator may still know of an infinity or a zero.
+HR_INLINE inline void divide_all(Single* values, const Single* divisors, int64_t count) {
+  constexpr int64_t kStrip = 128;
+  std::array<float, 2 * kStrip> quotients;
+  for (int64_t first = 0; first < count; first += kStrip) {
+    const int64_t length = std::min(kStrip, count - first);
+    auto* x = reinterpret_cast<float*>(values + first);
+    const auto* y = reinterpret_cast<const float*>(divisors + first);
+    int failures = 0;
+    for (int64_t i = 0; i < length; ++i) {
+      const double re = y[2 * i];
+      const double im = y[2 * i + 1];
+      const double inverse = 1 / (re * re + im * im);
+      quotients[2 * i] = static_cast<float>((x[2 * i] * re + x[2 * i + 1] * im) * inverse);
+      quotients[2 * i + 1] = static_cast<float>((x[2 * i + 1] * re - x[2 * i] * im) * inverse);
+      failures += std::isnan(quotients[2 * i]) ? 1 : 0;
+    }
+    for (int64_t i = 0; failures > 0 && i < length; ++i) {
+      if (!std::isnan(quotients[2 * i])) continue;
+      const Single careful = values[first + i] / divisors[first + i];
+      quotients[2 * i] = careful.real();
+      quotients[2 * i + 1] = careful.imag();
+    }
+    std::copy_n(quotients.begin(), 2 * length, x);
+  }
+}
+
+template <class T>
 void scatter(std::span<const int64_t> indices, const std::complex<T>* factors, bool divides,
              const Tensor& out, Workers& workers) {
   const int64_t rows = out.dim(0);
   const int64_t width = out.size() / rows;
   auto* values = out.data<std::complex<T>>();
-  // Rows may repeat, so the threads divide the columns.
-  const double cycles = (divides ? 20.0 : 2.0) * static_cast<double>(indices.size());
-  workers.parallel_for(width, cycles, [&](int64_t begin, int64_t end) {
+  // Rows may repeat, so each thread takes one run of the columns.
+  constexpr int64_t kLeastRun = 16;
+  const int64_t run = round_up(ceil_div(width, workers.threads()), kLeastRun);
+  const double cycles = (divides ? 6.0 : 1.0) * static_cast<double>(indices.size() * run);
+  workers.parallel_for(ceil_div(width, run), cycles, [&](int64_t begin, int64_t end) {
+    const int64_t first = begin * run;
+    const int64_t count = std::min(end * run, width) - first;
     Pacer pacer(workers);
-    for (int64_t i = 0; i < std::ssize(indices); ++i) {
-      pacer.advance(end - begin);
-      if (indices[i] < 0 || indices[i] >= rows) continue;
-      for (int64_t column = begin; column < end; ++column) {
-        std::complex<T>& value = values[indices[i] * width + column];
-        const std::complex<T> factor = factors[i * width + column];
-        value = divides ? value / factor : times(value, factor);
+    with_vectors([&](auto /*width*/) HR_INLINE {
+      for (int64_t i = 0; i < std::ssize(indices); ++i) {
+        pacer.advance(count);
+        if (indices[i] < 0 || indices[i] >= rows) continue;
+        if (divides) {
+          divide_all(values + indices[i] * width + first, factors + i * width + first, count);
+        } else {
+          multiply_all(values + indices[i] * width + first, factors + i * width + first, count);
+        }
       }
-    }
+    });
   });
 }
 
@@ -132,7 +178,7 @@ void multiply_columns(const Tensor& x, const Tensor& out, Workers& workers) {
 void scatter_factors(const Tensor& x, const Tensor& indices, const Tensor& factors, bool divides,
                      const Tensor& out, Workers& workers) {
   if (out.size() == 0) return;
-  copy_elements(out, 0, x, 0, x.size());
+  copy_all(out, x, workers);
   const std::span<const int64_t> rows = indices.values<int64_t>();
   if (x.dtype() == DType::C64) return scatter(rows, factors.data<Single>(), divides, out, workers);
   scatter(rows, factors.data<Double>(), divides, out, workers);

@@ -5,8 +5,8 @@
 #include <numeric>
 
 #include "kernels/interrupts.h"
-#include "kernels/put_rows.h"
 #include "kernels/results.h"
+#include "kernels/rows.h"
 #include "kernels/text/hashing.h"
 
 namespace headrace::kernels {
@@ -93,17 +93,16 @@ Tensors Ragged::parts(DType split_type) const {
   return result;
 }
 
-Ragged ragged_gather(const Ragged& ragged, const Tensor& indices) {
+Ragged ragged_gather(const Ragged& ragged, const Tensor& indices, Workers& workers) {
   Shape rows = to_ints(indices);
   for (int64_t row : rows) {
     require(row >= 0 && row < ragged.rows(), "index {} is not in [0, {})", row, ragged.rows());
   }
   Ragged result{uniform_levels(indices.shape())};
   for (const Shape& splits : ragged.splits) {
-    Shape& ends = result.splits.emplace_back(1, 0);
-    for (int64_t row : rows) {
-      ends.push_back(std::min(ends.back() + (splits[row + 1] - splits[row]), kMaxElements));
-    }
+    Shape& ends = result.splits.emplace_back(rows.size() + 1);
+    for (int64_t i = 0, end = 0; const int64_t row : rows)
+      ends[++i] = end = std::min(end + (splits[row + 1] - splits[row]), kMaxElements);
     require_room(ends.back(), 4 * sizeof(int64_t));
     Shape inner(ends.back());
     for (size_t i = 0; i < rows.size(); ++i) {
@@ -113,11 +112,12 @@ Ragged ragged_gather(const Ragged& ragged, const Tensor& indices) {
   }
   // A scalar index takes a row's contents, with no level above them.
   if (indices.rank() == 0 && !result.splits.empty()) result.splits.erase(result.splits.begin());
-  result.values = take_rows(ragged.values, rows);
+  result.values = take_rows(ragged.values, rows, workers);
   return result;
 }
 
-Tensor ragged_to_dense(const Ragged& ragged, Shape shape, const Tensor& otherwise) {
+Tensor ragged_to_dense(const Ragged& ragged, Shape shape, const Tensor& otherwise,
+                       Workers& workers) {
   const Shape inner = value_shape(ragged.values);
   Shape bounds = {ragged.rows()};
   for (const Shape& splits : ragged.splits) bounds.push_back(longest_row(splits));
@@ -134,7 +134,7 @@ Tensor ragged_to_dense(const Ragged& ragged, Shape shape, const Tensor& otherwis
   const int64_t width = element_count(inner);
   require(otherwise.size() == 1 || otherwise.size() == width,
           "a default of shape {} does not fit shape {}", otherwise.shape(), shape);
-  fill(dense, otherwise);
+  fill_rows(dense, otherwise, workers);
   // Each row's position in the dense tensor, or -1 if it is cut off, level by level.
   Shape places(ragged.rows(), -1);
   std::iota(places.begin(), places.begin() + std::min(shape[0], ragged.rows()), 0);
@@ -151,7 +151,7 @@ Tensor ragged_to_dense(const Ragged& ragged, Shape shape, const Tensor& otherwis
     }
     places = std::move(next);
   }
-  put_rows(dense, places, ragged.values);
+  put_rows(dense, places, ragged.values, workers);
   return dense;
 }
 
@@ -173,11 +173,11 @@ Shape rows_from_splits(const Shape& splits) {
   return rows;
 }
 
-Tensor ragged_to_variant(const Ragged& ragged, bool by_row) {
+Tensor ragged_to_variant(const Ragged& ragged, bool by_row, Workers& workers) {
   Tensor variants = Tensor::empty(DType::Variant, by_row ? Shape{ragged.rows()} : Shape{});
   for (int64_t row = 0; row < variants.size(); ++row) {
     const auto object = std::make_shared<RaggedObject>();
-    object->ragged = by_row ? ragged_gather(ragged, Tensor::scalar(row))
+    object->ragged = by_row ? ragged_gather(ragged, Tensor::scalar(row), workers)
                             : Ragged{ragged.splits, ragged.values.clone()};
     Tensor& values = object->ragged.values;
     if (by_row && ragged.splits.empty()) values = values.reshaped(value_shape(values));

@@ -20,16 +20,17 @@ struct Ragged {
 };
 
 /// The listed rows. Each axis of `indices` but the last adds a level.
-Ragged ragged_gather(const Ragged& ragged, const Tensor& indices);
+Ragged ragged_gather(const Ragged& ragged, const Tensor& indices, Workers& workers);
 /// `shape` has an extent for each level and each axis of the values, and -1 where the longest row
 /// decides. `otherwise` has one element, or the shape of one value.
-Tensor ragged_to_dense(const Ragged& ragged, Shape shape, const Tensor& otherwise);
+Tensor ragged_to_dense(const Ragged& ragged, Shape shape, const Tensor& otherwise,
+                       Workers& workers);
 /// The splits that sorted row numbers stand for.
 Shape splits_from_rows(const Shape& row_of_value, int64_t rows);
 Shape rows_from_splits(const Shape& splits);
 
 /// A Variant tensor of one ragged tensor, or with `by_row` of one for each row.
-Tensor ragged_to_variant(const Ragged& ragged, bool by_row);
+Tensor ragged_to_variant(const Ragged& ragged, bool by_row, Workers& workers);
 /// Stacks the ragged tensors of a Variant tensor, each axis of which adds a level. Each has
 /// `levels` levels and values of `dtype`.
 Ragged ragged_from_variant(const Tensor& variants, int64_t levels, DType dtype);

@@ -63,10 +63,17 @@ HR_INLINE inline void fold_columns(Width<kBytes> width, Rows<T> rows, int64_t fi
   });
 }
 
+/// What a segment's result starts from, and what it is if the segment has no rows.
+template <class T>
+struct Start {
+  T usual;
+  T of_empty = 0;
+};
+
 /// For each segment: fills its result with `start`, calls reduce(width, rows, result) on a few of
 /// its rows at a time, and then calls finish(all of its rows, result).
 template <class T, class Reduce, class Finish>
-void for_each_segment(const Tensor& data, Integers indices, const Tensor& segments, T start,
+void for_each_segment(const Tensor& data, Integers indices, const Tensor& segments, Start<T> start,
                       const Tensor& result, Workers& workers, Reduce reduce, Finish finish) {
   if (result.size() == 0) return;
   const Integers ids(segments);
@@ -85,7 +92,7 @@ void for_each_segment(const Tensor& data, Integers indices, const Tensor& segmen
     for (int64_t segment = begin; segment < end; ++segment) {
       const Rows<T> rows{all, width, indices, next, ids.search(next, total, segment + 1)};
       T* to = results + segment * width;
-      std::fill_n(to, width, rows.end > rows.begin ? start : T(0));
+      std::fill_n(to, width, rows.end > rows.begin ? start.usual : start.of_empty);
       while (next < rows.end) {
         const int64_t stop = std::min(next + together, rows.end);
         pacer.advance(together * width);
@@ -120,7 +127,7 @@ void sum_segments(const Tensor& data, Integers indices, const Tensor& segments, 
           static_cast<T>(scale == SegmentScale::Mean ? members : std::sqrt(members));
       for (int64_t k = 0; k < rows.width; ++k) to[k] /= divisor;
     };
-    for_each_segment<T>(data, indices, segments, 0, result, workers, add, divide);
+    for_each_segment<T>(data, indices, segments, {0}, result, workers, add, divide);
   };
   if (data.dtype() == DType::I64) return sum(std::type_identity<int64_t>{});
   visit_float(data.dtype(), sum);
@@ -145,8 +152,46 @@ void find_extremes(const Tensor& data, const Tensor& segments, int64_t skipping,
     if (rows.end == rows.begin + 1) std::copy_n(rows[rows.begin], rows.width, to);
   };
   constexpr T kInfinity = std::numeric_limits<T>::infinity();
-  for_each_segment<T>(data, {}, segments, kGreatest ? -kInfinity : kInfinity, result, workers,
+  for_each_segment<T>(data, {}, segments, {kGreatest ? -kInfinity : kInfinity}, result, workers,
                       reduce, copy_single);
+}
+
+/// Integers may be combined in any order, so the compiler uses vectors down a single column too.
+template <class T, class Combine>
+void fold_integers(const Tensor& data, const Tensor& segments, Start<T> start, bool averages,
+                   const Tensor& result, Workers& workers, Combine combine) {
+  const auto reduce = [combine](auto /*width*/, Rows<T> rows, T* __restrict to) HR_INLINE {
+    if (rows.width == 1) {
+      T total = *to;
+      for (int64_t i = rows.begin; i < rows.end; ++i) total = combine(total, rows.data[i]);
+      *to = total;
+      return;
+    }
+    for (int64_t i = rows.begin; i < rows.end; ++i) {
+      const T* row = rows.data + i * rows.width;
+      for (int64_t k = 0; k < rows.width; ++k) to[k] = combine(to[k], row[k]);
+    }
+  };
+  const auto divide = [averages](Rows<T> rows, T* to) HR_INLINE {
+    for (int64_t k = 0; averages && k < rows.width; ++k) to[k] /= rows.end - rows.begin;
+  };
+  for_each_segment<T>(data, {}, segments, start, result, workers, reduce, divide);
+}
+
+template <class T>
+void fold_integers(const Tensor& data, const Tensor& segments, SegmentFold fold,
+                   const Tensor& result, Workers& workers) {
+  using Wrapping = std::make_unsigned_t<T>;
+  const auto by = [&](Start<T> start, auto combine) {
+    fold_integers<T>(data, segments, start, fold == SegmentFold::Mean, result, workers, combine);
+  };
+  if (fold == SegmentFold::Least)
+    return by({std::numeric_limits<T>::max()}, [](T a, T b) HR_INLINE { return a < b ? a : b; });
+  if (fold == SegmentFold::Greatest)
+    return by({std::numeric_limits<T>::min()}, [](T a, T b) HR_INLINE { return a > b ? a : b; });
+  if (fold == SegmentFold::Product)
+    return by({1, 1}, [](Wrapping a, Wrapping b) HR_INLINE { return static_cast<T>(a * b); });
+  by({0}, [](Wrapping a, Wrapping b) HR_INLINE { return static_cast<T>(a + b); });
 }
 
 /// Calls `check(span)` on parts of a vector of int32 or int64, which overlap by one element.
@@ -182,6 +227,13 @@ void sparse_segments(const Tensor& data, const Tensor& indices, const Tensor& se
 void segment_sums(const Tensor& data, const Tensor& segments, SegmentScale scale,
                   const Tensor& result, Workers& workers) {
   sum_segments(data, {}, segments, scale, result, workers);
+}
+
+void segment_integers(const Tensor& data, const Tensor& segments, SegmentFold fold,
+                      const Tensor& result, Workers& workers) {
+  if (data.dtype() == DType::I32)
+    return fold_integers<int32_t>(data, segments, fold, result, workers);
+  fold_integers<int64_t>(data, segments, fold, result, workers);
 }
 
 void segment_extremes(const Tensor& data, const Tensor& segments, bool greatest,

@@ -15,10 +15,16 @@ enum class SegmentScale : uint8_t { Sum, Mean, SqrtN };
 void sparse_segments(const Tensor& data, const Tensor& indices, const Tensor& segments,
                      SegmentScale scale, const Tensor& result, Workers& workers);
 
-// These two take row i of `data` for segments[i]. Bad ids give results that mean nothing.
+// These three take row i of `data` for segments[i]. Bad ids give results that mean nothing.
 
 void segment_sums(const Tensor& data, const Tensor& segments, SegmentScale scale,
                   const Tensor& result, Workers& workers);
+
+enum class SegmentFold : uint8_t { Sum, Mean, Product, Least, Greatest };
+
+/// For int32 and int64. Sums and products wrap round, and the product of no rows is 1.
+void segment_integers(const Tensor& data, const Tensor& segments, SegmentFold fold,
+                      const Tensor& result, Workers& workers);
 
 /// For float32 and float64. NaN is treated as in `extremes_by_id` with a start that always loses,
 /// except that a segment of one row is copied.

@@ -13,6 +13,9 @@
 #include "base/shape.h"
 #include "kernels/arrays/ranks.h"
 #include "kernels/interrupts.h"
+#include "kernels/results.h"
+#include "kernels/vectors.h"
+#include "kernels/with_rank.h"
 
 namespace headrace::kernels {
 namespace {
@@ -23,21 +26,27 @@ constexpr int64_t kSearchedTogether = 16;
 /// Each probes where `std::partition_point` would, which matters if the table holds NaN.
 template <class T, bool kUpper>
 void search_together(const T* table, int64_t length, const T* keys, int64_t count, int64_t* found) {
-  std::array<int64_t, kSearchedTogether> ends{};
-  ends.fill(length);
-  std::fill_n(found, count, 0);
-  for (int64_t longest = length; longest > 0; longest /= 2) {
-    for (int64_t i = 0; i < count; ++i) {
-      const int64_t begin = found[i];
-      const int64_t end = ends[i];
-      const int64_t middle = (begin + end) >> 1;
-      const T bound = table[std::min(middle, length - 1)];
-      const bool precedes = kUpper ? !(keys[i] < bound) : bound < keys[i];
-      const int64_t advances = -static_cast<int64_t>(precedes & (begin < end));
-      found[i] = begin + ((middle + 1 - begin) & advances);
-      ends[i] = middle + ((end - middle) & advances);
+  with_vectors([=](auto /*width*/) HR_INLINE {
+    std::array<T, kSearchedTogether> sought{};
+    std::copy_n(keys, count, sought.begin());
+    std::array<int64_t, kSearchedTogether> begins{};
+    std::array<int64_t, kSearchedTogether> ends{};
+    ends.fill(length);
+    for (int64_t longest = length; longest > 0; longest /= 2) {
+#pragma GCC unroll 1
+      for (int64_t i = 0; i < kSearchedTogether; ++i) {
+        const int64_t begin = begins[i];
+        const int64_t end = ends[i];
+        const int64_t middle = (begin + end) >> 1;
+        const T bound = table[middle < length ? middle : length - 1];
+        const bool precedes = kUpper ? !(sought[i] < bound) : bound < sought[i];
+        const int64_t advances = -static_cast<int64_t>(precedes & (begin < end));
+        begins[i] = begin + ((middle + 1 - begin) & advances);
+        ends[i] = middle + ((end - middle) & advances);
+      }
     }
-  }
+    std::copy_n(begins.begin(), count, found);
+  });
 }
 
 /// The rows of a matrix as keys of a hash table.
@@ -84,37 +93,124 @@ uint64_t hash_of(const T& element) {
   }
 }
 
+/// A hash table of positions in `elements`, by open addressing.
+template <class T>
+class PositionTable {
+ public:
+  explicit PositionTable(std::span<const T> elements)
+      : elements_(elements),
+        bits_(std::max(8, static_cast<int>(std::bit_width(2 * elements.size() + 1)))),
+        memory_(empty_result(DType::I32, {int64_t{1} << bits_})),
+        slots_(memory_.values<int32_t>()) {
+    std::ranges::fill(slots_, -1);
+  }
+
+  /// The slot of `element`. It holds the position of an equal one, or else -1.
+  int32_t& slot_of(const T& element, uint64_t hash) const {
+    uint64_t slot = hash >> (64 - bits_);
+    while (slots_[slot] >= 0 && elements_[slots_[slot]] != element)
+      slot = (slot + 1) & (slots_.size() - 1);
+    return slots_[slot];
+  }
+
+ private:
+  std::span<const T> elements_;
+  int bits_;
+  Tensor memory_;
+  std::span<int32_t> slots_;
+};
+
+/// NaN equals nothing, so it must stay out of a table, whose search for it would never end early.
+template <class T>
+bool is_nan(const T& element) {
+  if constexpr (std::is_floating_point_v<T>) return std::isnan(element);
+  return false;
+}
+
+template <class T>
+constexpr bool kIsString = std::is_same_v<T, std::string>;
+
 template <class T, class Place>
 Tensor find_distinct(const Tensor& x, Place* places, Workers& workers) {
   const std::span<const T> elements = x.values<T>();
-  // Open addressing. A slot holds the first position of an element, or -1.
-  const int bits = static_cast<int>(std::bit_width(2 * elements.size() + 1));
-  const Tensor table = Tensor::empty(DType::I32, {int64_t{1} << bits});
-  const std::span<int32_t> slots = table.values<int32_t>();
-  std::ranges::fill(slots, -1);
+  const PositionTable<T> table(elements);
+  // Hashing a string is most of the work on it, and all threads can share that.
+  std::vector<uint64_t> hashes(kIsString<T> ? elements.size() : 0);
+  workers.parallel_for(std::ssize(hashes), 40, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) hashes[i] = hash_of(elements[i]);
+  });
   Place count = 0;
   Pacer pacer(workers);
   for (int32_t i = 0; i < std::ssize(elements); ++i) {
     pacer.advance();
     const T& element = elements[i];
-    if constexpr (std::is_floating_point_v<T>) {
-      if (std::isnan(element)) {
-        places[i] = count++;
-        continue;
-      }
+    if (is_nan(element)) {
+      places[i] = count++;
+      continue;
     }
-    uint64_t slot = hash_of(element) >> (64 - bits);
-    while (slots[slot] >= 0 && elements[slots[slot]] != element)
-      slot = (slot + 1) & (slots.size() - 1);
-    if (slots[slot] < 0) slots[slot] = i;
-    places[i] = slots[slot] == i ? count++ : places[slots[slot]];
+    int32_t& first = table.slot_of(element, kIsString<T> ? hashes[i] : hash_of(element));
+    if (first < 0) first = i;
+    places[i] = first == i ? count++ : places[first];
   }
-  Tensor distinct = Tensor::empty(x.dtype(), {count});
+  Tensor distinct = empty_result(x.dtype(), {count});
   T* kept = distinct.data<T>();
   for (int64_t i = 0, next = 0; next < count; ++i) {
     if (places[i] == next) kept[next++] = elements[i];
   }
   return distinct;
+}
+
+template <class T>
+void find_absent(std::span<const T> x, std::span<const T> among, bool* absent, Workers& workers) {
+  const PositionTable<T> table(among);
+  Pacer pacer(workers);
+  for (int32_t i = 0; i < std::ssize(among); ++i) {
+    pacer.advance();
+    if (!is_nan(among[i])) table.slot_of(among[i], hash_of(among[i])) = i;
+  }
+  workers.parallel_for(std::ssize(x), kIsString<T> ? 50 : 8, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) absent[i] = table.slot_of(x[i], hash_of(x[i])) < 0;
+  });
+}
+
+/// Calls `f` with the type of the elements, for a dtype that `has_distinct_elements`.
+template <class F>
+auto visit_hashable(DType dtype, const F& f) {
+  if (dtype == DType::String) return f(std::type_identity<std::string>{});
+  return is_integer(dtype) ? visit_integer(dtype, f) : visit_float(dtype, f);
+}
+
+/// A mask is counted and then listed in blocks of this many flags.
+constexpr int64_t kFlagsPerBlock = 4096;
+
+/// Writes the coordinates of the true ones among `flags`, which start at position `first` of a
+/// mask.
+template <class Rank>
+void list_coordinates(std::span<const uint8_t> flags, int64_t first, const Shape& shape, Rank rank,
+                      int64_t* out) {
+  // Each offset is written, and kept only if its flag is set, so that no branch is mispredicted.
+  std::array<uint16_t, kFlagsPerBlock> offsets;
+  size_t count = 0;
+  for (size_t i = 0; i < flags.size(); ++i) {
+    offsets[count] = static_cast<uint16_t>(i);
+    count += flags[i] != 0 ? 1 : 0;
+  }
+  // The coordinates but the last are found anew only where a row of the mask ends.
+  std::array<int64_t, kMaxRank> row{};
+  int64_t row_start = 0;
+  int64_t row_end = 0;
+  for (const uint16_t offset : std::span(offsets).first(count)) {
+    const int64_t position = first + offset;
+    if (position >= row_end) {
+      int64_t rest = position / shape.back();
+      row_start = rest * shape.back();
+      row_end = row_start + shape.back();
+      for (int64_t axis = rank - 2; axis > 0; rest /= shape[axis--]) row[axis] = rest % shape[axis];
+      row[0] = rest;
+    }
+    for (int64_t axis = 0; axis + 1 < rank; ++axis) *out++ = row[axis];
+    *out++ = position - row_start;
+  }
 }
 
 }  // namespace
@@ -174,43 +270,51 @@ bool has_distinct_elements(DType dtype) {
 
 std::vector<Tensor> distinct_elements(const Tensor& x, DType place_type, Workers& workers) {
   require(x.size() <= INT32_MAX, "cannot find the distinct ones among {} elements", x.size());
-  const Tensor places = Tensor::empty(place_type, x.shape());
+  const Tensor places = empty_result(place_type, x.shape());
   const auto find = [&]<class T>(std::type_identity<T>) {
     return place_type == DType::I32 ? find_distinct<T>(x, places.data<int32_t>(), workers)
                                     : find_distinct<T>(x, places.data<int64_t>(), workers);
   };
-  if (x.dtype() == DType::String) return {find(std::type_identity<std::string>{}), places};
-  return {is_integer(x.dtype()) ? visit_integer(x.dtype(), find) : visit_float(x.dtype(), find),
-          places};
+  return {visit_hashable(x.dtype(), find), places};
+}
+
+void mark_absent(const Tensor& x, const Tensor& among, const Tensor& absent, Workers& workers) {
+  require(among.size() <= INT32_MAX, "cannot search among {} elements", among.size());
+  visit_hashable(x.dtype(), [&]<class T>(std::type_identity<T>) {
+    find_absent<T>(x.values<T>(), among.values<T>(), absent.data<bool>(), workers);
+  });
 }
 
 Tensor true_coordinates(const Tensor& mask, Workers& workers) {
-  const std::span<const bool> flags = mask.values<bool>();
-  Tensor result =
-      Tensor::empty(DType::I64, {std::count(flags.begin(), flags.end(), true), mask.rank()});
-  auto* out = result.data<int64_t>();
-  Pacer pacer(workers);
-  if (mask.rank() == 1) {
-    // Each position is written, and kept only if its flag is set, so that no branch is
-    // mispredicted.
-    const int64_t* end = out + result.size();
-    for (int64_t i = 0; out != end; ++i) {
-      pacer.advance();
-      *out = i;
-      out += flags[i] ? 1 : 0;
+  const auto flags_of = [&](int64_t block) {
+    const int64_t first = block * kFlagsPerBlock;
+    return std::span(static_cast<const uint8_t*>(mask.raw()) + first,
+                     std::min(kFlagsPerBlock, mask.size() - first));
+  };
+  HR_ASSERT(mask.dtype() == DType::Bool && mask.rank() <= kMaxRank);
+  const int64_t blocks = ceil_div(mask.size(), kFlagsPerBlock);
+  Shape starts(blocks + 1);
+  workers.parallel_for(blocks, kFlagsPerBlock / 8.0, [&](int64_t begin, int64_t end) {
+    for (int64_t block = begin; block < end; ++block) {
+      uint16_t count = 0;
+      for (const uint8_t flag : flags_of(block)) count += flag != 0 ? 1 : 0;
+      starts[block + 1] = count;
     }
-    return result;
-  }
-  const Shape& shape = mask.shape();
-  Shape at(shape.size(), 0);
-  for (bool flag : flags) {
-    pacer.advance();
-    if (flag) out = std::copy(at.begin(), at.end(), out);
-    for (size_t axis = shape.size(); axis-- > 0;) {
-      if (++at[axis] < shape[axis]) break;
-      at[axis] = 0;
-    }
-  }
+  });
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+  Tensor result = empty_result(DType::I64, {starts.back(), mask.rank()});
+  if (result.size() == 0) return result;
+  with_rank(mask.rank(), [&](auto rank) {
+    workers.parallel_for(blocks, 3.0 * kFlagsPerBlock, [&](int64_t begin, int64_t end) {
+      Pacer pacer(workers);
+      for (int64_t block = begin; block < end; ++block) {
+        pacer.advance(kFlagsPerBlock);
+        if (starts[block] == starts[block + 1]) continue;
+        list_coordinates(flags_of(block), block * kFlagsPerBlock, mask.shape(), rank,
+                         result.data<int64_t>() + starts[block] * rank);
+      }
+    });
+  });
   return result;
 }
 

@@ -32,6 +32,9 @@ bool has_distinct_elements(DType dtype);
 /// among them, as int32 or int64. The two zeros are equal, and NaN equals nothing.
 std::vector<Tensor> distinct_elements(const Tensor& x, DType place_type, Workers& workers);
 
+/// For each element of the vector `x`, whether none of `among` equals it. It takes the same dtypes.
+void mark_absent(const Tensor& x, const Tensor& among, const Tensor& absent, Workers& workers);
+
 /// The coordinates of the true elements of `mask`, one a row.
 Tensor true_coordinates(const Tensor& mask, Workers& workers);
 

@@ -5,8 +5,11 @@
 #include <numeric>
 #include <utility>
 
+#include "kernels/arrays/sort.h"
 #include "kernels/interrupts.h"
-#include "kernels/put_rows.h"
+#include "kernels/results.h"
+#include "kernels/rows.h"
+#include "kernels/with_rank.h"
 
 namespace headrace::kernels {
 namespace {
@@ -92,20 +95,22 @@ Tensor Entries::indices(int64_t rank) const {
   return Tensor::of(flat_indices, {std::ssize(sources), rank});
 }
 
-Tensors Entries::to_sparse(const Tensor& values, const Shape& shape) const {
-  return {indices(std::ssize(shape)), take_rows(values, sources), Tensor::of(shape)};
+Tensors Entries::to_sparse(const Tensor& values, const Shape& shape, Workers& workers) const {
+  return {indices(std::ssize(shape)), take_rows(values, sources, workers), Tensor::of(shape)};
 }
 
 void sparse_to_dense(const Indices& indices, const Tensor& values, const Tensor& otherwise,
-                     const Tensor& dense) {
+                     bool must_be_ordered, const Tensor& dense, Workers& workers) {
+  if (must_be_ordered) indices.check_ordered();
   const Shape& shape = dense.shape();
   require(values.rank() == 0 || values.shape() == Shape{indices.size()},
           "values of shape {} do not fit {} indices", values.shape(), indices.size());
   indices.check_inside(shape);
-  fill(dense, single(otherwise, "the default value"));
+  fill_rows(dense, single(otherwise, "the default value"), workers);
   Shape places(indices.size());
   for (int64_t i = 0; i < indices.size(); ++i) places[i] = offset_of(indices[i], shape);
-  put_rows(dense, places, values);
+  Workers alone;
+  put_rows(dense, places, values, must_be_ordered ? workers : alone);
 }
 
 void sparse_reshape(const Indices& indices, const Shape& shape, Shape wanted, Outputs out) {
@@ -127,7 +132,8 @@ void sparse_reshape(const Indices& indices, const Shape& shape, Shape wanted, Ou
   }
 }
 
-Tensors sparse_slice(const Sparse& sparse, const Shape& start, const Shape& size) {
+Tensors sparse_slice(const Sparse& sparse, const Shape& start, const Shape& size,
+                     Workers& workers) {
   const size_t rank = sparse.shape.size();
   require(start.size() == rank && size.size() == rank, "cannot slice shape {} from {} by {}",
           sparse.shape, start, size);
@@ -136,18 +142,32 @@ Tensors sparse_slice(const Sparse& sparse, const Shape& start, const Shape& size
     require(start[axis] >= 0 && size[axis] >= 0, "cannot slice from {} by {}", start, size);
     shape[axis] = std::clamp<int64_t>(sparse.shape[axis] - start[axis], 0, size[axis]);
   }
-  Entries entries;
-  Shape moved(rank);
-  for (int64_t i = 0; i < sparse.indices.size(); ++i) {
-    bool inside = true;
-    for (size_t axis = 0; axis < rank && inside; ++axis) {
-      inside = sparse.indices[i][axis] >= start[axis];
-      if (inside) moved[axis] = sparse.indices[i][axis] - start[axis];
-      inside = inside && moved[axis] < size[axis];
+  const int64_t count = sparse.indices.size();
+  const Tensor inside = empty_result(DType::Bool, {count});
+  with_rank(sparse.indices.rank(), [&](auto axes) {
+    workers.parallel_for(count, 2.0 * axes, [&](int64_t begin, int64_t end) {
+      bool* flags = inside.data<bool>();
+      const int64_t* index = sparse.indices[begin].data();
+      for (int64_t i = begin; i < end; ++i, index += axes) {
+        bool is_inside = true;
+        for (int64_t axis = 0; axis < axes; ++axis) {
+          const uint64_t offset = static_cast<uint64_t>(index[axis]) - start[axis];
+          is_inside &= index[axis] >= start[axis];
+          is_inside &= offset < static_cast<uint64_t>(size[axis]);
+        }
+        flags[i] = is_inside;
+      }
+    });
+  });
+  const Tensor kept = true_coordinates(inside, workers);
+  const Tensor moved = take_rows(sparse.indices.matrix(), kept.values<int64_t>(), workers);
+  workers.parallel_for(kept.size(), 2.0 * rank, [&](int64_t begin, int64_t end) {
+    int64_t* next = moved.data<int64_t>() + begin * rank;
+    for (int64_t i = begin; i < end; ++i) {
+      for (const int64_t first : start) *next++ -= first;
     }
-    if (inside) entries.add(moved, i);
-  }
-  return entries.to_sparse(sparse.values, shape);
+  });
+  return {moved, take_rows(sparse.values, kept.values<int64_t>(), workers), Tensor::of(shape)};
 }
 
 Tensors sparse_concat(const std::vector<Sparse>& parts, int64_t axis, Workers& workers) {
@@ -170,8 +190,8 @@ Tensors sparse_concat(const std::vector<Sparse>& parts, int64_t axis, Workers& w
   }
   const Indices indices(join_rows(all_indices));
   const Shape order = indices.order(workers);
-  return {take_rows(indices.matrix(), order), take_rows(join_rows(all_values), order),
-          Tensor::of(shape)};
+  return {take_rows(indices.matrix(), order, workers),
+          take_rows(join_rows(all_values), order, workers), Tensor::of(shape)};
 }
 
 Tensors sparse_split(const Sparse& sparse, int64_t axis, int64_t count, Workers& workers) {
@@ -185,40 +205,71 @@ Tensors sparse_split(const Sparse& sparse, int64_t axis, int64_t count, Workers&
   for (int64_t part = 0; part < count; ++part, start[axis] += size[axis]) {
     workers.poll();
     size[axis] = extent / count + (part < extent % count ? 1 : 0);
-    const Tensors slice = sparse_slice(sparse, start, size);
+    const Tensors slice = sparse_slice(sparse, start, size, workers);
     for (int64_t k = 0; k < 3; ++k) results[k * count + part] = slice[k];
   }
   return results;
 }
 
-Tensors fill_empty_rows(const Indices& indices, int64_t rows) {
+Tensors fill_empty_rows(const Indices& indices, int64_t rows, Workers& workers) {
   require(indices.rank() > 0, "indices of shape {} name no rows", indices.matrix().shape());
   require_room(rows, 4 * sizeof(int64_t));
-  Shape next(rows);  // First each row's count, then where its next entry goes.
-  for (int64_t i = 0; i < indices.size(); ++i) {
-    const int64_t row = indices[i][0];
-    require(row >= 0 && row < rows, "indices[{}] is in row {}, but there are {} rows", i, row,
-            rows);
-    ++next[row];
-  }
-  const Tensor was_empty = Tensor::empty(DType::Bool, {rows});
+  // A counting sort, in which each part of the entries has a counter of its own for each row: first
+  // for how many entries it has there, and then for where the next one goes.
+  const int64_t count = indices.size();
+  const int64_t parts = std::clamp<int64_t>(count / (4 * rows + 1024), 1, workers.threads());
+  const int64_t stride = rows + (parts > 1 ? 16 : 0);  // No two parts share a cache line.
+  Shape counters(parts * stride);
+  const auto for_each_entry = [&](auto visit) {
+    with_rank(indices.rank(), [&](auto rank) {
+      const double cycles = 4.0 * static_cast<double>(count) / static_cast<double>(parts);
+      workers.parallel_for(parts, cycles, [&](int64_t begin, int64_t end) {
+        const auto own_visit = visit;
+        const int64_t* all = indices.matrix().data<int64_t>();
+        for (int64_t part = begin; part < end; ++part) {
+          int64_t* own = counters.data() + part * stride;
+          const int64_t last = count * (part + 1) / parts;
+          for (int64_t i = count * part / parts; i < last; ++i)
+            own_visit(i, all + i * rank, rank, own);
+        }
+      });
+    });
+  };
+  for_each_entry([rows](int64_t i, const int64_t* index, auto /*rank*/, int64_t* own) {
+    const int64_t row = *index;
+    if (row < 0 || row >= rows)
+      fail("indices[{}] is in row {}, but there are {} rows", i, row, rows);
+    ++own[row];
+  });
+  const Tensor was_empty = empty_result(DType::Bool, {rows});
+  bool* is_new = was_empty.data<bool>();
   int64_t total = 0;
   for (int64_t row = 0; row < rows; ++row) {
-    was_empty.data<bool>()[row] = next[row] == 0;
-    total += std::max<int64_t>(std::exchange(next[row], total), 1);
+    const int64_t first = total;
+    for (int64_t part = 0; part < parts; ++part)
+      total += std::exchange(counters[part * stride + row], total);
+    is_new[row] = total == first;
+    total += total == first ? 1 : 0;
   }
-  const Tensor filled = Tensor::zeros(DType::I64, {total, indices.rank()});
-  for (int64_t row = 0; row < rows; ++row) filled.data<int64_t>()[next[row] * indices.rank()] = row;
-  const Tensor source_vector = Tensor::empty(DType::I64, {total});
-  const Tensor place_vector = Tensor::empty(DType::I64, {indices.size()});
-  const std::span<int64_t> sources = source_vector.values<int64_t>();
-  const std::span<int64_t> places = place_vector.values<int64_t>();
-  std::ranges::fill(sources, -1);
-  for (int64_t i = 0; i < indices.size(); ++i) {
-    places[i] = next[indices[i][0]]++;
-    sources[places[i]] = i;
+  const Tensor filled = empty_result(DType::I64, {total, indices.rank()});
+  const Tensor source_vector = empty_result(DType::I64, {total});
+  const Tensor place_vector = empty_result(DType::I64, {count});
+  auto* sorted = filled.data<int64_t>();
+  auto* sources = source_vector.data<int64_t>();
+  for (int64_t row = 0; row < rows; ++row) {
+    if (!is_new[row]) continue;
+    sources[counters[row]] = -1;
+    int64_t* index = sorted + counters[row] * indices.rank();
+    std::fill_n(index, indices.rank(), 0);
+    *index = row;
   }
-  put_rows(filled, places, indices.matrix());
+  for_each_entry([=, places = place_vector.data<int64_t>()](int64_t i, const int64_t* index,
+                                                            auto rank, int64_t* own) {
+    const int64_t place = own[*index]++;
+    places[i] = place;
+    sources[place] = i;
+    for (int64_t axis = 0; axis < rank; ++axis) sorted[place * rank + axis] = index[axis];
+  });
   return {filled, source_vector, was_empty, place_vector};
 }
 

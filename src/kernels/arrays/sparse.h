@@ -51,21 +51,21 @@ struct Entries {
   void add(Index index, int64_t source);
   Tensor indices(int64_t rank) const;
   /// Indices, values and shape.
-  Tensors to_sparse(const Tensor& values, const Shape& shape) const;
+  Tensors to_sparse(const Tensor& values, const Shape& shape, Workers& workers) const;
 };
 
-/// Fills `dense`. `values` may be a scalar.
+/// Fills `dense`. `values` may be a scalar. If an index may repeat, its last value wins.
 void sparse_to_dense(const Indices& indices, const Tensor& values, const Tensor& otherwise,
-                     const Tensor& dense);
+                     bool must_be_ordered, const Tensor& dense, Workers& workers);
 /// Fills the indices and the shape. One extent of `wanted` may be -1.
 void sparse_reshape(const Indices& indices, const Shape& shape, Shape wanted, Outputs out);
-Tensors sparse_slice(const Sparse& sparse, const Shape& start, const Shape& size);
+Tensors sparse_slice(const Sparse& sparse, const Shape& start, const Shape& size, Workers& workers);
 Tensors sparse_concat(const std::vector<Sparse>& parts, int64_t axis, Workers& workers);
 /// Gives all the indices, then all the values, then all the shapes.
 Tensors sparse_split(const Sparse& sparse, int64_t axis, int64_t count, Workers& workers);
 /// Orders the entries by row, and adds one to each row that has none. Gives their indices, which
 /// entry each was before or else -1, which rows were empty, and where each entry went.
-Tensors fill_empty_rows(const Indices& indices, int64_t rows);
+Tensors fill_empty_rows(const Indices& indices, int64_t rows, Workers& workers);
 
 enum class SetOperation : uint8_t { FirstOnly, SecondOnly, Intersection, Union };
 

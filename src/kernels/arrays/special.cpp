@@ -122,6 +122,17 @@ double scaled_igamma_grad(double a, double x, double tolerance) {
   return in_upper_tail(a, x) ? -slope : slope;
 }
 
+/// q to the power of -x. A small whole x, as `polygamma` has, takes a few products.
+double inverse_power(double q, double x) {
+  constexpr double kLargestByProducts = 32;
+  if (!(x <= kLargestByProducts) || x != static_cast<int>(x)) return std::pow(q, -x);
+  double result = 1;
+  double power = 1 / q;
+  for (int bits = static_cast<int>(x); bits > 0; bits /= 2, power *= power)
+    result *= bits % 2 == 1 ? power : 1;
+  return result;
+}
+
 }  // namespace
 
 double zeta(double x, double q, double tolerance) {
@@ -132,17 +143,19 @@ double zeta(double x, double q, double tolerance) {
   // Euler-Maclaurin summation, from a point that is far enough out for its terms to shrink.
   double sum = 0;
   while (q < (tolerance < 1e-10 ? 12 : 5) + x) {
-    const double term = std::pow(q++, -x);
+    const double term = inverse_power(q++, x);
     sum += term;
     if (q > 1 && !(std::abs(term) > 0.01 * tolerance * std::abs(sum))) return sum;
   }
-  const double last = std::pow(q, -x);
   if (std::isinf(q)) return 0;
-  sum += std::pow(q, 1 - x) / (x - 1) + last / 2;
-  double factor = last * x / (2 * q);
+  const double integral = inverse_power(q, x - 1);
+  const double inverse = 1 / q;
+  const double last = integral * inverse;
+  sum += integral / (x - 1) + last / 2;
+  double factor = last * x * inverse / 2;
   for (int k = 1; k <= std::ssize(kBernoulli); ++k) {
     sum += kBernoulli[k - 1] * factor;
-    factor *= (x + 2 * k - 1) * (x + 2 * k) / ((2 * k + 1) * (2 * k + 2) * q * q);
+    factor *= (x + 2 * k - 1) * inverse * ((x + 2 * k) * inverse) / ((2 * k + 1) * (2 * k + 2));
   }
   return sum;
 }

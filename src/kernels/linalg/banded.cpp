@@ -7,6 +7,7 @@
 #include "base/dispatch.h"
 #include "kernels/interrupts.h"
 #include "kernels/linalg/linalg.h"
+#include "kernels/rows.h"
 
 namespace headrace::kernels {
 namespace {
@@ -21,14 +22,16 @@ void divide(T* row, T divisor, int64_t count) {
   for (int64_t i = 0; i < count; ++i) row[i] /= divisor;
 }
 
-// Gaussian elimination on one system, whose right-hand side `x` becomes the solution.
+// Gaussian elimination on one system, whose right-hand side `x` becomes the solution. `room`
+// holds three diagonals.
 template <class T>
 bool eliminate(const T* diagonals, T* x, int64_t size, int64_t columns, Pivoting pivoting,
-               Pacer& pacer) {
+               std::span<T> room, Pacer& pacer) {
   using Real = decltype(std::abs(T{}));
-  std::vector<T> above(diagonals, diagonals + size);
-  std::vector<T> middle(diagonals + size, diagonals + 2 * size);
-  std::vector<T> far_above(size);  // Filled in by row exchanges.
+  std::fill_n(std::copy_n(diagonals, 2 * size, room.begin()), size, T(0));
+  const std::span<T> above = room.first(size);
+  const std::span<T> middle = room.subspan(size, size);
+  const std::span<T> far_above = room.last(size);  // Filled in by row exchanges.
   const T* below = diagonals + 2 * size;
   above.back() = 0;
   for (int64_t i = 0; i + 1 < size; ++i) {
@@ -57,7 +60,8 @@ bool eliminate(const T* diagonals, T* x, int64_t size, int64_t columns, Pivoting
   for (int64_t i = size; i-- > 0;) {
     pacer.advance(columns);
     T pivot = middle[i];
-    if (std::abs(pivot) < least_pivot) pivot += std::real(pivot) < 0 ? -least_pivot : least_pivot;
+    if (least_pivot > 0 && std::abs(pivot) < least_pivot)
+      pivot += std::real(pivot) < 0 ? -least_pivot : least_pivot;
     if (pivot == T(0)) return false;
     T* row = x + i * columns;
     if (i + 1 < size) subtract_scaled(row, row + columns, above[i], columns);
@@ -72,7 +76,7 @@ bool eliminate(const T* diagonals, T* x, int64_t size, int64_t columns, Pivoting
 void banded_solve(const Tensor& rows, const Tensor& right, const Tensor& result, bool lower,
                   Workers& workers) {
   if (result.size() == 0) return;
-  copy_elements(result, 0, right, 0, right.size());
+  copy_all(result, right, workers);
   const int64_t size = right.dim(-2);
   const int64_t columns = right.dim(-1);
   const int64_t width = rows.dim(-1);
@@ -107,17 +111,18 @@ void banded_solve(const Tensor& rows, const Tensor& right, const Tensor& result,
 void tridiagonal_solve(const Tensor& diagonals, const Tensor& right, const Tensor& result,
                        Pivoting pivoting, Workers& workers) {
   if (result.size() == 0) return;
-  copy_elements(result, 0, right, 0, right.size());
+  copy_all(result, right, workers);
   const int64_t size = right.dim(-2);
   const int64_t cells = size * right.dim(-1);
   const auto cycles = static_cast<double>(50 * size + 5 * cells);
   visit_field(result.dtype(), [&]<class T>(std::type_identity<T>) {
     workers.parallel_for(result.size() / cells, cycles, [&](int64_t begin, int64_t end) {
       Pacer pacer(workers);
+      std::vector<T> room(3 * size);
       for (int64_t system = begin; system < end; ++system) {
         T* x = result.data<T>() + system * cells;
         if (!eliminate(diagonals.data<T>() + system * 3 * size, x, size, cells / size, pivoting,
-                       pacer)) {
+                       std::span(room), pacer)) {
           std::fill_n(x, cells, T(std::numeric_limits<float>::quiet_NaN()));
         }
       }

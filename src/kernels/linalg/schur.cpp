@@ -204,12 +204,7 @@ void step(Block<double> t, Block<double> unitary, Window window, bool nudges) {
   const std::array start = {(upper * lower - across) / at(first + 1, first) + at(first, first + 1),
                             at(first + 1, first + 1) - at(first, first) - upper - lower,
                             at(first + 2, first + 1)};
-  reflect_basis<3>(t, unitary, window, first, first, start.data());
-  for (int64_t k = first + 1; k < last; ++k) {
-    double* bulge = t.at(k, k - 1);
-    (k + 1 < last ? reflect_basis<3> : reflect_basis<2>)(t, unitary, window, k, k - 1, bulge);
-    std::fill_n(bulge + 1, k + 1 < last ? 2 : 1, 0.0);
-  }
+  chase_bulge(t, unitary, first, last, start.data());
 }
 
 /// Steps until the blocks on the diagonal are single cells, or also 2x2 if `T` is real.
@@ -284,6 +279,17 @@ std::optional<SchurForm> find_schur_form(Block<T> matrix, Workers& workers) {
 }
 
 }  // namespace
+
+void chase_bulge(Block<double> t, Block<double> unitary, int64_t first, int64_t last,
+                 const double* direction) {
+  const Window window{first, last, 0, t.rows};
+  reflect_basis<3>(t, unitary, window, first, first, direction);
+  for (int64_t k = first + 1; k < last; ++k) {
+    double* bulge = t.at(k, k - 1);
+    (k + 1 < last ? reflect_basis<3> : reflect_basis<2>)(t, unitary, window, k, k - 1, bulge);
+    std::fill_n(bulge + 1, k + 1 < last ? 2 : 1, 0.0);
+  }
+}
 
 std::optional<SchurForm> schur_form(Block<double> matrix, Workers& workers) {
   return find_schur_form(matrix, workers);

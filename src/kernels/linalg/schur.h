@@ -28,6 +28,11 @@ struct SchurForm {
   Square<Complex> triangle;
 };
 
+/// One of Francis's steps on the rows [first, last] of a Hessenberg matrix that is stored by
+/// columns. The three numbers of `direction` start it. `unitary` has no rows if it is not wanted.
+void chase_bulge(Block<double> t, Block<double> unitary, int64_t first, int64_t last,
+                 const double* direction);
+
 /// Nothing, if the matrix is not finite or the steps do not converge. The real eigenvalues of a
 /// real matrix are exactly real. Its others come in pairs of exact conjugates, the upper one first.
 std::optional<SchurForm> schur_form(Block<double> matrix, Workers& workers);

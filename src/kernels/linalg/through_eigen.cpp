@@ -2,6 +2,7 @@
 
 #include "kernels/interrupts.h"
 #include "kernels/linalg/linalg.h"
+#include "kernels/linalg/schur.h"
 
 #define EIGEN_DONT_PARALLELIZE
 #define EIGEN_MAPBASE_PLUGIN "kernels/linalg/eigen_block_plugin.h"
@@ -10,10 +11,26 @@
 #include <complex>
 #include <limits>
 
+// Eigen still chooses the shifts, which decide the order of the eigenvalues. The step itself is
+// most of the work, and ours does the same arithmetic with the CPU's widest vectors.
+template <>
+void Eigen::RealSchur<Eigen::MatrixXd>::performFrancisQRStep(Index il, Index im, Index iu,
+                                                             bool computeU,
+                                                             const Vector3s& firstHouseholderVector,
+                                                             Scalar* /*workspace*/) {
+  using Cells = headrace::kernels::Block<double>;
+  headrace::kernels::end_if_abandoned();
+  // A step that starts below the top of its block reflects the small cell on its left too.
+  if (im > il) m_matT(im, im - 1) *= -1;
+  const Index size = m_matT.rows();
+  headrace::kernels::chase_bulge(Cells::by_columns(m_matT.data(), size, size),
+                                 Cells::by_columns(m_matU.data(), computeU ? size : 0, size), im,
+                                 iu, firstHouseholderVector.data());
+}
+
 namespace headrace::kernels {
 namespace {
 
-using Complex = std::complex<double>;
 template <class T>
 using Matrix = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic>;
 
@@ -90,6 +107,69 @@ Tensor item_of(const Tensor& batch, int rank, int64_t number) {
   return elements_at(batch, number * element_count(shape), element_count(shape)).reshaped(shape);
 }
 
+constexpr const char* kFailure = "the decomposition failed; the input may hold NaN or infinity";
+
+double size_of_parts(Complex x) { return std::abs(x.real()) + std::abs(x.imag()); }
+
+/// The eigenvectors of an upper triangle, by substitution. Equal eigenvalues are taken to differ by
+/// a rounding error. Along a Jordan chain each element is then 10^16 times the one below it, so a
+/// vector is scaled down whenever it grows large.
+Matrix<Complex> vectors_of_triangle(const Matrix<Complex>& triangle) {
+  constexpr double kLarge = 1e30;
+  const double least_gap = std::max(std::numeric_limits<double>::epsilon() * triangle.norm(),
+                                    std::numeric_limits<double>::min());
+  Matrix<Complex> vectors = Matrix<Complex>::Zero(triangle.rows(), triangle.rows());
+  for (Eigen::Index k = 0; k < triangle.rows(); ++k) {
+    end_if_abandoned();
+    Complex* x = &vectors(0, k);
+    x[k] = 1;
+    with_vectors([&](auto width) HR_INLINE {
+      for (Eigen::Index i = k; i-- > 0;) {
+        add_scaled(width, x, -x[i + 1], &triangle(0, i + 1), i + 1);
+        const Complex difference = triangle(i, i) - triangle(k, k);
+        const Complex gap = difference == 0.0 ? least_gap : difference;
+        if (size_of_parts(x[i]) > kLarge * size_of_parts(gap)) {
+          const double factor = size_of_parts(gap) / size_of_parts(x[i]);
+          for (Eigen::Index j = 0; j <= k; ++j) x[j] = j == i ? x[j] : x[j] * factor;
+          x[i] = x[i] / size_of_parts(x[i]) / (gap / size_of_parts(gap));
+        } else {
+          x[i] /= gap;
+        }
+      }
+    });
+  }
+  return vectors;
+}
+
+void decompose_general(const Matrix<double>& matrix, Outputs to, int64_t number) {
+  // The complex way would do here too, but it orders the values differently.
+  const Eigen::EigenSolver<Matrix<double>> solver(matrix, to.size() > 1);
+  require(solver.info() == Eigen::Success, kFailure);
+  vector_in<Complex>(to[0], number) = solver.eigenvalues();
+  if (to.size() > 1) matrix_in<Complex>(to[1], number) = solver.eigenvectors();
+}
+
+void decompose_general(const Matrix<Complex>& matrix, Outputs to, int64_t number) {
+  const Eigen::ComplexSchur<Matrix<Complex>> schur(matrix, to.size() > 1);
+  require(schur.info() == Eigen::Success, kFailure);
+  auto values = vector_in<Complex>(to[0], number);
+  values = schur.matrixT().diagonal();
+  Matrix<Complex> vectors(0, values.size());
+  if (to.size() > 1) {
+    vectors = schur.matrixU() * vectors_of_triangle(schur.matrixT());
+    for (Eigen::Index k = 0; k < values.size(); ++k) vectors.col(k) *= 1 / vectors.col(k).norm();
+  }
+  // TensorFlow sorts the values by size, by selection, which decides the order of equal ones.
+  Eigen::VectorXd sizes = values.cwiseAbs();
+  for (Eigen::Index k = 0; k < values.size(); ++k) {
+    const Eigen::Index least = std::min_element(sizes.begin() + k, sizes.end()) - sizes.begin();
+    std::swap(sizes[k], sizes[least]);
+    std::swap(values[k], values[least]);
+    if (least != k) vectors.col(k).swap(vectors.col(least));
+  }
+  if (to.size() > 1) matrix_in<Complex>(to[1], number) = vectors;
+}
+
 }  // namespace
 
 int64_t longest_side_with_known_signs(DType dtype) {
@@ -142,21 +222,12 @@ void svd_through_eigen(Inputs in, Outputs out, Workers& workers) {
 void general_eigen(Inputs in, Outputs out, Workers& workers) {
   decompose_each(
       in, out, workers, []<class T>(const Matrix<T>& matrix, Outputs to, int64_t number) {
-        // The complex solver would do for both, but it orders the values differently.
-        using Solver =
-            std::conditional_t<std::is_same_v<T, double>, Eigen::EigenSolver<Matrix<double>>,
-                               Eigen::ComplexEigenSolver<Matrix<Complex>>>;
         // Eigen's squares overflow or vanish far from 1. A power of two rounds nothing.
-        const double greatest = matrix.cwiseAbs().maxCoeff();
+        const double greatest =
+            std::max(matrix.real().cwiseAbs().maxCoeff(), matrix.imag().cwiseAbs().maxCoeff());
         const double scale = std::isnormal(greatest) ? std::ldexp(1.0, std::ilogb(greatest)) : 1;
-        const Solver solver(Matrix<T>(matrix * (1 / scale)), to.size() > 1);
-        require(solver.info() == Eigen::Success,
-                "the decomposition failed; the input may hold NaN or infinity");
-        vector_in<Complex>(to[0], number) = solver.eigenvalues() * scale;
-        if (to.size() == 1) return;
-        matrix_in<Complex>(to[1], number) = solver.eigenvectors();
-        // For a complex matrix of zeros, Eigen 3.4.0 divides zero by zero.
-        if (greatest == 0) matrix_in<Complex>(to[1], number).setIdentity();
+        decompose_general(Matrix<T>(matrix * (1 / scale)), to, number);
+        vector_in<Complex>(to[0], number) *= scale;
       });
 }
 

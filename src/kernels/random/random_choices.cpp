@@ -1,13 +1,14 @@
 // Permutations, classes and candidates.
 
 #include <limits>
-#include <numeric>
 #include <unordered_set>
 #include <vector>
 
 #include "base/error.h"
+#include "base/shape.h"
 #include "kernels/interrupts.h"
 #include "kernels/random/random.h"
+#include "kernels/results.h"
 
 namespace headrace::kernels {
 namespace {
@@ -20,10 +21,10 @@ uint64_t below(Draws<uint64_t>& word, uint64_t limit) {
   return value % limit;
 }
 
-float probability(const CandidateSampler& sampler, int64_t value) {
+float probability(const CandidateSampler& sampler, double log_range, int64_t value) {
   const auto range = static_cast<double>(sampler.range);
   const auto x = static_cast<double>(value);
-  return static_cast<float>(sampler.is_log_uniform ? std::log((x + 2) / (x + 1)) / std::log1p(range)
+  return static_cast<float>(sampler.is_log_uniform ? std::log((x + 2) / (x + 1)) / log_range
                                                    : 1 / range);
 }
 
@@ -31,12 +32,29 @@ float probability(const CandidateSampler& sampler, int64_t value) {
 
 void sample_permutation(Philox stream, const Tensor& out, Workers& workers) {
   const std::span<int64_t> order = out.values<int64_t>();
-  std::iota(order.begin(), order.end(), 0);
-  Draws<uint32_t> word(stream, &Philox::words);
+  const int64_t size = std::ssize(order);
+  // Element i changes places with the one that lies steps[i] further on. Only the exchanges
+  // themselves must be made in order.
+  constexpr auto kWords = static_cast<int64_t>(Batch<uint32_t>().size());
+  const Tensor step_vector = empty_result(DType::U32, {size});
+  auto* steps = step_vector.data<uint32_t>();
+  workers.parallel_for(ceil_div(size, kWords), 80, [&](int64_t begin, int64_t end) {
+    Philox own = stream.after(begin);
+    for (int64_t block = begin; block < end; ++block) {
+      const Batch<uint32_t> words = own.words();
+      for (int64_t i = block * kWords; i < std::min(size, (block + 1) * kWords); ++i) {
+        const uint32_t word = words[i % kWords];
+        steps[i] = size - i > UINT32_MAX ? word : word % static_cast<uint32_t>(size - i);
+        order[i] = i;
+      }
+    }
+  });
+  constexpr int64_t kAhead = 32;
   Pacer pacer(workers);
-  for (size_t i = 0; i + 1 < order.size(); ++i) {
+  for (int64_t i = 0; i < size; ++i) {
     pacer.advance();
-    std::swap(order[i], order[i + word() % (order.size() - i)]);
+    if (i + kAhead < size) __builtin_prefetch(&order[i + kAhead + steps[i + kAhead]]);
+    std::swap(order[i], order[i + steps[i]]);
   }
 }
 
@@ -91,14 +109,17 @@ void sample_candidates(Philox stream, const CandidateSampler& sampler, const Ten
   }
 
   const auto fill_expected = [&](const Tensor& classes, const Tensor& counts) {
-    float* count = counts.data<float>();
     const auto n = static_cast<float>(tries);
-    for (int64_t value : classes.values<int64_t>()) {
-      require(value >= 0 && value < sampler.range, "class {} is not in [0, {})", value,
-              sampler.range);
-      const float p = probability(sampler, value);
-      *count++ = tries == outputs[0].size() ? p * n : -std::expm1(n * std::log1p(-p));
-    }
+    const bool has_no_rejections = tries == outputs[0].size();
+    workers.parallel_for(classes.size(), 60, [&](int64_t begin, int64_t end) {
+      float* count = counts.data<float>() + begin;
+      for (int64_t value : classes.values<int64_t>().subspan(begin, end - begin)) {
+        require(value >= 0 && value < sampler.range, "class {} is not in [0, {})", value,
+                sampler.range);
+        const float p = probability(sampler, log_range, value);
+        *count++ = has_no_rejections ? p * n : -std::expm1(n * std::log1p(-p));
+      }
+    });
   };
   fill_expected(true_classes, outputs[1]);
   fill_expected(outputs[0], outputs[2]);

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "kernels/bytes.h"
+#include "kernels/vectors.h"
 
 namespace headrace::kernels {
 namespace {
@@ -81,10 +82,21 @@ std::string encode_wav(const Tensor& audio, int64_t sample_rate) {
   append_little_endian(bytes, 16, 2);
   bytes += "data";
   append_little_endian(bytes, size, 4);
-  for (float sample : audio.values<float>()) {
-    const float level = std::clamp(std::round(sample * kFullScale), -kFullScale, kFullScale - 1);
-    append_little_endian(bytes, std::isnan(level) ? 0 : static_cast<int64_t>(level), 2);
-  }
+  const size_t header = bytes.size();
+  bytes.resize(header + size);
+  with_vectors([samples = audio.values<float>(), to = &bytes[header]](auto /*width*/) HR_INLINE {
+    // The float below a half, so that the sum rounds as `std::round` does when it is truncated.
+    constexpr float kNearlyHalf = 0x1.fffffep-2F;
+    char* __restrict next = to;
+    for (const float sample : samples) {
+      float level = std::isnan(sample) ? 0 : sample * kFullScale;
+      level = level < -kFullScale ? -kFullScale : level;
+      level = level > kFullScale - 1 ? kFullScale - 1 : level;
+      const auto whole = static_cast<int32_t>(level + std::copysign(kNearlyHalf, level));
+      *next++ = static_cast<char>(whole);
+      *next++ = static_cast<char>(whole >> 8);
+    }
+  });
   return bytes;
 }
 

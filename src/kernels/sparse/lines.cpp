@@ -7,6 +7,7 @@
 
 #include "kernels/interrupts.h"
 #include "kernels/results.h"
+#include "kernels/rows.h"
 #include "kernels/sparse/groups.h"
 #include "kernels/sparse/matching.h"
 
@@ -193,8 +194,8 @@ Lines Lines::of_sparse(const Sparse& sparse, Workers& workers) {
     if (i > 0 && axis == axes) continue;
     if (i > 0 && indices[i - 1][axis] > indices[i][axis]) {
       const Shape order = sorted_entries(heads, workers);
-      return of_sparse({take_rows(indices.matrix(), order), take_rows(sparse.values, order),
-                        Tensor::of(sparse.shape)},
+      return of_sparse({take_rows(indices.matrix(), order, workers),
+                        take_rows(sparse.values, order, workers), Tensor::of(sparse.shape)},
                        workers);
     }
     starts.push_back(i);

@@ -1,100 +1,129 @@
 #include "kernels/sparse/matching.h"
 
 #include <algorithm>
-#include <compare>
+#include <atomic>
+#include <ranges>
 
 #include "kernels/interrupts.h"
 #include "kernels/results.h"
+#include "kernels/rows.h"
 #include "kernels/sparse/groups.h"
+#include "kernels/with_rank.h"
 
 namespace headrace::kernels {
 namespace {
 
-// The indices must have one rank.
-std::strong_ordering compare(Index a, Index b) {
-  for (size_t axis = 0; axis < a.size(); ++axis) {
-    if (a[axis] != b[axis]) return a[axis] <=> b[axis];
-  }
-  return std::strong_ordering::equal;
-}
+/// The rows of a matrix of indices. `Rank` is a number, or one of the constants of `with_rank`.
+template <class Rank>
+struct Rows {
+  Rows(const Indices& indices, Rank axes)
+      : first(indices.matrix().data<int64_t>()), count(indices.size()), rank(axes) {}
 
-bool is_increasing(const Indices& indices) {
-  for (int64_t i = 1; i < indices.size(); ++i) {
-    if (compare(indices[i - 1], indices[i]) >= 0) return false;
-  }
-  return true;
-}
+  const int64_t* operator[](int64_t i) const { return first + i * rank; }
 
-// Finds indices among sorted rows. Each search widens from where the last one ended, so it takes
-// one or two comparisons when successive indices rise.
-class Finder {
- public:
-  Finder(const Indices& sorted, bool may_repeat)
-      : rows_(sorted.matrix().data<int64_t>()),
-        count_(sorted.size()),
-        rank_(sorted.rank()),
-        may_repeat_(may_repeat) {}
-
-  // The first row that equals `index`, or else -1.
-  int64_t operator()(Index index) {
-    const std::strong_ordering order = row_against(next_, index);
-    if (order == 0 && !may_repeat_) return next_++;
-    const bool is_past_previous = next_ == 0 || row_against(next_ - 1, index) < 0;
-    if (order > 0 && is_past_previous) return -1;
-    next_ = lower_bound_from(is_past_previous ? next_ : 0, index);
-    return row_against(next_, index) == 0 ? next_++ : -1;
+  /// Lexicographic order, without a branch: a merge could not predict it.
+  bool precedes(const int64_t* a, const int64_t* b) const {
+    bool result = false;
+    for (int64_t axis = rank; axis-- > 0;)
+      result = (a[axis] < b[axis]) | ((a[axis] == b[axis]) & result);
+    return result;
   }
 
- private:
-  // The end comes after every index.
-  std::strong_ordering row_against(int64_t row, Index index) const {
-    if (row >= count_) return std::strong_ordering::greater;
-    return compare({rows_ + row * rank_, static_cast<size_t>(rank_)}, index);
+  /// The first row of [begin, end) that does not precede `index`, if they are sorted.
+  int64_t lower_bound(int64_t begin, int64_t end, const int64_t* index) const {
+    const auto numbers = std::views::iota(begin, end);
+    return begin + (std::ranges::partition_point(
+                        numbers, [&](int64_t i) { return precedes((*this)[i], index); }) -
+                    numbers.begin());
   }
 
-  int64_t lower_bound_from(int64_t low, Index index) const {
-    int64_t high = low;
-    for (int64_t step = 1; row_against(high, index) < 0; step *= 2) {
-      low = high + 1;
-      high = std::min(high + step, count_);
-    }
-    while (low < high) {
-      const int64_t middle = low + (high - low) / 2;
-      if (row_against(middle, index) < 0) {
-        low = middle + 1;
-      } else {
-        high = middle;
-      }
-    }
-    return low;
+  /// Whether no row of [begin, end) precedes the one before it.
+  bool are_sorted(int64_t begin, int64_t end) const {
+    bool falls = false;
+    for (int64_t i = begin + 1; i < end; ++i) falls |= precedes((*this)[i], (*this)[i - 1]);
+    return !falls;
   }
 
-  const int64_t* rows_;
-  int64_t count_;
-  int64_t rank_;
-  bool may_repeat_;
-  int64_t next_ = 0;
+  const int64_t* first;
+  int64_t count;
+  Rank rank;
 };
+
+bool is_sorted(const Indices& indices, Workers& workers) {
+  std::atomic<bool> result = true;
+  with_rank(indices.rank(), [&](auto rank) {
+    const Rows rows(indices, rank);
+    workers.parallel_for(rows.count, 2.0 * rank, [&](int64_t begin, int64_t end) {
+      if (!rows.are_sorted(std::max<int64_t>(begin - 1, 0), end)) result = false;
+    });
+  });
+  return result;
+}
+
+/// Sets found[i] for the rows [begin, end) of `wanted` as `find_entries` does. `among` is sorted.
+template <class Rank>
+void find_sorted(Rows<Rank> wanted, int64_t begin, int64_t end, Rows<Rank> among, int64_t* found) {
+  const int64_t absent = among.count;
+  if (!wanted.are_sorted(begin, end)) {
+    for (int64_t i = begin; i < end; ++i) {
+      const int64_t row = among.lower_bound(0, among.count, wanted[i]);
+      found[i] = row < absent && !among.precedes(wanted[i], among[row]) ? row : absent;
+    }
+    return;
+  }
+  // Each step writes an answer, which stands unless `among` is behind.
+  int64_t i = begin;
+  for (int64_t row = among.lower_bound(0, among.count, wanted[begin]); i < end && row < absent;) {
+    const bool is_behind = among.precedes(among[row], wanted[i]);
+    const int64_t lacks = -static_cast<int64_t>(among.precedes(wanted[i], among[row]));
+    found[i] = row + ((absent - row) & lacks);
+    row += static_cast<int64_t>(is_behind);
+    i += static_cast<int64_t>(!is_behind);
+  }
+  std::fill(found + i, found + end, absent);
+}
+
+/// Fills the fields of `Merged`, which have room for all entries, and gives their length.
+int64_t merge(const Indices& first, const Indices& second, int64_t* in_first, int64_t* in_second,
+              Workers& workers) {
+  HR_ASSERT(first.rank() == second.rank());
+  return with_rank(first.rank(), [&](auto rank) {
+    const Rows a(first, rank);
+    const Rows b(second, rank);
+    Pacer pacer(workers);
+    int64_t count = 0;
+    int64_t i = 0;
+    int64_t j = 0;
+    for (; i < a.count && j < b.count; ++count) {
+      pacer.advance();
+      const auto takes_first = static_cast<int64_t>(!a.precedes(b[j], a[i]));
+      const auto takes_second = static_cast<int64_t>(!a.precedes(a[i], b[j]));
+      in_first[count] = i | (takes_first - 1);
+      in_second[count] = j | (takes_second - 1);
+      i += takes_first;
+      j += takes_second;
+    }
+    for (; i < a.count || j < b.count; ++count) {
+      in_first[count] = i < a.count ? i++ : -1;
+      in_second[count] = j < b.count ? j++ : -1;
+    }
+    return count;
+  });
+}
+
+/// The first `count` elements of a vector, which they keep alive.
+Tensor front_of(const Tensor& vector, int64_t count) {
+  return Tensor::borrow(vector.dtype(), {count}, vector.raw(), vector.owner());
+}
 
 }  // namespace
 
 Merged merge_entries(const Indices& first, const Indices& second, Workers& workers) {
-  HR_ASSERT(first.rank() == second.rank());
   const int64_t most = first.size() + second.size();
   require_room(most, 2 * sizeof(int64_t));
-  Merged merged{Shape(most, -1), Shape(most, -1)};
-  Pacer pacer(workers);
-  int64_t count = 0;
-  int64_t i = 0;
-  int64_t j = 0;
-  for (; i < first.size() && j < second.size(); ++count) {
-    pacer.advance();
-    const std::strong_ordering order = compare(first[i], second[j]);
-    if (order <= 0) merged.in_first[count] = i++;
-    if (order >= 0) merged.in_second[count] = j++;
-  }
-  while (i < first.size()) merged.in_first[count++] = i++;
-  while (j < second.size()) merged.in_second[count++] = j++;
+  Merged merged{Shape(most), Shape(most)};
+  const int64_t count =
+      merge(first, second, merged.in_first.data(), merged.in_second.data(), workers);
   merged.in_first.resize(count);
   merged.in_second.resize(count);
   return merged;
@@ -102,40 +131,50 @@ Merged merge_entries(const Indices& first, const Indices& second, Workers& worke
 
 Tensors unite(const Sparse& first, const Sparse& second, Workers& workers) {
   require(first.shape == second.shape, "the shapes differ: {} and {}", first.shape, second.shape);
-  const Merged merged = merge_entries(first.indices, second.indices, workers);
-  const int64_t count = std::ssize(merged.in_first);
-  const int64_t rank = first.indices.rank();
-  const Tensor indices = empty_result(DType::I64, {count, rank});
-  auto* rows = indices.data<int64_t>();
-  workers.parallel_for(count, 4.0 * rank, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) {
-      const int64_t own = merged.in_first[i];
-      const Index index = own >= 0 ? first.indices[own] : second.indices[merged.in_second[i]];
-      for (int64_t axis = 0; axis < rank; ++axis) rows[i * rank + axis] = index[axis];
-    }
+  const Tensor first_positions =
+      empty_result(DType::I64, {first.indices.size() + second.indices.size()});
+  const Tensor second_positions = empty_result(DType::I64, first_positions.shape());
+  auto* in_first = first_positions.data<int64_t>();
+  auto* in_second = second_positions.data<int64_t>();
+  const int64_t count = merge(first.indices, second.indices, in_first, in_second, workers);
+  const Tensor indices = empty_result(DType::I64, {count, first.indices.rank()});
+  with_rank(first.indices.rank(), [&](auto rank) {
+    workers.parallel_for(count, 2.0 * rank, [&](int64_t begin, int64_t end) {
+      const std::array sides = {Rows(first.indices, rank), Rows(second.indices, rank)};
+      const std::array positions = {in_first, in_second};
+      auto* next = indices.data<int64_t>() + begin * rank;
+      for (int64_t i = begin; i < end; ++i) {
+        const size_t side = in_first[i] < 0 ? 1 : 0;
+        const int64_t* index = sides[side][positions[side][i]];
+        for (int64_t axis = 0; axis < rank; ++axis) *next++ = index[axis];
+      }
+    });
   });
-  return {indices, Tensor::of(merged.in_first), Tensor::of(merged.in_second)};
+  return {indices, front_of(first_positions, count), front_of(second_positions, count)};
 }
 
 void find_entries(const Indices& wanted, const Indices& among, const Tensor& positions,
                   Workers& workers) {
   require(wanted.rank() == among.rank(), "indices of shapes {} and {} differ in rank",
           wanted.matrix().shape(), among.matrix().shape());
-  const Shape order = is_increasing(among)
+  const Shape order = is_sorted(among, workers)
                           ? Shape()
                           : sorted_entries(Coordinates::leading(among, among.rank()), workers);
-  const Indices sorted(order.empty() ? among.matrix() : take_rows(among.matrix(), order));
+  const Indices sorted(order.empty() ? among.matrix() : take_rows(among.matrix(), order, workers));
   auto* found = positions.data<int64_t>();
-  workers.parallel_for(wanted.size(), 20, [&](int64_t begin, int64_t end) {
-    Pacer pacer(workers);
-    const bool was_reordered = !order.empty();
-    Finder find(sorted, was_reordered);
-    const int64_t absent = among.size();
-    for (int64_t i = begin; i < end; ++i) {
-      pacer.advance();
-      const int64_t row = find(wanted[i]);
-      found[i] = row < 0 ? absent : was_reordered ? order[row] : row;
-    }
+  with_rank(among.rank(), [&](auto rank) {
+    constexpr int64_t kPart = 1 << 11;
+    workers.parallel_for(wanted.size(), 20, [&](int64_t begin, int64_t end) {
+      Pacer pacer(workers);
+      for (int64_t first = begin; first < end; first += kPart) {
+        pacer.advance(kPart);
+        find_sorted(Rows(wanted, rank), first, std::min(first + kPart, end), Rows(sorted, rank),
+                    found);
+      }
+      for (int64_t i = begin; i < end && !order.empty(); ++i) {
+        if (found[i] < among.size()) found[i] = order[found[i]];
+      }
+    });
   });
 }
 

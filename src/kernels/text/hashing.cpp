@@ -3,6 +3,7 @@
 #include <farmhash.h>
 
 #include <bit>
+#include <cstring>
 
 #include "kernels/bytes.h"
 
@@ -18,6 +19,14 @@ uint64_t absorb(uint64_t hash, uint64_t word) {
 }
 
 uint64_t finish(uint64_t hash) { return shift_mix(shift_mix(hash) * kMurmur); }
+
+uint64_t word_at(std::string_view bytes, size_t offset) {
+  if constexpr (std::endian::native != std::endian::little)
+    return read_little_endian(bytes, offset, 8);
+  uint64_t word = 0;
+  std::memcpy(&word, &bytes[offset], sizeof(word));
+  return word;
+}
 
 // The bytes that follow the last whole word.
 uint64_t tail_of(std::string_view bytes) {
@@ -52,7 +61,7 @@ uint64_t join_fingerprints(uint64_t first, uint64_t second) {
 uint64_t murmur_hash(std::string_view bytes) {
   uint64_t hash = 0xDECAFCAFFE ^ (bytes.size() * kMurmur);
   for (size_t at = 0; at + 8 <= bytes.size(); at += 8) {
-    hash = absorb(hash, read_little_endian(bytes, at, 8));
+    hash = absorb(hash, word_at(bytes, at));
   }
   if (bytes.size() % 8 != 0) hash = (hash ^ tail_of(bytes)) * kMurmur;
   return finish(hash);
@@ -66,7 +75,7 @@ uint64_t keyed_hash(std::array<uint64_t, 2> key, std::string_view bytes) {
     sip_rounds(v, 2);
     v[0] ^= word;
   };
-  for (size_t at = 0; at + 8 <= bytes.size(); at += 8) take(read_little_endian(bytes, at, 8));
+  for (size_t at = 0; at + 8 <= bytes.size(); at += 8) take(word_at(bytes, at));
   take(tail_of(bytes) | uint64_t{bytes.size()} << 56);
   v[2] ^= 0xFF;
   sip_rounds(v, 4);

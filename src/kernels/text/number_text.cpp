@@ -1,6 +1,7 @@
 #include "kernels/text/number_text.h"
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <cmath>
 #include <complex>
@@ -53,9 +54,18 @@ std::string padded(std::string text, const NumberFormat& format, bool finite = t
 }
 
 std::string format_float(double value, const NumberFormat& format) {
+  const int precision = format.precision < 0 ? 6 : format.precision;
+  // `to_chars` is much the quicker, but has no '#', and here has room only for usual numbers.
+  std::array<char, 64> digits;
+  const auto [end, error] = std::to_chars(digits.begin(), digits.end(), value,
+                                          format.conversion == 'f'   ? std::chars_format::fixed
+                                          : format.conversion == 'e' ? std::chars_format::scientific
+                                                                     : std::chars_format::general,
+                                          precision);
+  if (error == std::errc() && format.flag != '#')
+    return padded({digits.begin(), end}, format, std::isfinite(value));
   const std::string pattern =
-      fmt::format("{{:{}.{}{}}}", format.flag == '#' ? "#" : "",
-                  format.precision < 0 ? 6 : format.precision, format.conversion);
+      fmt::format("{{:{}.{}{}}}", format.flag == '#' ? "#" : "", precision, format.conversion);
   return padded(fmt::vformat(pattern, fmt::make_format_args(value)), format, std::isfinite(value));
 }
 
@@ -151,7 +161,8 @@ void parse_element(std::string_view text, const Tensor& to, int64_t position) {
 void format_elements(const Tensor& numbers, const NumberFormat& format, const Tensor& texts) {
   auto* next = texts.data<std::string>();
   if (numbers.dtype() == DType::Bool) {
-    for (bool value : numbers.values<bool>()) *next++ = value ? "true" : "false";
+    const std::array<std::string, 2> names = {"false", "true"};
+    for (bool value : numbers.values<bool>()) *next++ = names[value ? 1 : 0];
   } else if (numbers.dtype() == DType::String) {
     const NumberFormat plain = {format.flag == '-' ? '-' : '\0', format.width};
     for (const std::string& text : numbers.values<std::string>()) *next++ = padded(text, plain);

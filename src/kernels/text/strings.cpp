@@ -7,20 +7,23 @@
 #include <array>
 #include <limits>
 #include <memory>
+#include <numeric>
 
 #include "base/base64.h"
 #include "kernels/interrupts.h"
+#include "kernels/results.h"
 
 namespace headrace::kernels {
 namespace {
 
-constexpr std::string_view kSpaces = " \t\n\v\f\r";
 constexpr size_t kNowhere = std::string_view::npos;
 
 bool continues_character(char byte) { return (static_cast<uint8_t>(byte) & 0xC0) == 0x80; }
 
+bool is_space(char c) { return c == ' ' || (c >= '\t' && c <= '\r'); }
+
 std::string_view without_leading_spaces(std::string_view text) {
-  return text.substr(std::min(text.find_first_not_of(kSpaces), text.size()));
+  return {std::ranges::find_if_not(text, is_space), text.end()};
 }
 
 std::string_view skip_characters(std::string_view text, int64_t count) {
@@ -28,23 +31,46 @@ std::string_view skip_characters(std::string_view text, int64_t count) {
   return text;
 }
 
-void add_ngrams(std::span<const std::string> row, int64_t width, int64_t padding,
-                const Ngrams& options, Strings& result, Pacer& pacer) {
-  const int64_t end = std::ssize(row) + padding;
-  if (end + padding >= width) {
-    require_room(
-        end + padding - width + 1,
-        sizeof(std::string) + width * (1 + options.separator.size() + options.left_pad.size() +
-                                       options.right_pad.size()));
+/// The n-grams of one width in one row.
+struct NgramRun {
+  std::span<const std::string> row;
+  int64_t width;
+  int64_t padding;
+
+  int64_t count() const { return std::max<int64_t>(std::ssize(row) + 2 * padding - width + 1, 0); }
+};
+
+/// Calls `visit(run)` for each run of a row, in the order of the results.
+template <class Visit>
+void for_each_ngram_run(std::span<const std::string> row, const Ngrams& options,
+                        const Visit& visit) {
+  bool has_any = false;
+  for (int64_t width : options.widths) {
+    const NgramRun run{row, width,
+                       options.pad_width < 0 ? width - 1 : std::min(options.pad_width, width - 1)};
+    has_any = has_any || run.count() > 0;
+    visit(run);
   }
-  for (int64_t first = -padding; first + width <= end; ++first) {
-    pacer.advance(width);
-    std::string& ngram = result.emplace_back();
-    for (int64_t i = first; i < first + width; ++i) {
-      if (i > first) ngram += options.separator;
-      ngram += i < 0 ? options.left_pad : i < std::ssize(row) ? row[i] : options.right_pad;
+  if (has_any || !options.preserve_short || row.empty()) return;
+  require(options.pad_width >= 0, "preserve_short_sequences needs a pad_width or a width");
+  visit(NgramRun{row, std::ssize(row) + 2 * options.pad_width, options.pad_width});
+}
+
+void write_ngrams(const NgramRun& run, const Ngrams& options, std::string* next, Pacer& pacer) {
+  for (int64_t first = -run.padding; first < run.count() - run.padding; ++first, ++next) {
+    pacer.advance(run.width);
+    for (int64_t i = first; i < first + run.width; ++i) {
+      if (i > first) *next += options.separator;
+      *next += i < 0 ? options.left_pad : i < std::ssize(run.row) ? run.row[i] : options.right_pad;
     }
   }
+}
+
+/// Room for the tokens of a usual line, so that their list seldom grows.
+Tokens reserved_tokens(std::string_view text) {
+  Tokens tokens;
+  tokens.reserve(std::min<size_t>(text.size() + 1, 64));
+  return tokens;
 }
 
 // Reads a field that starts with a quote, and leaves `line` at what follows the closing one.
@@ -85,7 +111,7 @@ std::string_view substring(std::string_view text, int64_t position, int64_t leng
 }
 
 Tokens split_at_any(std::string_view text, std::string_view delimiters, bool skip_empty) {
-  Tokens tokens;
+  Tokens tokens = reserved_tokens(text);
   if (delimiters.empty() || text.empty()) {
     for (size_t i = 0; i < text.size(); ++i) tokens.push_back(text.substr(i, 1));
     return tokens;
@@ -100,11 +126,11 @@ Tokens split_at_any(std::string_view text, std::string_view delimiters, bool ski
 
 Tokens split_at(std::string_view text, std::string_view separator, int64_t most) {
   if (most == 0) return {text};
-  Tokens tokens;
+  Tokens tokens = reserved_tokens(text);
   if (separator.empty()) text = without_leading_spaces(text);
   while (std::ssize(tokens) != most) {
     if (separator.empty() && text.empty()) return tokens;
-    const size_t end = separator.empty() ? std::min(text.find_first_of(kSpaces), text.size())
+    const size_t end = separator.empty() ? std::ranges::find_if(text, is_space) - text.begin()
                                          : text.find(separator);
     if (end == kNowhere) break;
     tokens.push_back(text.substr(0, end));
@@ -117,23 +143,46 @@ Tokens split_at(std::string_view text, std::string_view separator, int64_t most)
 
 Tensors tokenize(const Tensor& texts, const std::function<Tokens(std::string_view)>& split,
                  Workers& workers) {
-  Shape indices;
-  Strings values;
-  int64_t longest = 0;
-  Pacer pacer(workers);
-  for (int64_t row = 0; row < of_rank(texts, 1, "the input").size(); ++row) {
-    pacer.advance(1 + std::ssize(texts.data<std::string>()[row]));
-    int64_t column = 0;
-    for (std::string_view token : split(texts.data<std::string>()[row])) {
-      pacer.advance();
-      indices.insert(indices.end(), {row, column++});
-      values.emplace_back(token);
+  const int64_t rows = of_rank(texts, 1, "the input").size();
+  const std::string* lines = texts.data<std::string>();
+  // The rows go in blocks, each with a list of its own for its tokens.
+  constexpr int64_t kBlock = 64;
+  constexpr double kCyclesPerBlock = 300.0 * kBlock;
+  std::vector<Tokens> blocks(ceil_div(rows, kBlock));
+  Shape splits(rows + 1);
+  workers.parallel_for(std::ssize(blocks), kCyclesPerBlock, [&](int64_t begin, int64_t end) {
+    Pacer pacer(workers);
+    for (int64_t row = begin * kBlock; row < std::min(end * kBlock, rows); ++row) {
+      pacer.advance(1 + std::ssize(lines[row]));
+      const Tokens tokens = split(lines[row]);
+      Tokens& block = blocks[row / kBlock];
+      block.insert(block.end(), tokens.begin(), tokens.end());
+      splits[row + 1] = std::ssize(tokens);
     }
-    longest = std::max(longest, column);
-  }
-  const int64_t count = std::ssize(values);
-  return {Tensor::of(indices, {count, 2}), string_tensor(std::move(values)),
-          Tensor::of(Shape{texts.size(), longest})};
+  });
+  const int64_t longest = std::ranges::max(splits);
+  std::partial_sum(splits.begin(), splits.end(), splits.begin());
+
+  const Tensor indices = empty_result(DType::I64, {splits.back(), 2});
+  const Tensor values = Tensor::empty(DType::String, {splits.back()});
+  workers.parallel_for(std::ssize(blocks), kCyclesPerBlock, [&](int64_t begin, int64_t end) {
+    Pacer pacer(workers);
+    int64_t* index = indices.data<int64_t>() + 2 * splits[begin * kBlock];
+    for (int64_t row = begin * kBlock; row < std::min(end * kBlock, rows); ++row) {
+      for (int64_t column = 0; column < splits[row + 1] - splits[row]; ++column) {
+        *index++ = row;
+        *index++ = column;
+      }
+    }
+    std::string* value = values.data<std::string>() + splits[begin * kBlock];
+    for (const Tokens& block : std::span(blocks).subspan(begin, end - begin)) {
+      for (const std::string_view token : block) {
+        pacer.advance();
+        (value++)->append(token);
+      }
+    }
+  });
+  return {indices, values, Tensor::of(Shape{rows, longest})};
 }
 
 Tensors ngrams(const Tensor& tokens, const Tensor& splits, const Ngrams& options,
@@ -142,31 +191,43 @@ Tensors ngrams(const Tensor& tokens, const Tensor& splits, const Ngrams& options
     return {Tensor::empty(DType::String, {0}), Tensor::zeros(splits.dtype(), splits.shape())};
   }
   const Shape bounds = read_splits(splits, tokens.size());
-  Strings result;
-  Shape ends = {0};
-  Pacer pacer(workers);
-  for (size_t i = 0; i + 1 < bounds.size(); ++i) {
-    const auto row = tokens.values<std::string>().subspan(bounds[i], bounds[i + 1] - bounds[i]);
-    for (int64_t width : options.widths) {
-      const int64_t padding =
-          options.pad_width < 0 ? width - 1 : std::min(options.pad_width, width - 1);
-      add_ngrams(row, width, padding, options, result, pacer);
-    }
-    if (options.preserve_short && !row.empty() && std::ssize(result) == ends.back()) {
-      require(options.pad_width >= 0, "preserve_short_sequences needs a pad_width or a width");
-      add_ngrams(row, std::ssize(row) + 2 * options.pad_width, options.pad_width, options, result,
-                 pacer);
-    }
-    ends.push_back(std::ssize(result));
+  const int64_t rows = std::ssize(bounds) - 1;
+  const auto row_at = [&, all = tokens.values<std::string>()](int64_t i) {
+    return all.subspan(bounds[i], bounds[i + 1] - bounds[i]);
+  };
+  Shape ends(bounds.size());
+  double pieces = 0;
+  Pacer counting(workers);
+  for (int64_t i = 0; i < rows; ++i) {
+    counting.advance(std::ssize(options.widths));
+    ends[i + 1] = ends[i];
+    for_each_ngram_run(row_at(i), options, [&](const NgramRun& run) {
+      ends[i + 1] = std::min(ends[i + 1] + run.count(), kMaxElements);
+      pieces += static_cast<double>(run.count()) * static_cast<double>(run.width);
+    });
   }
-  return {string_tensor(std::move(result)), integers_as(splits.dtype(), ends)};
+  require_room(
+      static_cast<int64_t>(std::min(pieces, static_cast<double>(kMaxElements))),
+      1 + options.separator.size() + std::max(options.left_pad.size(), options.right_pad.size()));
+  const Tensor result = Tensor::empty(DType::String, {ends.back()});
+  const double cycles = 20 + 30 * pieces / static_cast<double>(rows + 1);
+  workers.parallel_for(rows, cycles, [&](int64_t begin, int64_t end) {
+    Pacer pacer(workers);
+    std::string* next = result.data<std::string>() + ends[begin];
+    for (int64_t i = begin; i < end; ++i) {
+      for_each_ngram_run(row_at(i), options, [&](const NgramRun& run) {
+        write_ngrams(run, options, next, pacer);
+        next += run.count();
+      });
+    }
+  });
+  return {result, integers_as(splits.dtype(), ends)};
 }
 
 std::string encode_base64(std::string_view bytes, bool pad) {
   std::string text = to_base64(bytes);
-  std::ranges::replace(text, '+', '-');
-  std::ranges::replace(text, '/', '_');
-  if (!pad) std::erase(text, '=');
+  for (char& c : text) c = c == '+' ? '-' : c == '/' ? '_' : c;
+  while (!pad && text.ends_with('=')) text.pop_back();
   return text;
 }
 
@@ -208,6 +269,7 @@ std::string inflate(std::string_view bytes, bool gzip) {
 
 Strings split_csv(std::string_view line, char delimiter, bool quotes, size_t most) {
   Strings fields;
+  fields.reserve(std::min<size_t>(most, 16));
   const bool ends_with_empty_field = line.ends_with(delimiter);
   while (!line.empty() && fields.size() < most) {
     if (line[0] == '\n' || line[0] == '\r') {
@@ -219,7 +281,10 @@ Strings split_csv(std::string_view line, char delimiter, bool quotes, size_t mos
       require(line.empty() || line[0] == delimiter, "a quote inside a field must be doubled");
     } else {
       const std::string& field = fields.emplace_back(line.substr(0, line.find(delimiter)));
-      require(field.find_first_of(quotes ? "\"\r\n" : "\r\n") == kNowhere,
+      const auto is_special = [quotes](char c) {
+        return c == '\r' || c == '\n' || (quotes && c == '"');
+      };
+      require(std::ranges::none_of(field, is_special),
               "a field that holds a quote or a line break must be quoted");
       line.remove_prefix(field.size());
     }

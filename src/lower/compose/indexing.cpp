@@ -162,8 +162,8 @@ Distinct distinct_rows(const Op& op, Value x, DType dtype) {
 }
 
 FilledRows fill_empty_rows(const Op& op, Value indices, const Extent& rows) {
-  const auto run = [](Inputs in, Workers& /*workers*/) {
-    return kernels::fill_empty_rows(kernels::Indices(in[0]), *in[1].data<int64_t>());
+  const auto run = [](Inputs in, Workers& workers) {
+    return kernels::fill_empty_rows(kernels::Indices(in[0]), *in[1].data<int64_t>(), workers);
   };
   const Found count{0, one_unless_empty(rows)};
   const Values found = op.dynamic({indices, integer(op.graph(), DType::I64, rows)},

@@ -16,6 +16,15 @@ Tensors with_carried_width(Tensors matrix) {
   return matrix;
 }
 
+double cycles_per_string(const Tensor& texts) {
+  constexpr int64_t kSampled = 8;
+  const std::span<const std::string> all = texts.values<std::string>();
+  size_t bytes = 0;
+  for (int64_t i = 0; i < kSampled && !all.empty(); ++i)
+    bytes += all[i * all.size() / kSampled].size();
+  return 100 + 5 * static_cast<double>(bytes) / kSampled;
+}
+
 Value at_least_float32(Value x) {
   require(is_float(x.dtype()) || is_complex(x.dtype()), "expected floats, got {}", x.dtype());
   return widen(x);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "kernels/interrupts.h"
 #include "kernels/support.h"
 #include "lower/compose/numeric.h"
 
@@ -77,13 +78,17 @@ Values call_for_sparse_matrix(const Op& op, const Values& inputs, DType dtype, c
   return parts;
 }
 
+/// A guess at the cycles that an op takes for each of `texts`, from the lengths of a few.
+double cycles_per_string(const Tensor& texts);
+
 /// Calls `visit(string, position)` for each string of `texts`, in parallel.
 template <class Visit>
 void for_each_string(const Tensor& texts, Workers& workers, const Visit& visit) {
   const std::string* first = texts.data<std::string>();
-  workers.parallel_for(texts.size(), 300, [&](int64_t begin, int64_t end) {
+  workers.parallel_for(texts.size(), cycles_per_string(texts), [&](int64_t begin, int64_t end) {
+    kernels::Pacer pacer(workers);
     for (int64_t i = begin; i < end; ++i) {
-      workers.poll();
+      pacer.advance(16 + std::ssize(first[i]));
       visit(first[i], i);
     }
   });

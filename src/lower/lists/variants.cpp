@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 
+#include "kernels/arrays/addition.h"
 #include "lower/graph/objects.h"
 #include "lower/site.h"
-#include "reference/interpreter.h"
 
 namespace headrace::lower {
 namespace {
@@ -37,8 +37,7 @@ Tensor sum_of(const Tensor& a, const Tensor& b, Workers& workers) {
           a.shape(), b.dtype(), b.shape());
   if (a.dtype() != DType::Variant) {
     require(ir::accepts(Fn::Add, a.dtype()), "cannot add tensors of {}", a.dtype());
-    const ir::Node add{.prim = ir::Prim::Map, .fn = Fn::Add, .type = {a.dtype(), a.shape()}};
-    return reference::evaluate(add, std::array{a, b}, workers)[0];
+    return kernels::add_tensors(a, b, workers);
   }
   if (holds_list(a)) {
     TensorList list = list_in(a);

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <utility>
 
+#include "kernels/images/depthwise.h"
 #include "lower/compose/indexing.h"
 #include "lower/compose/numeric.h"
 #include "lower/compose/windows.h"
@@ -285,6 +286,20 @@ Value input_gradient(Value dy, Value filter, const Convolution& c) {
   return GradientByPhases(dy, filter, c).build();
 }
 
+Value depthwise_filter_gradient(Value x, Value dy, const Convolution& c) {
+  const auto run = [](std::span<const Tensor> in, std::span<Tensor> out, Workers& workers,
+                      const Shape& strides, const Shape& dilations) {
+    const int64_t* low = in[2].data<int64_t>();
+    kernels::depthwise_filter_gradient(
+        in[0], in[1], {{strides[0], strides[1]}, {dilations[0], dilations[1]}, {low[0], low[1]}},
+        out[0], workers);
+  };
+  const Routine routine("depthwise_filter_gradient", run, c.sliding.strides, c.sliding.dilations);
+  const Type type = {x.dtype(), joined(c.sliding.window, Shape{c.groups})};
+  const Value low = integers(x.graph(), DType::I64, c.sliding.low);
+  return reshape(call(x.graph(), {routine, {type}}, {x, dy, low})[0], c.filter);
+}
+
 Value filter_gradient(Value x, Value dy, const Convolution& c) {
   const int spatial = c.sliding.spatial();
   if (x.count().is(0) || dy.count().is(0)) return zeros(x.graph(), {x.dtype(), c.filter});
@@ -297,6 +312,10 @@ Value filter_gradient(Value x, Value dy, const Convolution& c) {
     const Value across = conv(transpose(x, {3, 1, 2, 0}), transpose(dy, {1, 2, 0, 3}),
                               {ones, ones, sliding.low, sliding.high});
     return transpose(across, {1, 2, 0, 3});
+  }
+  if (spatial == 2 && c.groups > 1 && c.group_inputs() == 1 && c.group_outputs() == 1 &&
+      is_float(x.dtype()) && x.dtype() == dy.dtype()) {
+    return depthwise_filter_gradient(x, dy, c);
   }
   const auto by_group = [&](Value image, int64_t channels) {
     return reshape(image,

@@ -19,13 +19,15 @@ void format_in_parts(Inputs in, Outputs out, Workers& workers,
                      const kernels::NumberFormat& format) {
   const Tensor& numbers = in[0];
   const Tensor& texts = out[0];
-  constexpr int64_t kPart = 1 << 14;
-  for (int64_t first = 0; first < numbers.size(); first += kPart) {
-    workers.poll();
-    const int64_t count = std::min(kPart, numbers.size() - first);
-    format_elements(kernels::elements_at(numbers, first, count), format,
-                    kernels::elements_at(texts, first, count));
-  }
+  constexpr int64_t kPart = 1 << 12;
+  workers.parallel_for(numbers.size(), 200, [&](int64_t begin, int64_t end) {
+    for (int64_t first = begin; first < end; first += kPart) {
+      workers.poll();
+      const int64_t count = std::min(kPart, end - first);
+      format_elements(kernels::elements_at(numbers, first, count), format,
+                      kernels::elements_at(texts, first, count));
+    }
+  });
 }
 
 Value as_string(const Op& op) {
@@ -69,19 +71,23 @@ Value string_format(const Op& op) {
 }
 
 // Each string of `texts`, cut or padded with zeros to `length` bytes, as a row of `numbers`.
-void copy_raw(const Tensor& texts, int64_t length, bool little_endian, const Tensor& numbers) {
-  auto* first = static_cast<char*>(numbers.raw());
-  std::fill_n(first, numbers.bytes(), 0);
-  for (int64_t i = 0; i < texts.size(); ++i) {
-    texts.data<std::string>()[i].copy(first + i * length, length);
-  }
-  if (numbers.dtype() == DType::Bool) {
-    std::transform(first, first + numbers.size(), first, [](char byte) { return byte != 0; });
-  }
-  if (little_endian == (std::endian::native == std::endian::little)) return;
+void copy_raw(const Tensor& texts, int64_t length, bool little_endian, const Tensor& numbers,
+              Workers& workers) {
+  const std::string* strings = texts.data<std::string>();
   const size_t width = size_of(numbers.dtype()) / (is_complex(numbers.dtype()) ? 2 : 1);
-  for (size_t at = 0; at < numbers.bytes(); at += width)
-    std::reverse(first + at, first + at + width);
+  const bool swaps = width > 1 && little_endian != (std::endian::native == std::endian::little);
+  workers.parallel_for(texts.size(), 10 + length / 4.0, [&](int64_t begin, int64_t end) {
+    char* first = static_cast<char*>(numbers.raw()) + begin * length;
+    char* last = first + (end - begin) * length;
+    std::fill(first, last, 0);
+    for (int64_t i = begin; i < end; ++i) {
+      std::copy_n(strings[i].data(), std::min(std::ssize(strings[i]), length),
+                  first + (i - begin) * length);
+    }
+    if (numbers.dtype() == DType::Bool)
+      std::transform(first, last, first, [](char byte) { return byte != 0; });
+    for (char* at = first; swaps && at < last; at += width) std::reverse(at, at + width);
+  });
 }
 
 // How many values of `dtype` there are in `length` bytes.
@@ -93,16 +99,16 @@ int64_t raw_count(int64_t length, DType dtype) {
 }
 
 Values decode_raw(const Op& op) {
-  const auto run = [](Inputs in, Workers&, DType dtype, bool little_endian) {
+  const auto run = [](Inputs in, Workers& workers, DType dtype, bool little_endian) {
     const auto texts = in[0].values<std::string>();
     const int64_t length = texts.empty() ? 0 : std::ssize(texts[0]);
     for (const std::string& text : texts) {
-      require(std::ssize(text) == length, "the strings must have one length, but have {} and {}",
-              length, text.size());
+      if (std::ssize(text) != length)
+        fail("the strings must have one length, but have {} and {}", length, text.size());
     }
     const Tensor numbers =
         Tensor::empty(dtype, joined(in[0].shape(), Shape{raw_count(length, dtype)}));
-    copy_raw(in[0], length, little_endian, numbers);
+    copy_raw(in[0], length, little_endian, numbers, workers);
     return Tensors{numbers};
   };
   FoundType type = Type{op.attr_dtype("out_type"), op[0].extents()};
@@ -114,8 +120,8 @@ Value decode_padded_raw(const Op& op) {
   const int64_t length = op.integer(1);
   require(length > 0, "fixed_length must be positive, but is {}", length);
   const DType dtype = op.attr_dtype("out_type");
-  const auto run = [](Inputs in, Outputs out, Workers&, int64_t bytes, bool little_endian) {
-    copy_raw(in[0], bytes, little_endian, out[0]);
+  const auto run = [](Inputs in, Outputs out, Workers& workers, int64_t bytes, bool little_endian) {
+    copy_raw(in[0], bytes, little_endian, out[0], workers);
   };
   return call_for(op, {op[0]}, {dtype, joined(op[0].extents(), Extents{raw_count(length, dtype)})},
                   run, length, op.attr_bool("little_endian", true));
@@ -161,15 +167,13 @@ Values decode_csv(const Op& op) {
                               std::is_sorted(columns.begin(), columns.end())),
           "select_cols must list {} columns in order, but is {}", types.size(), columns);
   const auto run = [](Inputs in, Outputs out, Workers& workers, const CsvLayout& fields) {
-    kernels::Pacer pacer(workers);
-    for (int64_t record = 0; record < in[0].size(); ++record) {
-      pacer.advance(std::ssize(out));
+    for_each_string(in[0], workers, [&](const std::string& /*line*/, int64_t record) {
       try {
         read_csv_record(fields, in, record, out);
       } catch (const Error& error) {
         fail("record {}: {}", record, error.what());
       }
-    }
+    });
   };
   return call_library(op, op.inputs(), types, run, layout);
 }

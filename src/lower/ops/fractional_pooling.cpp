@@ -124,6 +124,18 @@ class Cells {
   Value checked_gradient(Value dy) const {
     return of_shape(dy, {image_[0], pixels_.dim(0), pixels_.dim(1), image_[3]}, "the gradient");
   }
+  /// The image in which each element of `dy` is added to the first of its cell's pixels that
+  /// `wins`.
+  Value routed(Value dy, Value wins) const {
+    const int64_t area = image_[1] * image_[2];
+    const DType dtype = index_dtype(element_count(image_) + 1);
+    const Value pixel =
+        reduce(Fn::Min, select(real() && wins, cast(expand_dims(pixels_, -1), dtype), area), {3});
+    const Value batch = iota(dy.graph(), dtype, {image_[0], 1, 1, 1});
+    const Value places = (batch * area + pixel) * image_[3] + iota(dy.graph(), dtype, {image_[3]});
+    const Value nothing = zeros(dy.graph(), {dy.dtype(), {element_count(image_)}});
+    return reshape(scatter_rows(nothing, places, dy, Fn::Add), image_);
+  }
   /// The image in which each pixel is the sum of its terms.
   Value total(Value terms) const {
     const Shape shape = joined(joined({image_[0]}, pixels_.shape()), Shape{image_[3]});
@@ -150,9 +162,7 @@ Values pool(const Op& op, Fn fn) {
 Value max_pool_grad(const Op& op) {
   const Cells cells(op, op[0].shape(), {op[3], op[4]});
   const Value pixels = cells.candidates(op[0]);
-  const Value winners = first_true(pixels == reduce(Fn::Max, pixels, {3}, true), 3);
-  const Value won = expand_dims(winners, 3) == positions(op.graph(), pixels.dim(3), 3, 5);
-  return cells.total(select(won, expand_dims(cells.checked_gradient(op[2]), 3), 0));
+  return cells.routed(cells.checked_gradient(op[2]), pixels == reduce(Fn::Max, pixels, {3}, true));
 }
 
 Value avg_pool_grad(const Op& op) {

@@ -118,8 +118,8 @@ Values ragged_gather(const Op& op) {
     types.emplace_back(Type{split_type(op), {extent_of(indices, 0, axes) + 1}});
   for (int level = 1; level < levels; ++level) types.push_back({split_type(op), {Found{level, 1}}});
   types.push_back({values.dtype(), {Found{0}}, value_shape(values)});
-  const auto run = [](Inputs in, Workers&, DType splits_as) {
-    return kernels::ragged_gather(Ragged::read(in.first(in.size() - 1)), in.back())
+  const auto run = [](Inputs in, Workers& workers, DType splits_as) {
+    return kernels::ragged_gather(Ragged::read(in.first(in.size() - 1)), in.back(), workers)
         .parts(splits_as);
   };
   return call_dynamic(op, op.inputs(), types, run, split_type(op));
@@ -197,12 +197,12 @@ Values ragged_to_tensor(const Op& op) {
   Values inputs = op.inputs();
   const Extents inner = value_shape(op[1]);
   if (op[2].count() != 1) inputs[2] = broadcast_to(op[2], inner);
-  const auto run = [](Inputs in, Workers&, const kernels::Strings& partitions) {
+  const auto run = [](Inputs in, Workers& workers, const kernels::Strings& partitions) {
     const Ragged ragged = read_partitions(in.subspan(3), partitions, in[1]);
     // A scalar says that even the rank is unknown.
     const Shape shape =
         in[0].rank() == 0 ? Shape(ragged.splits.size() + in[1].rank(), -1) : to_ints(in[0]);
-    return Tensors{ragged_to_dense(ragged, shape, in[2])};
+    return Tensors{ragged_to_dense(ragged, shape, in[2], workers)};
   };
   return call_dynamic(op, inputs, {dense_type(op, kinds)}, run, kinds);
 }
@@ -211,8 +211,8 @@ Values ragged_to_variant(const Op& op) {
   const bool batched = op.attr_bool("batched_input");
   Extents shape;
   if (batched) shape = {op.num_inputs() > 1 ? rows_of(op[0]) : op[0].extent(0)};
-  const auto run = [](Inputs in, Outputs out, Workers&, bool by_row) {
-    copy_elements(out[0], 0, kernels::ragged_to_variant(Ragged::read(in), by_row), 0,
+  const auto run = [](Inputs in, Outputs out, Workers& workers, bool by_row) {
+    copy_elements(out[0], 0, kernels::ragged_to_variant(Ragged::read(in), by_row, workers), 0,
                   out[0].size());
   };
   return call_validating(op, op.inputs(), {{DType::Variant, shape}}, run, batched);

@@ -82,7 +82,7 @@ Value unsorted_segments(const Op& op, Fn fn) {
   return combine_by_id(op[0], op[1], count, fn);
 }
 
-/// Calls one of the reductions of kernels/arrays/segments.h on floats.
+/// Calls one of the reductions of kernels/arrays/segments.h.
 template <class Function, class... Attributes>
 Value reduce_sorted(const Op& op, const Extent& count, Function function,
                     Attributes... attributes) {
@@ -110,11 +110,26 @@ Value sorted_extremes(const Op& op, const Extent& count, Fn fn) {
   return reduce_sorted(op, count, run, fn == Fn::Max);
 }
 
+Value sorted_integers(const Op& op, const Extent& count, Fn fn, Scaling scaling) {
+  using Fold = kernels::SegmentFold;
+  const auto run = [](Inputs in, Outputs out, Workers& workers, Fold fold) {
+    kernels::segment_integers(in[0], in[1], fold, out[0], workers);
+  };
+  return reduce_sorted(op, count, run,
+                       fn == Fn::Min              ? Fold::Least
+                       : fn == Fn::Max            ? Fold::Greatest
+                       : fn == Fn::Mul            ? Fold::Product
+                       : scaling == Scaling::Mean ? Fold::Mean
+                                                  : Fold::Sum);
+}
+
 Value sorted_segments(const Op& op, Fn fn, Scaling scaling) {
   const Value data = of_rank_at_least(op[0], 1, "the data");
   const Value ids = op[1];
   const Extent count = count_from(op, ids);
   check_sorted(ids, count);
+  if (data.dtype() == DType::I32 || data.dtype() == DType::I64)
+    return sorted_integers(op, count, fn, scaling);
   if (fn == Fn::Min || fn == Fn::Max) return sorted_extremes(op, count, fn);
   if (fn == Fn::Add && is_float(data.dtype())) {
     const auto run = [](Inputs in, Outputs out, Workers& workers, Scaling scale) {

@@ -1,6 +1,7 @@
 // Ops that order, search or pick out elements.
 
 #include <algorithm>
+#include <cmath>
 
 #include "kernels/arrays/sort.h"
 #include "lower/compose/extremes.h"
@@ -102,6 +103,14 @@ Value bucketize(const Op& op) {
   const std::vector<float> edges = attr != nullptr ? attr->floats : std::vector<float>();
   require(std::is_sorted(edges.begin(), edges.end()), "the boundaries must be sorted");
   const DType dtype = op[0].dtype() == DType::F64 ? DType::F64 : DType::F32;
+  // So few edges are compared with a vector of keys sooner than one key is searched for.
+  constexpr size_t kFewEdges = 32;
+  if (edges.size() <= kFewEdges &&
+      std::ranges::none_of(edges, [](float x) { return std::isnan(x); })) {
+    Value passed = zeros(op.graph(), {DType::I32, op[0].extents()});
+    for (const float edge : edges) passed = passed + cast(!(cast(op[0], dtype) < edge), DType::I32);
+    return passed;
+  }
   const Value sorted = constant(op.graph(), Tensor::of(edges, {1, std::ssize(edges)}));
   const Value keys = reshape(op[0], {1, op[0].count()});
   const Value buckets = search_sorted(cast(sorted, dtype), cast(keys, dtype), true);
@@ -136,11 +145,23 @@ Values unique(const Op& op) {
   return results;
 }
 
+/// For each element of `x`, whether none of `y` equals it.
+Value absent_from(Value x, Value y) {
+  require(x.dtype() == y.dtype(), "dtypes {} and {} differ", x.dtype(), y.dtype());
+  if (!kernels::has_distinct_elements(widen(x).dtype())) {
+    const Value first = find_repeats(ir::concat({y, x}, 0)).first;
+    return slice_axis(first, 0, y.count(), x.count()) >= y.count();
+  }
+  const auto run = [](Inputs in, Outputs out, Workers& workers) {
+    kernels::mark_absent(in[0], in[1], out[0], workers);
+  };
+  return call(x.graph(), {{"mark_absent", run}, {{DType::Bool, x.extents()}}},
+              {widen(x), widen(y)})[0];
+}
+
 Values list_diff(const Op& op) {
   const Value x = of_rank(op[0], 1, "x");
-  const Value y = of_rank(op[1], 1, "y");
-  const Value first = find_repeats(ir::concat({y, x}, 0)).first;
-  const Value kept = true_positions(op, slice_axis(first, 0, y.count(), x.count()) >= y.count());
+  const Value kept = true_positions(op, absent_from(x, of_rank(op[1], 1, "y")));
   return {gather(x, kept, 0), cast(kept, op.attr_dtype("out_idx", DType::I32))};
 }
 

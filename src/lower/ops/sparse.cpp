@@ -7,6 +7,7 @@
 
 #include "kernels/arrays/segments.h"
 #include "kernels/interrupts.h"
+#include "kernels/results.h"
 #include "kernels/sparse/groups.h"
 #include "kernels/sparse/lines.h"
 #include "kernels/sparse/matching.h"
@@ -53,10 +54,8 @@ Value offsets_in(Value indices, const Extents& shape) {
 
 Value to_dense(const Op& op, Value indices, Value shape, Value values, Value otherwise,
                bool validate) {
-  const auto run = [](Inputs in, Outputs out, Workers&, bool must_be_ordered) {
-    const Indices places(in[0]);
-    if (must_be_ordered) places.check_ordered();
-    sparse_to_dense(places, in[1], in[2], out[0]);
+  const auto run = [](Inputs in, Outputs out, Workers& workers, bool must_be_ordered) {
+    sparse_to_dense(Indices(in[0]), in[1], in[2], must_be_ordered, out[0], workers);
   };
   return call_validating(op, {indices, values, otherwise},
                          {{values.dtype(), op.counts(shape, "the dense shape")}}, run, validate)[0];
@@ -142,8 +141,8 @@ Values sparse_split(const Op& op) {
 }
 
 Values sparse_slice(const Op& op) {
-  const auto run = [](Inputs in, Workers&) {
-    return kernels::sparse_slice(sparse_at(in, 0), to_ints(in[3]), to_ints(in[4]));
+  const auto run = [](Inputs in, Workers& workers) {
+    return kernels::sparse_slice(sparse_at(in, 0), to_ints(in[3]), to_ints(in[4]), workers);
   };
   return call_dynamic(op, op.inputs(0, 5), sparse_types(sparse_rank(op[0]), op[1].dtype()), run);
 }
@@ -311,7 +310,7 @@ Tensors sum_into_named_segments(Inputs in, Workers& workers, SegmentScale scale)
   const int64_t last = count == 0 ? -1 : to_ints(kernels::elements_at(in[2], count - 1, 1))[0];
   Shape shape = in[0].shape();
   shape[0] = std::clamp<int64_t>(last, -1, kMaxElements) + 1;
-  const Tensor sums = Tensor::empty(in[0].dtype(), shape);
+  const Tensor sums = kernels::empty_result(in[0].dtype(), shape);
   sparse_segments(in[0], in[1], in[2], scale, sums, workers);
   return {sums};
 }

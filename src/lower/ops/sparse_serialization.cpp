@@ -49,7 +49,7 @@ Value serialize(const Op& op) {
 }
 
 Values serialize_rows(const Op& op) {
-  const auto run = [](Inputs in, Workers&, DType dtype) {
+  const auto run = [](Inputs in, Workers& workers, DType dtype) {
     const Sparse sparse(in[0], in[1], in[2]);
     require(sparse.shape.size() > 1, "a batch must have rank 2 or more, but has shape {}",
             sparse.shape);
@@ -61,9 +61,10 @@ Values serialize_rows(const Op& op) {
     }
     const Shape shape(sparse.shape.begin() + 1, sparse.shape.end());
     const Tensor packed = Tensor::empty(dtype, {sparse.shape[0], 3});
-    for (int64_t row = 0; row < std::ssize(rows); ++row) {
-      pack(rows[row].to_sparse(sparse.values, shape), packed, row);
-    }
+    workers.parallel_for(std::ssize(rows), 2000, [&](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row)
+        pack(rows[row].to_sparse(sparse.values, shape, workers), packed, row);
+    });
     return Tensors{packed};
   };
   const DType dtype = op.attr_dtype("out_type", DType::String);

@@ -2,11 +2,9 @@
 
 #include "kernels/text/strings.h"
 
-#include <cstring>
-
-#include "kernels/bytes.h"
 #include "kernels/interrupts.h"
 #include "kernels/text/hashing.h"
+#include "kernels/text/primitives.h"
 #include "kernels/text/regex.h"
 #include "kernels/text/unicode.h"
 #include "lower/compose/library.h"
@@ -14,32 +12,38 @@
 namespace headrace::lower {
 namespace {
 
-// Joins along the last axis.
-Value join_last(const Op& op, Value parts) {
-  const Type type = {DType::String, subshape(parts.extents(), 0, parts.rank() - 1)};
-  const auto run = [](Inputs in, Outputs out, Workers& workers, const std::string& separator) {
-    const std::string* next = in[0].data<std::string>();
-    const int64_t count = in[0].dim(-1);
+// Joins along the middle axis of [outer, count, inner].
+void join_middle(Inputs in, Outputs out, Workers& workers, const std::string& separator) {
+  const int64_t count = in[0].dim(1);
+  const int64_t inner = in[0].dim(2);
+  const std::string* parts = in[0].data<std::string>();
+  std::string* texts = out[0].data<std::string>();
+  workers.parallel_for(out[0].size(), 10 + 30.0 * count, [&](int64_t begin, int64_t end) {
     kernels::Pacer pacer(workers);
-    for (std::string& text : out[0].values<std::string>()) {
+    for (int64_t i = begin; i < end; ++i) {
       pacer.advance(count);
-      text.clear();
-      for (int64_t i = 0; i < count; ++i) text.append(i > 0 ? separator : "").append(*next++);
+      const int64_t first = i / inner * count * inner + i % inner;
+      texts[i].clear();
+      for (int64_t k = 0; k < count; ++k) {
+        if (k > 0 && !separator.empty()) texts[i] += separator;
+        texts[i] += parts[first + k * inner];
+      }
     }
-  };
-  return call_for(op, {parts}, type, run, op.attr_string("separator", ""));
+  });
 }
 
 Value string_join(const Op& op) {
-  Values parts = op.inputs();
+  const Values parts = op.inputs();
   require(!parts.empty(), "there is nothing to join");
   Extents shape;
   for (Value part : parts) {
     if (part.rank() > 0)
       shape = shape.empty() ? part.extents() : of_shape(part, shape, "an input").extents();
   }
-  for (Value& part : parts) part = broadcast_to(part, shape);
-  return join_last(op, ir::stack(parts, static_cast<int>(shape.size())));
+  const auto run = [](Inputs in, Outputs out, Workers& workers, const std::string& separator) {
+    kernels::join_strings(in, separator, out[0], workers);
+  };
+  return call_for(op, parts, {DType::String, shape}, run, op.attr_string("separator", ""));
 }
 
 // The first axis that is listed varies fastest.
@@ -65,7 +69,16 @@ Value reduce_join(const Op& op) {
       shape.push_back(x.extent(axis));
     }
   }
-  return join_last(op, reshape(transpose(x, joined(kept, order)), joined(shape, Extents{count})));
+  // The kept axes that follow all joined ones stay last, so one axis is joined where it lies.
+  const auto split =
+      order.empty() ? kept.end() : std::ranges::upper_bound(kept, std::ranges::max(order));
+  const Shape before(kept.begin(), split);
+  const Value moved = transpose(x, joined(joined(before, order), Shape(split, kept.end())));
+  const auto outer = static_cast<int>(before.size());
+  const Extents folded = {extent_of(moved, 0, outer), count,
+                          extent_of(moved, outer + static_cast<int>(order.size()), x.rank())};
+  return call_for(op, {reshape(moved, folded)}, {DType::String, shape}, join_middle,
+                  op.attr_string("separator", ""));
 }
 
 Value segment_join(const Op& op) {
@@ -137,19 +150,19 @@ Value substr(const Op& op) {
   Values inputs = {op[0], cast(op[1], DType::I64), cast(op[2], DType::I64)};
   for (Value& input : inputs) input = broadcast_to(input, shape);
   const auto run = [](Inputs in, Outputs out, Workers& workers, bool characters) {
-    kernels::Pacer pacer(workers);
-    for (int64_t i = 0; i < out[0].size(); ++i) {
-      pacer.advance();
-      out[0].data<std::string>()[i] =
-          kernels::substring(in[0].data<std::string>()[i], in[1].data<int64_t>()[i],
-                             in[2].data<int64_t>()[i], characters);
-    }
+    const int64_t* positions = in[1].data<int64_t>();
+    const int64_t* lengths = in[2].data<int64_t>();
+    std::string* parts = out[0].data<std::string>();
+    for_each_string(in[0], workers, [&](const std::string& text, int64_t i) {
+      parts[i] = kernels::substring(text, positions[i], lengths[i], characters);
+    });
   };
   return call_for(op, inputs, {DType::String, shape}, run, counts_characters(op));
 }
 
 std::string in_case(const std::string& text, bool upper, bool unicode) {
-  if (unicode) return kernels::change_case(text, upper);
+  const auto is_ascii = [](char c) { return static_cast<uint8_t>(c) < 0x80; };
+  if (unicode && !std::ranges::all_of(text, is_ascii)) return kernels::change_case(text, upper);
   std::string result = text;
   for (char& c : result) {
     if (c >= (upper ? 'a' : 'A') && c <= (upper ? 'z' : 'Z')) c ^= 'a' ^ 'A';
@@ -242,26 +255,27 @@ void fingerprint_rows(Inputs in, Outputs out, Workers& workers) {
   require(kernels::single_string(in[1], "method") == "farmhash64", "method must be \"farmhash64\"");
   const int64_t rows = in[0].dim(0);
   if (rows == 0) return;
-  const bool strings = in[0].dtype() == DType::String;
+  const auto store = [](uint64_t print, char* to) {
+    for (int byte = 0; byte < 8; ++byte) to[byte] = static_cast<char>(print >> (8 * byte));
+  };
+  auto* prints = static_cast<char*>(out[0].raw());
+  std::string_view all(static_cast<const char*>(in[0].raw()), in[0].bytes());
   std::string parts;
-  if (strings) {
-    kernels::Pacer pacer(workers);
-    for (const std::string& text : in[0].values<std::string>()) {
-      pacer.advance();
-      kernels::append_little_endian(parts, kernels::fingerprint(text), 8);
-    }
+  if (in[0].dtype() == DType::String) {
+    const bool is_whole = in[0].size() == rows;
+    parts.resize(is_whole ? 0 : 8 * in[0].size());
+    for_each_string(in[0], workers,
+                    [&, to = is_whole ? prints : parts.data()](const std::string& text, int64_t i) {
+                      store(kernels::fingerprint(text), to + 8 * i);
+                    });
+    if (is_whole) return;
+    all = parts;
   }
-  if (!strings || in[0].size() != rows) {
-    const std::string_view all =
-        strings ? parts : std::string_view(static_cast<const char*>(in[0].raw()), in[0].bytes());
-    const size_t width = all.size() / rows;
-    std::string whole;
-    for (int64_t row = 0; row < rows; ++row) {
-      kernels::append_little_endian(whole, kernels::fingerprint(all.substr(row * width, width)), 8);
-    }
-    parts = std::move(whole);
-  }
-  std::memcpy(out[0].raw(), parts.data(), out[0].bytes());
+  const size_t width = all.size() / rows;
+  workers.parallel_for(rows, 30 + static_cast<double>(width) / 4, [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row)
+      store(kernels::fingerprint(all.substr(row * width, width)), prints + 8 * row);
+  });
 }
 
 }  // namespace
