@@ -39,5 +39,6 @@ NB_MODULE(_core, module) {
   bind_model(module);
   bind_tensorflow(module);
   bind_program(module);
+  bind_string_pool(module);
   bind_profile(module);
 }

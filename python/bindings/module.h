@@ -8,6 +8,7 @@ namespace headrace::python {
 void bind_model(nanobind::module_& module);
 void bind_tensorflow(nanobind::module_& module);
 void bind_program(nanobind::module_& module);
+void bind_string_pool(nanobind::module_& module);
 void bind_profile(nanobind::module_& module);
 
 }  // namespace headrace::python

@@ -7,6 +7,7 @@
 
 #include "arrays.h"
 #include "module.h"
+#include "string_api.h"
 #include "string_tensors.h"
 
 namespace headrace::python {
@@ -129,6 +130,10 @@ void connect(nb::handle eager_type, nb::handle runtime, nb::handle from_strings,
 }  // namespace
 
 bool is_eager_tensor(nb::handle value) { return value.type().is(connection.eager_type); }
+
+bool holds_strings(nb::handle eager) {
+  return nb::cast<int>(connection.datatype_enum(eager)) == kString;
+}
 
 DType plain_dtype(int datatype) {
   const auto* found = std::ranges::find(kPlainTypes, datatype, &PlainType::datatype);

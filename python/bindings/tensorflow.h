@@ -8,6 +8,7 @@
 namespace headrace::python {
 
 bool is_eager_tensor(nb::handle value);
+bool holds_strings(nb::handle eager);
 
 /// Converts between a plain dtype and TensorFlow's number for it. Any other is Unimplemented.
 DType plain_dtype(int datatype);

@@ -109,7 +109,7 @@ class Program:
                 if self._plain:
                     outputs = native.call(inputs, self._handles)
                 elif split := self._split(inputs):
-                    outputs = native.call(*split)
+                    outputs = self._call_translated(native, *split)
                 else:
                     return self._run_in_tensorflow(inputs)
                 if not self._proven:
@@ -155,6 +155,7 @@ class Program:
         adopt_tensorflow_threads()
         trace = Trace(self.concrete, [x if tf.is_tensor(x) else None for x in inputs])
         uses = [_use_of(trace, i) for i in trace.variables]
+        self._moved = trace.number_moved_strings()
         self._model = trace.load([mirror for mirror, _ in uses], self._runner)
         in_tensorflow = _core.fallback_ops(self._model)
         self._missing_ops = [op for op in in_tensorflow if not op.startswith(IN_TENSORFLOW)]
@@ -175,6 +176,7 @@ class Program:
         self._handles = [None if trace.varies(i) else trace.values[i] for i in trace.variables]
         # Whether a call's inputs are just the tensors to feed, so that `_split` is not needed.
         self._plain = trace.fed == list(range(len(inputs))) and not trace.captures_vary
+        self._plain &= self._moved is None
         self._seed_epoch = _seed_epoch()
         self._native = _core.Program(
             self._model,
@@ -199,6 +201,13 @@ class Program:
                 self._warned_of_alias = True
             return None
         return [values[i] for i in self._fed], handles
+
+    def _call_translated(
+        self, native: _core.Program, fed: list[Any], handles: list[Any]
+    ) -> list[Any]:
+        if self._moved is None:
+            return native.call(fed, handles)
+        return self._moved.call(lambda numbers: native.call(numbers, handles), fed)
 
     def _note_first_success(self) -> None:
         self._proven = True

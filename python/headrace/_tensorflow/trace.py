@@ -20,6 +20,7 @@ from headrace._tensorflow.graphs import (
     embed_table,
     is_table_op,
 )
+from headrace._tensorflow.moved_strings import MovedStrings, ops_that_only_move
 from headrace._tensorflow.variable_ops import VariableOps
 from headrace._types import Error, ErrorCode
 
@@ -108,6 +109,18 @@ class Trace:
     def has_foreign_resources(self) -> bool:
         """Whether it is given an iterator, a mutable table or the like of TensorFlow's."""
         return any(self._graph.inputs[i].dtype == tf.resource for i in self.fed)
+
+    def number_moved_strings(self) -> MovedStrings | None:
+        """Makes `load` give a model that takes and returns numbers for strings that it only moves."""
+        if not (moving := ops_that_only_move(self._graph)):
+            return None
+        names = [placeholder.op.name for placeholder in self._graph.inputs]
+        captured = {names[i]: self.values[i] for i in self.constants}
+        fed = [names[i] for i in self.fed]
+        moved = MovedStrings(moving, self._graph, self._graph_def, fed, captured)
+        for i in self.constants:
+            self.values[i] = captured[names[i]]
+        return moved
 
     def load(
         self,

@@ -101,8 +101,8 @@ HR_INLINE inline void divide_all(Double* values, const Double* divisors, int64_t
   for (int64_t i = 0; i < count; ++i) values[i] /= divisors[i];
 }
 
-// In float64 the plain formula neither overflows nor vanishes. Where it gives NaN, the standard
-// operator may still know of an infinity or a zero.
+// In float64 the plain formula neither overflows nor vanishes. A divisor of zero or infinity is
+// left to the standard operator.
 HR_INLINE inline void divide_all(Single* values, const Single* divisors, int64_t count) {
   constexpr int64_t kStrip = 128;
   std::array<float, 2 * kStrip> quotients;
@@ -117,10 +117,10 @@ HR_INLINE inline void divide_all(Single* values, const Single* divisors, int64_t
       const double inverse = 1 / (re * re + im * im);
       quotients[2 * i] = static_cast<float>((x[2 * i] * re + x[2 * i + 1] * im) * inverse);
       quotients[2 * i + 1] = static_cast<float>((x[2 * i + 1] * re - x[2 * i] * im) * inverse);
-      failures += std::isnan(quotients[2 * i]) ? 1 : 0;
+      failures += inverse == 0 || std::isinf(inverse) ? 1 : 0;
     }
     for (int64_t i = 0; failures > 0 && i < length; ++i) {
-      if (!std::isnan(quotients[2 * i])) continue;
+      if (!std::isnan(quotients[2 * i]) && !std::isnan(quotients[2 * i + 1])) continue;
       const Single careful = values[first + i] / divisors[first + i];
       quotients[2 * i] = careful.real();
       quotients[2 * i + 1] = careful.imag();

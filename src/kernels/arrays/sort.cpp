@@ -1,53 +1,19 @@
 #include "kernels/arrays/sort.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cmath>
 #include <functional>
-#include <numeric>
 #include <string_view>
 
 #include "base/dispatch.h"
 #include "base/hash.h"
-#include "base/shape.h"
 #include "kernels/arrays/ranks.h"
 #include "kernels/interrupts.h"
 #include "kernels/results.h"
-#include "kernels/vectors.h"
-#include "kernels/with_rank.h"
 
 namespace headrace::kernels {
 namespace {
-
-constexpr int64_t kSearchedTogether = 16;
-
-/// Binary searches that take their steps in turn and without a branch, so that their loads overlap.
-/// Each probes where `std::partition_point` would, which matters if the table holds NaN.
-template <class T, bool kUpper>
-void search_together(const T* table, int64_t length, const T* keys, int64_t count, int64_t* found) {
-  with_vectors([=](auto /*width*/) HR_INLINE {
-    std::array<T, kSearchedTogether> sought{};
-    std::copy_n(keys, count, sought.begin());
-    std::array<int64_t, kSearchedTogether> begins{};
-    std::array<int64_t, kSearchedTogether> ends{};
-    ends.fill(length);
-    for (int64_t longest = length; longest > 0; longest /= 2) {
-#pragma GCC unroll 1
-      for (int64_t i = 0; i < kSearchedTogether; ++i) {
-        const int64_t begin = begins[i];
-        const int64_t end = ends[i];
-        const int64_t middle = (begin + end) >> 1;
-        const T bound = table[middle < length ? middle : length - 1];
-        const bool precedes = kUpper ? !(sought[i] < bound) : bound < sought[i];
-        const int64_t advances = -static_cast<int64_t>(precedes & (begin < end));
-        begins[i] = begin + ((middle + 1 - begin) & advances);
-        ends[i] = middle + ((end - middle) & advances);
-      }
-    }
-    std::copy_n(begins.begin(), count, found);
-  });
-}
 
 /// The rows of a matrix as keys of a hash table.
 class Rows {
@@ -180,65 +146,7 @@ auto visit_hashable(DType dtype, const F& f) {
   return is_integer(dtype) ? visit_integer(dtype, f) : visit_float(dtype, f);
 }
 
-/// A mask is counted and then listed in blocks of this many flags.
-constexpr int64_t kFlagsPerBlock = 4096;
-
-/// Writes the coordinates of the true ones among `flags`, which start at position `first` of a
-/// mask.
-template <class Rank>
-void list_coordinates(std::span<const uint8_t> flags, int64_t first, const Shape& shape, Rank rank,
-                      int64_t* out) {
-  // Each offset is written, and kept only if its flag is set, so that no branch is mispredicted.
-  std::array<uint16_t, kFlagsPerBlock> offsets;
-  size_t count = 0;
-  for (size_t i = 0; i < flags.size(); ++i) {
-    offsets[count] = static_cast<uint16_t>(i);
-    count += flags[i] != 0 ? 1 : 0;
-  }
-  // The coordinates but the last are found anew only where a row of the mask ends.
-  std::array<int64_t, kMaxRank> row{};
-  int64_t row_start = 0;
-  int64_t row_end = 0;
-  for (const uint16_t offset : std::span(offsets).first(count)) {
-    const int64_t position = first + offset;
-    if (position >= row_end) {
-      int64_t rest = position / shape.back();
-      row_start = rest * shape.back();
-      row_end = row_start + shape.back();
-      for (int64_t axis = rank - 2; axis > 0; rest /= shape[axis--]) row[axis] = rest % shape[axis];
-      row[0] = rest;
-    }
-    for (int64_t axis = 0; axis + 1 < rank; ++axis) *out++ = row[axis];
-    *out++ = position - row_start;
-  }
-}
-
 }  // namespace
-
-void search_sorted(const Tensor& sorted, const Tensor& keys, const Tensor& positions, bool upper,
-                   Workers& workers) {
-  if (keys.size() == 0) return;
-  const int64_t length = sorted.dim(1);
-  const int64_t width = keys.dim(1);
-  auto* out = positions.data<int64_t>();
-  const int64_t groups = ceil_div(width, kSearchedTogether);
-  const double cycles = 4.0 * kSearchedTogether * std::log2(length + 2);
-  visit_key(keys.dtype(), [&]<class T>(std::type_identity<T>) {
-    const auto search = upper ? search_together<T, true> : search_together<T, false>;
-    const T* tables = sorted.data<T>();
-    const T* sought = keys.data<T>();
-    workers.parallel_for(keys.dim(0) * groups, cycles, [&](int64_t begin, int64_t end) {
-      Pacer pacer(workers);
-      for (int64_t group = begin; group < end; ++group) {
-        pacer.advance(kSearchedTogether);
-        const int64_t row = group / groups;
-        const int64_t first = row * width + group % groups * kSearchedTogether;
-        const int64_t count = std::min(kSearchedTogether, (row + 1) * width - first);
-        search(tables + row * length, length, sought + first, count, out + first);
-      }
-    });
-  });
-}
 
 void find_repeats(const Tensor& rows, const Tensor& first, const Tensor& earlier,
                   Workers& workers) {
@@ -283,39 +191,6 @@ void mark_absent(const Tensor& x, const Tensor& among, const Tensor& absent, Wor
   visit_hashable(x.dtype(), [&]<class T>(std::type_identity<T>) {
     find_absent<T>(x.values<T>(), among.values<T>(), absent.data<bool>(), workers);
   });
-}
-
-Tensor true_coordinates(const Tensor& mask, Workers& workers) {
-  const auto flags_of = [&](int64_t block) {
-    const int64_t first = block * kFlagsPerBlock;
-    return std::span(static_cast<const uint8_t*>(mask.raw()) + first,
-                     std::min(kFlagsPerBlock, mask.size() - first));
-  };
-  HR_ASSERT(mask.dtype() == DType::Bool && mask.rank() <= kMaxRank);
-  const int64_t blocks = ceil_div(mask.size(), kFlagsPerBlock);
-  Shape starts(blocks + 1);
-  workers.parallel_for(blocks, kFlagsPerBlock / 8.0, [&](int64_t begin, int64_t end) {
-    for (int64_t block = begin; block < end; ++block) {
-      uint16_t count = 0;
-      for (const uint8_t flag : flags_of(block)) count += flag != 0 ? 1 : 0;
-      starts[block + 1] = count;
-    }
-  });
-  std::partial_sum(starts.begin(), starts.end(), starts.begin());
-  Tensor result = empty_result(DType::I64, {starts.back(), mask.rank()});
-  if (result.size() == 0) return result;
-  with_rank(mask.rank(), [&](auto rank) {
-    workers.parallel_for(blocks, 3.0 * kFlagsPerBlock, [&](int64_t begin, int64_t end) {
-      Pacer pacer(workers);
-      for (int64_t block = begin; block < end; ++block) {
-        pacer.advance(kFlagsPerBlock);
-        if (starts[block] == starts[block + 1]) continue;
-        list_coordinates(flags_of(block), block * kFlagsPerBlock, mask.shape(), rank,
-                         result.data<int64_t>() + starts[block] * rank);
-      }
-    });
-  });
-  return result;
 }
 
 std::vector<Tensor> positions_by_id(const Tensor& ids, int64_t count) {

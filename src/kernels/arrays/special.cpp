@@ -163,8 +163,11 @@ double zeta(double x, double q, double tolerance) {
 double polygamma(double order, double x, double tolerance) {
   if (order < 0 || order != std::floor(order)) return kNan;
   if (order == 0) return digamma(x);
-  return (std::fmod(order, 2) == 0 ? -1 : 1) * std::tgamma(order + 1) *
-         zeta(order + 1, x, tolerance);
+  // The factorial, whose sign alternates. Past this order it is infinite.
+  constexpr double kHighestFinite = 170;
+  double factor = order <= kHighestFinite ? -1 : std::fmod(order, 2) == 0 ? -kInfinity : kInfinity;
+  for (int k = 1; order <= kHighestFinite && k <= order; ++k) factor *= -k;
+  return factor * zeta(order + 1, x, tolerance);
 }
 
 double igamma(double a, double x, double tolerance) {

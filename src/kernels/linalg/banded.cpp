@@ -8,18 +8,38 @@
 #include "kernels/interrupts.h"
 #include "kernels/linalg/linalg.h"
 #include "kernels/rows.h"
+#include "kernels/vectors.h"
 
 namespace headrace::kernels {
 namespace {
 
 template <class T>
 void subtract_scaled(T* __restrict row, const T* __restrict other, T factor, int64_t count) {
-  for (int64_t i = 0; i < count; ++i) row[i] -= factor * other[i];
+  for (int64_t i = 0; i < count; ++i) row[i] -= times(factor, other[i]);
 }
 
 template <class T>
 void divide(T* row, T divisor, int64_t count) {
   for (int64_t i = 0; i < count; ++i) row[i] /= divisor;
+}
+
+// In float64 the squares of complex64 numbers stay in range, which spares the careful ways of the
+// standard library.
+using Single = std::complex<float>;
+
+double squared_size(Single x) { return double{x.real()} * x.real() + double{x.imag()} * x.imag(); }
+
+void divide(Single* row, Single divisor, int64_t count) {
+  const double square = squared_size(divisor);
+  if (!std::isnormal(square)) return divide<Single>(row, divisor, count);
+  const std::complex<double> inverse(divisor.real() / square, -divisor.imag() / square);
+  for (int64_t i = 0; i < count; ++i) row[i] = Single(times<std::complex<double>>(row[i], inverse));
+}
+
+template <class T>
+bool is_larger(T a, T b) {
+  if constexpr (std::is_same_v<T, Single>) return squared_size(a) > squared_size(b);
+  return std::abs(a) > std::abs(b);
 }
 
 // Gaussian elimination on one system, whose right-hand side `x` becomes the solution. `room`
@@ -37,7 +57,7 @@ bool eliminate(const T* diagonals, T* x, int64_t size, int64_t columns, Pivoting
   for (int64_t i = 0; i + 1 < size; ++i) {
     pacer.advance(columns);
     T next = below[i + 1];
-    if (pivoting != Pivoting::None && std::abs(next) > std::abs(middle[i])) {
+    if (pivoting != Pivoting::None && is_larger(next, middle[i])) {
       std::swap(middle[i], next);
       std::swap(above[i], middle[i + 1]);
       std::swap(far_above[i], above[i + 1]);

@@ -1,13 +1,16 @@
 #include "kernels/sparse/matching.h"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
+#include <optional>
 #include <ranges>
 
 #include "kernels/interrupts.h"
 #include "kernels/results.h"
 #include "kernels/rows.h"
 #include "kernels/sparse/groups.h"
+#include "kernels/vectors.h"
 #include "kernels/with_rank.h"
 
 namespace headrace::kernels {
@@ -19,10 +22,10 @@ struct Rows {
   Rows(const Indices& indices, Rank axes)
       : first(indices.matrix().data<int64_t>()), count(indices.size()), rank(axes) {}
 
-  const int64_t* operator[](int64_t i) const { return first + i * rank; }
+  HR_INLINE const int64_t* operator[](int64_t i) const { return first + i * rank; }
 
   /// Lexicographic order, without a branch: a merge could not predict it.
-  bool precedes(const int64_t* a, const int64_t* b) const {
+  HR_INLINE bool precedes(const int64_t* a, const int64_t* b) const {
     bool result = false;
     for (int64_t axis = rank; axis-- > 0;)
       result = (a[axis] < b[axis]) | ((a[axis] == b[axis]) & result);
@@ -39,15 +42,56 @@ struct Rows {
 
   /// Whether no row of [begin, end) precedes the one before it.
   bool are_sorted(int64_t begin, int64_t end) const {
-    bool falls = false;
-    for (int64_t i = begin + 1; i < end; ++i) falls |= precedes((*this)[i], (*this)[i - 1]);
-    return !falls;
+    int64_t falls = 0;
+    with_vectors([&falls, rows = *this, begin, end](auto /*width*/) HR_INLINE {
+      int64_t count = 0;
+      for (int64_t i = begin + 1; i < end; ++i)
+        count += rows.precedes(rows[i], rows[i - 1]) ? 1 : 0;
+      falls = count;
+    });
+    return falls == 0;
   }
 
   const int64_t* first;
   int64_t count;
   Rank rank;
 };
+
+/// Each row as one number that compares as the row does, if its coordinates are small enough.
+std::optional<Indices> packed(const Indices& indices, Workers& workers) {
+  const Tensor keys = empty_result(DType::I64, {indices.size(), 1});
+  std::atomic<bool> fits = true;
+  with_rank(indices.rank(), [&](auto rank) {
+    workers.parallel_for(indices.size(), 1.0 * rank, [&](int64_t begin, int64_t end) {
+      with_vectors([&, rows = Rows(indices, rank), to = keys.data<int64_t>(), begin,
+                    end](auto /*width*/) HR_INLINE {
+        const int64_t bits = 63 / rows.rank;
+        uint64_t all = 0;
+        for (int64_t i = begin; i < end; ++i) {
+          uint64_t key = 0;
+          for (int64_t axis = 0; axis < rows.rank; ++axis) {
+            const uint64_t biased = rows[i][axis] + (uint64_t{1} << (bits - 1));
+            key = key << bits | biased;
+            all |= biased;
+          }
+          to[i] = static_cast<int64_t>(key);
+        }
+        if (all >> bits != 0) fits = false;
+      });
+    });
+  });
+  return fits ? std::optional(Indices(keys)) : std::nullopt;
+}
+
+/// Two lists of one rank, packed if both can be. A step of a merge then makes one comparison.
+std::pair<Indices, Indices> for_comparison(const Indices& a, const Indices& b, Workers& workers) {
+  constexpr int64_t kMostAxes = 8;
+  if (a.rank() < 2 || a.rank() > kMostAxes) return {a, b};
+  const std::optional<Indices> keys_of_a = packed(a, workers);
+  const std::optional<Indices> keys_of_b = keys_of_a ? packed(b, workers) : std::nullopt;
+  if (!keys_of_a || !keys_of_b) return {a, b};
+  return {*keys_of_a, *keys_of_b};
+}
 
 bool is_sorted(const Indices& indices, Workers& workers) {
   std::atomic<bool> result = true;
@@ -83,13 +127,37 @@ void find_sorted(Rows<Rank> wanted, int64_t begin, int64_t end, Rows<Rank> among
   std::fill(found + i, found + end, absent);
 }
 
+void find_all(const Indices& wanted, const Indices& among, const Tensor& positions,
+              Workers& workers) {
+  const Shape order = is_sorted(among, workers)
+                          ? Shape()
+                          : sorted_entries(Coordinates::leading(among, among.rank()), workers);
+  const Indices sorted(order.empty() ? among.matrix() : take_rows(among.matrix(), order, workers));
+  auto* found = positions.data<int64_t>();
+  with_rank(among.rank(), [&](auto rank) {
+    constexpr int64_t kPart = 1 << 11;
+    workers.parallel_for(wanted.size(), 20, [&](int64_t begin, int64_t end) {
+      Pacer pacer(workers);
+      for (int64_t first = begin; first < end; first += kPart) {
+        pacer.advance(kPart);
+        find_sorted(Rows(wanted, rank), first, std::min(first + kPart, end), Rows(sorted, rank),
+                    found);
+      }
+      for (int64_t i = begin; i < end && !order.empty(); ++i) {
+        if (found[i] < among.size()) found[i] = order[found[i]];
+      }
+    });
+  });
+}
+
 /// Fills the fields of `Merged`, which have room for all entries, and gives their length.
 int64_t merge(const Indices& first, const Indices& second, int64_t* in_first, int64_t* in_second,
               Workers& workers) {
   HR_ASSERT(first.rank() == second.rank());
-  return with_rank(first.rank(), [&](auto rank) {
-    const Rows a(first, rank);
-    const Rows b(second, rank);
+  const std::pair<Indices, Indices> keys = for_comparison(first, second, workers);
+  return with_rank(keys.first.rank(), [&](auto rank) {
+    const Rows a(keys.first, rank);
+    const Rows b(keys.second, rank);
     Pacer pacer(workers);
     int64_t count = 0;
     int64_t i = 0;
@@ -157,25 +225,8 @@ void find_entries(const Indices& wanted, const Indices& among, const Tensor& pos
                   Workers& workers) {
   require(wanted.rank() == among.rank(), "indices of shapes {} and {} differ in rank",
           wanted.matrix().shape(), among.matrix().shape());
-  const Shape order = is_sorted(among, workers)
-                          ? Shape()
-                          : sorted_entries(Coordinates::leading(among, among.rank()), workers);
-  const Indices sorted(order.empty() ? among.matrix() : take_rows(among.matrix(), order, workers));
-  auto* found = positions.data<int64_t>();
-  with_rank(among.rank(), [&](auto rank) {
-    constexpr int64_t kPart = 1 << 11;
-    workers.parallel_for(wanted.size(), 20, [&](int64_t begin, int64_t end) {
-      Pacer pacer(workers);
-      for (int64_t first = begin; first < end; first += kPart) {
-        pacer.advance(kPart);
-        find_sorted(Rows(wanted, rank), first, std::min(first + kPart, end), Rows(sorted, rank),
-                    found);
-      }
-      for (int64_t i = begin; i < end && !order.empty(); ++i) {
-        if (found[i] < among.size()) found[i] = order[found[i]];
-      }
-    });
-  });
+  const auto [wanted_keys, among_keys] = for_comparison(wanted, among, workers);
+  find_all(wanted_keys, among_keys, positions, workers);
 }
 
 }  // namespace headrace::kernels

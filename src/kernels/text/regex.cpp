@@ -10,6 +10,7 @@
 
 #include <dlfcn.h>
 
+#include <array>
 #include <atomic>
 #include <filesystem>
 
@@ -54,19 +55,22 @@ NewRegex load_entry() {
 /// of its own pattern, and may last for minutes after its caller has given up on it, so a `fork`
 /// does not wait for it. Instead the child compiles the pattern again, and never touches the
 /// parent's copy, not even to free it.
+///
+/// Threads that share a compiled pattern take turns at its lock in every match, so they have
+/// copies.
 class ForkSafeRegex final : public Regex {
  public:
-  explicit ForkSafeRegex(std::string_view pattern)
-      : pattern_(pattern), compiled_(new Compiled(pattern)) {}
+  explicit ForkSafeRegex(std::string_view pattern) : pattern_(pattern) {}
   ~ForkSafeRegex() override {
-    const Compiled* compiled = compiled_.load();
-    if (compiled->generation == fork_generation()) delete compiled;
+    for (const Compiled* compiled : copies_) {
+      if (compiled != nullptr && compiled->generation == fork_generation()) delete compiled;
+    }
   }
 
-  std::string_view error() const override { return in_this_process().error(); }
-  bool matches(std::string_view text) const override { return in_this_process().matches(text); }
+  std::string_view error() const override { return for_this_thread().error(); }
+  bool matches(std::string_view text) const override { return for_this_thread().matches(text); }
   std::string replace(std::string_view text, std::string_view rewrite, bool all) const override {
-    return in_this_process().replace(text, rewrite, all);
+    return for_this_thread().replace(text, rewrite, all);
   }
 
  private:
@@ -86,17 +90,22 @@ class ForkSafeRegex final : public Regex {
     uint32_t generation = fork_generation();
   };
 
-  const Regex& in_this_process() const {
-    const Compiled* known = compiled_.load();
-    if (known->generation == fork_generation()) return *known->regex;
+  const Regex& for_this_thread() const {
+    static constinit std::atomic<size_t> threads_seen = 0;
+    thread_local const size_t own_copy = threads_seen++ % kCopies;
+    std::atomic<const Compiled*>& slot = copies_[own_copy];
+    const Compiled* known = slot.load();
+    if (known != nullptr && known->generation == fork_generation()) return *known->regex;
     auto fresh = std::make_unique<const Compiled>(pattern_);
     // If another thread was quicker, the exchange puts that thread's copy in `known`.
-    if (compiled_.compare_exchange_strong(known, fresh.get())) known = fresh.release();
+    if (slot.compare_exchange_strong(known, fresh.get())) known = fresh.release();
     return *known->regex;
   }
 
+  static constexpr size_t kCopies = 8;
+
   std::string pattern_;
-  mutable std::atomic<const Compiled*> compiled_;
+  mutable std::array<std::atomic<const Compiled*>, kCopies> copies_{};
 };
 
 }  // namespace
