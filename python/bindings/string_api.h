@@ -67,8 +67,8 @@ struct TheirStrings {
 };
 std::optional<TheirStrings> read_strings(nb::handle eager);
 
-/// An eager tensor that shares the elements, which must be aligned to 64 bytes. TensorFlow never
-/// writes to memory that it borrows, and may release the owner on any thread.
+/// An eager tensor that shares the elements. TensorFlow asks for no alignment of strings, and may
+/// release their owner on any thread.
 std::optional<nb::object> lend_strings(TheirStrings strings);
 
 /// New strings of `shape`. `construct(elements, begin, end)` must construct that range of them.

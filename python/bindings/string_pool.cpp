@@ -81,14 +81,13 @@ class StringPool {
     }
   }
 
-  /// The strings where they lie, if they follow one another in one tensor and are aligned.
+  /// The strings where they lie, if they follow one another in one tensor.
   std::optional<TheirStrings> as_run(const Tensor& numbers) const {
     const std::span<const int64_t> all = numbers.values<int64_t>();
     if (all[0] == 0) return std::nullopt;
     const size_t position = source_of(all[0]);
     const std::span rest = sources_[position].elements.subspan(all[0] - starts_[position]);
-    if (all.size() > rest.size() || reinterpret_cast<uintptr_t>(rest.data()) % kAlignment != 0)
-      return std::nullopt;
+    if (all.size() > rest.size()) return std::nullopt;
     constexpr int64_t kPart = 256;
     for (int64_t first = 0; first < std::ssize(all); first += kPart) {
       int64_t differences = 0;

@@ -17,7 +17,7 @@ namespace headrace {
 namespace {
 
 constexpr size_t kHugePage = size_t{2} << 20;
-constexpr size_t kLargestSpare = size_t{16} << 20;
+constexpr size_t kLargestSpare = size_t{32} << 20;
 
 [[noreturn]] void out_of_memory(size_t bytes) {
   fail(ErrorCode::ResourceExhausted, "cannot allocate {} bytes; this process may use {}", bytes,

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/memory.h"
+#include "kernels/results.h"
 
 namespace headrace::kernels {
 
@@ -27,9 +28,12 @@ const std::string& single_string(const Tensor& tensor, std::string_view what) {
 }
 
 Tensor integers_as(DType dtype, const Shape& values) {
-  if (dtype == DType::I64) return Tensor::of(values);
-  require(dtype == DType::I32, "expected int32 or int64, got {}", dtype);
-  Tensor result = Tensor::empty(dtype, {std::ssize(values)});
+  require(dtype == DType::I32 || dtype == DType::I64, "expected int32 or int64, got {}", dtype);
+  Tensor result = empty_result(dtype, {std::ssize(values)});
+  if (dtype == DType::I64) {
+    std::ranges::copy(values, result.data<int64_t>());
+    return result;
+  }
   auto* next = result.data<int32_t>();
   for (int64_t value : values) {
     if (!std::in_range<int32_t>(value)) fail("{} does not fit int32", value);

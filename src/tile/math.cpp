@@ -22,6 +22,20 @@ Expr power(Expr x, Expr y) {
   return elementary::pow(x, y);
 }
 
+/// No CPU divides vectors of integers, but float64 gives the exact quotients of int32. LLVM turns a
+/// literal divisor into a product.
+Expr divide_int32(Expr x, Expr y) {
+  Builder& builder = *x.builder;
+  const Inst& inst = builder.inst(y.id);
+  const bool is_constant =
+      builder.inst(inst.op == Op::Splat ? inst.args[0] : y.id).op == Op::Literal;
+  if (is_constant || std::max(x.lanes(), y.lanes()) == 1) return builder.apply(Fn::Div, {x, y});
+  // The one quotient that is out of range converts to the lowest number, to which it wraps too.
+  const Expr quotient = builder.cast(x, DType::F64) / builder.cast(y, DType::F64);
+  const Expr zero = builder.literal(DType::I32, 0);
+  return builder.select(builder.apply(Fn::Eq, {y, zero}), zero, builder.cast(quotient, DType::I32));
+}
+
 Expr compute_float(Fn fn, const Exprs& operands) {
   const Expr x = operands[0];
   switch (fn) {
@@ -57,6 +71,7 @@ Expr compute_float(Fn fn, const Exprs& operands) {
 Expr compute(Fn fn, const Exprs& operands) {
   Builder& builder = *operands.at(0).builder;
   const DType dtype = operands.back().dtype();
+  if (fn == Fn::Div && dtype == DType::I32) return divide_int32(operands[0], operands[1]);
   if (fn == Fn::Select || !is_float(dtype)) return builder.apply(fn, operands);
   if (dtype == DType::F32 || dtype == DType::F64) return compute_float(fn, operands);
   Exprs wide;

@@ -13,7 +13,7 @@ import tensorflow as tf
 from google.protobuf import text_format
 
 import headrace as hr
-from oracle import assert_same, normal
+from oracle import Program, assert_same, normal
 from program import headrace
 from staging import tf1_control_flow
 
@@ -192,6 +192,19 @@ def test_inputs_whose_values_fit_are_converted(learner):
     model = hr.load(learner)
     loose = {"x": np.asfortranarray(QUERY["x"], np.float64), "ids": [2.0, 0.0]}
     assert_results(model.run(loose), model.run(QUERY))
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.uint64, np.float16, np.float32, np.complex64])
+def test_long_inputs_are_converted_to_any_dtype(dtype):
+    program = Program(lambda x: tf.reverse(x, [0]), np.zeros(3000, dtype))
+    model, [name], [output] = program.model(), program.feeds, program.outputs
+    for given in bool, np.uint8, np.int64, np.float16, np.float64:
+        x = (np.arange(3000) % 3 == 0).astype(given)
+        assert_same(model.run({name: x})[output], x[::-1].astype(dtype), 0)
+    if dtype != np.complex64:
+        x[2500] = 1e300
+        with pytest.raises(hr.Error, match=r"holds 1e\+300"):
+            model.run({name: x})
 
 
 def test_bad_choices_list_the_good_ones(learner, tmp_path):

@@ -204,15 +204,21 @@ def test_general_eigenvalues(dtype):
     run = runner(lambda a: (la.eig(a), la.eigvals(a)), normal(2, 2, dtype=dtype))
     for size in [1, 2, 3, 4, 7, 30, 60]:
         cycle = np.roll(np.eye(size, dtype=dtype), 1, axis=0)
-        matrices = awkward_matrices(size, size, dtype)
-        if size > 7 and dtype == np.complex128:
-            del matrices[8:]  # Long Jordan chains overflow in Eigen: see docs/library-ops.md.
-        for a in [*matrices, cycle, cycle - cycle.T]:
+        # Among them are long Jordan chains, along which an unscaled vector would overflow.
+        for a in [*awkward_matrices(size, size, dtype), cycle, cycle - cycle.T]:
             values, vectors, alone = run(a)
             scale = np.abs(a).max() * size**0.5
             assert_within_rounding(a @ vectors, vectors * values, scale, dtype)
             assert_within_rounding(np.linalg.norm(vectors, axis=0), np.ones(size), 1, dtype)
             assert_same(alone, values, 0)
+
+
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_a_jordan_block_has_one_eigenvector(dtype):
+    a = ((2 + 1j) * np.eye(50) + np.eye(50, k=1)).astype(dtype)
+    values, vectors = runner(la.eig, a)(a)
+    assert_same(values, np.diag(a))
+    np.testing.assert_allclose(np.abs(vectors), np.outer(np.eye(50)[0], np.ones(50)), atol=1e-6)
 
 
 @pytest.mark.parametrize("dtype", [np.complex64, np.complex128])

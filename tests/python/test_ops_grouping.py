@@ -40,10 +40,33 @@ def test_searching(length):
         return [tf.searchsorted(table, keys, side) for side in ("left", "right")]
 
     table = np.sort(integers(3, length, high=50, dtype=np.float32))
-    table[1, length // 2 :] = np.nan
     keys = integers(3, 333, low=-2, high=53, dtype=np.float32)
     keys[:, 5] = np.nan
     check(everything, table, keys)
+    table[1, length // 2 :] = np.nan
+    check(everything, table, keys)
+
+
+@pytest.mark.parametrize("edges", [0, 32, 33])
+def test_few_and_many_buckets(edges):
+    x = integers(500, low=-2, high=40, dtype=np.float32) / 2
+    x[7] = np.nan
+    check_op("Bucketize", input=x, boundaries=[float(i // 2) for i in range(edges)])
+
+
+@pytest.mark.parametrize("shape", [(9000,), (9000, 1), (3, 5000), (7, 11, 130), (2, 3, 1, 41, 37)])
+def test_coordinates_of_a_long_mask(shape):
+    mask = integers(*shape, high=3) > 0
+    mask.reshape(-1)[4000:8500] = False
+    check(tf.where, mask)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float64, np.int64])
+def test_list_difference(dtype):
+    x, y = integers(3000, high=900, dtype=dtype), integers(400, high=900, dtype=dtype, seed=1)
+    if dtype == np.float64:
+        x[:2], y[:2] = (np.nan, -0.0), (np.nan, 0.0)
+    check_op("ListDiff", x=x, y=y)
 
 
 @pytest.mark.parametrize("width", [1, 7, 16, 37, 2100])
@@ -85,6 +108,26 @@ def test_sorted_segments(dtype, width):
     ids = np.repeat(np.arange(len(lengths) + 1), [*lengths, 1000]).astype(np.int32)
     x = integers(len(ids), width, low=-50, high=50, dtype=dtype)
     check(everything, x, integers(len(ids), high=len(ids)), ids)
+
+
+@pytest.mark.parametrize(("dtype", "width"), [(np.int32, 1), (np.int32, 19), (np.int64, 1)])
+def test_sorted_segments_of_integers(dtype, width):
+    def everything(x, ids):
+        m = tf.math
+        folds = m.segment_sum, m.segment_mean, m.segment_prod, m.segment_max, m.segment_min
+        return [f(x, ids) for f in folds]
+
+    ids = np.repeat(np.arange(8), [0, 1, 2, 0, 17, 300, 0, 1000]).astype(np.int32)
+    check(everything, 2 * integers(len(ids), width, low=-50, high=50, dtype=dtype) + 1, ids)
+
+
+def test_vectors_of_int32_divide_exactly():
+    ends = [2**31 - 1, -(2**31), 2**31 - 2, -(2**31) + 1, 46341, -7, 3, 1, 2**30]
+    x, y = (np.int32(grid).ravel() for grid in np.meshgrid([*ends, 0], ends))
+    check_op("TruncateDiv", x=x, y=y)
+    # TensorFlow's kernel traps on the one quotient that does not fit.
+    lowest, minus_one = np.full(40, -(2**31), np.int32), np.full(40, -1, np.int32)
+    check(tf.truncatediv, lowest, minus_one, like=lambda x, _: x + 0)
 
 
 def test_a_bad_segment_far_along():

@@ -53,6 +53,32 @@ def test_unions_and_their_gradients(share):
     check(everything, a, normal(len(a)), b, normal(len(b), seed=1))
 
 
+# The last coordinates are too large to be packed into one key.
+@pytest.mark.parametrize(("share", "spread"), [(0.01, 1), (0.5, 1), (0.5, 2**40)])
+def test_few_and_many_entries_are_found(share, spread):
+    wanted, _ = entries(90, 80, share=0.6, spread=spread)
+    start = np.int64([5, 0]) * spread
+    among = wanted[(uniform(len(wanted)) < share) & (wanted[:, 0] >= start[0])] - start
+    check_op(
+        "SparseSliceGrad",
+        backprop_val_grad=normal(len(among)),
+        input_indices=wanted,
+        input_start=start,
+        output_indices=among,
+    )
+
+
+def test_many_entries_out_of_order_fill_few_rows():
+    indices = integers(9000, 2, high=6, dtype=np.int64) * 2
+    check_op(
+        "SparseFillEmptyRows",
+        indices=indices,
+        values=normal(9000),
+        dense_shape=np.int64([13, 12]),
+        default_value=np.float32(7),
+    )
+
+
 @pytest.mark.parametrize("mixed", ["wanted", "among"])
 def test_entries_are_found_in_any_order(mixed):
     (wanted, _), (among, _) = entries(90, 80), entries(90, 80, seed=1)

@@ -94,7 +94,8 @@ Tensors Ragged::parts(DType split_type) const {
 }
 
 Ragged ragged_gather(const Ragged& ragged, const Tensor& indices, Workers& workers) {
-  Shape rows = to_ints(indices);
+  Tensor picked = integers_as(DType::I64, to_ints(indices));
+  std::span<const int64_t> rows = picked.values<int64_t>();
   for (int64_t row : rows) {
     require(row >= 0 && row < ragged.rows(), "index {} is not in [0, {})", row, ragged.rows());
   }
@@ -104,11 +105,15 @@ Ragged ragged_gather(const Ragged& ragged, const Tensor& indices, Workers& worke
     for (int64_t i = 0, end = 0; const int64_t row : rows)
       ends[++i] = end = std::min(end + (splits[row + 1] - splits[row]), kMaxElements);
     require_room(ends.back(), 4 * sizeof(int64_t));
-    Shape inner(ends.back());
-    for (size_t i = 0; i < rows.size(); ++i) {
-      std::iota(inner.begin() + ends[i], inner.begin() + ends[i + 1], splits[rows[i]]);
-    }
-    rows = std::move(inner);
+    const Tensor inner = empty_result(DType::I64, {ends.back()});
+    const double cycles = 5 + static_cast<double>(ends.back()) / static_cast<double>(ends.size());
+    workers.parallel_for(std::ssize(rows), cycles, [&](int64_t begin, int64_t end) {
+      auto* all = inner.data<int64_t>();
+      for (int64_t i = begin; i < end; ++i)
+        std::iota(all + ends[i], all + ends[i + 1], splits[rows[i]]);
+    });
+    picked = inner;
+    rows = picked.values<int64_t>();
   }
   // A scalar index takes a row's contents, with no level above them.
   if (indices.rank() == 0 && !result.splits.empty()) result.splits.erase(result.splits.begin());

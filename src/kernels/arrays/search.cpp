@@ -23,18 +23,23 @@ void search_together(const T* table, int64_t length, const T* keys, int64_t coun
   std::array<int64_t, kSearchedTogether> ends{};
   ends.fill(length);
   std::fill_n(found, count, 0);
-  for (int64_t longest = length; longest > 0; longest /= 2) {
+  const auto step = [&](auto may_be_done) {
     for (int64_t i = 0; i < count; ++i) {
       const int64_t begin = found[i];
       const int64_t end = ends[i];
       const int64_t middle = (begin + end) >> 1;
-      const T bound = table[std::min(middle, length - 1)];
+      const T bound = table[may_be_done ? std::min(middle, length - 1) : middle];
       const bool precedes = kUpper ? !(keys[i] < bound) : bound < keys[i];
-      const int64_t advances = -static_cast<int64_t>(precedes & (begin < end));
+      const int64_t advances = -static_cast<int64_t>(precedes & (!may_be_done || begin < end));
       found[i] = begin + ((middle + 1 - begin) & advances);
       ends[i] = middle + ((end - middle) & advances);
     }
-  }
+  };
+  // The ranges that are left differ by one at most, so only the last step can find one empty.
+  int64_t longest = length;
+  for (int64_t shortest = length; shortest > 0; shortest = (shortest - 1) / 2, longest /= 2)
+    step(std::false_type());
+  if (longest > 0) step(std::true_type());
 }
 
 /// The same for a table that is known to be in order, in which all searches halve the same length.

@@ -1,5 +1,5 @@
 // Eigen includes this text inside the base class of its blocks, rows and columns: see
-// EIGEN_MAPBASE_PLUGIN in through_eigen.cpp. Every decomposition makes such views at each of its
+// EIGEN_MAPBASE_PLUGIN in tuned_eigen.h. Every decomposition makes such views at each of its
 // steps, so one that nobody waits for any more ends here, instead of running on for minutes.
 
 struct AbandonmentCheck {

@@ -115,9 +115,22 @@ void find_sorted(Rows<Rank> wanted, int64_t begin, int64_t end, Rows<Rank> among
     }
     return;
   }
+  const int64_t first = among.lower_bound(0, absent, wanted[begin]);
+  // If few rows of `among` lie in this range, they are searched for instead.
+  constexpr int64_t kStepsPerSearch = 12;
+  const int64_t few = std::min(first + (end - begin) / kStepsPerSearch, absent);
+  if (few == absent || among.precedes(wanted[end - 1], among[few])) {
+    std::fill(found + begin, found + end, absent);
+    for (int64_t row = first, i = begin; row < few && i < end; ++row) {
+      for (i = wanted.lower_bound(i, end, among[row]);
+           i < end && !among.precedes(among[row], wanted[i]); ++i)
+        found[i] = row;
+    }
+    return;
+  }
   // Each step writes an answer, which stands unless `among` is behind.
   int64_t i = begin;
-  for (int64_t row = among.lower_bound(0, among.count, wanted[begin]); i < end && row < absent;) {
+  for (int64_t row = first; i < end && row < absent;) {
     const bool is_behind = among.precedes(among[row], wanted[i]);
     const int64_t lacks = -static_cast<int64_t>(among.precedes(wanted[i], among[row]));
     found[i] = row + ((absent - row) & lacks);
