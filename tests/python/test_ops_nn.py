@@ -169,25 +169,22 @@ def test_depthwise_convolution(multiplier, stride, padding):
 
 @pytest.mark.parametrize(("stride", "dilation", "side"), [(1, 2, 9), (3, 1, 11), (1, 4, 3)])
 def test_depthwise_filter_gradient_far_into_the_padding(stride, dilation, side):
-    steps = {"strides": [1, stride, stride, 1], "dilations": [1, dilation, dilation, 1]}
-
-    def gradient(x, dy):
+    def gradient(x, dy, height=3, width=5, spacing=dilation):
         return tf.raw_ops.DepthwiseConv2dNativeBackpropFilter(
-            input=x, filter_sizes=[3, 5, 7, 1], out_backprop=dy, padding="SAME", **steps
+            input=x,
+            filter_sizes=[height, width, 7, 1],
+            out_backprop=dy,
+            strides=[1, stride, stride, 1],
+            dilations=[1, spacing, spacing, 1],
+            padding="SAME",
         )
 
-    # TensorFlow's depthwise kernel ignores dilations.
-    def by_channel(x, dy):
-        parts = [
-            tf.raw_ops.Conv2DBackpropFilter(
-                input=image, filter_sizes=[3, 5, 1, 1], out_backprop=part, padding="SAME", **steps
-            )
-            for image, part in zip(tf.split(x, 7, 3), tf.split(dy, 7, 3))
-        ]
-        return tf.concat(parts, 2)
+    # TensorFlow's kernel ignores dilations.
+    def with_gaps(x, dy):
+        return gradient(x, dy, 2 * dilation + 1, 4 * dilation + 1, 1)[::dilation, ::dilation]
 
     x = normal(3, side, side, 7)
-    check(gradient, x, x[:, ::stride, ::stride] + 1, like=by_channel, tolerance=1e-4)
+    check(gradient, x, x[:, ::stride, ::stride] + 1, like=with_gaps, tolerance=1e-4)
 
 
 def test_channels_first():
