@@ -26,13 +26,17 @@ constexpr auto kValues = [] {
 std::string to_base64(std::string_view bytes) {
   std::string text((bytes.size() + 2) / 3 * 4, '=');
   char* next = text.data();
-  uint32_t pending = 0;
-  int bits = 0;
-  for (const char byte : bytes) {
-    pending = pending << 8 | static_cast<uint8_t>(byte);
-    for (bits += 8; bits >= 6; bits -= 6) *next++ = kDigits[pending >> (bits - 6) & 63];
+  for (size_t at = 0; at < bytes.size(); at += 3, next += 4) {
+    const size_t count = bytes.size() - at;
+    const auto byte = [&](size_t i) {
+      return i < count ? static_cast<uint8_t>(bytes[at + i]) : 0U;
+    };
+    const uint32_t group = byte(0) << 16 | byte(1) << 8 | byte(2);
+    next[0] = kDigits[group >> 18];
+    next[1] = kDigits[group >> 12 & 63];
+    if (count > 1) next[2] = kDigits[group >> 6 & 63];
+    if (count > 2) next[3] = kDigits[group & 63];
   }
-  if (bits > 0) *next = kDigits[pending << (6 - bits) & 63];
   return text;
 }
 

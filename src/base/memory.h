@@ -22,7 +22,7 @@ std::shared_ptr<void> allocate(size_t bytes);
 void return_pages_when_freed(const std::shared_ptr<void>& owner);
 
 /// As `allocate`, for a call's results, whose pages would otherwise fault in anew at each call. The
-/// process keeps freed blocks of 2 to 16 MB, up to 64 MB in all.
+/// process keeps freed blocks of 2 to 32 MB, up to 64 MB in all.
 std::shared_ptr<void> allocate_recycled(size_t bytes);
 /// Returns those blocks to the system, and the spare ones of base/string_blocks.h.
 void release_recycled();

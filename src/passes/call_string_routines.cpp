@@ -87,8 +87,11 @@ ir::GraphPtr call_string_routines(const ir::GraphPtr& graph) {
         works_on_strings(*graph, node) ? routine_for(node) : std::nullopt;
     if (!routine) return Values();
     Values inputs;
-    for (const ir::Id input : node.inputs)
-      inputs.push_back(copies[node.prim == Prim::Map ? without_broadcast(*graph, input) : input]);
+    for (const ir::Id input : node.inputs) {
+      const bool may_repeat =
+          node.prim == Prim::Map || (node.prim == Prim::Scatter && inputs.empty());
+      inputs.push_back(copies[may_repeat ? without_broadcast(*graph, input) : input]);
+    }
     return ir::call(out, {*routine, {node.type}}, inputs);
   };
   return rewrite_with_copies(*graph, ir::live_nodes(*graph), rule);

@@ -12,6 +12,7 @@
 #include "kernels/arrays/ranks.h"
 #include "kernels/arrays/sort.h"
 #include "kernels/interrupts.h"
+#include "kernels/vectors.h"
 
 namespace headrace::kernels {
 namespace {
@@ -122,6 +123,26 @@ Entry select_entry(std::span<Entry> entries, int64_t n, Workers& workers) {
   }
 }
 
+constexpr int64_t kBlock = 16;
+
+/// How many of the first keys are no better than `worst`, in whole blocks. Most blocks of a long
+/// row are such, which vectors can tell.
+template <class T>
+int64_t count_beaten(const T* keys, int64_t size, T worst) {
+  int64_t count = 0;
+  with_vectors([&count, keys, size, worst](auto /*width*/) HR_INLINE {
+    int64_t first = 0;
+    for (; first + kBlock <= size; first += kBlock) {
+      bool has_better = false;
+#pragma GCC unroll 1
+      for (int64_t i = 0; i < kBlock; ++i) has_better |= !(keys[first + i] <= worst);
+      if (has_better) break;
+    }
+    count = first;
+  });
+  return count;
+}
+
 /// Leaves the best entries of `keys` in all but the last place of `heap`, as a heap. The order of
 /// the steps is TensorFlow's, because it shows in TopK's unsorted results.
 template <class Entry, class T>
@@ -131,17 +152,12 @@ void select_best(std::span<const T> keys, std::span<Entry> heap, Workers& worker
   std::make_heap(heap.begin(), heap.end());
   std::pop_heap(heap.begin(), heap.end());
   Pacer pacer(workers);
-  constexpr int64_t kBlock = 16;
+  constexpr int64_t kLongestSkip = 1 << 16;
   for (int64_t first = std::ssize(heap); first < size; first += kBlock) {
-    pacer.advance(kBlock);
-    if (first + kBlock <= size) {
-      // Most blocks hold nothing better than the worst that is kept, which vectors can tell.
-      const T worst = keys[position_of(heap[0])];
-      int beaten = 0;
-#pragma GCC unroll 1
-      for (int64_t i = 0; i < kBlock; ++i) beaten += keys[first + i] <= worst ? 1 : 0;
-      if (beaten == kBlock) continue;
-    }
+    const int64_t stop = std::min(size, first + kLongestSkip);
+    const int64_t skipped = count_beaten(&keys[first], stop - first, keys[position_of(heap[0])]);
+    pacer.advance(skipped + kBlock);
+    first += skipped;
     for (int64_t i = first; i < std::min(first + kBlock, size); ++i) {
       if (keys[i] <= keys[position_of(heap[0])]) continue;
       const auto entry = entry_of<Entry>(keys[i], i);

@@ -29,13 +29,18 @@ double digamma(double x) {
   if (x <= 0) {
     return x == std::floor(x) ? kNan : digamma(1 - x) - pi / std::tan(pi * (x - std::round(x)));
   }
-  double result = 0;
-  while (x < 10) result -= 1 / x++;
+  // The terms 1 / x of the recurrence are added as one fraction.
+  double top = 0;
+  double bottom = 1;
+  for (; x < 10; ++x) {
+    top = top * x + bottom;
+    bottom *= x;
+  }
   const double inverse = 1 / x;
   double tail = 0;
   for (size_t k = kBernoulli.size(); k > 0; --k)
     tail = (tail + kBernoulli[k - 1] / static_cast<double>(2 * k)) * (inverse * inverse);
-  return result - tail + std::log(x) - 0.5 * inverse;
+  return -top / bottom - tail + std::log(x) - 0.5 * inverse;
 }
 
 /// A number and its derivative.
@@ -105,7 +110,21 @@ T gamma_tail(T a, double x, double tolerance) {
   return sum;
 }
 
-double gamma_scale(double a, double x) { return std::exp(a * std::log(x) - x - log_gamma(a)); }
+/// `kFunction(x)`, which is remembered. A shape parameter is usually shared by many elements.
+template <double (*kFunction)(double)>
+double remembered(double x) {
+  struct Call {
+    double argument = kNan;
+    double result = kNan;
+  };
+  static constinit thread_local Call last;
+  if (x != last.argument) last = {x, kFunction(x)};
+  return last.result;
+}
+
+double gamma_scale(double a, double x) {
+  return std::exp(a * std::log(x) - x - remembered<log_gamma>(a));
+}
 
 double incomplete_gamma(double a, double x, bool upper, double tolerance) {
   if (x == 0 && !upper) return 0;
@@ -118,7 +137,7 @@ double incomplete_gamma(double a, double x, bool upper, double tolerance) {
 // The derivative of `igamma` by a, over `gamma_scale`.
 double scaled_igamma_grad(double a, double x, double tolerance) {
   const Dual tail = gamma_tail(Dual(a, 1), x, tolerance);
-  const double slope = tail.slope + tail.value * (std::log(x) - digamma(a));
+  const double slope = tail.slope + tail.value * (std::log(x) - remembered<digamma>(a));
   return in_upper_tail(a, x) ? -slope : slope;
 }
 

@@ -42,6 +42,24 @@ struct Eigen::internal::general_matrix_matrix_product<
 
 #include <Eigen/Jacobi>
 
+// Applies a rotation with plain products, which do not look for infinities to recover.
+template <>
+struct Eigen::internal::apply_rotation_in_the_plane_selector<
+    std::complex<double>, std::complex<double>, Eigen::Dynamic, 0, false> {
+  using Complex = std::complex<double>;
+
+  static void run(Complex* x, Index x_step, Complex* y, Index y_step, Index count, Complex c,
+                  Complex s) {
+    using Pack = headrace::kernels::Pack<Complex, 1>;
+    for (Index i = 0; i < count; ++i) {
+      const Pack first = Pack::load(x + i * x_step);
+      const Pack second = Pack::load(y + i * y_step);
+      (first * c + second * std::conj(s)).store(x + i * x_step);
+      (second * std::conj(c) - first * s).store(y + i * y_step);
+    }
+  }
+};
+
 // The rotation that turns (p, q) into (r, 0), without Eigen's divisions by complex numbers. Its
 // cosine is real, and has the sign of p's real part.
 template <>

@@ -69,13 +69,15 @@ class Philox {
     for (size_t i = 0; i < values.size(); i += 2) {
       const T radius = std::sqrt(-2 * std::log(std::max(values[i], static_cast<T>(1e-7))));
       const auto angle = static_cast<T>(2 * std::numbers::pi * values[i + 1]);
+      T sine = 0;
+      T cosine = 0;
       if constexpr (sizeof(T) == 4) {
-        ::sincosf(angle, &values[i], &values[i + 1]);
+        ::sincosf(angle, &sine, &cosine);
       } else {
-        ::sincos(angle, &values[i], &values[i + 1]);
+        ::sincos(angle, &sine, &cosine);
       }
-      values[i] *= radius;
-      values[i + 1] *= radius;
+      values[i] = sine * radius;
+      values[i + 1] = cosine * radius;
     }
     return values;
   }

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "kernels/results.h"
+#include "kernels/vectors.h"
 
 namespace headrace::kernels {
 namespace {
@@ -23,6 +24,23 @@ Shape in_given_order(int64_t count) {
   return entries;
 }
 
+// The least and the greatest of at least one coordinate.
+std::pair<int64_t, int64_t> range_of(Column column, int64_t count) {
+  std::pair<int64_t, int64_t> range;
+  with_vectors([&range, first = column.first, stride = column.stride, count](auto /*width*/)
+                   HR_INLINE {
+                     int64_t least = *first;
+                     int64_t greatest = least;
+                     for (int64_t i = 1; i < count; ++i) {
+                       const int64_t x = first[i * stride];
+                       least = x < least ? x : least;
+                       greatest = x > greatest ? x : greatest;
+                     }
+                     range = {least, greatest};
+                   });
+  return range;
+}
+
 // Each entry's position in the smallest box that holds them all, unless that box has too many.
 std::optional<Keys> positions_in_box(const Coordinates& coordinates, Workers& workers) {
   const int64_t count = coordinates.count;
@@ -30,20 +48,18 @@ std::optional<Keys> positions_in_box(const Coordinates& coordinates, Workers& wo
   if (count == 0) return keys;
   for (const Column column : coordinates.columns) {
     workers.poll();
-    int64_t least = column[0];
-    int64_t greatest = least;
-    for (int64_t i = 1; i < count; ++i) {
-      least = std::min(least, column[i]);
-      greatest = std::max(greatest, column[i]);
-    }
+    const auto [least, greatest] = range_of(column, count);
     int64_t extent = 0;
     if (__builtin_sub_overflow(greatest, least, &extent) ||
         __builtin_add_overflow(extent, 1, &extent) ||
         __builtin_mul_overflow(keys.bound, extent, &keys.bound)) {
       return std::nullopt;
     }
-    int64_t* values = keys.values.data();
-    for (int64_t i = 0; i < count; ++i) values[i] = values[i] * extent + (column[i] - least);
+    workers.parallel_for(count, 2,
+                         [=, low = least, values = keys.values.data()](int64_t begin, int64_t end) {
+                           for (int64_t i = begin; i < end; ++i)
+                             values[i] = values[i] * extent + (column[i] - low);
+                         });
   }
   return keys;
 }

@@ -162,7 +162,7 @@ void scatter_strings(const Tensor& x, const Tensor& indices, const Tensor& updat
   const Shape rows = to_ints(indices);
   const int64_t width = out.size() / out.dim(0);
   const auto exists = [count = out.dim(0)](int64_t row) { return row >= 0 && row < count; };
-  const std::string* old = x.data<std::string>();
+  const Operand old(x);
   const std::string* fresh = updates.data<std::string>();
   std::string* to = out.data<std::string>();
   if (appends) {
@@ -183,8 +183,9 @@ void scatter_strings(const Tensor& x, const Tensor& indices, const Tensor& updat
   }
   for_each_run(out.dim(0), width, workers, [&](int64_t row, int64_t column, int64_t count) {
     const int64_t update = last_update[row];
-    const std::string* source = update < 0 ? old + row * width : fresh + update * width;
-    for (int64_t k = column; k < column + count; ++k) copy_string(to[row * width + k], source[k]);
+    for (int64_t k = column; k < column + count; ++k)
+      copy_string(to[row * width + k],
+                  update < 0 ? old[row * width + k] : fresh[update * width + k]);
   });
 }
 

@@ -15,7 +15,8 @@ void pad_strings(const Tensor& x, const Tensor& filler, const Shape& low, const 
                  const Tensor& out, Workers& workers);
 void gather_strings(const Tensor& x, const Tensor& indices, int axis, const Tensor& out,
                     Workers& workers);
-/// The updates are appended if `appends`, and otherwise the last one replaces its row.
+/// The updates are appended if `appends`, and otherwise the last one replaces its row. An `x` of
+/// one string stands for any number of copies.
 void scatter_strings(const Tensor& x, const Tensor& indices, const Tensor& updates, bool appends,
                      const Tensor& out, Workers& workers);
 

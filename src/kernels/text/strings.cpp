@@ -226,7 +226,10 @@ Tensors ngrams(const Tensor& tokens, const Tensor& splits, const Ngrams& options
 
 std::string encode_base64(std::string_view bytes, bool pad) {
   std::string text = to_base64(bytes);
-  for (char& c : text) c = c == '+' ? '-' : c == '/' ? '_' : c;
+  for (char& c : text) {
+    if (c == '+' || c == '/') [[unlikely]]
+      c = c == '+' ? '-' : '_';
+  }
   while (!pad && text.ends_with('=')) text.pop_back();
   return text;
 }

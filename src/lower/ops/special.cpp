@@ -112,12 +112,14 @@ auto elementwise(double (*function)(Arguments...)) {
   const auto run = [](Inputs in, Outputs out, Workers& workers, Function compute,
                       double tolerance) {
     auto* results = out[0].data<double>();
+    std::array<const double*, kArity> operands{};
+    for (int k = 0; k < kArity; ++k) operands[k] = in[k].data<double>();
     workers.parallel_for(out[0].size(), 500, [&](int64_t begin, int64_t end) {
       std::array<double, kArity + 1> arguments{};
       arguments.back() = tolerance;
       for (int64_t i = begin; i < end; ++i) {
         if (i % 1024 == 0) workers.poll();
-        for (int k = 0; k < kArity; ++k) arguments[k] = in[k].data<double>()[i];
+        for (int k = 0; k < kArity; ++k) arguments[k] = operands[k][i];
         results[i] = std::apply(compute, arguments);
       }
     });

@@ -191,14 +191,13 @@ Value projective_transform(const Op& op) {
   const Value x = folded((linear(0) + column(transforms, 2)) / depth, images.dim(2), mode);
   const Value y = folded((linear(3) + column(transforms, 5)) / depth, images.dim(1), mode);
   const Value batch = ir::iota(op.graph(), DType::I64, {images.extent(0), 1, 1});
-  const auto read = [&](Value row, Value place) {
-    return select(for_channels(within(row, images.extent(1)) && within(place, images.extent(2))),
-                  pixels(images, batch, row, place), filler);
-  };
-  Value sampled;
-  if (attr_choice(op, "interpolation", {"NEAREST", "BILINEAR"}) == 0) {
-    sampled = read(round_half_away(y), round_half_away(x));
-  } else {
+  const bool is_nearest = attr_choice(op, "interpolation", {"NEAREST", "BILINEAR"}) == 0;
+  // `fetch(row, place)` gives some channels of the pixels there.
+  const auto sample = [&](const auto& fetch) {
+    const auto read = [&](Value row, Value place) {
+      return select(for_channels(within(row, images.extent(1)) && within(place, images.extent(2))),
+                    fetch(row, place), filler);
+    };
     const auto mixed = [](Value a, Value b, Value place) {
       return for_channels(floor(place) + 1 - place) * cast(a, DType::F32) +
              for_channels(place - floor(place)) * cast(b, DType::F32);
@@ -206,9 +205,23 @@ Value projective_transform(const Op& op) {
     const auto across = [&](Value row) {
       return mixed(read(row, floor(x)), read(row, floor(x) + 1), x);
     };
-    sampled = cast(mixed(across(floor(y)), across(floor(y) + 1), y), images.dtype());
+    const Value sampled =
+        is_nearest ? read(round_half_away(y), round_half_away(x))
+                   : cast(mixed(across(floor(y)), across(floor(y) + 1), y), images.dtype());
+    return select(for_channels(depth == 0), filler, sampled);
+  };
+  // A few channels cannot fill a vector, so each is sampled by itself, with a pixel in each lane.
+  constexpr int64_t kFewChannels = 4;
+  const Extent& channels = images.extent(3);
+  if (!channels.is_fixed() || channels.fixed() < 2 || channels.fixed() > kFewChannels)
+    return sample([&](Value row, Value place) { return pixels(images, batch, row, place); });
+  Values planes;
+  for (int64_t channel = 0; channel < channels.fixed(); ++channel) {
+    const Value plane = slice_axis(images, 3, channel, 1);
+    planes.push_back(squeeze(
+        sample([&](Value row, Value place) { return pixels(plane, batch, row, place); }), 3));
   }
-  return select(for_channels(depth == 0), filler, sampled);
+  return ir::stack(planes, 3);
 }
 
 // What a glimpse shows past the image's edge. TensorFlow's noise cannot be reproduced, so this is
