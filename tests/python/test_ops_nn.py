@@ -167,6 +167,26 @@ def test_depthwise_convolution(multiplier, stride, padding):
     check(depthwise, normal(2, 13, 14, 21), normal(3, 3, 21, multiplier), tolerance=1e-4)
 
 
+@pytest.mark.parametrize(("stride", "dilation", "side"), [(1, 2, 9), (3, 1, 11), (1, 4, 3)])
+def test_depthwise_filter_gradient_far_into_the_padding(stride, dilation, side):
+    def gradient(x, dy, height=3, width=5, spacing=dilation):
+        return tf.raw_ops.DepthwiseConv2dNativeBackpropFilter(
+            input=x,
+            filter_sizes=[height, width, 7, 1],
+            out_backprop=dy,
+            strides=[1, stride, stride, 1],
+            dilations=[1, spacing, spacing, 1],
+            padding="SAME",
+        )
+
+    # TensorFlow's kernel ignores dilations.
+    def with_gaps(x, dy):
+        return gradient(x, dy, 2 * dilation + 1, 4 * dilation + 1, 1)[::dilation, ::dilation]
+
+    x = normal(3, side, side, 7)
+    check(gradient, x, x[:, ::stride, ::stride] + 1, like=with_gaps, tolerance=1e-4)
+
+
 def test_channels_first():
     def layers(x, w, layout):
         margins = [[0, 0], [1, 0], [0, 1]]

@@ -1,44 +1,19 @@
 #include "kernels/arrays/sort.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cmath>
 #include <functional>
-#include <numeric>
 #include <string_view>
 
 #include "base/dispatch.h"
 #include "base/hash.h"
-#include "base/shape.h"
 #include "kernels/arrays/ranks.h"
 #include "kernels/interrupts.h"
+#include "kernels/results.h"
 
 namespace headrace::kernels {
 namespace {
-
-constexpr int64_t kSearchedTogether = 16;
-
-/// Binary searches that take their steps in turn and without a branch, so that their loads overlap.
-/// Each probes where `std::partition_point` would, which matters if the table holds NaN.
-template <class T, bool kUpper>
-void search_together(const T* table, int64_t length, const T* keys, int64_t count, int64_t* found) {
-  std::array<int64_t, kSearchedTogether> ends{};
-  ends.fill(length);
-  std::fill_n(found, count, 0);
-  for (int64_t longest = length; longest > 0; longest /= 2) {
-    for (int64_t i = 0; i < count; ++i) {
-      const int64_t begin = found[i];
-      const int64_t end = ends[i];
-      const int64_t middle = (begin + end) >> 1;
-      const T bound = table[std::min(middle, length - 1)];
-      const bool precedes = kUpper ? !(keys[i] < bound) : bound < keys[i];
-      const int64_t advances = -static_cast<int64_t>(precedes & (begin < end));
-      found[i] = begin + ((middle + 1 - begin) & advances);
-      ends[i] = middle + ((end - middle) & advances);
-    }
-  }
-}
 
 /// The rows of a matrix as keys of a hash table.
 class Rows {
@@ -84,32 +59,66 @@ uint64_t hash_of(const T& element) {
   }
 }
 
+/// A hash table of positions in `elements`, by open addressing.
+template <class T>
+class PositionTable {
+ public:
+  explicit PositionTable(std::span<const T> elements)
+      : elements_(elements),
+        bits_(std::max(8, static_cast<int>(std::bit_width(2 * elements.size() + 1)))),
+        memory_(empty_result(DType::I32, {int64_t{1} << bits_})),
+        slots_(memory_.values<int32_t>()) {
+    std::ranges::fill(slots_, -1);
+  }
+
+  /// The slot of `element`. It holds the position of an equal one, or else -1.
+  int32_t& slot_of(const T& element, uint64_t hash) const {
+    uint64_t slot = hash >> (64 - bits_);
+    while (slots_[slot] >= 0 && elements_[slots_[slot]] != element)
+      slot = (slot + 1) & (slots_.size() - 1);
+    return slots_[slot];
+  }
+
+ private:
+  std::span<const T> elements_;
+  int bits_;
+  Tensor memory_;
+  std::span<int32_t> slots_;
+};
+
+/// NaN equals nothing, so it must stay out of a table, whose search for it would never end early.
+template <class T>
+bool is_nan(const T& element) {
+  if constexpr (std::is_floating_point_v<T>) return std::isnan(element);
+  return false;
+}
+
+template <class T>
+constexpr bool kIsString = std::is_same_v<T, std::string>;
+
 template <class T, class Place>
 Tensor find_distinct(const Tensor& x, Place* places, Workers& workers) {
   const std::span<const T> elements = x.values<T>();
-  // Open addressing. A slot holds the first position of an element, or -1.
-  const int bits = static_cast<int>(std::bit_width(2 * elements.size() + 1));
-  const Tensor table = Tensor::empty(DType::I32, {int64_t{1} << bits});
-  const std::span<int32_t> slots = table.values<int32_t>();
-  std::ranges::fill(slots, -1);
+  const PositionTable<T> table(elements);
+  // Hashing a string is most of the work on it, and all threads can share that.
+  std::vector<uint64_t> hashes(kIsString<T> ? elements.size() : 0);
+  workers.parallel_for(std::ssize(hashes), 40, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) hashes[i] = hash_of(elements[i]);
+  });
   Place count = 0;
   Pacer pacer(workers);
   for (int32_t i = 0; i < std::ssize(elements); ++i) {
     pacer.advance();
     const T& element = elements[i];
-    if constexpr (std::is_floating_point_v<T>) {
-      if (std::isnan(element)) {
-        places[i] = count++;
-        continue;
-      }
+    if (is_nan(element)) {
+      places[i] = count++;
+      continue;
     }
-    uint64_t slot = hash_of(element) >> (64 - bits);
-    while (slots[slot] >= 0 && elements[slots[slot]] != element)
-      slot = (slot + 1) & (slots.size() - 1);
-    if (slots[slot] < 0) slots[slot] = i;
-    places[i] = slots[slot] == i ? count++ : places[slots[slot]];
+    int32_t& first = table.slot_of(element, kIsString<T> ? hashes[i] : hash_of(element));
+    if (first < 0) first = i;
+    places[i] = first == i ? count++ : places[first];
   }
-  Tensor distinct = Tensor::empty(x.dtype(), {count});
+  Tensor distinct = empty_result(x.dtype(), {count});
   T* kept = distinct.data<T>();
   for (int64_t i = 0, next = 0; next < count; ++i) {
     if (places[i] == next) kept[next++] = elements[i];
@@ -117,32 +126,27 @@ Tensor find_distinct(const Tensor& x, Place* places, Workers& workers) {
   return distinct;
 }
 
-}  // namespace
-
-void search_sorted(const Tensor& sorted, const Tensor& keys, const Tensor& positions, bool upper,
-                   Workers& workers) {
-  if (keys.size() == 0) return;
-  const int64_t length = sorted.dim(1);
-  const int64_t width = keys.dim(1);
-  auto* out = positions.data<int64_t>();
-  const int64_t groups = ceil_div(width, kSearchedTogether);
-  const double cycles = 4.0 * kSearchedTogether * std::log2(length + 2);
-  visit_key(keys.dtype(), [&]<class T>(std::type_identity<T>) {
-    const auto search = upper ? search_together<T, true> : search_together<T, false>;
-    const T* tables = sorted.data<T>();
-    const T* sought = keys.data<T>();
-    workers.parallel_for(keys.dim(0) * groups, cycles, [&](int64_t begin, int64_t end) {
-      Pacer pacer(workers);
-      for (int64_t group = begin; group < end; ++group) {
-        pacer.advance(kSearchedTogether);
-        const int64_t row = group / groups;
-        const int64_t first = row * width + group % groups * kSearchedTogether;
-        const int64_t count = std::min(kSearchedTogether, (row + 1) * width - first);
-        search(tables + row * length, length, sought + first, count, out + first);
-      }
-    });
+template <class T>
+void find_absent(std::span<const T> x, std::span<const T> among, bool* absent, Workers& workers) {
+  const PositionTable<T> table(among);
+  Pacer pacer(workers);
+  for (int32_t i = 0; i < std::ssize(among); ++i) {
+    pacer.advance();
+    if (!is_nan(among[i])) table.slot_of(among[i], hash_of(among[i])) = i;
+  }
+  workers.parallel_for(std::ssize(x), kIsString<T> ? 50 : 8, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) absent[i] = table.slot_of(x[i], hash_of(x[i])) < 0;
   });
 }
+
+/// Calls `f` with the type of the elements, for a dtype that `has_distinct_elements`.
+template <class F>
+auto visit_hashable(DType dtype, const F& f) {
+  if (dtype == DType::String) return f(std::type_identity<std::string>{});
+  return is_integer(dtype) ? visit_integer(dtype, f) : visit_float(dtype, f);
+}
+
+}  // namespace
 
 void find_repeats(const Tensor& rows, const Tensor& first, const Tensor& earlier,
                   Workers& workers) {
@@ -174,44 +178,19 @@ bool has_distinct_elements(DType dtype) {
 
 std::vector<Tensor> distinct_elements(const Tensor& x, DType place_type, Workers& workers) {
   require(x.size() <= INT32_MAX, "cannot find the distinct ones among {} elements", x.size());
-  const Tensor places = Tensor::empty(place_type, x.shape());
+  const Tensor places = empty_result(place_type, x.shape());
   const auto find = [&]<class T>(std::type_identity<T>) {
     return place_type == DType::I32 ? find_distinct<T>(x, places.data<int32_t>(), workers)
                                     : find_distinct<T>(x, places.data<int64_t>(), workers);
   };
-  if (x.dtype() == DType::String) return {find(std::type_identity<std::string>{}), places};
-  return {is_integer(x.dtype()) ? visit_integer(x.dtype(), find) : visit_float(x.dtype(), find),
-          places};
+  return {visit_hashable(x.dtype(), find), places};
 }
 
-Tensor true_coordinates(const Tensor& mask, Workers& workers) {
-  const std::span<const bool> flags = mask.values<bool>();
-  Tensor result =
-      Tensor::empty(DType::I64, {std::count(flags.begin(), flags.end(), true), mask.rank()});
-  auto* out = result.data<int64_t>();
-  Pacer pacer(workers);
-  if (mask.rank() == 1) {
-    // Each position is written, and kept only if its flag is set, so that no branch is
-    // mispredicted.
-    const int64_t* end = out + result.size();
-    for (int64_t i = 0; out != end; ++i) {
-      pacer.advance();
-      *out = i;
-      out += flags[i] ? 1 : 0;
-    }
-    return result;
-  }
-  const Shape& shape = mask.shape();
-  Shape at(shape.size(), 0);
-  for (bool flag : flags) {
-    pacer.advance();
-    if (flag) out = std::copy(at.begin(), at.end(), out);
-    for (size_t axis = shape.size(); axis-- > 0;) {
-      if (++at[axis] < shape[axis]) break;
-      at[axis] = 0;
-    }
-  }
-  return result;
+void mark_absent(const Tensor& x, const Tensor& among, const Tensor& absent, Workers& workers) {
+  require(among.size() <= INT32_MAX, "cannot search among {} elements", among.size());
+  visit_hashable(x.dtype(), [&]<class T>(std::type_identity<T>) {
+    find_absent<T>(x.values<T>(), among.values<T>(), absent.data<bool>(), workers);
+  });
 }
 
 std::vector<Tensor> positions_by_id(const Tensor& ids, int64_t count) {

@@ -29,13 +29,18 @@ double digamma(double x) {
   if (x <= 0) {
     return x == std::floor(x) ? kNan : digamma(1 - x) - pi / std::tan(pi * (x - std::round(x)));
   }
-  double result = 0;
-  while (x < 10) result -= 1 / x++;
+  // The terms 1 / x of the recurrence are added as one fraction.
+  double top = 0;
+  double bottom = 1;
+  for (; x < 10; ++x) {
+    top = top * x + bottom;
+    bottom *= x;
+  }
   const double inverse = 1 / x;
   double tail = 0;
   for (size_t k = kBernoulli.size(); k > 0; --k)
     tail = (tail + kBernoulli[k - 1] / static_cast<double>(2 * k)) * (inverse * inverse);
-  return result - tail + std::log(x) - 0.5 * inverse;
+  return -top / bottom - tail + std::log(x) - 0.5 * inverse;
 }
 
 /// A number and its derivative.
@@ -105,7 +110,21 @@ T gamma_tail(T a, double x, double tolerance) {
   return sum;
 }
 
-double gamma_scale(double a, double x) { return std::exp(a * std::log(x) - x - log_gamma(a)); }
+/// `kFunction(x)`, which is remembered. A shape parameter is usually shared by many elements.
+template <double (*kFunction)(double)>
+double remembered(double x) {
+  struct Call {
+    double argument = kNan;
+    double result = kNan;
+  };
+  static constinit thread_local Call last;
+  if (x != last.argument) last = {x, kFunction(x)};
+  return last.result;
+}
+
+double gamma_scale(double a, double x) {
+  return std::exp(a * std::log(x) - x - remembered<log_gamma>(a));
+}
 
 double incomplete_gamma(double a, double x, bool upper, double tolerance) {
   if (x == 0 && !upper) return 0;
@@ -118,8 +137,19 @@ double incomplete_gamma(double a, double x, bool upper, double tolerance) {
 // The derivative of `igamma` by a, over `gamma_scale`.
 double scaled_igamma_grad(double a, double x, double tolerance) {
   const Dual tail = gamma_tail(Dual(a, 1), x, tolerance);
-  const double slope = tail.slope + tail.value * (std::log(x) - digamma(a));
+  const double slope = tail.slope + tail.value * (std::log(x) - remembered<digamma>(a));
   return in_upper_tail(a, x) ? -slope : slope;
+}
+
+/// q to the power of -x. A small whole x, as `polygamma` has, takes a few products.
+double inverse_power(double q, double x) {
+  constexpr double kLargestByProducts = 32;
+  if (!(x <= kLargestByProducts) || x != static_cast<int>(x)) return std::pow(q, -x);
+  double result = 1;
+  double power = 1 / q;
+  for (int bits = static_cast<int>(x); bits > 0; bits /= 2, power *= power)
+    result *= bits % 2 == 1 ? power : 1;
+  return result;
 }
 
 }  // namespace
@@ -132,17 +162,19 @@ double zeta(double x, double q, double tolerance) {
   // Euler-Maclaurin summation, from a point that is far enough out for its terms to shrink.
   double sum = 0;
   while (q < (tolerance < 1e-10 ? 12 : 5) + x) {
-    const double term = std::pow(q++, -x);
+    const double term = inverse_power(q++, x);
     sum += term;
     if (q > 1 && !(std::abs(term) > 0.01 * tolerance * std::abs(sum))) return sum;
   }
-  const double last = std::pow(q, -x);
   if (std::isinf(q)) return 0;
-  sum += std::pow(q, 1 - x) / (x - 1) + last / 2;
-  double factor = last * x / (2 * q);
+  const double integral = inverse_power(q, x - 1);
+  const double inverse = 1 / q;
+  const double last = integral * inverse;
+  sum += integral / (x - 1) + last / 2;
+  double factor = last * x * inverse / 2;
   for (int k = 1; k <= std::ssize(kBernoulli); ++k) {
     sum += kBernoulli[k - 1] * factor;
-    factor *= (x + 2 * k - 1) * (x + 2 * k) / ((2 * k + 1) * (2 * k + 2) * q * q);
+    factor *= (x + 2 * k - 1) * inverse * ((x + 2 * k) * inverse) / ((2 * k + 1) * (2 * k + 2));
   }
   return sum;
 }
@@ -150,8 +182,11 @@ double zeta(double x, double q, double tolerance) {
 double polygamma(double order, double x, double tolerance) {
   if (order < 0 || order != std::floor(order)) return kNan;
   if (order == 0) return digamma(x);
-  return (std::fmod(order, 2) == 0 ? -1 : 1) * std::tgamma(order + 1) *
-         zeta(order + 1, x, tolerance);
+  // The factorial, whose sign alternates. Past this order it is infinite.
+  constexpr double kHighestFinite = 170;
+  double factor = order <= kHighestFinite ? -1 : std::fmod(order, 2) == 0 ? -kInfinity : kInfinity;
+  for (int k = 1; order <= kHighestFinite && k <= order; ++k) factor *= -k;
+  return factor * zeta(order + 1, x, tolerance);
 }
 
 double igamma(double a, double x, double tolerance) {
