@@ -126,7 +126,7 @@ def test_winograd_is_left_when_the_next_weights_become_exact():
     taps, mix = tf.Variable(whole(3, 3, 32, 32)), tf.Variable(normal(1, 1, 32, 32))
     convolve = lambda x, w: tf.nn.conv2d(x, w, 1, "SAME")
     function = lambda x: (tf.floor(y := convolve(convolve(x, taps), mix)), y)
-    ours, x = hr.function(function, autograph=False), tf.constant(whole(1, 12, 12, 32))
+    ours, x = hr.function(function, autograph=False), tf.constant(whole(1, 24, 24, 32))
     with dumped("expand_convolutions") as graphs:
         ours(x)
     assert "[36, " in graphs[0] or "[16, " in graphs[0]

@@ -71,13 +71,13 @@ def draw_extent(rng, extent):
 def check(seed, show=False):
     """Words for how headrace differs from TensorFlow on the seed's program, or None."""
     draft = Draft(seed)
-    draft.tolerance = 0
+    draft.tolerance, draft.precision = 0, None
     is_motif = draft.chance(MOTIF_SHARE)
     draft.has_specials &= not is_motif
     body = (draft.pick(motifs.ALL) if is_motif else mixed_steps)(draft)
     signature = [tf.TensorSpec(structures.open_shape(x.shape), x.dtype) for x in draft.inputs]
     # Drawing goes on while the body is traced, so both engines must run that one trace.
-    ours = hr.function(lambda *arguments: body(*arguments), signature, autograph=False)
+    ours = hr.function(lambda *arguments: body(*arguments), signature, autograph=False, precision=draft.precision)
     theirs = ours.get_concrete_function()
     if show:
         for op in theirs.graph.get_operations():

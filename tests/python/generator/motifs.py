@@ -354,7 +354,30 @@ def joined_keys(draft):
     return run
 
 
+def narrow_layer(draft):
+    """A layer whose weights come narrow, or can be made so without changing any of them."""
+    kind = draft.pick(["int8", "int8", "float16", "bfloat16", "float32", "asked"])
+    is_dense = kind == "float32" or draft.chance(0.6)
+    depth, columns = draft.pick([(66, 70), (128, 160), (259, 97)])
+    rows = draft.pick([1, 7, 50, Open(30)])
+    if kind == "float32":
+        depth, columns, rows = 520, draft.pick([512, 531]), draft.pick([1, 2])
+    draft.add_input((rows, depth) if is_dense else (draft.pick([1, 2]), 5, 6, depth), tf.float32)
+    shape = (depth, columns) if is_dense else (*draft.pick([(1, 1), (3, 2)]), depth, columns)
+    draft.precision = "bfloat16" if kind == "asked" else None
+    stored = tf.constant(draft.numbers(shape, 3), "float32" if kind == "asked" else kind)
+    steps = 2.0 ** draft.numbers((columns,), 2) if kind == "int8" else 1.0
+    is_on_grid, stride = draft.chance(0.5), draft.between(1, 2)
+
+    def run(x):
+        x = tf.round(clip(x) * 2) / 2 if is_on_grid else x
+        matrix = tf.cast(stored, tf.float32) * steps
+        return x @ matrix if is_dense else tf.nn.conv2d(x, matrix, stride, "SAME")
+
+    return run
+
+
 ALL = [simulation, simulation, filtered_image, filtered_image, image_layers, recurrent_layers]
 ALL += [aligned_slices, aligned_slices, long_sums, pooled_halves, resized_state, resized_state]
-ALL += [attention, complex_numbers, filling_cache, joined_keys]
+ALL += [attention, complex_numbers, filling_cache, joined_keys, narrow_layer, narrow_layer]
 ALL += [drawn_paths, stopping_paths, guarded_updates]
