@@ -25,7 +25,9 @@ SETTLE = 0.1  # Seconds for the last engine's threads to stop spinning.
 HOPELESS = 3  # A slow peer this many times behind the best peer gets no further turns.
 ROUNDS = {"model": 15}  # The closest races need the most samples of the machine's moods.
 DEFAULT_GROUPS = ["models", "simulations", "training"]
-PACKAGES = "headrace tensorflow tensorflow_cpu keras onnxruntime openvino tf2onnx drjit nncf".split()
+PACKAGES = (
+    "headrace tensorflow tensorflow_cpu keras onnxruntime openvino tf2onnx drjit nncf".split()
+)
 
 
 def start(workload: str, name: str, threads: int, stack: contextlib.ExitStack) -> Engine:

@@ -142,7 +142,9 @@ class Compare final : public Command {
         worst = std::max(worst, difference_of(outputs[i], original_.outputs[i]).error);
       losses_.push_back({layer, worst});
     }
-    std::ranges::stable_sort(losses_, std::greater<>(), &LayerLoss::error);
+    std::ranges::sort(losses_, [](const LayerLoss& a, const LayerLoss& b) {
+      return a.error != b.error ? a.error > b.error : a.name < b.name;
+    });
     if (std::ssize(losses_) > shown_) losses_.resize(shown_);
   }
 

@@ -141,7 +141,10 @@ def test_convolutions_scale_each_image_by_itself(kind, precision):
 
 @each_precision
 def test_projections_and_embeddings(precision):
-    table, heads = tf.constant(normal(16384, 64)), tf.constant(weights(64, 4 * 48).reshape(64, 4, 48))
+    table, heads = (
+        tf.constant(normal(16384, 64)),
+        tf.constant(weights(64, 4 * 48).reshape(64, 4, 48)),
+    )
 
     def plain(ids):
         rows = tf.gather(table, ids)

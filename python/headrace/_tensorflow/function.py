@@ -173,7 +173,9 @@ class Function(bridge.PlainFunction):  # type: ignore[misc,valid-type]
     def _program_of(self, concrete: Any) -> Program:
         with self._lock:
             if id(concrete) not in self._by_trace:
-                self._by_trace[id(concrete)] = Program(concrete, self._owner, self._may_use_xla, self._precision)
+                self._by_trace[id(concrete)] = Program(
+                    concrete, self._owner, self._may_use_xla, self._precision
+                )
             return self._by_trace[id(concrete)]
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -61,7 +61,9 @@ def _seed_epoch() -> object:
 class Program:
     """A concrete function that takes flat inputs and returns structured outputs."""
 
-    def __init__(self, concrete: Any, owner: Owner, may_use_xla: bool, precision: PrecisionChoice) -> None:
+    def __init__(
+        self, concrete: Any, owner: Owner, may_use_xla: bool, precision: PrecisionChoice
+    ) -> None:
         self._precision = precision
         self.concrete = concrete
         self._owner = owner

@@ -183,7 +183,9 @@ class Trace:
             raise _unimplemented("it makes a variable of its own")
 
 
-def standalone_model(concrete: Any, arguments: list[Any], precision: PrecisionChoice) -> _core.Model:
+def standalone_model(
+    concrete: Any, arguments: list[Any], precision: PrecisionChoice
+) -> _core.Model:
     """A Model of a trace, with variables of its own that start from the current values."""
     trace = Trace(concrete, arguments)
     placeholders = concrete.graph.inputs

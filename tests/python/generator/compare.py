@@ -77,7 +77,9 @@ def check(seed, show=False):
     body = (draft.pick(motifs.ALL) if is_motif else mixed_steps)(draft)
     signature = [tf.TensorSpec(structures.open_shape(x.shape), x.dtype) for x in draft.inputs]
     # Drawing goes on while the body is traced, so both engines must run that one trace.
-    ours = hr.function(lambda *arguments: body(*arguments), signature, autograph=False, precision=draft.precision)
+    ours = hr.function(
+        lambda *arguments: body(*arguments), signature, autograph=False, precision=draft.precision
+    )
     theirs = ours.get_concrete_function()
     if show:
         for op in theirs.graph.get_operations():
