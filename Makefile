@@ -24,8 +24,8 @@ export CXX := $(if $(filter default,$(origin CXX)),clang++-19,$(CXX))
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 export CTEST_PARALLEL_LEVEL := $(JOBS)
 
-.PHONY: build demo test test-cpp test-models test-programs test-all asan tsan tsan-quick gcc fuzz lint format bench \
-        bench-ops bench-streams bench-generation bench-kernels chart wheel packages clean
+.PHONY: build demo test test-cpp test-models test-programs test-emulated test-all asan tsan tsan-quick gcc fuzz lint \
+        format bench bench-ops bench-streams bench-generation bench-kernels chart wheel packages clean
 .NOTPARALLEL:
 
 build: $(STAMPS)/headrace
@@ -73,6 +73,12 @@ test-models: build
 
 test-programs: build
 	cd tests/python && python -m generator $(ARGS)
+
+test-emulated: build
+	tests/emulated/setup.sh build/emulated/bochs
+	cmake --build $(BUILD) --target write_emulated_cases
+	$(BIN)/python tests/emulated/run.py --writer $(BUILD)/tests/cpp/write_emulated_cases \
+	  --bochs build/emulated/bochs --folder build/emulated $(ARGS)
 
 test-all: test $(STAMPS)/group-ray
 	$(PYTEST) -m slow

@@ -15,3 +15,10 @@ foreach(suite IN LISTS suites)
   include(${suite}/libraries.cmake OPTIONAL)
   add_test(NAME ${suite} COMMAND test_${suite})
 endforeach()
+
+# `make test-emulated` runs the same narrow products as the compiler's tests, on other CPUs.
+add_executable(write_emulated_cases EXCLUDE_FROM_ALL
+               ../emulated/write_cases.cpp compiler/narrow_cases.cpp)
+target_include_directories(write_emulated_cases PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(write_emulated_cases PRIVATE headrace fmt::fmt)
+headrace_tune(write_emulated_cases COLD)

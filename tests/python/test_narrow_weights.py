@@ -19,8 +19,8 @@ def operands_of_products(graphs):
     """The dtypes of each product's right operand and of its sums, in dumps of the IR."""
     found = set()
     for graph in graphs:
-        dtypes = dict(re.findall(r"(%\d+): (\w+)", graph))
-        products = re.findall(r"(%\d+): .* = (?:dot|conv)\b.*?%\d+,? (%\d+)", graph)
+        dtypes = dict(re.findall(r"^ *(%\d+) = .* : (\w+)\[", graph, re.M))
+        products = re.findall(r"(%\d+) = (?:dot|conv) %\d+ (%\d+)", graph)
         found |= {(dtypes[right], dtypes[sums]) for sums, right in products}
     return found
 

@@ -49,7 +49,7 @@ def saved(tmp_path_factory):
 
 
 def features(x):
-    return Network().serve.python_function(x)["features"].numpy()
+    return np.tanh(np.tanh(x @ weights(192, 256)) @ weights(256, 130))
 
 
 def scopes(model):

@@ -2,8 +2,7 @@
 //
 //   before:  y = dot(x, w)
 //   after:   step = (max(x) - min(x)) / 255;  zero = round(-min(x) / step)          for each row
-//            y = float32(dot(uint8(x / step + zero) - zero, q)) * step * s          w is about q *
-//            s
+//            y = float32(dot(uint8(x / step + zero) - zero, q)) * step * s     w is about q * s
 //
 // Precondition: the user has asked for it, since it changes the answers. Whether a layer is changed
 // depends on its weights alone, and each row or image has a scale of its own. So an answer depends
@@ -66,7 +65,7 @@ Value in_int8(const Layer& given, PassContext& context) {
   const Value low = is_never_negative(x) ? Value() : ir::minimum(extreme(Fn::Min), 0);
   const Value range = low.defined() ? ir::maximum(extreme(Fn::Max), 0) - low : extreme(Fn::Max);
   const Value step = ir::maximum(range, kLeastStep);
-  const Value zero = low.defined() ? ir::cast(0.5F - low / step, DType::I32)
+  const Value zero = low.defined() ? ir::cast(0.5F - low / step * 255, DType::I32)
                                    : ir::scalar(x.graph(), DType::I32, 0);
   const Layer layer = given.with_padding_in_input();
   const Value bytes =
