@@ -158,7 +158,12 @@ llvm::Value* LlvmEmitter::emit_load(const Inst& inst) {
     // The few narrow terms that a product takes from a row at once are one word.
     const bool is_word = inst.type.lanes == 1 || inst.type.lanes * size_of(inst.type.dtype) == 4;
     Value* place = is_word ? address_in_row(inst) : address(inst, arg(inst, 0), true);
-    loaded = ir_.CreateAlignedLoad(memory_type_of(inst.type), place, alignment_of(inst));
+    // Arm has no vector of four bytes. Loaded as one, they would be widened and narrowed again.
+    llvm::Type* type = memory_type_of(inst.type);
+    const bool as_integer = isa_ == Isa::Neon && is_word && inst.type.lanes > 1;
+    loaded = ir_.CreateBitCast(
+        ir_.CreateAlignedLoad(as_integer ? ir_.getInt32Ty() : type, place, alignment_of(inst)),
+        type);
   }
   return inst.type.dtype == DType::Bool ? ir_.CreateIsNotNull(loaded) : loaded;
 }
