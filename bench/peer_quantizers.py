@@ -10,6 +10,12 @@ import numpy as np
 Sample = dict[str, np.ndarray]
 
 
+def _saturates() -> bool:
+    """Whether this CPU adds products of bytes in 16 bits. ONNX Runtime then needs 7-bit weights."""
+    flags = Path("/proc/cpuinfo").read_text()
+    return "avx2" in flags and "vnni" not in flags
+
+
 def _optimised(source: Path, folder: Path) -> Path:
     """The graph after ONNX Runtime's portable rewrites, which its quantiser expects."""
     import onnxruntime
@@ -27,7 +33,7 @@ def onnx_dynamic(source: Path, path: Path) -> None:
     from onnxruntime import quantization
 
     optimised = _optimised(source, path.parent)
-    quantization.quantize_dynamic(optimised, path, weight_type=quantization.QuantType.QInt8)
+    quantization.quantize_dynamic(optimised, path, weight_type=quantization.QuantType.QInt8, reduce_range=_saturates())
     optimised.unlink()
 
 
@@ -48,6 +54,7 @@ def onnx_static(source: Path, sample: Sample, path: Path) -> None:
         path,
         Reader(),
         per_channel=True,
+        reduce_range=_saturates(),
         activation_type=quantization.QuantType.QUInt8,
         weight_type=quantization.QuantType.QInt8,
     )

@@ -23,9 +23,10 @@ Features features_under(Isa cap, const std::string& name) {
   using enum Feature;
   if (cap == Isa::Neon) return {ArmDot};
   if (name == "all" || name == "default") return native_features();
-  if (name.starts_with("avx2_vnni")) return {Pmaddwd, AvxVnni};
-  if (cap != Isa::Avx512 || name == "avx512_core") return {Pmaddwd};
-  if (name == "avx512_core_vnni") return {Pmaddwd, Avx512Vnni};
+  if (name.starts_with("avx2_vnni")) return {Pmaddwd, Pmaddubsw, AvxVnni};
+  if (cap == Isa::Sse2) return {Pmaddwd};
+  if (cap != Isa::Avx512 || name == "avx512_core") return {Pmaddwd, Pmaddubsw};
+  if (name == "avx512_core_vnni") return {Pmaddwd, Pmaddubsw, Avx512Vnni};
   return native_features();
 }
 
@@ -108,6 +109,7 @@ Features native_features() {
   __get_cpuid_count(7, 0, first.data(), &first[1], &first[2], &first[3]);
   if (first[0] >= 1) __get_cpuid_count(7, 1, second.data(), &second[1], &second[2], &second[3]);
   Features features = {Feature::Pmaddwd};
+  if (native_isa() >= Isa::Sse41) features.add(Feature::Pmaddubsw);
   if (native_isa() >= Isa::Avx2 && (second[0] & bit_AVXVNNI) != 0) features.add(Feature::AvxVnni);
   if (native_isa() != Isa::Avx512) return features;
   if ((first[2] & bit_AVX512VNNI) != 0) features.add(Feature::Avx512Vnni);

@@ -15,7 +15,7 @@ namespace headrace {
 enum class Isa : uint8_t { Sse2, Sse41, Avx2, Avx512, Neon };
 
 /// The instructions for products of narrow numbers, which a CPU may have beside its vectors.
-enum class Feature : uint8_t { Pmaddwd, AvxVnni, Avx512Vnni, Avx512Bf16, ArmDot };
+enum class Feature : uint8_t { Pmaddwd, Pmaddubsw, AvxVnni, Avx512Vnni, Avx512Bf16, ArmDot };
 
 class Features {
  public:

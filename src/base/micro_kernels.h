@@ -24,14 +24,21 @@ struct MicroKernel {
   std::optional<Feature> instruction = {};
   /// The vector registers that it needs beside the tile of sums and a row of the right operand.
   int spare_registers = 1;
+  /// Whether it takes two steps together and adds their products in 16 bits. That needs weights
+  /// with the headroom of ir/headroom.h.
+  bool needs_headroom = false;
+
+  int terms_at_once() const { return needs_headroom ? 2 * terms : terms; }
 };
 
 /// Those with an instruction of their own, the fastest first.
 std::span<const MicroKernel> micro_kernels();
 
 /// The fastest that a CPU has for such weights and sums, or null if it would widen them.
-const MicroKernel* fastest_micro_kernel(Features cpu, DType right, DType sums);
+const MicroKernel* fastest_micro_kernel(Features cpu, DType right, DType sums,
+                                        bool has_headroom = false);
 /// The one that a CPU uses for exactly these types, if `depth` terms lie side by side.
-MicroKernel micro_kernel_for(Features cpu, DType left, DType right, DType sums, int depth);
+MicroKernel micro_kernel_for(Features cpu, DType left, DType right, DType sums, int depth,
+                             bool has_headroom);
 
 }  // namespace headrace

@@ -23,7 +23,7 @@ Setting processor() {
 
 std::string product_instructions(Features features) {
   const auto name = [&](DType weights, DType sums) {
-    const MicroKernel* kernel = fastest_micro_kernel(features, weights, sums);
+    const MicroKernel* kernel = fastest_micro_kernel(features, weights, sums, true);
     return kernel != nullptr ? kernel->name : "widening";
   };
   return fmt::format("int8 by {}, bfloat16 by {}", name(DType::I8, DType::I32),

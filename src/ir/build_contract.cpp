@@ -7,6 +7,7 @@
 #include "base/dispatch.h"
 #include "base/elements.h"
 #include "ir/build_node.h"
+#include "ir/headroom.h"
 #include "ir/nibbles.h"
 
 namespace headrace::ir {
@@ -90,6 +91,30 @@ Value dot(Value a, Value words, Nibbles nibbles) {
                    .type = {DType::F32, {a.extent(0), a.extent(1), words.extent(2)}},
                    .ints = {nibbles.group, static_cast<int64_t>(nibbles.steps)}},
                   {a, words});
+}
+
+namespace {
+
+int64_t depth_of(Value product) {
+  const Value weights = product.input(1);
+  return product.prim() == Prim::Dot ? weights.dim(1) : weights.size() / weights.dim(-1);
+}
+
+}  // namespace
+
+Value with_headroom(Value product) {
+  if (product.prim() != Prim::Dot && product.prim() != Prim::Conv) return product;
+  const Node& node = product.node();
+  return add_node(
+      product.graph(),
+      {.prim = node.prim, .type = node.type, .ints = {depth_of(product)}, .attr = node.attr},
+      {product.input(0), product.input(1)});
+}
+
+Value with_headroom_of(const Node& original, Value product) {
+  if (!has_headroom(original)) return product;
+  const Value marked = with_headroom(product);
+  return has_headroom(marked.node()) && marked.node().ints == original.ints ? marked : product;
 }
 
 Value conv(Value x, Value filter, ConvSpec spec) {

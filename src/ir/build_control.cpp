@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/build_node.h"
+#include "ir/headroom.h"
 #include "ir/nibbles.h"
 
 namespace headrace::ir {
@@ -181,8 +182,8 @@ Value rebuild(Graph& graph, const Node& node, const Values& inputs) {
     case Prim::Dot:
       if (const std::optional<Nibbles> nibbles = nibbles_of(node))
         return dot(inputs[0], inputs[1], *nibbles);
-      return dot(inputs[0], inputs[1], node.type.dtype);
-    case Prim::Conv: return conv(inputs[0], inputs[1], node.conv(), node.type.dtype);
+      return with_headroom_of(node, dot(inputs[0], inputs[1], node.type.dtype));
+    case Prim::Conv: return with_headroom_of(node, conv(inputs[0], inputs[1], node.conv(), node.type.dtype));
     case Prim::Random:
       return random(node.distribution(), node.type, inputs[0], inputs[1], inputs[2]);
     case Prim::While:

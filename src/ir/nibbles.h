@@ -39,7 +39,7 @@ Value dot(Value a, Value words, Nibbles nibbles);
 
 /// The format of a Dot's right operand, if that holds nibbles.
 inline std::optional<Nibbles> nibbles_of(const Node& node) {
-  if (node.prim != Prim::Dot || node.ints.empty()) return std::nullopt;
+  if (node.prim != Prim::Dot || node.ints.size() != 2) return std::nullopt;
   return Nibbles{node.ints[0], static_cast<Nibbles::Steps>(node.ints[1])};
 }
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/sharing.h"
+#include "base/micro_kernels.h"
 
 namespace headrace::passes {
 namespace {
@@ -58,6 +59,13 @@ bool CostModel::favours_bytes(const LayerShape& layer) {
                            kPerResult * layer.columns;
   return favours_narrow_weights(layer) &&
          5 * in_bytes < 4 * layer.taps * layer.channels * layer.columns;
+}
+
+// It takes two thirds of the time for each term, but may need more channels of zeros.
+bool CostModel::favours_headroom(const LayerShape& layer) const {
+  const MicroKernel* kernel = fastest_micro_kernel(cpu_.features, DType::I8, DType::I32, true);
+  return kernel != nullptr && kernel->needs_headroom &&
+         2 * round_up(layer.channels, kernel->terms_at_once()) < 3 * round_up(layer.channels, 4);
 }
 
 bool CostModel::favours_narrow_table(int64_t rows, int64_t row_length) {

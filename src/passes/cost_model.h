@@ -97,6 +97,9 @@ class CostModel {
   static bool favours_narrow_weights(const LayerShape& layer);
   /// Whether 8-bit products repay the scaling of a layer's activations and results.
   static bool favours_bytes(const LayerShape& layer);
+  /// Whether this CPU multiplies a layer's bytes faster if its weights have the coarser steps of
+  /// ir/headroom.h.
+  bool favours_headroom(const LayerShape& layer) const;
   /// Whether a table of embeddings is large enough for its memory to matter.
   static bool favours_narrow_table(int64_t rows, int64_t row_length);
   /// Whether a product of so few rows spends its time reading float32 weights.

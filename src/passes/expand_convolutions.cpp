@@ -6,6 +6,7 @@
 // Precondition: none for that form, which only reorders each sum. Winograd's method takes its place
 // only where the result tolerates noise.
 
+#include "ir/headroom.h"
 #include "passes/noise.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
@@ -28,12 +29,14 @@ Value patches_of(Value padded, const Extents& window, const ir::ConvSpec& spec,
   return ir::view(padded, joined(std::move(shape), window), std::move(map));
 }
 
-Value expanded(Value x, Value filter, const ir::ConvSpec& spec, const ir::Type& type) {
+Value expanded(const ir::Node& conv, Value x, Value filter) {
+  const ir::ConvSpec& spec = conv.conv();
+  const ir::Type& type = conv.type;
   const Extents& result = type.shape;
   const int spatial = x.rank() - 2;
   const Extents window = subshape(filter.extents(), 0, spatial);
   const bool channels_outermost =
-      spec.groups == 1 && x.prim() == ir::Prim::View && x.node().view().axis.back() == 0;
+      spec.groups == 1 && !ir::has_headroom(conv) && x.prim() == ir::Prim::View && x.node().view().axis.back() == 0;
   // Padding is stored, so it is done in the order in which the image lies.
   const auto exchanged = [&](Value image) {
     return channels_outermost ? ir::move_axis(ir::move_axis(image, -1, 0), 1, -1) : image;
@@ -69,7 +72,8 @@ Value expanded(Value x, Value filter, const ir::ConvSpec& spec, const ir::Type& 
   const Value left = ir::reshape(ir::move_axis(rows, 2, 0), {spec.groups, -1, taps * inputs});
   const Value right =
       ir::move_axis(ir::reshape(filter, {taps * inputs, spec.groups, outputs}), 1, 0);
-  return ir::reshape(ir::move_axis(ir::dot(left, right, type.dtype), 0, 1), result);
+  const Value product = ir::with_headroom_of(conv, ir::dot(left, right, type.dtype));
+  return ir::reshape(ir::move_axis(product, 0, 1), result);
 }
 
 }  // namespace
@@ -90,7 +94,7 @@ ir::GraphPtr expand_convolutions(const ir::GraphPtr& graph, PassContext& context
             return {fast};
           }
         }
-        return {expanded(inputs[0], inputs[1], node.conv(), node.type)};
+        return {expanded(node, inputs[0], inputs[1])};
       });
 }
 

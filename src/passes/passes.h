@@ -24,6 +24,7 @@ class DerivedConstants {
     WinogradFilter,
     Pairs,
     Bytes,
+    BytesWithHeadroom,
     BalancedBytes,
     BalancedNibbles,
     TableBytes,

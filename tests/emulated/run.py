@@ -32,6 +32,7 @@ MACHINES = {
     "avx_vnni_beside_avx512": Machine("avx512", "sapphire_rapids", ["avx_vnni"], "vpdpbusd"),
     "avx512_bf16": Machine("avx512", "sapphire_rapids", ["avx512_bf16"], "vdpbf16ps"),
     "avx512": Machine("avx512", "corei7_skylake_x", ["pmaddwd", "widening", "nibbles"], "vpmaddwd"),
+    "avx512_bytes": Machine("avx512", "corei7_skylake_x", ["pmaddubsw"], "vpmaddubsw"),
     "neon": Machine("neon", "cortex-a53", ["widening", "nibbles"], "fmla"),
 }
 
@@ -39,7 +40,7 @@ MACHINES = {
 # multiplies it by 64. Only tiles of one row have such operands, so Bochs cannot judge these cases.
 MISREAD_BY_BOCHS = [
     "avx512_bf16_bfloat16_bfloat16: one row, 1x72x150",
-    "avx512_bf16_bfloat16_bfloat16: open rows, 1x28x35",
+    "avx512_bf16_bfloat16_bfloat16: open rows, 1x24x35",
 ]
 
 # Bochs loads up to four files, each within one block of its memory. x86.ld skips the first block.

@@ -94,14 +94,17 @@ def test_rows_of_any_size_keep_their_accuracy(precision):
     assert not got[5].any()
 
 
-def test_no_sum_saturates():
-    matrix, x = np.ones((4100, 64), np.float32), np.ones((7, 4100), np.float32)
-    matrix[:, ::2] = -1
-    layer = hr.function(lambda x: x @ tf.constant(matrix), precision="int8")
+@pytest.mark.parametrize("shape", [(4104, 512), (3, 3, 30, 512)])
+def test_no_sum_saturates(shape):
+    """Each column repeats its own pattern of eight ones and zeros, so each is exact in int8."""
+    patterns = np.arange(256) >> np.arange(shape[-2])[:, None] % 8 & 1
+    matrix = np.broadcast_to(np.hstack([patterns, -patterns]), shape).astype(np.float32)
+    is_dense = len(shape) == 2
+    plain = lambda x: x @ tf.constant(matrix) if is_dense else tf.nn.conv2d(x, matrix, 1, "VALID")
+    x = np.ones((7, 4104) if is_dense else (2, 5, 5, 30), np.float32)
+    model = hr.function(plain, autograph=False, precision="int8").to_model(x)
     for rows in x, -x:
-        assert_same(layer(rows).numpy(), rows @ matrix)
-    model = layer.to_model(x)
-    model.run({"x": x})
+        assert_same(model(x=rows)["output_0"], plain(rows).numpy())
     assert model.reduced_layers
 
 

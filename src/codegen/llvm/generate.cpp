@@ -64,7 +64,8 @@ std::string extra_features(const tile::Kernel& kernel) {
   for (const tile::Inst& inst : kernel.insts) {
     if (inst.op != tile::Op::AddProducts) continue;
     switch (static_cast<Feature>(inst.imm)) {
-      case Feature::Pmaddwd: return "";
+      case Feature::Pmaddwd:
+      case Feature::Pmaddubsw: return "";
       case Feature::AvxVnni: return ",+avxvnni";
       case Feature::Avx512Vnni: return ",+avx512vnni";
       case Feature::Avx512Bf16: return ",+avx512bf16";

@@ -18,6 +18,8 @@ namespace intrinsic = llvm::Intrinsic;
 using ByWidth = std::array<intrinsic::ID, 3>;
 constexpr ByWidth kWordPairs = {intrinsic::x86_sse2_pmadd_wd, intrinsic::x86_avx2_pmadd_wd,
                                 intrinsic::x86_avx512_pmaddw_d_512};
+constexpr ByWidth kBytePairs = {intrinsic::x86_ssse3_pmadd_ub_sw_128, intrinsic::x86_avx2_pmadd_ub_sw,
+                                intrinsic::x86_avx512_pmaddubs_w_512};
 constexpr ByWidth kByteQuads = {intrinsic::x86_avx512_vpdpbusd_128,
                                 intrinsic::x86_avx512_vpdpbusd_256,
                                 intrinsic::x86_avx512_vpdpbusd_512};
@@ -62,6 +64,12 @@ llvm::Value* LlvmEmitter::add_products_in_register(Feature instruction, Value* a
       return ir_.CreateAdd(sums,
                            ir_.CreateIntrinsic(kWordPairs.at(width), {},
                                                {as(ir_.getInt16Ty(), a), as(ir_.getInt16Ty(), b)}));
+    case Feature::Pmaddubsw: {
+      // Each lane of the sums is two int16.
+      Value* pairs = ir_.CreateIntrinsic(kBytePairs.at(width), {},
+                                         {as(ir_.getInt8Ty(), a), as(ir_.getInt8Ty(), b)});
+      return as(ir_.getInt32Ty(), ir_.CreateAdd(as(ir_.getInt16Ty(), sums), pairs));
+    }
     case Feature::AvxVnni:
     case Feature::Avx512Vnni: return ir_.CreateIntrinsic(kByteQuads.at(width), {}, {sums, a, b});
     case Feature::Avx512Bf16:

@@ -49,13 +49,13 @@ double flops_of(const ir::Graph& graph, const ir::Node& node) {
     return flops * static_cast<double>(node.prim == Prim::While ? std::max<int64_t>(node.trips(), 0)
                                                                 : node.tiles().example());
   }
-  if (!is_float(node.type.dtype)) return 0;
   if (node.prim == Prim::Dot)
     return 2 * size * static_cast<double>(graph[node.inputs[0]].type.shape[2].example());
   if (node.prim == Prim::Conv) {
     const auto outputs = static_cast<double>(node.type.shape.back().example());
     return 2 * size * static_cast<double>(graph[node.inputs[1]].count.example()) / outputs;
   }
+  if (!is_float(node.type.dtype)) return 0;
   if (node.prim == Prim::Reduce) return static_cast<double>(graph[node.inputs[0]].count.example());
   return node.prim == Prim::Map ? size : 0;
 }

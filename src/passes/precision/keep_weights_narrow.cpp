@@ -77,7 +77,7 @@ Value product_of_integers(const Layer& given, const Grid& grid, const Levels& we
                                                 : Value();
   const Value zero = ir::scalar(levels.graph(), DType::I32, -grid.low);
   const Value bytes = ir::cast(levels - grid.low, DType::U8);
-  Value sums = ir::cast(layer.integer_product(bytes, zero, weights.levels, context), dtype);
+  Value sums = ir::cast(layer.integer_product(bytes, zero, weights.levels, false, context), dtype);
   if (extra.defined()) sums = sums + extra;
   return weights.steps.defined() ? sums * (weights.steps * grid.step) : sums * grid.step;
 }

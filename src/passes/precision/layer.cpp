@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "base/micro_kernels.h"
+#include "ir/headroom.h"
 #include "ir/nibbles.h"
 #include "passes/precision/derive.h"
 
@@ -93,8 +94,8 @@ Value Layer::sums_of(Value left) const {
                   *conv);
 }
 
-Value Layer::integer_product(Value bytes, Value zero, Value levels, PassContext& context) const {
-  const MicroKernel* kernel = fastest_micro_kernel(context.costs.features(), DType::I8, DType::I32);
+Value Layer::integer_product(Value bytes, Value zero, Value levels, bool has_headroom, PassContext& context) const {
+  const MicroKernel* kernel = fastest_micro_kernel(context.costs.features(), DType::I8, DType::I32, has_headroom);
   const bool is_signed = kernel != nullptr && kernel->left == DType::I8;
   Value left = is_signed ? ir::bitcast(bytes ^ 128, DType::I8)
                          : ir::cast(bytes, kernel != nullptr ? kernel->left : DType::U8);
@@ -103,13 +104,15 @@ Value Layer::integer_product(Value bytes, Value zero, Value levels, PassContext&
                            ? Value()
                            : (zero - stored_zero) * column_sums(levels, context);
   const int64_t channels = levels.dim(-2);
-  if (const int64_t padded = round_up(channels, kTermsInWord); padded > channels) {
+  const int64_t multiple = has_headroom ? ir::Headroom::kTerms : kTermsInWord;
+  if (const int64_t padded = round_up(channels, multiple); padded > channels) {
     Extents high(left.rank(), 0);
     high.back() = padded - channels;
     left = ir::pad(left, Extents(left.rank(), 0), high, 0);
     levels = with_channels(levels, padded, context);
   }
-  const Value sums = times(left, levels, DType::I32);
+  const Value product = times(left, levels, DType::I32);
+  const Value sums = has_headroom ? ir::with_headroom(product) : product;
   return excess.defined() ? sums - excess : sums;
 }
 

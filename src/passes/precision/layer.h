@@ -28,8 +28,8 @@ struct Layer {
 
   /// The exact int32 product of `bytes - zero` with the int8 weight `levels`, by the fastest
   /// instruction that the CPU has. `bytes` is uint8, and `zero` is an int32 for each row or image.
-  /// The layer must have no padding of its own.
-  ir::Value integer_product(ir::Value bytes, ir::Value zero, ir::Value levels,
+  /// The layer must have no padding of its own. ir/headroom.h describes `has_headroom`.
+  ir::Value integer_product(ir::Value bytes, ir::Value zero, ir::Value levels, bool has_headroom,
                             PassContext& context) const;
 
   /// A sum of so many products of bytes cannot overflow an int32.

@@ -42,19 +42,21 @@ bool may_be_finite(Value factors) {
 }
 
 /// The levels of a layer's weights, and a step for each column.
-ir::Values weights_in_bytes(const Layer& layer, PassContext& context) {
-  const auto fill = [](const Matrix& weights, Results results, Workers& workers) {
-    round_to_bytes(weights, nullptr, {results[0].data<int8_t>(), weights.columns, 1},
+ir::Values weights_in_bytes(const Layer& layer, bool with_headroom, PassContext& context) {
+  const int64_t period = with_headroom ? layer.weights.dim(-2) : 0;
+  const auto fill = [period](const Matrix& weights, Results results, Workers& workers) {
+    round_to_bytes(weights, nullptr, {results[0].data<int8_t>(), weights.columns, 1, period},
                    results[1].values<float>(), workers);
   };
-  return derive(layer.weights, Derivation::Bytes,
+  return derive(layer.weights, with_headroom ? Derivation::BytesWithHeadroom : Derivation::Bytes,
                 {{DType::I8, layer.weights.extents()}, {DType::F32, {layer.columns()}}}, fill,
                 context);
 }
 
 Value in_int8(const Layer& given, PassContext& context) {
   if (!CostModel::favours_bytes(given.shape()) || given.depth() > Layer::kDeepestInBytes) return {};
-  const ir::Values weights = weights_in_bytes(given, context);
+  const bool has_headroom = context.costs.favours_headroom(given.shape());
+  const ir::Values weights = weights_in_bytes(given, has_headroom, context);
   if (!may_be_finite(weights[1])) return {};
   // The range includes zero, which so has a level of its own. A NaN or an infinity becomes the
   // step.
@@ -70,7 +72,7 @@ Value in_int8(const Layer& given, PassContext& context) {
   const Layer layer = given.with_padding_in_input();
   const Value bytes =
       ir::cast(layer.input * (1 / step) + (ir::cast(zero, DType::F32) + 0.5F), DType::U8);
-  const Value sums = layer.integer_product(bytes, zero, weights[0], context);
+  const Value sums = layer.integer_product(bytes, zero, weights[0], has_headroom, context);
   return ir::cast(sums, DType::F32) * step * weights[1];
 }
 
@@ -107,7 +109,7 @@ Value with_narrow_weights(const Layer& layer, PassContext& context) {
                             layer.columns() < kVocabularyRatio * layer.depth();
     return with_balanced_weights(layer, in_nibbles, context);
   }
-  const ir::Values weights = weights_in_bytes(layer, context);
+  const ir::Values weights = weights_in_bytes(layer, false, context);
   if (!may_be_finite(weights[1])) return {};
   return layer.times(layer.input, weights[0], DType::F32) * weights[1];
 }

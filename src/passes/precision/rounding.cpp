@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/half.h"
+#include "ir/headroom.h"
 
 namespace headrace::passes {
 namespace {
@@ -33,6 +34,37 @@ void apply(const Balance& balance, const Strip& strip) {
     const float centre = balance.centres[r];
     for (float& weight : strip.rows[r]) weight = weight * inverse - centre;
   }
+}
+
+/// For each column, the most that the weights of one sign add up to in any set of ir/headroom.h.
+Row largest_sums(std::span<const Row> rows, int64_t period) {
+  using ir::Headroom;
+  Row largest{};
+  for (int64_t first = 0; first < std::ssize(rows);) {
+    const int64_t terms = std::min(Headroom::kTerms, period - first % period);
+    std::array<Row, 2> above{};
+    std::array<Row, 2> below{};
+    for (int64_t term = 0; term < terms; ++term) {
+      const Row& row = rows[first + term];
+      for (int c = 0; c < kWidth; ++c) {
+        above[Headroom::set_of(term)][c] += std::max(row[c], 0.0F);
+        below[Headroom::set_of(term)][c] += std::max(-row[c], 0.0F);
+      }
+    }
+    for (int c = 0; c < kWidth; ++c) {
+      largest[c] = std::max(largest[c], std::max(std::max(above[0][c], above[1][c]),
+                                                 std::max(below[0][c], below[1][c])));
+    }
+    first += terms;
+  }
+  return largest;
+}
+
+/// The highest level that a column's largest weight may take. It is whole, so that equal weights
+/// stay exact. Rounding may add a half to each of a set's four.
+float top_level(float largest, float largest_sum) {
+  constexpr float kRoom = ir::Headroom::kLargestSum - 2;
+  return std::floor(clamped(kRoom * (largest / largest_sum), kRoom / 4, kRoom));
 }
 
 /// For each column of a group: weight = level * step + base.
@@ -158,9 +190,12 @@ void round_to_bytes(const Matrix& weights, const Balance* balance, const ByteLay
         poison[c] += row[c] * 0;
       }
     }
+    const bool leaves_room = layout.rows_with_headroom > 0;
+    const Row sums = leaves_room ? largest_sums(strip.rows, layout.rows_with_headroom) : Row{};
     Row inverse;
     for (int c = 0; c < kWidth; ++c) {
-      const float step = std::max(largest[c] / 127, kLeastStep) + poison[c];
+      const float top = leaves_room ? top_level(largest[c], sums[c]) : 127;
+      const float step = std::max(largest[c] / top, kLeastStep) + poison[c];
       if (c < strip.columns) steps[strip.first_column + c] = step;
       inverse[c] = 1 / step;
     }

@@ -26,6 +26,9 @@ struct ByteLayout {
   int8_t* levels;
   int64_t row_stride;
   int64_t column_stride;
+  /// If this is not zero, the steps are large enough for the headroom of ir/headroom.h. Its groups
+  /// of terms start anew after so many rows, which are the channels of one tap.
+  int64_t rows_with_headroom = 0;
 };
 void round_to_bytes(const Matrix& weights, const Balance* balance, const ByteLayout& layout,
                     std::span<float> steps, Workers& workers);

@@ -1,5 +1,7 @@
 #include "tile/product/product.h"
 
+#include "ir/headroom.h"
+
 namespace headrace::tile {
 namespace {
 
@@ -11,10 +13,10 @@ MicroKernel choose_kernel(const Emitter& emitter, const ir::Node& dot, Right rig
   const DType weights = emitter.graph()[dot.inputs[1]].type.dtype;
   if (ir::nibbles_of(dot))
     return {.name = "nibbles", .left = left, .right = weights, .sums = left, .spare_registers = 4};
-  int adjacent = right == Right::Packed ? 4 : 1;
+  int adjacent = right == Right::Packed ? 8 : 1;
   while (adjacent > 1 && !exact_quotient(innermost_depth, adjacent)) adjacent /= 2;
   return micro_kernel_for(emitter.options().target.features, left, weights, dot.type.dtype,
-                          adjacent);
+                          adjacent, ir::has_headroom(dot));
 }
 
 // A copy holds the right operand widened.
@@ -53,14 +55,19 @@ Exprs Product::walk_depth(const Exprs& initial, int step, const Emitter::Body& b
   const Extent& extent = depth_loops[level];
   const Extent period = strides_of(depth_loops)[level];
   const bool blocked = level == 0 && has_depth_blocks();
-  const Emitter::Range range{.begin = blocked ? depth.begin : zero(),
-                             .end = blocked ? depth.end : e.count(extent),
-                             .extent = extent,
+  const bool is_innermost = level + 1 == depth_loops.size();
+  // Two steps that go together are one position of the loop. The body gets the first one's terms.
+  const int64_t together = is_innermost && kernel.needs_headroom ? kernel.terms_at_once() : 1;
+  const auto in_positions = [&](Expr terms) { return b.divide(terms, b.index(together)); };
+  const Emitter::Range range{.begin = blocked ? in_positions(depth.begin) : zero(),
+                             .end = blocked ? in_positions(depth.end) : e.count(extent / together),
+                             .extent = extent / together,
                              .length = 1,
-                             .lanes = level + 1 == depth_loops.size() ? step : 1,
-                             .origin = LoopOrigin{Emitter::kDepthSpace, period}};
+                             .lanes = is_innermost && together == 1 ? step : 1,
+                             .origin = LoopOrigin{Emitter::kDepthSpace, period * together}};
+  const Index start = together == 1 ? outer : outer + e.indexer().run(zero(), step, step, step);
   return e.walk(range, initial, [&](const Index& position, const Exprs& carried) {
-    return walk_depth(carried, step, body, level + 1, outer + position * period);
+    return walk_depth(carried, step, body, level + 1, start + position * (period * together));
   });
 }
 

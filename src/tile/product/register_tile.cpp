@@ -1,5 +1,7 @@
 #include "tile/product/register_tile.h"
 
+#include <array>
+
 namespace headrace::tile {
 namespace {
 
@@ -22,11 +24,13 @@ Exprs multiply_tile(const Product& product, const RightOperand::Reader& right, c
                     int height) {
   const int vectors = product.vectors();
   const Expr nothing = product.b.splat(product.b.literal(product.kernel.sums, 0), product.lanes);
+  const auto left_at = [&](int row, const Index& depth) {
+    return left_factor(product, (product.batch * product.m + top + row) * product.k + depth);
+  };
   const auto step = [&](const Index& depth, Exprs sums) {
     const Exprs columns = right(depth);
     for (int r = 0; r < height; ++r) {
-      const Expr left =
-          left_factor(product, (product.batch * product.m + top + r) * product.k + depth);
+      const Expr left = left_at(r, depth);
       for (int c = 0; c < vectors; ++c) {
         Expr& sum = sums[r * vectors + c];
         sum = multiply_add(product, left, columns[c], sum);
@@ -34,8 +38,25 @@ Exprs multiply_tile(const Product& product, const RightOperand::Reader& right, c
     }
     return sums;
   };
+  // The products of both steps are added as int16, and a product with ones then widens them.
+  const auto two_steps = [&](const Index& depth, Exprs sums) {
+    const Index next = depth + product.kernel.terms;
+    const std::array columns = {right(depth), right(next)};
+    const Expr ones = product.b.literal(DType::I32, 0x00010001);
+    for (int r = 0; r < height; ++r) {
+      const std::array left = {left_at(r, depth), left_at(r, next)};
+      for (int c = 0; c < vectors; ++c) {
+        const Expr first = multiply_add(product, left[0], columns[0][c], nothing);
+        const Expr both = multiply_add(product, left[1], columns[1][c], first);
+        Expr& sum = sums[r * vectors + c];
+        sum = product.b.add_products(Feature::Pmaddwd, both, ones, sum);
+      }
+    }
+    return sums;
+  };
   return product.walk_depth(Exprs(static_cast<size_t>(height) * vectors, nothing),
-                            product.kernel.terms, step);
+                            product.kernel.terms,
+ product.kernel.needs_headroom ? Emitter::Body(two_steps) : step);
 }
 
 bool left_loads_follow_depth(const Product& product) {

@@ -12,6 +12,7 @@
 #include "codegen/isa.h"
 #include "engine/plan/packing.h"
 #include "ir/build.h"
+#include "ir/headroom.h"
 #include "ir/nibbles.h"
 #include "passes/fuse.h"
 #include "reference/interpreter.h"
@@ -47,7 +48,7 @@ struct DotCase {
   int64_t batches = 1;
 };
 
-// A depth of 8204 makes three blocks or more for every micro-kernel, and the last one is shorter.
+// A depth of 8200 makes three blocks or more for every micro-kernel, and the last one is shorter.
 constexpr DotCase kDots[] = {
     {"one row", 1, 72, 150},
     {"one step", 3, 4, 5},
@@ -56,19 +57,19 @@ constexpr DotCase kDots[] = {
     {"many columns", 14, 264, 300, kBiased},
     {"one column", 3, 40, 1},
     {"batches", 5, 12, 18, 0, 3},
-    {"deep", 7, 8204, 19},
-    {"extreme", 4, 8204, 6, kExtreme},
+    {"deep", 7, 8200, 19},
+    {"extreme", 4, 8200, 6, kExtreme},
     {"odd depth", 4, 37, 6, kExtreme},
     {"depth of pairs", 3, 38, 9},
     {"transposed left", 5, 16, 9, kLeftTransposed},
     {"transposed weights", 2, 20, 21, kRightTransposed},
-    {"open rows", 1, 28, 35, kOpen},
-    {"open rows", 2, 28, 35, kOpen},
-    {"open rows", 3, 28, 35, kOpen},
-    {"open rows", 5, 28, 35, kOpen},
-    {"open rows", 11, 28, 35, kOpen},
-    {"open rows", 100, 28, 35, kOpen},
-    {"open rows, deep", 13, 4108, 5, kOpen | kBiased},
+    {"open rows", 1, 24, 35, kOpen},
+    {"open rows", 2, 24, 35, kOpen},
+    {"open rows", 3, 24, 35, kOpen},
+    {"open rows", 5, 24, 35, kOpen},
+    {"open rows", 11, 24, 35, kOpen},
+    {"open rows", 100, 24, 35, kOpen},
+    {"open rows, deep", 13, 4104, 5, kOpen | kBiased},
     {"fed, in place", 2, 1100, 11, kFed | kExtreme},
     {"fed, copied", 54, 21, 37, kFed},
     {"fed, transposed", 4, 35, 19, kFed | kRightTransposed},
@@ -179,12 +180,15 @@ class CaseMaker {
   uint32_t small_float() { return std::bit_cast<uint32_t>(static_cast<float>(2 * fraction() - 1)); }
 
   bool takes_instruction(unsigned traits, int64_t adjacent_terms) const {
-    return kernel_.instruction && (traits & kFed) == 0 && adjacent_terms % kernel_.terms == 0;
+    return kernel_.instruction && (traits & kFed) == 0 && adjacent_terms % kernel_.terms_at_once() == 0;
   }
 
   /// Random numbers from the whole range. Given a `run`, that many of each end of it, in turn.
   Tensor numbers(DType dtype, const Shape& shape, int64_t run = 0) {
-    const auto [low, high] = range_of(dtype);
+    // Any four weights within these limits have headroom, and four at one of them use all of it.
+    constexpr double kQuarter = ir::Headroom::kLargestSum / 4.0;
+    const bool leaves_room = kernel_.needs_headroom && dtype == DType::I8;
+    const auto [low, high] = leaves_room ? std::pair(-kQuarter, kQuarter) : range_of(dtype);
     const bool is_whole = !is_float(dtype);
     const Tensor wide = Tensor::empty(DType::F64, shape);
     double* values = wide.data<double>();
@@ -208,7 +212,7 @@ class CaseMaker {
       const Value a = graph->add_param({left.dtype(), left_shape});
       const Value b =
           is_fed ? graph->add_param({right.dtype(), right.shape()}) : ir::constant(*graph, right);
-      const Value sums = multiply(a, b);
+      const Value sums = kernel_.needs_headroom ? ir::with_headroom(multiply(a, b)) : multiply(a, b);
       graph->add_result((traits & kBiased) != 0 ? sums + ir::constant(*graph, bias) : sums);
       return graph;
     };

@@ -21,6 +21,7 @@ bool runs_here(const MicroKernel& kernel, Isa isa) {
   if (!kernel.instruction) return true;
   if (!native_features().has(*kernel.instruction)) return false;
   switch (*kernel.instruction) {
+    case Feature::Pmaddubsw: return isa >= Isa::Sse41;
     case Feature::AvxVnni: return isa >= Isa::Avx2;
     case Feature::Avx512Vnni:
     case Feature::Avx512Bf16: return isa == Isa::Avx512;
