@@ -142,7 +142,7 @@ def tolerance(workload: str, engine: str) -> float:
     if engine in PEERS_IN_INT8 or engine == "headrace-int4-weights":
         return 1.0  # The report shows the error. Only an answer that means nothing is refused.
     if engine in PRECISION_OF:
-        return 0.1
+        return 0.25  # Random weights magnify rounding. accuracy.py measures trained models.
     if KIND[workload] == "fit":
         return 0.05  # The first epoch's loss. Rounding makes runs drift apart.
     if KIND[workload] == "simulation" and engine == "xla":

@@ -33,7 +33,9 @@ def onnx_dynamic(source: Path, path: Path) -> None:
     from onnxruntime import quantization
 
     optimised = _optimised(source, path.parent)
-    quantization.quantize_dynamic(optimised, path, weight_type=quantization.QuantType.QInt8, reduce_range=_saturates())
+    quantization.quantize_dynamic(
+        optimised, path, weight_type=quantization.QuantType.QInt8, reduce_range=_saturates()
+    )
     optimised.unlink()
 
 

@@ -8,9 +8,9 @@ import tempfile
 import time
 
 import keras
+from train_fashion_mnist import read
 
 import headrace as hr
-from train_fashion_mnist import read
 
 
 def trained_classifier(epochs):

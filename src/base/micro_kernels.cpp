@@ -27,12 +27,14 @@ std::span<const MicroKernel> micro_kernels() {
 
 const MicroKernel* fastest_micro_kernel(Features cpu, DType right, DType sums, bool has_headroom) {
   for (const MicroKernel& kernel : micro_kernels()) {
-    if (runs_on(kernel, cpu, has_headroom) && kernel.right == right && kernel.sums == sums) return &kernel;
+    if (runs_on(kernel, cpu, has_headroom) && kernel.right == right && kernel.sums == sums)
+      return &kernel;
   }
   return nullptr;
 }
 
-MicroKernel micro_kernel_for(Features cpu, DType left, DType right, DType sums, int depth, bool has_headroom) {
+MicroKernel micro_kernel_for(Features cpu, DType left, DType right, DType sums, int depth,
+                             bool has_headroom) {
   for (const MicroKernel& kernel : micro_kernels()) {
     if (runs_on(kernel, cpu, has_headroom) && kernel.left == left && kernel.right == right &&
         kernel.sums == sums && depth % kernel.terms_at_once() == 0)

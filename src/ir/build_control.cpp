@@ -183,7 +183,8 @@ Value rebuild(Graph& graph, const Node& node, const Values& inputs) {
       if (const std::optional<Nibbles> nibbles = nibbles_of(node))
         return dot(inputs[0], inputs[1], *nibbles);
       return with_headroom_of(node, dot(inputs[0], inputs[1], node.type.dtype));
-    case Prim::Conv: return with_headroom_of(node, conv(inputs[0], inputs[1], node.conv(), node.type.dtype));
+    case Prim::Conv:
+      return with_headroom_of(node, conv(inputs[0], inputs[1], node.conv(), node.type.dtype));
     case Prim::Random:
       return random(node.distribution(), node.type, inputs[0], inputs[1], inputs[2]);
     case Prim::While:

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <utility>
 
-#include "base/sharing.h"
 #include "base/micro_kernels.h"
+#include "base/sharing.h"
 
 namespace headrace::passes {
 namespace {

@@ -35,8 +35,8 @@ Value expanded(const ir::Node& conv, Value x, Value filter) {
   const Extents& result = type.shape;
   const int spatial = x.rank() - 2;
   const Extents window = subshape(filter.extents(), 0, spatial);
-  const bool channels_outermost =
-      spec.groups == 1 && !ir::has_headroom(conv) && x.prim() == ir::Prim::View && x.node().view().axis.back() == 0;
+  const bool channels_outermost = spec.groups == 1 && !ir::has_headroom(conv) &&
+                                  x.prim() == ir::Prim::View && x.node().view().axis.back() == 0;
   // Padding is stored, so it is done in the order in which the image lies.
   const auto exchanged = [&](Value image) {
     return channels_outermost ? ir::move_axis(ir::move_axis(image, -1, 0), 1, -1) : image;

@@ -94,6 +94,13 @@ def test_rows_of_any_size_keep_their_accuracy(precision):
     assert not got[5].any()
 
 
+def test_a_loud_channel_with_small_weights_does_not_drown_the_others():
+    matrix, x = weights(192, 256), normal(9, 192)
+    matrix[7], x[:, 7] = matrix[7] / 100, x[:, 7] * 100
+    got = hr.function(lambda x: x @ tf.constant(matrix), precision="int8")(x)
+    assert error_of(got, x @ matrix) < ERRORS["int8"]
+
+
 @pytest.mark.parametrize("shape", [(4104, 512), (3, 3, 30, 512)])
 def test_no_sum_saturates(shape):
     """Each column repeats its own pattern of eight ones and zeros, so each is exact in int8."""

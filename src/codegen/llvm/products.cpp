@@ -18,7 +18,8 @@ namespace intrinsic = llvm::Intrinsic;
 using ByWidth = std::array<intrinsic::ID, 3>;
 constexpr ByWidth kWordPairs = {intrinsic::x86_sse2_pmadd_wd, intrinsic::x86_avx2_pmadd_wd,
                                 intrinsic::x86_avx512_pmaddw_d_512};
-constexpr ByWidth kBytePairs = {intrinsic::x86_ssse3_pmadd_ub_sw_128, intrinsic::x86_avx2_pmadd_ub_sw,
+constexpr ByWidth kBytePairs = {intrinsic::x86_ssse3_pmadd_ub_sw_128,
+                                intrinsic::x86_avx2_pmadd_ub_sw,
                                 intrinsic::x86_avx512_pmaddubs_w_512};
 constexpr ByWidth kByteQuads = {intrinsic::x86_avx512_vpdpbusd_128,
                                 intrinsic::x86_avx512_vpdpbusd_256,

@@ -94,8 +94,10 @@ Value Layer::sums_of(Value left) const {
                   *conv);
 }
 
-Value Layer::integer_product(Value bytes, Value zero, Value levels, bool has_headroom, PassContext& context) const {
-  const MicroKernel* kernel = fastest_micro_kernel(context.costs.features(), DType::I8, DType::I32, has_headroom);
+Value Layer::integer_product(Value bytes, Value zero, Value levels, bool has_headroom,
+                             PassContext& context) const {
+  const MicroKernel* kernel =
+      fastest_micro_kernel(context.costs.features(), DType::I8, DType::I32, has_headroom);
   const bool is_signed = kernel != nullptr && kernel->left == DType::I8;
   Value left = is_signed ? ir::bitcast(bytes ^ 128, DType::I8)
                          : ir::cast(bytes, kernel != nullptr ? kernel->left : DType::U8);

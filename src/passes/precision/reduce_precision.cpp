@@ -41,16 +41,24 @@ bool may_be_finite(Value factors) {
   return std::ranges::all_of(elements.values<float>(), [](float x) { return std::isfinite(x); });
 }
 
-/// The levels of a layer's weights, and a step for each column.
+/// The levels of a layer's weights, a step for each column, and for a dense layer a factor for each
+/// channel of its input. See `find_damping` in rounding.h.
 ir::Values weights_in_bytes(const Layer& layer, bool with_headroom, PassContext& context) {
   const int64_t period = with_headroom ? layer.weights.dim(-2) : 0;
   const auto fill = [period](const Matrix& weights, Results results, Workers& workers) {
-    round_to_bytes(weights, nullptr, {results[0].data<int8_t>(), weights.columns, 1, period},
+    const bool is_damped = results.size() > 2;
+    std::vector<float> centres(weights.rows);
+    const Balance balance{is_damped ? results[2].values<float>() : std::span<float>(), centres};
+    if (is_damped) find_damping(weights, balance, workers);
+    round_to_bytes(weights, is_damped ? &balance : nullptr,
+                   {results[0].data<int8_t>(), weights.columns, 1, period},
                    results[1].values<float>(), workers);
   };
+  std::vector<ir::Type> types = {{DType::I8, layer.weights.extents()},
+                                 {DType::F32, {layer.columns()}}};
+  if (!layer.conv) types.push_back({DType::F32, {layer.depth()}});
   return derive(layer.weights, with_headroom ? Derivation::BytesWithHeadroom : Derivation::Bytes,
-                {{DType::I8, layer.weights.extents()}, {DType::F32, {layer.columns()}}}, fill,
-                context);
+                types, fill, context);
 }
 
 Value in_int8(const Layer& given, PassContext& context) {
@@ -58,18 +66,17 @@ Value in_int8(const Layer& given, PassContext& context) {
   const bool has_headroom = context.costs.favours_headroom(given.shape());
   const ir::Values weights = weights_in_bytes(given, has_headroom, context);
   if (!may_be_finite(weights[1])) return {};
-  // The range includes zero, which so has a level of its own. A NaN or an infinity becomes the
-  // step.
-  const Value x = given.input;
+  const Value x = given.conv ? given.input : given.input * weights[2];
+  // The range includes zero, so that zero has a level. A NaN or an infinity becomes the step.
   const auto extreme = [&](Fn fn) {
     return ir::reduce(fn, x, given.scaled_axes(), true) * (1.0F / 255);
   };
-  const Value low = is_never_negative(x) ? Value() : ir::minimum(extreme(Fn::Min), 0);
+  const Value low = is_never_negative(given.input) ? Value() : ir::minimum(extreme(Fn::Min), 0);
   const Value range = low.defined() ? ir::maximum(extreme(Fn::Max), 0) - low : extreme(Fn::Max);
   const Value step = ir::maximum(range, kLeastStep);
   const Value zero = low.defined() ? ir::cast(0.5F - low / step * 255, DType::I32)
                                    : ir::scalar(x.graph(), DType::I32, 0);
-  const Layer layer = given.with_padding_in_input();
+  const Layer layer = Layer{x, given.weights, given.conv}.with_padding_in_input();
   const Value bytes =
       ir::cast(layer.input * (1 / step) + (ir::cast(zero, DType::F32) + 0.5F), DType::U8);
   const Value sums = layer.integer_product(bytes, zero, weights[0], has_headroom, context);

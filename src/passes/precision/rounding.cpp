@@ -1,6 +1,8 @@
 #include "passes/precision/rounding.h"
 
+#include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "base/half.h"
 #include "ir/headroom.h"
@@ -176,6 +178,24 @@ void find_balance(const Matrix& weights, const Balance& balance, Workers& worker
       balance.centres[strip.first_column + c] = static_cast<float>(mean / divisor);
     }
   });
+}
+
+void find_damping(const Matrix& weights, const Balance& balance, Workers& workers) {
+  constexpr float kLeastSpread = 1.0F / 256;
+  find_balance(weights, balance, workers);
+  for (size_t r = 0; r < balance.spreads.size(); ++r) {
+    const float size = balance.spreads[r] * std::hypot(1.0F, std::exchange(balance.centres[r], 0));
+    balance.spreads[r] = std::isfinite(size) ? size : 1;
+  }
+  std::vector<float> sorted(balance.spreads.begin(), balance.spreads.end());
+  const auto median = sorted.begin() + std::ssize(sorted) / 2;
+  std::ranges::nth_element(sorted, median);
+  for (float& spread : balance.spreads) {
+    // The input shrinks a little more than the row is small, but the row at most doubles the
+    // median.
+    const float share = std::min(spread / *median, 1.0F);
+    spread = std::max(share * std::max(std::sqrt(share), 0.5F), kLeastSpread);
+  }
 }
 
 void round_to_bytes(const Matrix& weights, const Balance* balance, const ByteLayout& layout,

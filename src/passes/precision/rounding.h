@@ -20,6 +20,12 @@ struct Balance {
 };
 void find_balance(const Matrix& weights, const Balance& balance, Workers& workers);
 
+/// A balance without centres, for a layer whose inputs are rounded too. Training gives small
+/// weights to a channel whose values are large, and such a channel would set the step of all the
+/// others. So a row that is smaller than most gets a spread below 1, by which its input shrinks. No
+/// input grows.
+void find_damping(const Matrix& weights, const Balance& balance, Workers& workers);
+
 /// weights[i][j] = levels[i][j] * steps[j], with levels from -127 to 127. They are written with the
 /// given strides. If there is a `balance`, they stand for the balanced weights.
 struct ByteLayout {

@@ -56,7 +56,7 @@ Exprs multiply_tile(const Product& product, const RightOperand::Reader& right, c
   };
   return product.walk_depth(Exprs(static_cast<size_t>(height) * vectors, nothing),
                             product.kernel.terms,
- product.kernel.needs_headroom ? Emitter::Body(two_steps) : step);
+                            product.kernel.needs_headroom ? Emitter::Body(two_steps) : step);
 }
 
 bool left_loads_follow_depth(const Product& product) {

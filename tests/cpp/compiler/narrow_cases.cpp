@@ -180,7 +180,8 @@ class CaseMaker {
   uint32_t small_float() { return std::bit_cast<uint32_t>(static_cast<float>(2 * fraction() - 1)); }
 
   bool takes_instruction(unsigned traits, int64_t adjacent_terms) const {
-    return kernel_.instruction && (traits & kFed) == 0 && adjacent_terms % kernel_.terms_at_once() == 0;
+    return kernel_.instruction && (traits & kFed) == 0 &&
+           adjacent_terms % kernel_.terms_at_once() == 0;
   }
 
   /// Random numbers from the whole range. Given a `run`, that many of each end of it, in turn.
@@ -212,7 +213,8 @@ class CaseMaker {
       const Value a = graph->add_param({left.dtype(), left_shape});
       const Value b =
           is_fed ? graph->add_param({right.dtype(), right.shape()}) : ir::constant(*graph, right);
-      const Value sums = kernel_.needs_headroom ? ir::with_headroom(multiply(a, b)) : multiply(a, b);
+      const Value sums =
+          kernel_.needs_headroom ? ir::with_headroom(multiply(a, b)) : multiply(a, b);
       graph->add_result((traits & kBiased) != 0 ? sums + ir::constant(*graph, bias) : sums);
       return graph;
     };
