@@ -18,7 +18,7 @@ std::span<const MicroKernel> micro_kernels() {
       {"avx512_vnni", U8, I8, I32, 4, Feature::Avx512Vnni},
       {"avx_vnni", U8, I8, I32, 4, Feature::AvxVnni},
       {"arm_dot", I8, I8, I32, 4, Feature::ArmDot},
-      {"pmaddubsw", U8, I8, I32, 4, Feature::Pmaddubsw, 6, true},
+      {"pmaddubsw", U8, I8, I32, 4, Feature::Pmaddubsw, 6, 2, true},
       {"pmaddwd", I16, I8, I32, 2, Feature::Pmaddwd, 2},
       {"avx512_bf16", BF16, BF16, F32, 2, Feature::Avx512Bf16},
   });

@@ -24,11 +24,13 @@ struct MicroKernel {
   std::optional<Feature> instruction = {};
   /// The vector registers that it needs beside the tile of sums and a row of the right operand.
   int spare_registers = 1;
-  /// Whether it takes two steps together and adds their products in 16 bits. That needs weights
-  /// with the headroom of ir/headroom.h.
+  /// How many steps one pass of the innermost loop takes.
+  int steps = 1;
+  /// Whether it adds the products of its two steps in 16 bits. That needs weights with the headroom
+  /// of ir/headroom.h.
   bool needs_headroom = false;
 
-  int terms_at_once() const { return needs_headroom ? 2 * terms : terms; }
+  int terms_at_once() const { return steps * terms; }
 };
 
 /// Those with an instruction of their own, the fastest first.

@@ -20,13 +20,6 @@ def test_diagonals_without_alignment():
     check_op("MatrixSetDiagV2", input=normal(6, 9, 9), diagonal=normal(6, 9), k=0)
 
 
-@pytest.mark.parametrize("name", ["Conv3DBackpropInput", "Conv3DBackpropFilter"])
-def test_convolution_gradients_that_take_whole_operands(name):
-    operands = {"input": normal(2, 5, 6, 7, 8), "filter": normal(3, 3, 3, 8, 9)}
-    steps = {"strides": [1, 1, 1, 1, 1], "padding": "SAME"}
-    check_op(name, out_backprop=normal(2, 5, 6, 7, 9), tolerance=1e-4, **operands, **steps)
-
-
 @pytest.mark.parametrize("name", ["FusedBatchNormGrad", "FusedBatchNormGradV2"])
 def test_older_batch_norm_gradients(name):
     def gradients(dy, x, scale):

@@ -9,10 +9,11 @@ namespace headrace::tile {
 
 /// Where the tiles read the right operand.
 enum class Right : uint8_t {
-  Packed,   ///< A constant, packed once in panels.
-  InPlace,  ///< Where it lies.
-  Copied,   ///< In panels that each task copies to scratch memory.
-  Turned,   ///< The same, from an operand that lies transposed.
+  Packed,    ///< A constant, packed once in panels.
+  InPlace,   ///< Where it lies.
+  Copied,    ///< In panels that each task copies to scratch memory.
+  Turned,    ///< The same, from an operand that lies transposed.
+  Unpacked,  ///< The same, from packed nibbles, which take long to widen.
 };
 
 /// [batches, m, k] times [batches, k, n].

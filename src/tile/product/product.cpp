@@ -11,8 +11,18 @@ MicroKernel choose_kernel(const Emitter& emitter, const ir::Node& dot, Right rig
                           const Extent& innermost_depth) {
   const DType left = emitter.graph()[dot.inputs[0]].type.dtype;
   const DType weights = emitter.graph()[dot.inputs[1]].type.dtype;
-  if (ir::nibbles_of(dot))
-    return {.name = "nibbles", .left = left, .right = weights, .sums = left, .spare_registers = 4};
+  if (const std::optional<ir::Nibbles> nibbles = ir::nibbles_of(dot)) {
+    // One row has no other rows to share the work of making each weight, so it takes whole words.
+    const bool takes_words = dot.type.shape[1].is(1) && right == Right::Packed &&
+                             nibbles->steps == ir::Nibbles::Steps::Compact &&
+                             exact_quotient(innermost_depth, ir::Nibbles::kInWord);
+    return {.name = "nibbles",
+            .left = left,
+            .right = weights,
+            .sums = left,
+            .spare_registers = 4,
+            .steps = takes_words ? int{ir::Nibbles::kInWord} : 1};
+  }
   int adjacent = right == Right::Packed ? 8 : 1;
   while (adjacent > 1 && !exact_quotient(innermost_depth, adjacent)) adjacent /= 2;
   return micro_kernel_for(emitter.options().target.features, left, weights, dot.type.dtype,
@@ -32,7 +42,7 @@ Product::Product(Emitter& into, Right where)
       b(e.builder()),
       node(e.graph()[e.group().anchor]),
       nibbles(ir::nibbles_of(node)),
-      right(where == Right::Turned ? Right::Copied : where),
+      right(where == Right::Turned || where == Right::Unpacked ? Right::Copied : where),
       batches(node.type.shape[0]),
       m(node.type.shape[1]),
       n(node.type.shape[2]),
@@ -56,8 +66,8 @@ Exprs Product::walk_depth(const Exprs& initial, int step, const Emitter::Body& b
   const Extent period = strides_of(depth_loops)[level];
   const bool blocked = level == 0 && has_depth_blocks();
   const bool is_innermost = level + 1 == depth_loops.size();
-  // Two steps that go together are one position of the loop. The body gets the first one's terms.
-  const int64_t together = is_innermost && kernel.needs_headroom ? kernel.terms_at_once() : 1;
+  // Steps that go together are one position of the loop. The body gets the first one's terms.
+  const int64_t together = is_innermost && kernel.steps > 1 ? kernel.terms_at_once() : 1;
   const auto in_positions = [&](Expr terms) { return b.divide(terms, b.index(together)); };
   const Emitter::Range range{.begin = blocked ? in_positions(depth.begin) : zero(),
                              .end = blocked ? in_positions(depth.end) : e.count(extent / together),

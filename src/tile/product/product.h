@@ -36,7 +36,7 @@ struct Product {
   Builder& b;
   const ir::Node& node;
   const std::optional<ir::Nibbles> nibbles;
-  /// Copied stands for Turned too.
+  /// Copied stands for Turned and Unpacked too.
   const Right right;
   const Extent batches, m, n, k;
   /// In a vector of sums.

@@ -1,6 +1,7 @@
 #include "tile/product/register_tile.h"
 
 #include <array>
+#include <cmath>
 
 namespace headrace::tile {
 namespace {
@@ -17,46 +18,114 @@ Expr multiply_add(const Product& p, Expr left, Expr right, Expr sums) {
   return is_float(p.kernel.sums) ? p.b.fma(left, right, sums) : sums + left * right;
 }
 
+/// One pass of the innermost loop over a tile, for each kind of micro-kernel.
+struct Pass {
+  Expr left_at(int row, const Index& depth) const {
+    return left_factor(p, (p.batch * p.m + top + row) * p.k + depth);
+  }
+
+  Exprs columns_at(const Index& depth) const {
+    Exprs columns;
+    for (int c = 0; c < p.vectors(); ++c) columns.push_back(right(depth, c)[0]);
+    return columns;
+  }
+
+  Exprs one_step(const Index& depth, Exprs sums) const {
+    // One row has too many vectors for the registers, so each is used as soon as it is made.
+    if (height == 1) {
+      const Expr left = left_at(0, depth);
+      for (int c = 0; c < p.vectors(); ++c)
+        sums[c] = multiply_add(p, left, right(depth, c)[0], sums[c]);
+      return sums;
+    }
+    const Exprs columns = columns_at(depth);
+    for (int r = 0; r < height; ++r) {
+      const Expr left = left_at(r, depth);
+      for (int c = 0; c < p.vectors(); ++c) {
+        Expr& sum = sums[r * p.vectors() + c];
+        sum = multiply_add(p, left, columns[c], sum);
+      }
+    }
+    return sums;
+  }
+
+  /// The products of both steps are added as int16, and a product with ones then widens them.
+  Exprs two_steps(const Index& depth, Exprs sums) const {
+    const Index next = depth + p.kernel.terms;
+    const std::array columns = {columns_at(depth), columns_at(next)};
+    const Expr ones = p.b.literal(DType::I32, 0x00010001);
+    for (int r = 0; r < height; ++r) {
+      const std::array left = {left_at(r, depth), left_at(r, next)};
+      for (int c = 0; c < p.vectors(); ++c) {
+        const Expr first = multiply_add(p, left[0], columns[0][c], nothing);
+        const Expr both = multiply_add(p, left[1], columns[1][c], first);
+        Expr& sum = sums[r * p.vectors() + c];
+        sum = p.b.add_products(Feature::Pmaddwd, both, ones, sum);
+      }
+    }
+    return sums;
+  }
+
+  /// One row times a word of compact nibbles. The step and the base are applied once, to the sums
+  /// of all eight terms. A level stays where it lies in its half of the word, and the row's term
+  /// shrinks to make up for that.
+  Exprs whole_words(const Index& depth, Exprs sums) const {
+    constexpr int kInHalf = ir::Nibbles::kInWord / 2;
+    Builder& b = p.b;
+    const Expr half = b.literal(DType::U32, 16);
+    Exprs shrunk;
+    Expr total;
+    for (int i = 0; i < 2 * kInHalf; ++i) {
+      const Expr term = b.splat(left_at(0, depth + i), p.lanes);
+      total = i == 0 ? term : total + term;
+      shrunk.push_back(term * b.literal(DType::F32, std::ldexp(1.0, -4 * (i % kInHalf))));
+    }
+    // A few vectors go side by side, since each one's terms wait for each other.
+    constexpr int kTogether = 4;
+    for (int first = 0; first < p.vectors(); first += kTogether) {
+      const int count = std::min(kTogether, p.vectors() - first);
+      Exprs words;
+      Exprs levels(count);
+      for (int c = 0; c < count; ++c) words.push_back(right(depth, first + c)[0]);
+      for (int i = 0; i < 2 * kInHalf; ++i) {
+        for (int c = 0; c < count; ++c) {
+          if (i == kInHalf) words[c] = b.apply(Fn::Shr, {words[c], half});
+          const Expr bits = words[c] & b.literal(DType::U32, 15 << 4 * (i % kInHalf));
+          const Expr level = b.cast(b.bitcast(bits, DType::I32), DType::F32);
+          levels[c] = i == 0 ? shrunk[i] * level : b.fma(shrunk[i], level, levels[c]);
+        }
+      }
+      for (int c = 0; c < count; ++c) {
+        const Expr steps = right(depth, first + c)[1];
+        const Expr base = b.bitcast(b.apply(Fn::Shl, {steps, half}), DType::F32);
+        Expr& sum = sums[first + c];
+        sum = b.fma(levels[c], b.bitcast(steps, DType::F32), b.fma(total, base, sum));
+      }
+    }
+    return sums;
+  }
+
+  const Product& p;
+  const RightOperand::Reader& right;
+  const Index& top;
+  int height;
+  Expr nothing;
+};
+
 }  // namespace
 
 // The loop is not unrolled: that gains nothing measurable, and leads LLVM to spill the tile.
 Exprs multiply_tile(const Product& product, const RightOperand::Reader& right, const Index& top,
                     int height) {
-  const int vectors = product.vectors();
-  const Expr nothing = product.b.splat(product.b.literal(product.kernel.sums, 0), product.lanes);
-  const auto left_at = [&](int row, const Index& depth) {
-    return left_factor(product, (product.batch * product.m + top + row) * product.k + depth);
+  const MicroKernel& kernel = product.kernel;
+  const Expr nothing = product.b.splat(product.b.literal(kernel.sums, 0), product.lanes);
+  const Pass pass{product, right, top, height, nothing};
+  const auto body = [&](const Index& depth, const Exprs& sums) {
+    if (kernel.steps == 1) return pass.one_step(depth, sums);
+    return product.nibbles ? pass.whole_words(depth, sums) : pass.two_steps(depth, sums);
   };
-  const auto step = [&](const Index& depth, Exprs sums) {
-    const Exprs columns = right(depth);
-    for (int r = 0; r < height; ++r) {
-      const Expr left = left_at(r, depth);
-      for (int c = 0; c < vectors; ++c) {
-        Expr& sum = sums[r * vectors + c];
-        sum = multiply_add(product, left, columns[c], sum);
-      }
-    }
-    return sums;
-  };
-  // The products of both steps are added as int16, and a product with ones then widens them.
-  const auto two_steps = [&](const Index& depth, Exprs sums) {
-    const Index next = depth + product.kernel.terms;
-    const std::array columns = {right(depth), right(next)};
-    const Expr ones = product.b.literal(DType::I32, 0x00010001);
-    for (int r = 0; r < height; ++r) {
-      const std::array left = {left_at(r, depth), left_at(r, next)};
-      for (int c = 0; c < vectors; ++c) {
-        const Expr first = multiply_add(product, left[0], columns[0][c], nothing);
-        const Expr both = multiply_add(product, left[1], columns[1][c], first);
-        Expr& sum = sums[r * vectors + c];
-        sum = product.b.add_products(Feature::Pmaddwd, both, ones, sum);
-      }
-    }
-    return sums;
-  };
-  return product.walk_depth(Exprs(static_cast<size_t>(height) * vectors, nothing),
-                            product.kernel.terms,
-                            product.kernel.needs_headroom ? Emitter::Body(two_steps) : step);
+  return product.walk_depth(Exprs(static_cast<size_t>(height) * product.vectors(), nothing),
+                            kernel.terms, body);
 }
 
 bool left_loads_follow_depth(const Product& product) {

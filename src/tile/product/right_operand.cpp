@@ -34,20 +34,20 @@ void transpose(Exprs& square) {
 
 }  // namespace
 
-RightOperand::RightOperand(const Product& product, bool is_turned)
+RightOperand::RightOperand(const Product& product, Right source)
     : p_(product),
       e_(product.e),
       b_(product.b),
       cut_(product.cut),
       operand_(product.node.inputs[1]),
       rows_(e_.graph()[operand_].type.shape[1]),
-      is_turned_(is_turned) {
+      source_(source) {
   if (p_.right == Right::Copied) {
-    panels_ = e_.scratch(p_.kernel.sums,
-                         cut_.block_strips * cut_.width * cut_.block_depth * cut_.depth_period);
+    copy_ = e_.scratch(p_.kernel.sums,
+                       cut_.block_strips * cut_.width * cut_.block_depth * cut_.depth_period);
   }
-  if (p_.right == Right::Packed)
-    panels_ = e_.bind({Binding::Role::Packed, cut_.panel, p_.kernel.terms}, p_.kernel.right);
+  if (source == Right::Packed || source == Right::Unpacked)
+    packed_ = e_.bind({Binding::Role::Packed, cut_.panel, p_.kernel.terms}, p_.kernel.right);
 }
 
 // An instruction takes each lane's terms as one word, in which they are as wide as the left ones.
@@ -58,24 +58,30 @@ Expr RightOperand::widened(Expr stored) const {
   return b_.bitcast(stored, DType::I32);
 }
 
+/// The word that holds the level at some depth, and then those of its group's steps.
+Exprs RightOperand::words_of(Nibbles nibbles, Expr depth, const RowLoader& load_row) const {
+  const Expr group = b_.divide(depth, b_.index(nibbles.group)) * b_.index(nibbles.rows_in_group());
+  Exprs words = {
+      load_row(group + b_.divide(depth & b_.index(nibbles.group - 1), b_.index(Nibbles::kInWord)))};
+  for (int64_t row = nibbles.level_words(); row < nibbles.rows_in_group(); ++row)
+    words.push_back(load_row(group + b_.index(row)));
+  return words;
+}
+
 // The words are loaded anew at each depth, which costs less than the registers to keep them in.
 Expr RightOperand::from_nibbles(Nibbles nibbles, Expr depth, const RowLoader& load_row) const {
   const auto shifted = [&](Fn direction, Expr x, int bits) {
     return b_.apply(direction, {x, b_.literal(x.dtype(), bits)});
   };
-  const Expr group = b_.divide(depth, b_.index(nibbles.group)) * b_.index(nibbles.rows_in_group());
-  const Expr word =
-      load_row(group + b_.divide(depth & b_.index(nibbles.group - 1), b_.index(Nibbles::kInWord)));
+  const Exprs words = words_of(nibbles, depth, load_row);
   const Expr place = b_.cast(shifted(Fn::Shl, depth, 2) & b_.index(28), DType::U32);
-  const Expr bits = b_.apply(Fn::Shr, {word, place}) & b_.literal(DType::U32, 15);
+  const Expr bits = b_.apply(Fn::Shr, {words[0], place}) & b_.literal(DType::U32, 15);
   const Expr level = b_.cast(b_.bitcast(bits, DType::I32), DType::F32);
-  const Expr steps = load_row(group + b_.index(nibbles.level_words()));
   if (nibbles.steps == Nibbles::Steps::Compact) {
-    return b_.fma(level, b_.bitcast(steps, DType::F32),
-                  b_.bitcast(shifted(Fn::Shl, steps, 16), DType::F32));
+    return b_.fma(level, b_.bitcast(words[1], DType::F32),
+                  b_.bitcast(shifted(Fn::Shl, words[1], 16), DType::F32));
   }
-  const Expr step = load_row(group + b_.index(nibbles.level_words() + 1));
-  return (level + b_.bitcast(steps, DType::F32)) * b_.bitcast(step, DType::F32);
+  return (level + b_.bitcast(words[1], DType::F32)) * b_.bitcast(words[2], DType::F32);
 }
 
 /// `lanes` columns from `column`, at one depth.
@@ -130,32 +136,54 @@ void RightOperand::turn_panel(Expr first_column, Expr panel) {
       transpose(square);
       const Expr at = panel + offset + e_.indexer().first(depth) * b_.index(cut_.width);
       for (int k = 0; k < lanes; ++k)
-        b_.store(panels_, at + b_.index(int64_t{k} * cut_.width), square[k]);
+        b_.store(copy_, at + b_.index(int64_t{k} * cut_.width), square[k]);
       return Exprs();
     });
   });
   is_scattered_ = e_.gathers() > gathers;
 }
 
+void RightOperand::unpack_panel(Expr strip) {
+  const Exprs starts = packed_columns(strip);
+  p_.walk_depth({}, 1, [&](const Index& depth, const Exprs&) {
+    const Expr at = e_.indexer().first(depth);
+    for (int64_t c = 0; c < p_.vectors(); ++c) {
+      b_.store(copy_, copied_panel(strip) + at * b_.index(cut_.width) + b_.index(c * p_.lanes),
+               from_nibbles(*p_.nibbles, at, packed_rows(starts[c])));
+    }
+    return Exprs();
+  });
+}
+
 // The strips of one row are copied together, since they are neighbours in memory.
 void RightOperand::prepare_block() {
   if (p_.right != Right::Copied) return;
+  if (source_ == Right::Unpacked) {
+    b_.loop(p_.strips.begin, p_.strips.end, p_.one(), [&](Expr strip) { unpack_panel(strip); });
+    return;
+  }
   const auto for_each_strip = [&](const std::function<void(Expr column, Expr panel)>& visit) {
     b_.loop(p_.strips.begin, p_.strips.end, p_.one(),
             [&](Expr strip) { visit(strip * b_.index(cut_.width), copied_panel(strip)); });
   };
-  if (is_turned_)
+  if (source_ == Right::Turned)
     return for_each_strip([&](Expr column, Expr panel) { turn_panel(column, panel); });
   p_.walk_depth({}, 1, [&](const Index& depth, const Exprs&) {
     for_each_strip([&](Expr column, Expr panel) {
       const Index columns = e_.indexer().run(column, cut_.width, p_.n, cut_.width);
-      b_.store(panels_, panel + e_.indexer().first(depth) * b_.index(cut_.width),
+      b_.store(copy_, panel + e_.indexer().first(depth) * b_.index(cut_.width),
                read_in_place(depth, columns, column, cut_.width));
       if (!p_.nibbles)
         e_.prefetch(operand_, (p_.batch * p_.k + depth) * p_.n + columns, p_.n * kRowsAhead);
     });
     return Exprs();
   });
+}
+
+RightOperand::RowLoader RightOperand::packed_rows(Expr start) const {
+  return [this, start](Expr row) {
+    return b_.load(packed_, start + row * b_.index(cut_.panel), p_.lanes * p_.kernel.terms);
+  };
 }
 
 /// Where each register's worth of a strip's columns would have depth zero, in the packed weights.
@@ -193,24 +221,21 @@ std::function<void(Expr)> RightOperand::prefetcher(Expr depth_block, Expr tile, 
   const int64_t tiles = cut_.block_tiles.is_fixed() ? cut_.block_tiles.fixed() : kFewTiles;
   const int64_t lines = ceil_div(ceil_div(cut_.panel, tiles) * p_.kernel.terms, line);
   return [this, base, step, line, lines](Expr at) {
-    for (int64_t i = 0; i < lines; ++i) b_.prefetch(panels_, base + at * step + b_.index(i * line));
+    for (int64_t i = 0; i < lines; ++i) b_.prefetch(packed_, base + at * step + b_.index(i * line));
   };
 }
 
 RightOperand::Reader RightOperand::packed_reader(Expr depth_block, Expr tile, Expr strip) const {
   const Exprs starts = packed_columns(strip);
-  return [this, starts, prefetch = prefetcher(depth_block, tile, starts[0])](const Index& depth) {
+  return [this, starts, prefetch = prefetcher(depth_block, tile, starts[0])](const Index& depth,
+                                                                             int c) {
     const Expr at = e_.indexer().first(depth);
-    Exprs vectors;
-    for (Expr start : starts) {
-      const auto load_row = [&](Expr row) {
-        return b_.load(panels_, start + row * b_.index(cut_.panel), p_.lanes * p_.kernel.terms);
-      };
-      vectors.push_back(p_.nibbles ? from_nibbles(*p_.nibbles, at, load_row)
-                                   : widened(load_row(at)));
-    }
-    prefetch(at);
-    return vectors;
+    const RowLoader load_row = packed_rows(starts[c]);
+    if (p_.nibbles && p_.kernel.steps > 1) return words_of(*p_.nibbles, at, load_row);
+    const Expr vector =
+        p_.nibbles ? from_nibbles(*p_.nibbles, at, load_row) : widened(load_row(at));
+    if (c + 1 == p_.vectors()) prefetch(at);
+    return Exprs{vector};
   };
 }
 
@@ -224,15 +249,10 @@ RightOperand::Reader RightOperand::reader(Expr depth_block, Expr tile, Expr stri
     starts.push_back(origin + b_.index(int64_t{c} * p_.lanes));
     if (!is_copied) columns.push_back(e_.indexer().run(starts[c], p_.lanes, p_.n, p_.lanes));
   }
-  return [this, is_copied, starts, columns](const Index& depth) {
+  return [this, is_copied, starts, columns](const Index& depth, int c) {
     const Expr at = e_.indexer().first(depth);
-    Exprs vectors;
-    for (int c = 0; c < p_.vectors(); ++c) {
-      vectors.push_back(is_copied
-                            ? b_.load(panels_, starts[c] + at * b_.index(cut_.width), p_.lanes)
-                            : read_in_place(depth, columns[c], starts[c], p_.lanes));
-    }
-    return vectors;
+    return Exprs{is_copied ? b_.load(copy_, starts[c] + at * b_.index(cut_.width), p_.lanes)
+                           : read_in_place(depth, columns[c], starts[c], p_.lanes)};
   };
 }
 

@@ -9,10 +9,12 @@ namespace headrace::tile {
 
 class RightOperand {
  public:
-  /// Gives a strip's vectors at one depth, in the form that the micro-kernel multiplies.
-  using Reader = std::function<Exprs(const Index& depth)>;
+  /// Gives one of a strip's vectors at one depth, in the form that the micro-kernel multiplies.
+  /// That is one value, except for whole words of nibbles: a word of levels, and that of their
+  /// steps.
+  using Reader = std::function<Exprs(const Index& depth, int vector)>;
 
-  RightOperand(const Product& product, bool is_turned);
+  RightOperand(const Product& product, Right source);
 
   /// Makes the present block of the depth ready for its tiles.
   void prepare_block();
@@ -25,13 +27,16 @@ class RightOperand {
   using RowLoader = std::function<Expr(Expr row)>;
 
   Expr widened(Expr stored) const;
+  Exprs words_of(ir::Nibbles nibbles, Expr depth, const RowLoader& load_row) const;
   Expr from_nibbles(ir::Nibbles nibbles, Expr depth, const RowLoader& load_row) const;
   Expr read_in_place(const Index& depth, const Index& columns, Expr column, int lanes);
 
   Expr copied_panel(Expr strip) const;
   void turn_panel(Expr first_column, Expr panel);
+  void unpack_panel(Expr strip);
 
   Reader packed_reader(Expr depth_block, Expr tile, Expr strip) const;
+  RowLoader packed_rows(Expr start) const;
   Exprs packed_columns(Expr strip) const;
   std::function<void(Expr)> prefetcher(Expr depth_block, Expr tile, Expr panel) const;
 
@@ -42,8 +47,9 @@ class RightOperand {
   ir::Id operand_;
   /// The rows of one matrix in memory. Nibbles take fewer than the depth.
   Extent rows_;
-  bool is_turned_;
-  int panels_ = -1;
+  Right source_;
+  int packed_ = -1;
+  int copy_ = -1;
   bool is_scattered_ = false;
 };
 

@@ -29,7 +29,7 @@ class ProductLoops {
         b_(emitter.builder()),
         cut_(p_.cut),
         epilogue_(p_),
-        right_(p_, right == Right::Turned) {}
+        right_(p_, right) {}
 
   Scheduled emit() {
     const Extent column_blocks = ceil_div(cut_.strips, cut_.block_strips);
@@ -134,11 +134,13 @@ Scheduled schedule_product(const IsolatedGroup& subject, const Options& options)
       return scheduled;
     });
   };
-  if (is_weight && has_fixed_view(graph, node.inputs[1]) &&
-      graph[node.inputs[1]].size() <= source.size())
-    return attempt(Right::Packed);
-  // A copy pays when many tiles read it, unless the operand's rows are close together anyway.
   const Extent& m = node.type.shape[1];
+  if (is_weight && has_fixed_view(graph, node.inputs[1]) &&
+      graph[node.inputs[1]].size() <= source.size()) {
+    const bool has_several_tiles = !always_at_most(m, kTileRows);
+    return attempt(ir::nibbles_of(node) && has_several_tiles ? Right::Unpacked : Right::Packed);
+  }
+  // A copy pays when many tiles read it, unless the operand's rows are close together anyway.
   const bool compact = always_at_most(node.type.shape[2] * size_of(node.type.dtype), 512);
   if (m.is_fixed() ? m <= 2 * kTileRows || (compact && m <= 8 * kTileRows) : compact) {
     Scheduled in_place = attempt(Right::InPlace);

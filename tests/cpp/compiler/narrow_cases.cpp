@@ -82,8 +82,10 @@ struct NibbleCase {
 
 constexpr NibbleCase kNibbleDots[] = {
     {{"one row", 1, 256, 70}, 128},
+    {{"one row, deep", 1, 2144, 19}, 32},
     {{"ragged columns", 7, 24, 37}, 8},
     {{"deep", 3, 2144, 19}, 32},
+    {{"deep, many rows", 40, 2144, 70}, 32},
     {{"open rows", 11, 64, 35, kOpen}, 32},
     {{"fed, in place", 2, 64, 11, kFed, 2}, 16},
     {{"fed, copied", 54, 64, 37, kFed}, 32},
