@@ -100,7 +100,7 @@ class CostModel {
   /// Whether this CPU multiplies a layer's bytes faster if its weights have the coarser steps of
   /// ir/headroom.h.
   bool favours_headroom(const LayerShape& layer) const;
-  /// Whether a table of embeddings is large enough for its memory to matter.
+  /// Whether a table, of embeddings or other weights, is large enough for its memory to matter.
   static bool favours_narrow_table(int64_t rows, int64_t row_length);
   /// Whether a product of so few rows spends its time reading float32 weights.
   bool waits_for_weights(int64_t rows, int64_t weights) const;

@@ -124,7 +124,7 @@ def test_weights_that_are_not_finite_stay_as_they_are(precision):
 
 
 CONVOLUTIONS = {
-    "3x3": ((3, 3, 32, 64), {"strides": 1, "padding": "SAME"}),
+    "padded": ((3, 4, 32, 64), {"strides": 1, "padding": "SAME"}),
     "strided": ((3, 3, 30, 70), {"strides": 2, "padding": "SAME"}),
     "dilated": ((2, 3, 33, 48), {"strides": 1, "padding": "VALID", "dilations": 2}),
     "pointwise": ((1, 1, 96, 128), {"strides": 2, "padding": "VALID"}),

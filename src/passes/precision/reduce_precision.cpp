@@ -18,6 +18,7 @@
 #include "passes/precision/layer.h"
 #include "passes/precision/rounding.h"
 #include "passes/rewrite.h"
+#include "passes/winograd.h"
 
 namespace headrace::passes {
 namespace {
@@ -190,7 +191,12 @@ ir::GraphPtr reduce_precision(const ir::GraphPtr& source, PassContext& context) 
     if (!is_product(node)) {
       result = reduced_lookup(node, inputs, context);
     } else if (const std::optional<Layer> layer = Layer::of(node, inputs)) {
-      result = reduced_layer(*layer, context);
+      // Narrow weights rule out Winograd's method, and only bytes multiply fast enough to repay
+      // that.
+      const bool would_lose = request.precision != Precision::Int8 && layer->shape().taps == 9 &&
+                              may_use_winograd(*graph, node) &&
+                              !CostModel::favours_narrow_table(layer->depth(), layer->columns());
+      if (!would_lose) result = reduced_layer(*layer, context);
     }
     if (!result.defined()) return ir::Values();
     if (node.origin && request.note_reduced) request.note_reduced(node.origin->node);

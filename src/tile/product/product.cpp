@@ -11,16 +11,14 @@ MicroKernel choose_kernel(const Emitter& emitter, const ir::Node& dot, Right rig
                           const Extent& innermost_depth) {
   const DType left = emitter.graph()[dot.inputs[0]].type.dtype;
   const DType weights = emitter.graph()[dot.inputs[1]].type.dtype;
-  if (const std::optional<ir::Nibbles> nibbles = ir::nibbles_of(dot)) {
-    // One row has no other rows to share the work of making each weight, so it takes whole words.
-    const bool takes_words = dot.type.shape[1].is(1) && right == Right::Packed &&
-                             nibbles->steps == ir::Nibbles::Steps::Compact &&
-                             exact_quotient(innermost_depth, ir::Nibbles::kInWord);
+  if (ir::nibbles_of(dot)) {
+    const bool takes_words =
+        right == Right::Packed && exact_quotient(innermost_depth, ir::Nibbles::kInWord);
     return {.name = "nibbles",
             .left = left,
             .right = weights,
             .sums = left,
-            .spare_registers = 4,
+            .spare_registers = right == Right::Packed ? 4 : 1,
             .steps = takes_words ? int{ir::Nibbles::kInWord} : 1};
   }
   int adjacent = right == Right::Packed ? 8 : 1;

@@ -66,10 +66,27 @@ struct Pass {
     return sums;
   }
 
+  /// A word of nibbles for each column, whose weights are made one step at a time.
+  Exprs word_steps(const Index& depth, Exprs sums) const {
+    std::vector<Exprs> words;
+    words.reserve(p.vectors());
+    for (int c = 0; c < p.vectors(); ++c) words.push_back(right(depth, c));
+    for (int term = 0; term < p.kernel.steps; ++term) {
+      for (int r = 0; r < height; ++r) {
+        const Expr left = left_at(r, depth + term);
+        for (int c = 0; c < p.vectors(); ++c) {
+          Expr& sum = sums[r * p.vectors() + c];
+          sum = multiply_add(p, left, weight_in(words[c], term, *p.nibbles), sum);
+        }
+      }
+    }
+    return sums;
+  }
+
   /// One row times a word of compact nibbles. The step and the base are applied once, to the sums
   /// of all eight terms. A level stays where it lies in its half of the word, and the row's term
   /// shrinks to make up for that.
-  Exprs whole_words(const Index& depth, Exprs sums) const {
+  Exprs word_at_once(const Index& depth, Exprs sums) const {
     constexpr int kInHalf = ir::Nibbles::kInWord / 2;
     Builder& b = p.b;
     const Expr half = b.literal(DType::U32, 16);
@@ -122,7 +139,10 @@ Exprs multiply_tile(const Product& product, const RightOperand::Reader& right, c
   const Pass pass{product, right, top, height, nothing};
   const auto body = [&](const Index& depth, const Exprs& sums) {
     if (kernel.steps == 1) return pass.one_step(depth, sums);
-    return product.nibbles ? pass.whole_words(depth, sums) : pass.two_steps(depth, sums);
+    if (!product.nibbles) return pass.two_steps(depth, sums);
+    const bool is_compact = product.nibbles->steps == ir::Nibbles::Steps::Compact;
+    return product.m.is(1) && is_compact ? pass.word_at_once(depth, sums)
+                                         : pass.word_steps(depth, sums);
   };
   return product.walk_depth(Exprs(static_cast<size_t>(height) * product.vectors(), nothing),
                             kernel.terms, body);

@@ -1,5 +1,7 @@
 #include "tile/product/right_operand.h"
 
+#include <cmath>
+
 namespace headrace::tile {
 namespace {
 
@@ -32,7 +34,33 @@ void transpose(Exprs& square) {
   }
 }
 
+Expr as_float(Expr word) { return word.builder->bitcast(word, DType::F32); }
+Expr level_of(Expr bits) {
+  return bits.builder->cast(bits.builder->bitcast(bits, DType::I32), DType::F32);
+}
+
+/// The weight whose level lies `place` bits up in the first of `words`. The others are its steps.
+Expr weight_at(const Exprs& words, Expr place, Nibbles nibbles) {
+  Builder& b = *place.builder;
+  const Expr level = level_of(b.apply(Fn::Shr, {words[0], place}) & b.literal(DType::U32, 15));
+  if (nibbles.steps == Nibbles::Steps::Exact)
+    return (level + as_float(words[1])) * as_float(words[2]);
+  return b.fma(level, as_float(words[1]),
+               as_float(b.apply(Fn::Shl, {words[1], b.literal(DType::U32, 16)})));
+}
+
 }  // namespace
+
+Expr weight_in(const Exprs& words, int term, Nibbles nibbles) {
+  Builder& b = *words[0].builder;
+  const Expr place = b.literal(DType::U32, 4 * term);
+  if (nibbles.steps == Nibbles::Steps::Compact || term + 1 == Nibbles::kInWord)
+    return weight_at(words, place, nibbles);
+  // The level stays where it lies, and the addition of its shift also scales it down, exactly.
+  const Expr raised = level_of(words[0] & b.literal(DType::U32, 15 << 4 * term));
+  const Expr scale = b.literal(DType::F32, std::ldexp(1.0, -4 * term));
+  return b.fma(raised, scale, as_float(words[1])) * as_float(words[2]);
+}
 
 RightOperand::RightOperand(const Product& product, Right source)
     : p_(product),
@@ -70,18 +98,8 @@ Exprs RightOperand::words_of(Nibbles nibbles, Expr depth, const RowLoader& load_
 
 // The words are loaded anew at each depth, which costs less than the registers to keep them in.
 Expr RightOperand::from_nibbles(Nibbles nibbles, Expr depth, const RowLoader& load_row) const {
-  const auto shifted = [&](Fn direction, Expr x, int bits) {
-    return b_.apply(direction, {x, b_.literal(x.dtype(), bits)});
-  };
-  const Exprs words = words_of(nibbles, depth, load_row);
-  const Expr place = b_.cast(shifted(Fn::Shl, depth, 2) & b_.index(28), DType::U32);
-  const Expr bits = b_.apply(Fn::Shr, {words[0], place}) & b_.literal(DType::U32, 15);
-  const Expr level = b_.cast(b_.bitcast(bits, DType::I32), DType::F32);
-  if (nibbles.steps == Nibbles::Steps::Compact) {
-    return b_.fma(level, b_.bitcast(words[1], DType::F32),
-                  b_.bitcast(shifted(Fn::Shl, words[1], 16), DType::F32));
-  }
-  return (level + b_.bitcast(words[1], DType::F32)) * b_.bitcast(words[2], DType::F32);
+  const Expr place = b_.apply(Fn::Shl, {depth, b_.index(2)}) & b_.index(28);
+  return weight_at(words_of(nibbles, depth, load_row), b_.cast(place, DType::U32), nibbles);
 }
 
 /// `lanes` columns from `column`, at one depth.
@@ -145,13 +163,25 @@ void RightOperand::turn_panel(Expr first_column, Expr panel) {
 
 void RightOperand::unpack_panel(Expr strip) {
   const Exprs starts = packed_columns(strip);
-  p_.walk_depth({}, 1, [&](const Index& depth, const Exprs&) {
-    const Expr at = e_.indexer().first(depth);
+  // A word at a time, unless a block of the depth may end inside one.
+  const bool has_whole_words = !p_.has_depth_blocks() || cut_.depth_period.is(1) ||
+                               exact_quotient(cut_.depth_period, Nibbles::kInWord);
+  const Expr period = e_.count(cut_.depth_period);
+  const Expr step = b_.index(has_whole_words ? Nibbles::kInWord : 1);
+  b_.loop(p_.depth.begin * period, p_.depth.end * period, step, [&](Expr depth) {
+    const Expr row = copied_panel(strip) + depth * b_.index(cut_.width);
     for (int64_t c = 0; c < p_.vectors(); ++c) {
-      b_.store(copy_, copied_panel(strip) + at * b_.index(cut_.width) + b_.index(c * p_.lanes),
-               from_nibbles(*p_.nibbles, at, packed_rows(starts[c])));
+      const auto put = [&](int64_t term, Expr weights) {
+        b_.store(copy_, row + b_.index(term * cut_.width + c * p_.lanes), weights);
+      };
+      if (!has_whole_words) {
+        put(0, from_nibbles(*p_.nibbles, depth, packed_rows(starts[c])));
+        continue;
+      }
+      const Exprs words = words_of(*p_.nibbles, depth, packed_rows(starts[c]));
+      for (int term = 0; term < Nibbles::kInWord; ++term)
+        put(term, weight_in(words, term, *p_.nibbles));
     }
-    return Exprs();
   });
 }
 

@@ -7,6 +7,9 @@
 
 namespace headrace::tile {
 
+/// One of the eight weights whose levels are in the first of `words`. The others are their steps.
+Expr weight_in(const Exprs& words, int term, ir::Nibbles nibbles);
+
 class RightOperand {
  public:
   /// Gives one of a strip's vectors at one depth, in the form that the micro-kernel multiplies.

@@ -137,8 +137,8 @@ Scheduled schedule_product(const IsolatedGroup& subject, const Options& options)
   const Extent& m = node.type.shape[1];
   if (is_weight && has_fixed_view(graph, node.inputs[1]) &&
       graph[node.inputs[1]].size() <= source.size()) {
-    const bool has_several_tiles = !always_at_most(m, kTileRows);
-    return attempt(ir::nibbles_of(node) && has_several_tiles ? Right::Unpacked : Right::Packed);
+    const bool is_unpacked = ir::nibbles_of(node) && !always_at_most(m, kTileRows / 2);
+    return attempt(is_unpacked ? Right::Unpacked : Right::Packed);
   }
   // A copy pays when many tiles read it, unless the operand's rows are close together anyway.
   const bool compact = always_at_most(node.type.shape[2] * size_of(node.type.dtype), 512);
