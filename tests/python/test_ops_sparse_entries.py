@@ -162,3 +162,11 @@ def test_integer_shares_are_added_before_they_are_truncated():
         col_pooling_sequence=[0, 2, 4],
         overlapping=True,
     )
+
+
+@pytest.mark.parametrize("is_ordered", [True, False])
+def test_empty_rows_among_many_entries(is_ordered):
+    indices = integers(20_000, 2, low=3, high=30_000, dtype=np.int64)
+    indices = indices[np.argsort(indices[:, 0])] if is_ordered else indices
+    parts = {"values": normal(20_000), "dense_shape": np.int64([30_007, 30_000])}
+    check_op("SparseFillEmptyRows", indices=indices, default_value=np.float32(7), **parts)

@@ -1,8 +1,10 @@
 #include "kernels/arrays/sparse.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <numeric>
+#include <optional>
 #include <utility>
 
 #include "kernels/arrays/sort.h"
@@ -211,9 +213,77 @@ Tensors sparse_split(const Sparse& sparse, int64_t axis, int64_t count, Workers&
   return results;
 }
 
+namespace {
+
+/// `fill_empty_rows` if there are entries, all in rows that exist and in the order of those. Each
+/// entry then only moves on by the number of empty rows before it.
+std::optional<Tensors> fill_ordered_rows(const Indices& indices, int64_t rows, Workers& workers) {
+  constexpr int64_t kPart = 1 << 13;
+  const int64_t count = indices.size();
+  const int64_t rank = indices.rank();
+  const int64_t parts = ceil_div(count, kPart);
+  const int64_t* all = indices.matrix().data<int64_t>();
+  // A row before the first entry, which is never empty.
+  const auto row_at = [=](int64_t i) { return i < 0 ? -1 : all[i * rank]; };
+  Shape empty_before(parts + 1);
+  std::atomic<bool> is_ordered = count > 0;
+  workers.parallel_for(parts, 2 * kPart, [&](int64_t begin, int64_t end) {
+    for (int64_t part = begin; part < end && is_ordered; ++part) {
+      bool holds = true;
+      uint64_t gaps = 0;
+      for (int64_t i = part * kPart, last = row_at(i - 1); i < std::min((part + 1) * kPart, count);
+           ++i) {
+        const int64_t row = all[i * rank];
+        holds &= (row >= last) & (row >= 0) & (row < rows);
+        gaps += static_cast<uint64_t>(row) - last - (row > last ? 1 : 0);
+        last = row;
+      }
+      empty_before[part + 1] = static_cast<int64_t>(gaps);
+      if (!holds) is_ordered = false;
+    }
+  });
+  if (!is_ordered) return std::nullopt;
+  std::partial_sum(empty_before.begin(), empty_before.end(), empty_before.begin());
+  const int64_t total = count + empty_before.back() + rows - 1 - row_at(count - 1);
+  const Tensors results = {empty_result(DType::I64, {total, rank}),
+                           empty_result(DType::I64, {total}), Tensor::zeros(DType::Bool, {rows}),
+                           empty_result(DType::I64, {count})};
+  auto* filled = results[0].data<int64_t>();
+  auto* sources = results[1].data<int64_t>();
+  auto* places = results[3].data<int64_t>();
+  const auto add_rows = [=, is_new = results[2].data<bool>()](int64_t row, int64_t end,
+                                                              int64_t place) {
+    for (; row < end; ++row, ++place) {
+      is_new[row] = true;
+      sources[place] = -1;
+      std::fill_n(filled + place * rank, rank, 0);
+      filled[place * rank] = row;
+    }
+    return place;
+  };
+  with_rank(rank, [&](auto axes) {
+    workers.parallel_for(parts, 5 * kPart, [=, &empty_before](int64_t begin, int64_t end) {
+      int64_t place = begin * kPart + empty_before[begin];
+      for (int64_t i = begin * kPart, last = row_at(i - 1); i < std::min(end * kPart, count); ++i) {
+        const int64_t row = all[i * axes];
+        place = add_rows(std::exchange(last, row) + 1, row, place);
+        for (int64_t axis = 0; axis < axes; ++axis)
+          filled[place * axes + axis] = all[i * axes + axis];
+        sources[place] = i;
+        places[i] = place++;
+      }
+    });
+  });
+  add_rows(row_at(count - 1) + 1, rows, count + empty_before.back());
+  return results;
+}
+
+}  // namespace
+
 Tensors fill_empty_rows(const Indices& indices, int64_t rows, Workers& workers) {
   require(indices.rank() > 0, "indices of shape {} name no rows", indices.matrix().shape());
   require_room(rows, 4 * sizeof(int64_t));
+  if (std::optional<Tensors> results = fill_ordered_rows(indices, rows, workers)) return *results;
   // A counting sort, in which each part of the entries has a counter of its own for each row: first
   // for how many entries it has there, and then for where the next one goes.
   const int64_t count = indices.size();

@@ -9,7 +9,6 @@ namespace headrace::kernels {
 namespace {
 
 constexpr int kMostRejections = 1000;
-constexpr int64_t kValuesBetweenPolls = 1 << 16;
 
 template <class T>
 void truncated_normal(Philox stream, std::span<T> out, Workers& workers) {
@@ -76,7 +75,7 @@ class BoundedNormal {
   BoundedNormal(DrawnAhead<T>& stream, T mean, T deviation, T low, T high)
       : mean_(mean),
         deviation_(deviation),
-        normal_(stream, &DrawnAhead<T>::normals),
+        stream_(&stream),
         uniform_(stream, &DrawnAhead<T>::uniforms),
         judge_(stream, &DrawnAhead<T>::uniforms) {
     require(deviation > 0 && low < high && (std::isfinite(low) || std::isfinite(high)),
@@ -97,7 +96,21 @@ class BoundedNormal {
     is_narrow_ = high_ - low_ < 2 * std::exp(T{0.5} + low_ * (low_ - root) / 4) / (low_ + root);
   }
 
-  T operator()() {
+  void fill(std::span<T> out, Workers& workers) {
+    Pacer pacer(workers);
+    // Each normal is written, and stands unless it is rejected. That needs no branch to be guessed.
+    for (size_t i = 0; is_central_ && i < out.size(); pacer.advance()) {
+      for (const T z : stream_->normals()) {
+        if (i == out.size()) break;
+        out[i] = z * deviation_ + mean_;
+        i += static_cast<size_t>(z >= low_) & static_cast<size_t>(z <= high_);
+      }
+    }
+    for (size_t i = 0; !is_central_ && i < out.size(); ++i, pacer.advance()) out[i] = off_centre();
+  }
+
+ private:
+  T off_centre() {
     for (int attempt = 0; attempt < kMostRejections; ++attempt) {
       T z = 0;
       if (propose(z)) return z * deviation_ + mean_;
@@ -105,12 +118,7 @@ class BoundedNormal {
     fail("cannot draw a normal between {} and {} deviations from its mean", low_, high_);
   }
 
- private:
   bool propose(T& z) {
-    if (is_central_) {
-      z = normal_();
-      return z >= low_ && z <= high_;
-    }
     if (is_narrow_) {
       z = uniform_() * (high_ - low_) + low_;
       const T peak = low_ < 0 ? 0 : low_ * low_;
@@ -128,7 +136,7 @@ class BoundedNormal {
   T rate_;
   bool is_central_;
   bool is_narrow_;
-  Draws<T, DrawnAhead<T>> normal_;
+  DrawnAhead<T>* stream_;
   Draws<T, DrawnAhead<T>> uniform_;
   Draws<T, DrawnAhead<T>> judge_;
 };
@@ -146,13 +154,12 @@ void sample_bounded_normal(Philox stream, std::span<const Tensor> parameters, in
   visit_float(out.dtype(), [&]<class T>(std::type_identity<T>) {
     T* values = out.data<T>();
     DrawnAhead<T> ahead(stream, out.size(), workers);
-    for (int64_t batch = 0, i = 0; i < out.size(); ++batch) {
+    Pacer pacer(workers);
+    for (int64_t batch = 0, i = 0; i < out.size(); ++batch, i += per_batch) {
+      pacer.advance(per_batch);
       const auto parameter = [&](int which) { return parameters[which].data<T>()[batch]; };
-      BoundedNormal<T> draw(ahead, parameter(0), parameter(1), parameter(2), parameter(3));
-      for (const int64_t end = std::min(i + per_batch, out.size()); i < end; ++i) {
-        if (i % kValuesBetweenPolls == 0) workers.poll();
-        values[i] = draw();
-      }
+      BoundedNormal<T>(ahead, parameter(0), parameter(1), parameter(2), parameter(3))
+          .fill({values + i, values + std::min(i + per_batch, out.size())}, workers);
     }
   });
 }

@@ -185,6 +185,10 @@ Value true_positions(const Op& op, Value mask) { return squeeze(true_coordinates
 
 Distinct distinct_rows(const Op& op, Value x, DType dtype) {
   require(dtype == DType::I32 || dtype == DType::I64, "expected int32 or int64, got {}", dtype);
+  if (x.rank() == 1 && x.dtype() == DType::F16) {
+    const auto [rows, places] = distinct_rows(op, cast(x, DType::F32), dtype);
+    return {cast(rows, DType::F16), places};
+  }
   if (x.rank() == 1 && kernels::has_distinct_elements(x.dtype())) {
     const auto run = [](Inputs in, Workers& workers, DType place_type) {
       return kernels::distinct_elements(in[0], place_type, workers);

@@ -16,9 +16,12 @@ using kernels::Frames;
 
 Value logits_of(const Op& op) { return cast(of_rank(op[0], 3, "inputs"), DType::F64); }
 
-Value log_probabilities(const Op& op) {
-  const Value shifted = logits_of(op) - reduce(Fn::Max, logits_of(op), {2}, true);
-  return shifted - log(reduce(Fn::Add, exp(shifted), {2}, true));
+/// They are computed in `dtype`, and given in float64.
+Value log_probabilities(const Op& op, DType dtype) {
+  const Value logits = cast(of_rank(op[0], 3, "inputs"), dtype);
+  const Value largest = reduce(Fn::Max, logits, {2}, true);
+  const Value total = reduce(Fn::Add, exp(logits - largest), {2}, true);
+  return cast(logits - largest, DType::F64) - log(cast(total, DType::F64));
 }
 
 // `decoder(frames, workers)` gives the best `paths` of a sequence. The results are each path's
@@ -92,8 +95,8 @@ Values beam_search_decoder(const Op& op) {
       return beam_decode(frames, beam, best, merge, own);
     });
   };
-  return decode(op, log_probabilities(op), output_count(op, "top_paths"), run, width, paths,
-                op.attr_bool("merge_repeated", true));
+  return decode(op, log_probabilities(op, DType::F64), output_count(op, "top_paths"), run, width,
+                paths, op.attr_bool("merge_repeated", true));
 }
 
 // Each sequence's labels, which end at the first one that is the blank or past it.
@@ -116,13 +119,16 @@ std::vector<Shape> read_labels(const Tensor& places, const Tensor& values, int64
 }
 
 Values ctc_loss(const Op& op) {
-  const Value scores = log_probabilities(op);
+  const Value scores = log_probabilities(op, op[0].dtype() == DType::F32 ? DType::F32 : DType::F64);
   const auto run = [](Inputs in, Outputs out, Workers& workers, bool collapse, bool merge,
                       bool skip_long) {
     const std::vector<Frames> sequences = kernels::split_sequences(in[0], in[3]);
     const int64_t classes = in[0].dim(2);
     const auto labels = read_labels(in[1], in[2], std::ssize(sequences), classes - 1, collapse);
-    for (const Tensor& output : out) kernels::fill(output, Tensor::scalar(0.0));
+    kernels::fill(out[0], Tensor::scalar(0.0));
+    workers.parallel_for(out[1].size(), 0.5, [&](int64_t begin, int64_t end) {
+      std::fill(out[1].data<double>() + begin, out[1].data<double>() + end, 0.0);
+    });
     const auto cycles = static_cast<double>(in[0].dim(0) * classes * 100);
     workers.parallel_for(std::ssize(sequences), cycles, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
