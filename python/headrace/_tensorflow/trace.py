@@ -112,7 +112,7 @@ class Trace:
         return any(self._graph.inputs[i].dtype == tf.resource for i in self.fed)
 
     def number_moved_strings(self) -> MovedStrings | None:
-        """Makes `load` give a model that takes and returns numbers for strings that it only moves."""
+        """Makes `load` give a model that has numbers for the strings that it only moves."""
         if not (moving := ops_that_only_move(self._graph)):
             return None
         names = [placeholder.op.name for placeholder in self._graph.inputs]
