@@ -46,8 +46,9 @@ headrace_folder(codegen USES tile)
 headrace_folder(observe COLD USES runtime)
 headrace_folder(engine USES lower passes codegen observe)
 headrace_folder(hotspots COLD USES observe)
-# Only the program samples others, so the library need not depend on elfutils.
-list(REMOVE_ITEM HEADRACE_FOLDERS hr_hotspots)
+headrace_folder(serve USES formats observe)
+# Only the program samples others and serves, so the library needs neither elfutils nor the wire.
+list(REMOVE_ITEM HEADRACE_FOLDERS hr_hotspots hr_serve)
 
 # TensorFlow loads its own LLVM and Abseil globally, so only headrace's own symbols are exported.
 add_library(headrace SHARED)

@@ -27,6 +27,8 @@ export CTEST_PARALLEL_LEVEL := $(JOBS)
 .PHONY: build demo test test-cpp test-models test-programs test-emulated test-all asan tsan tsan-quick gcc fuzz lint \
         format bench bench-ops bench-streams bench-generation bench-kernels chart wheel packages clean
 .NOTPARALLEL:
+# Make would otherwise try to build a folder of SOURCES from a newer .cpp file of the same name.
+.SUFFIXES:
 
 build: $(STAMPS)/headrace
 
@@ -40,7 +42,7 @@ $(STAMPS)/dev: pyproject.toml | $(BIN)/python
 	@echo "Installing Python packages in .venv"
 	$(PIP) 'pip>=25.1'
 	$(PIP) --group dev
-	$(PIP) --group legacy-keras --no-deps
+	$(PIP) --group legacy-keras --group serving-clients --no-deps
 	@mkdir -p $(@D) && touch $@
 
 $(STAMPS)/group-%: $(STAMPS)/dev

@@ -16,6 +16,6 @@ set_target_properties(headrace_cli PROPERTIES OUTPUT_NAME headrace)
 target_include_directories(headrace_cli PRIVATE
   ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src ${PROJECT_BINARY_DIR}/generated)
 target_link_libraries(headrace_cli PRIVATE
-  headrace hr_hotspots fmt::fmt Threads::Threads CLI11::CLI11 nlohmann_json::nlohmann_json)
+  headrace hr_hotspots hr_serve fmt::fmt Threads::Threads CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_source_files_properties(main.cpp PROPERTIES
   COMPILE_DEFINITIONS HEADRACE_VERSION="${PROJECT_VERSION}")

@@ -46,6 +46,8 @@ class Command {
 
   /// Returns the exit status.
   virtual int run() = 0;
+  /// Lets a command take another program's spellings of its options.
+  virtual std::vector<std::string> in_usual_form(std::vector<std::string> words) { return words; }
 
   // The reference that these return is valid until the next option is added.
   Option& add(Option option);

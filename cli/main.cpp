@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "cli/command.h"
 #include "cli/parser.h"
+#include "cli/server_flags.h"
 #include "cli/terminal.h"
 #include "headrace/error.h"
 
@@ -83,7 +84,8 @@ int dispatch(std::vector<std::string> words, std::string& help) {
     if (entry.name != name) continue;
     help = "\nSee `headrace " + name + " --help`.";
     const std::unique_ptr<Command> command = entry.make();
-    return parse_options(*command, name, {words.begin() + 1, words.end()}) ? command->run() : 0;
+    words = command->in_usual_form({words.begin() + 1, words.end()});
+    return parse_options(*command, name, std::move(words)) ? command->run() : 0;
   }
   refuse_command(name);
 }
@@ -105,10 +107,22 @@ int run_program(std::vector<std::string> words) {
   return kBadModelOrInput;
 }
 
+/// That program has only the one job, and one status for every failure.
+int run_as_tensorflow_server(std::vector<std::string> words) {
+  constexpr int kFailedStart = 255;
+  const bool asks_version =
+      std::ranges::count(words, "--version") + std::ranges::count(words, "--version=true") > 0;
+  words.insert(words.begin(), asks_version ? "--version" : "serve");
+  return run_program(std::move(words)) == 0 ? 0 : kFailedStart;
+}
+
 }  // namespace
 }  // namespace headrace::cli
 
 int main(int argc, char** argv) {
   headrace::clean_up_on_termination();
-  return headrace::cli::run_program({argv + std::min(argc, 1), argv + argc});
+  std::vector<std::string> words(argv + std::min(argc, 1), argv + argc);
+  return headrace::cli::runs_as_tensorflow_server()
+             ? headrace::cli::run_as_tensorflow_server(std::move(words))
+             : headrace::cli::run_program(std::move(words));
 }

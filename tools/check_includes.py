@@ -9,9 +9,10 @@ from includes import ROOT, includes
 API = "include"
 # What the fronts may use beside the API. The program reads and writes tensor files itself, and
 # the extension writes profiles with base/file.h.
-FRONTS = {"cli": ["formats", "observe", "hotspots"], "python": ["base", "runtime"]}
+FRONTS = {"cli": ["formats", "observe", "hotspots", "serve"], "python": ["base", "runtime"]}
 # Libraries that one folder keeps to itself.
-KEEPERS = {"llvm/": "codegen", "llvm-c/": "codegen", "protozero/": "formats"}
+KEEPERS = {"llvm/": "codegen", "llvm-c/": "codegen", "protozero/": "formats", "rapidjson/": "formats"}
+KEEPERS |= dict.fromkeys(["boost/asio", "boost/beast", "nghttp2/", "openssl/"], "serve")
 
 
 def permissions(root: Path) -> dict[str, set[str]]:

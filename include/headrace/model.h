@@ -118,6 +118,9 @@ struct RunOptions {
   /// Asked now and then during a long call, on the calling thread. True ends the call with a
   /// Cancelled error, and leaves the variables as they were.
   std::function<bool()> interrupted;
+  /// If false, an input need not have the shape that the signature declares, as in TensorFlow
+  /// Serving. The ops still refuse shapes that they cannot work on.
+  bool checks_shapes = true;
 };
 
 using NamedTensors = std::map<std::string, Tensor>;
@@ -152,6 +155,15 @@ class Model {
            const RunOptions& options = {}) const;
   /// The position in `inputs()` of a key. Throws an error that lists the keys.
   int input_index(std::string_view key) const;
+
+  /// Compiles for inputs of these shapes, as the first call would, but runs nothing. A model of
+  /// several stages still compiles the later ones when a call reaches them.
+  void prepare(std::span<const Tensor> inputs) const;
+  /// Whether calls may be joined along the first axis of every input, and their outputs cut apart
+  /// again. It is true only where the graph proves that each row of each output follows from that
+  /// row of the inputs alone, and that a call changes nothing. The answer holds for any values in
+  /// the shapes of `inputs`, with from 1 to `most_rows` rows.
+  bool rows_are_independent(std::span<const Tensor> inputs, int64_t most_rows) const;
 
   /// Rewinds the stateful random ops to their seeds, as `tf.random.set_seed` does.
   void reset_random() const;

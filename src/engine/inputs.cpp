@@ -123,7 +123,8 @@ bool are_exact(const Blueprint& blueprint, std::span<const Tensor> inputs) {
       });
 }
 
-std::vector<Tensor> conformed(const Blueprint& blueprint, std::span<const Tensor> inputs) {
+std::vector<Tensor> conformed(const Blueprint& blueprint, std::span<const Tensor> inputs,
+                              bool checks_shapes) {
   require(inputs.size() == blueprint.inputs.size(), "{} takes {} inputs, but was given {}",
           blueprint.title, blueprint.inputs.size(), inputs.size());
   std::vector<Tensor> tensors(inputs.size());
@@ -131,7 +132,7 @@ std::vector<Tensor> conformed(const Blueprint& blueprint, std::span<const Tensor
     const TensorSpec& spec = blueprint.inputs[i];
     if (inputs[i].defined()) {
       tensors[i] = converted(blueprint, spec, inputs[i]);
-      if (has_shape(inputs[i], spec)) continue;
+      if (!checks_shapes || has_shape(inputs[i], spec)) continue;
       fail("input {} has shape {}, but {} takes {}", in_quotes(spec.name), inputs[i].shape(),
            blueprint.title, shape_text(spec.shape.value_or(Shape{})));
     }

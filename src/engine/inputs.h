@@ -19,6 +19,7 @@ size_t choose_trace(const Blueprint& blueprint, std::span<const Tensor> inputs);
 /// Whether the inputs can be used as they are.
 bool are_exact(const Blueprint& blueprint, std::span<const Tensor> inputs);
 /// The inputs with the model's dtypes and with its defaults. Throws if one does not fit.
-std::vector<Tensor> conformed(const Blueprint& blueprint, std::span<const Tensor> inputs);
+std::vector<Tensor> conformed(const Blueprint& blueprint, std::span<const Tensor> inputs,
+                              bool checks_shapes);
 
 }  // namespace headrace::engine

@@ -71,8 +71,25 @@ void Instance::run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
   if (are_exact(trace, inputs)) {
     runners_[t]->run(inputs, outputs, team);
   } else {
-    runners_[t]->run(conformed(trace, inputs), outputs, team);
+    runners_[t]->run(conformed(trace, inputs, options.checks_shapes), outputs, team);
   }
+}
+
+void Instance::prepare(std::span<const Tensor> inputs) {
+  runtime::Team team(state_->threads());
+  const size_t t = blueprint_.traces.empty() ? 0 : choose_trace(blueprint_, inputs);
+  const CallGate::Pass pass(state_->gate(), team);
+  runners_[t]->prepare(conformed(traces_of(blueprint_)[t], inputs, true), team);
+}
+
+bool Instance::rows_are_independent(std::span<const Tensor> inputs, int64_t most_rows) {
+  // Which trace of a function runs may itself depend on the number of rows.
+  if (blueprint_.traces.size() > 1 || !written_.empty() ||
+      !are_exact(traces_of(blueprint_)[0], inputs))
+    return false;
+  runtime::Team team(state_->threads());
+  const CallGate::Pass pass(state_->gate(), team);
+  return runners_[0]->rows_are_independent(inputs, most_rows, team);
 }
 
 }  // namespace headrace::engine

@@ -32,6 +32,9 @@ class Instance {
   const std::set<std::string>& used_state() const { return used_; }
 
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const RunOptions& options);
+  /// As Model's functions of these names.
+  void prepare(std::span<const Tensor> inputs);
+  bool rows_are_independent(std::span<const Tensor> inputs, int64_t most_rows);
 
   /// Runners that have no plans yet.
   Runners new_runners() const;

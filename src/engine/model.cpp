@@ -158,6 +158,14 @@ void Model::run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
   within_memory([&] { instance_->run(inputs, outputs, options); });
 }
 
+void Model::prepare(std::span<const Tensor> inputs) const {
+  within_memory([&] { instance_->prepare(inputs); });
+}
+
+bool Model::rows_are_independent(std::span<const Tensor> inputs, int64_t most_rows) const {
+  return within_memory([&] { return instance_->rows_are_independent(inputs, most_rows); });
+}
+
 void Model::reset_random() const { instance_->state().reset_random(); }
 
 void Model::save_checkpoint(const std::filesystem::path& prefix) const {

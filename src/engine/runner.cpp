@@ -40,6 +40,11 @@ bool is_prefix(std::span<const Source> sources, Source::Kind kind) {
   return true;
 }
 
+Parallelism parallelism_of(const Workers& workers) {
+  const int threads = workers.threads();
+  return {threads, std::min(threads, runtime::max_branches())};
+}
+
 }  // namespace
 
 class Runner::Call {
@@ -52,9 +57,13 @@ class Runner::Call {
     sizes_.reserve(kUsualSizes);
   }
 
-  void run(std::span<const Tensor> arguments, std::span<Tensor> results) {
+  CompiledStagePtr first_stage(std::span<const Tensor> arguments) {
     const int count = static_cast<int>(arguments.size());
-    CompiledStagePtr first = stage_for(runner_->start_, arguments, {&count, 1});
+    return stage_for(runner_->start_, arguments, {&count, 1});
+  }
+
+  void run(std::span<const Tensor> arguments, std::span<Tensor> results) {
+    CompiledStagePtr first = first_stage(arguments);
     if (first->takes_given && first->gives_outputs) {
       if (first->stage.assumptions.empty() && runner_->start_->carried.empty() &&
           runner_->store_->shared.empty())
@@ -233,13 +242,23 @@ Runner::Runner(std::shared_ptr<const lower::Program> program, std::span<const Co
 
 void Runner::run(std::span<const Tensor> arguments, std::span<Tensor> results, Workers& workers) {
   try {
-    const int threads = workers.threads();
-    const Parallelism parallelism{threads, std::min(threads, runtime::max_branches())};
+    const Parallelism parallelism = parallelism_of(workers);
     if (!direct_.run(arguments, results, parallelism, workers))
       Call(*this, workers, parallelism).run(arguments, results);
   } catch (const std::bad_alloc&) {
     fail(ErrorCode::ResourceExhausted, "the call needs more memory than there is");
   }
+}
+
+void Runner::prepare(std::span<const Tensor> arguments, Workers& workers) {
+  Call(*this, workers, parallelism_of(workers)).first_stage(arguments);
+}
+
+bool Runner::rows_are_independent(std::span<const Tensor> arguments, int64_t most_rows,
+                                  Workers& workers) {
+  Transaction variables(*store_);
+  return row_proofs_.hold_for(*start_, arguments, declared_, most_rows,
+                              {program_.get(), resources_, &workers, &variables, nullptr});
 }
 
 CompiledStagePtr Runner::build(const StageInput& input, Transaction& variables, Workers& workers) {

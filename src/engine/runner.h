@@ -5,6 +5,7 @@
 #include <span>
 
 #include "engine/stages/direct_call.h"
+#include "engine/stages/row_proofs.h"
 #include "engine/stages/stage_cache.h"
 
 namespace headrace::engine {
@@ -26,6 +27,9 @@ class Runner {
 
   /// The variables change only if it succeeds.
   void run(std::span<const Tensor> arguments, std::span<Tensor> results, Workers& workers);
+  /// As Model's functions of these names.
+  void prepare(std::span<const Tensor> arguments, Workers& workers);
+  bool rows_are_independent(std::span<const Tensor> arguments, int64_t most_rows, Workers& workers);
 
  private:
   class Call;
@@ -52,6 +56,7 @@ class Runner {
   Compiler& compiler_;
   StageCache cache_;
   DirectCall direct_;
+  RowProofs row_proofs_;
 };
 
 }  // namespace headrace::engine

@@ -2,9 +2,9 @@ find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
 pkg_check_modules(ISAL REQUIRED IMPORTED_TARGET GLOBAL libisal)
 pkg_check_modules(SNAPPY REQUIRED IMPORTED_TARGET GLOBAL snappy)
 find_package(ZLIB REQUIRED)
-find_package(nlohmann_json REQUIRED)
-target_include_directories(hr_formats SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
-target_link_libraries(hr_formats PRIVATE PkgConfig::ISAL PkgConfig::SNAPPY ZLIB::ZLIB nlohmann_json::nlohmann_json)
+find_path(RAPIDJSON_INCLUDE_DIR rapidjson/reader.h REQUIRED)
+target_include_directories(hr_formats SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR} ${RAPIDJSON_INCLUDE_DIR})
+target_link_libraries(hr_formats PRIVATE PkgConfig::ISAL PkgConfig::SNAPPY ZLIB::ZLIB)
 
 # Every load spends its time here, so a build with no flags of its own optimises these.
 set_source_files_properties(

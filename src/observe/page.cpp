@@ -28,13 +28,14 @@ std::string inert(std::string_view json) {
 
 }  // namespace
 
-std::string html_page(std::string_view title, std::string_view script, std::string_view json) {
+std::string html_page(std::string_view title, std::string_view script, std::string_view json,
+                      bool is_served) {
   return fmt::format(R"(<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy"
-      content="default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:">
+      content="default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:{}">
 <link rel="icon" href="data:,">
 <title>{}</title>
 <style>
@@ -47,7 +48,8 @@ std::string html_page(std::string_view title, std::string_view script, std::stri
 {}</script>
 </html>
 )",
-                     title, kStyle, inert(json), kLibrary, script);
+                     is_served ? "; connect-src 'self'" : "", title, kStyle, inert(json), kLibrary,
+                     script);
 }
 
 }  // namespace headrace::observe

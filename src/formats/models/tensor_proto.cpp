@@ -89,6 +89,12 @@ Tensor read_list(Reader in, DType dtype, const Shape& shape) {
   return tensor;
 }
 
+// Floats of 16 bits are listed as their bit patterns.
+std::vector<int64_t> listed_integers(const Tensor& values) {
+  return to_ints(is_float(values.dtype()) ? Tensor::borrow(DType::U16, values.shape(), values.raw())
+                                          : values);
+}
+
 void add_list(Writer& out, const Tensor& values) {
   const DType dtype = values.dtype();
   const int field = list_field(dtype);
@@ -97,9 +103,7 @@ void add_list(Writer& out, const Tensor& values) {
   } else if (fixed_width(dtype) > 0) {
     out.add_bytes(field, {static_cast<const char*>(values.raw()), values.bytes()});
   } else {
-    const Tensor integers =
-        is_float(dtype) ? Tensor::borrow(DType::U16, values.shape(), values.raw()) : values;
-    for (const int64_t value : to_ints(integers)) out.add_integer(field, value);
+    for (const int64_t value : listed_integers(values)) out.add_integer(field, value);
   }
 }
 
@@ -178,6 +182,24 @@ Writer tensor_message(const TensorLiteral& literal) {
     out.add_elements(kContentField, literal.stored);
   } else if (count > 0) {
     add_list(out, literal.stored->tensor());
+  }
+  return out;
+}
+
+Writer tensor_message(DataType type, const Tensor& tensor, bool as_content) {
+  Writer out;
+  out.add_integer(1, type.code);
+  out.add_message(2, shape_message(tensor.shape()));
+  if (tensor.size() == 0) return out;
+  const DType dtype = tensor.dtype();
+  if (as_content && is_plain(dtype)) {
+    out.add_bytes(kContentField, {static_cast<const char*>(tensor.raw()), tensor.bytes()});
+  } else if (dtype == DType::String || fixed_width(dtype) > 0) {
+    add_list(out, tensor);
+  } else {
+    std::string packed;
+    for (const int64_t value : listed_integers(tensor)) append_varint(packed, value);
+    out.add_bytes(list_field(dtype), packed);
   }
   return out;
 }

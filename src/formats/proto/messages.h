@@ -21,6 +21,9 @@ PartialShape read_shape(Reader in);
 Writer shape_message(const PartialShape& shape);
 TensorLiteral read_tensor(Reader in);
 Writer tensor_message(const TensorLiteral& literal);
+/// A plain or a string tensor with its elements in the list of their type or, if `as_content` and
+/// they are plain, as bytes.
+Writer tensor_message(DataType type, const Tensor& tensor, bool as_content);
 /// Makes every byte of a bool tensor 0 or 1, as compiled code assumes. Ignores other dtypes.
 void normalize_bools(const Tensor& tensor);
 

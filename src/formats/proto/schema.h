@@ -20,6 +20,7 @@ enum class Proto : uint8_t {
   Content,  ///< Bytes that are the elements of a tensor.
   DataType,
   SpecClass,
+  ModelType,
   GraphDef,
   Versions,
   NodeDef,
@@ -78,6 +79,21 @@ enum class Proto : uint8_t {
   NamedTuple,
   TensorSpec,
   TypeSpec,
+  // TensorFlow Serving's configuration files.
+  ServerConfig,
+  ModelList,
+  ModelConfig,
+  VersionPolicy,
+  LatestVersions,
+  AllVersions,
+  SpecificVersions,
+  LabelEntry,
+  Batching,
+  IntWrapper,
+  BoolWrapper,
+  Monitoring,
+  Prometheus,
+  Ssl,
 };
 
 constexpr bool is_message(Proto type) { return type >= Proto::GraphDef; }
@@ -96,7 +112,9 @@ const FieldSchema* find_field(Proto message, std::string_view name);
 
 /// Whether `fields_of` lists every field, so that any other name is a mistake. These are the
 /// messages that people write by hand.
-constexpr bool is_complete(Proto message) { return message <= Proto::Dim; }
+constexpr bool is_complete(Proto message) {
+  return message <= Proto::Dim || message >= Proto::ServerConfig;
+}
 
 /// A member of TypeSpecProto's enum of classes.
 struct TypeSpecClass {

@@ -43,6 +43,11 @@ std::optional<int64_t> enum_of(std::string_view word, Proto type) {
   if (type == Proto::DataType) {
     if (const std::optional<DataType> named = DataType::named(word)) return named->code;
   }
+  if (type == Proto::ModelType) {
+    if (word == "MODEL_TYPE_UNSPECIFIED") return 0;
+    if (word == "TENSORFLOW") return 1;
+    if (word == "OTHER") return 2;
+  }
   if (type == Proto::SpecClass) {
     for (const TypeSpecClass& known : spec_classes()) {
       if (known.name == word) return known.number;
@@ -166,6 +171,7 @@ class TextParser {
     if (field.type == Proto::Bool) wanted = "true or false";
     if (field.type == Proto::Float || field.type == Proto::Double) wanted = "a number";
     if (field.type == Proto::Bytes || field.type == Proto::Content) wanted = "a string in quotes";
+    if (field.type == Proto::ModelType) wanted = "TENSORFLOW";
     if (field.type == Proto::DataType) wanted = "a type such as DT_FLOAT";
     reject(fmt::format("field \"{}\" takes {}", field.name, wanted));
   }

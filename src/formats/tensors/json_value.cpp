@@ -1,21 +1,16 @@
 #include "formats/tensors/json_value.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "base/shape.h"
 #include "base/text.h"
 #include "formats/tensors/element_text.h"
+#include "formats/tensors/numbers.h"
 
 namespace headrace::formats {
 namespace {
 
-using Json = nlohmann::json;
 using Kind = JsonValue::Kind;
-
-// A tensor of the highest rank, inside a request.
-constexpr size_t kMaxDepth = kMaxRank + 4;
 
 bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
 
@@ -96,61 +91,18 @@ std::string joined_lines(std::string json) {
   return joined ? '[' + json + ']' : json;
 }
 
-class TreeBuilder {
- public:
-  JsonValue take() { return std::move(open_.at(0).items.at(0)); }
-
-  // nlohmann's SAX interface.
-  bool null() { return add(Kind::Null, ""); }
-  bool boolean(bool value) { return add(Kind::Bool, value ? "true" : "false"); }
-  bool number_integer(int64_t value) { return add(Kind::Integer, std::to_string(value)); }
-  bool number_unsigned(uint64_t value) { return add(Kind::Integer, std::to_string(value)); }
-  bool number_float(double /*value*/, std::string text) {
-    // The library spells the decimal point as the locale does.
-    std::replace(text.begin(), text.end(), ',', '.');
-    return add(Kind::Real, std::move(text));
-  }
-  bool string(std::string& text) { return add(Kind::String, std::move(text)); }
-  bool key(std::string& text) { return string(text); }
-  static bool binary(Json::binary_t& /*bytes*/) { return false; }
-  bool start_array(size_t /*size*/) { return start(Kind::Array); }
-  bool start_object(size_t /*size*/) { return start(Kind::Object); }
-  bool end_array() {
-    JsonValue done = std::move(open_.back());
-    open_.pop_back();
-    open_.back().items.push_back(std::move(done));
-    return true;
-  }
-  bool end_object() {
-    std::vector<std::string_view> keys;
-    const std::vector<JsonValue>& items = open_.back().items;
-    for (size_t i = 0; i < items.size(); i += 2) keys.emplace_back(items[i].text);
-    std::sort(keys.begin(), keys.end());
-    const auto repeated = std::adjacent_find(keys.begin(), keys.end());
-    if (repeated != keys.end()) fail("the key {} is given twice", in_quotes(*repeated));
-    return end_array();
-  }
-  static bool parse_error(size_t /*position*/, const std::string& /*token*/,
-                          const Json::exception& error) {
-    // The message starts with the exception's name in brackets, and may quote a token of any
-    // length.
-    const std::string_view message = error.what();
-    fail("it is not valid JSON:{}", printable(message.substr(message.find(']') + 1, 300)));
-  }
-
- private:
-  bool add(Kind kind, std::string text) {
-    open_.back().items.push_back({kind, std::move(text)});
-    return true;
-  }
-  bool start(Kind kind) {
-    require(open_.size() <= kMaxDepth, "it nests deeper than the limit of {}", kMaxDepth);
-    open_.push_back({kind});
-    return true;
-  }
-
-  std::vector<JsonValue> open_ = std::vector<JsonValue>(1);
-};
+JsonValue tree_of(JsonDocument::Value value) {
+  JsonValue tree{value.kind(), std::string(value.text())};
+  // An integer that needs more than 64 bits can only be a float.
+  if (value.is(Kind::Integer) && !parse_unsigned(value.text().substr(tree.text[0] == '-' ? 1 : 0)))
+    tree.kind = Kind::Real;
+  value.for_each([&](JsonDocument::Value element) { tree.items.push_back(tree_of(element)); });
+  value.for_each_member([&](std::string_view key, JsonDocument::Value member) {
+    tree.items.push_back({Kind::String, std::string(key)});
+    tree.items.push_back(tree_of(member));
+  });
+  return tree;
+}
 
 }  // namespace
 
@@ -165,14 +117,13 @@ JsonValue parse_json_value(std::string_view bytes) {
   const std::string text = decoded_text(bytes);
   // The library would take a NUL for the end.
   require(text.find('\0') == std::string::npos, "it is not a text file");
-  TreeBuilder builder;
-  Json::sax_parse(joined_lines(strict_json(text)), &builder, Json::input_format_t::json, true,
-                  true);
-  return builder.take();
+  return tree_of(JsonDocument(joined_lines(strict_json(text)), JsonDocument::Dialect::File).root());
 }
 
 std::string json_string(std::string_view text) {
-  return Json(text).dump(-1, ' ', false, Json::error_handler_t::replace);
+  std::string json;
+  append_json_string(json, text);
+  return json;
 }
 
 }  // namespace headrace::formats

@@ -1,15 +1,16 @@
 #pragma once
 
-#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "formats/tensors/json_document.h"
 
 namespace headrace::formats {
 
 /// A JSON value whose numbers are still text, so that each is rounded once, to its input's dtype.
 struct JsonValue {
-  enum class Kind : uint8_t { Null, Bool, Integer, Real, String, Array, Object };
+  using Kind = JsonKind;
   Kind kind = Kind::Null;
   std::string text;
   /// An array's elements, or an object's keys and values by turns.
