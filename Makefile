@@ -25,7 +25,7 @@ export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 export CTEST_PARALLEL_LEVEL := $(JOBS)
 
 .PHONY: build demo test test-cpp test-models test-programs test-emulated test-all asan tsan tsan-quick gcc fuzz lint \
-        format bench bench-ops bench-streams bench-generation bench-kernels chart wheel packages clean
+        format bench bench-ops bench-streams bench-generation bench-serving bench-kernels chart wheel packages clean
 .NOTPARALLEL:
 # Make would otherwise try to build a folder of SOURCES from a newer .cpp file of the same name.
 .SUFFIXES:
@@ -65,7 +65,12 @@ test-cpp: build
 	cmake --build $(BUILD)
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
 
-test: test-cpp
+# Debian has no grpcurl. Without micromamba, the two tests that call it are skipped.
+$(BIN)/grpcurl: | $(BIN)/python
+	-micromamba create --quiet --yes --prefix $(CURDIR)/.venv/grpcurl --override-channels \
+	  --channel conda-forge grpcurl && ln -sf ../grpcurl/bin/grpcurl $@
+
+test: test-cpp $(BIN)/grpcurl
 	$(PYTEST) -m 'not slow'
 	HEADRACE_GUARD= $(PYTEST) -m 'not slow' $(ARENA_TESTS)
 
@@ -129,6 +134,12 @@ bench-streams: build | $(PEERS)
 
 bench-generation: build | $(PEERS)
 	$(BIN)/python bench/run_generation.py --json $(HEADRACE_BENCH_DIR)/generation.json $(ARGS)
+
+$(HEADRACE_BENCH_DIR)/serving-peer: | $(STAMPS)/dev
+	$(PIP) --group serving-peer --target $@
+
+bench-serving: build | $(PEERS) $(HEADRACE_BENCH_DIR)/serving-peer
+	PYTHONPATH=bench $(BIN)/python -m server_race $(ARGS)
 
 bench-kernels: build | $(HEADRACE_BENCH_DIR)/onednn
 	$(BIN)/python bench/run.py kernels --brief --seconds 0.2 $(ARGS)

@@ -11,7 +11,12 @@ API = "include"
 # the extension writes profiles with base/file.h.
 FRONTS = {"cli": ["formats", "observe", "hotspots", "serve"], "python": ["base", "runtime"]}
 # Libraries that one folder keeps to itself.
-KEEPERS = {"llvm/": "codegen", "llvm-c/": "codegen", "protozero/": "formats", "rapidjson/": "formats"}
+KEEPERS = {
+    "llvm/": "codegen",
+    "llvm-c/": "codegen",
+    "protozero/": "formats",
+    "rapidjson/": "formats",
+}
 KEEPERS |= dict.fromkeys(["boost/asio", "boost/beast", "nghttp2/", "openssl/"], "serve")
 
 

@@ -17,7 +17,7 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ["HEADRACE_CACHE_DIR"] = tempfile.mkdtemp(prefix="headrace-kernels-")
 atexit.register(shutil.rmtree, os.environ["HEADRACE_CACHE_DIR"], ignore_errors=True)
 
-pytest.register_assert_rewrite("oracle")
+pytest.register_assert_rewrite("oracle", "serving")
 
 # A shell's background jobs ignore Ctrl-C, and the tests of it would never end.
 signal.signal(signal.SIGINT, signal.default_int_handler)

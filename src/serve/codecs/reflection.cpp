@@ -3,7 +3,8 @@
 //
 //   file PATH PACKAGE
 //   message NAME FIELD=NUMBER:TYPE...    *TYPE repeats, %TYPE is a map from strings, and |TYPE
-//                                        belongs to the message's one oneof
+//                                        belongs to the message's one oneof. In JSON, FIELD! is
+//                                        not put in camel case.
 //   enum NAME VALUE=NUMBER...            $codes and $dtypes stand for the lists that the code has
 //   service NAME METHOD=REQUEST:REPLY... *REPLY is a stream
 
@@ -151,8 +152,9 @@ class Descriptors {
         {"bool", 8},   {"string", 9}, {"bytes", 12}, {"uint32", 13}};
     constexpr int kMessage = 11;
     constexpr int kEnum = 14;
+    const std::string plain = name.substr(0, name.find('!'));
     Writer out;
-    out.add_bytes(1, name);
+    out.add_bytes(1, plain);
     out.add_integer(3, number);
     out.add_integer(4, repeats ? 3 : 1);
     if (scalars.contains(type)) {
@@ -162,7 +164,7 @@ class Descriptors {
       out.add_integer(5, declared != nullptr && declared->keyword == "enum" ? kEnum : kMessage);
       out.add_bytes(6, declared != nullptr ? '.' + declared->full_name() : type);
     }
-    out.add_bytes(10, camel_case(name, false));
+    out.add_bytes(10, name == plain ? camel_case(name, false) : plain);
     return out;
   }
 

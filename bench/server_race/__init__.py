@@ -1,0 +1,1 @@
+"""Measures `headrace serve`. `make bench-serving` runs it."""
