@@ -26,17 +26,33 @@ foreach(parser checkpoint csv graph_def json npy saved_model text_proto)
 endforeach()
 headrace_fuzzer(log observe runtime)
 
+# The server's readers, without its models and sockets.
+set(serve ${PROJECT_SOURCE_DIR}/src/serve)
+file(GLOB serve_codecs CONFIGURE_DEPENDS ${serve}/codecs/*.cpp)
+list(FILTER serve_codecs EXCLUDE REGEX "/signature_defs[.]cpp$")
+foreach(fuzzer request connection)
+  headrace_fuzzer(${fuzzer} formats)
+  target_sources(fuzz_${fuzzer} PRIVATE ${serve}/status.cpp)
+  target_compile_options(fuzz_${fuzzer} PRIVATE -fsanitize=fuzzer-no-link)
+endforeach()
+target_sources(fuzz_request PRIVATE ${serve_codecs})
+target_include_directories(fuzz_request PRIVATE ${PROJECT_BINARY_DIR}/generated)
+target_sources(fuzz_connection PRIVATE
+  ${serve}/wire/exchange.cpp ${serve}/wire/grpc.cpp ${serve}/wire/http.cpp)
+target_link_libraries(fuzz_connection PRIVATE PkgConfig::NGHTTP2)
+
 # The engine without its compiler, for which lowering.cpp stands in.
 file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/engine/*.cpp)
 list(FILTER engine_sources EXCLUDE REGEX "/engine/(plan/.*|stages/stage_weights|compiler|environment)[.]cpp$")
 headrace_fuzzer(lowering formats ir runtime kernels reference lower observe)
-target_sources(fuzz_lowering PRIVATE ${engine_sources})
+target_sources(fuzz_lowering PRIVATE ${engine_sources}
+  ${PROJECT_SOURCE_DIR}/src/passes/independent_rows.cpp ${PROJECT_SOURCE_DIR}/src/passes/region.cpp)
 target_compile_options(fuzz_lowering PRIVATE -fsanitize=fuzzer-no-link)
 
 # Lowering is much code, little of it hot: optimising it would only slow the build.
 headrace_precompile(fuzz_headers "-O0;-fsanitize=${HEADRACE_SANITIZE},fuzzer-no-link"
                     ${HEADRACE_COMMON_HEADERS})
-foreach(target hr_ir hr_reference hr_lower fuzz_lowering)
+foreach(target hr_ir hr_reference hr_lower fuzz_lowering fuzz_request fuzz_connection)
   target_compile_options(${target} PRIVATE -O0)
   target_precompile_headers(${target} REUSE_FROM fuzz_headers)
 endforeach()

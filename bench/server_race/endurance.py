@@ -56,9 +56,7 @@ class OpenLoad:
 def print_times(name: str, times: dict[int, list[float]]) -> None:
     for status, values in sorted(times.items()):
         median, tail = np.percentile(values, [50, 99])
-        print(
-            f"  {name:12}{len(values):7} gave {status}: median {median:7.2f} ms, 99th percentile {tail:7.2f} ms"
-        )
+        print(f"  {name:12}{len(values):7} gave {status}: p50 {median:7.2f} ms, p99 {tail:7.2f} ms")
 
 
 def overload(seconds: int) -> None:
@@ -78,9 +76,8 @@ def overload(seconds: int) -> None:
         taken = time.perf_counter() - start
         print_times("five times", flood)
         print_times("health", health)
-        print(
-            f"  it answered {len(flood[200]) / taken:.0f} a second, and was done {taken - 2 * seconds:.1f} s after the flood"
-        )
+        rate, late = len(flood[200]) / taken, taken - 2 * seconds
+        print(f"  it answered {rate:.0f} a second, and was done {late:.1f} s after the flood")
         print_times("after", await load.run(request, capacity / 10, 2))
 
     with headrace_server(files.SENTENCES) as server:

@@ -1,4 +1,4 @@
-"""Runs wrk and h2load. Each of their clients sends a request when its last one has been answered."""
+"""Runs wrk and h2load. Each client sends a request when its last one has been answered."""
 
 import json
 import re

@@ -64,7 +64,7 @@ def paused_rest_median(server: Server, row: list[float], seconds: int) -> float:
 def latency(seconds: int) -> None:
     """The times are whole round trips, so they include the client and the kernel."""
     command = [*ON_SERVER_CPU, "headrace", "bench", SMALL_MODEL, "--json"]
-    call = json.loads(subprocess.check_output(command))["latency_seconds"]["p50"] * 1e6
+    call = json.loads(subprocess.check_output(command))["latency_ms"]["p50"] * 1e3
     print(f"  {'Model::run':24}{call:9.1f} µs")
     with headrace_server(SMALL_MODEL) as server:
         row = small_row(server)
@@ -102,6 +102,5 @@ def batching(seconds: int) -> None:
                 rates.append(
                     rest_load(server, [r["ids"] for r in requests], 32, seconds).per_second
                 )
-            print(
-                f"  {name:18}{rates[0]:6.0f} a second alone,{rates[1]:6.0f} batched{rates[1] / rates[0]:7.2f}x"
-            )
+            off, on = rates
+            print(f"  {name:18}{off:6.0f} a second alone,{on:6.0f} batched{on / off:7.2f}x")

@@ -16,6 +16,8 @@ import tensorflow as tf
 from google.protobuf import text_format
 from tensorflow.core.protobuf import saved_model_pb2
 
+from sample_requests import connection_seeds, request_seeds
+
 v1 = tf.compat.v1
 
 WEIGHTS = np.arange(6, dtype=np.float32).reshape(3, 2) / 4 - 0.5
@@ -299,12 +301,14 @@ def write_seeds(folder):
     tables, documents = text_files()
     seeds = {
         "checkpoint": {str(i): bundle(prefix) for i, prefix in enumerate(prefixes)},
+        "connection": connection_seeds(),
         "csv": tables,
         "graph_def": binary,
         "json": documents,
         "log": {"mixed": VERBOSE_LOG.encode(), "windows": VERBOSE_LOG.encode("utf-16")},
         "lowering": binary,
         "npy": numpy_files(),
+        "request": request_seeds(),
         "saved_model": {model.name: (model / "saved_model.pb").read_bytes() for model in models}
         | {"graph": binary["affine"], "large": large},
         "text_proto": {

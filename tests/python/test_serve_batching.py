@@ -228,7 +228,8 @@ def test_batching_can_be_turned_off():
 
 def test_a_parameters_file_bounds_batches_and_queues(tmp_path):
     text = """max_batch_size { value: 4 } max_enqueued_batches { value: 2 }
-        num_batch_threads { value: 1 } allowed_batch_sizes: [2, 4] pad_variable_length_inputs: true"""
+        num_batch_threads { value: 1 } allowed_batch_sizes: [2, 4]
+        pad_variable_length_inputs: true"""
     flag = f"--batching_parameters_file={written(tmp_path / 'batching', text)}"
     with Server(zoo(), "--threads=1", "--enable_model_warmup=false", flag) as server:
         futures, calls = run_after_waiting(server, [request_for("int32", x=[i]) for i in range(9)])

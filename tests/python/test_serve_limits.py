@@ -3,13 +3,13 @@
 import gzip
 import json
 import socket
-import struct
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import numpy as np
 import pytest
 
+from sample_requests import DATA, GOAWAY, PREFACE, RESET, SETTINGS, call_head, frame, frames_in
 from serving import (
     FOREVER,
     PATIENCE,
@@ -25,8 +25,6 @@ from serving import (
 PREDICT = "/v1/models/zoo:predict"
 ENDLESS = {"signature_name": "slow", "inputs": FOREVER}
 LIMIT = 100_000
-PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
-DATA, HEADERS, RESET, SETTINGS, GOAWAY = 0, 1, 3, 4, 7
 
 
 def serve(*flags):
@@ -90,26 +88,6 @@ def test_large_requests_are_refused_before_they_are_read(server):
 )
 def test_a_request_that_is_not_http_or_never_ends(server, sent, status):
     assert all_replies(server, sent).startswith(f"HTTP/1.1 {status}".encode())
-
-
-def frame(kind, payload=b"", stream=0, flags=0):
-    return struct.pack(">I", len(payload))[1:] + struct.pack(">BBI", kind, flags, stream) + payload
-
-
-def call_head(stream):
-    fields = {":method": "POST", ":scheme": "http", ":authority": "a"}
-    fields |= {":path": "/tensorflow.serving.PredictionService/Predict"}
-    fields |= {"content-type": "application/grpc"}
-    literal = lambda text: bytes([len(text)]) + text.encode()
-    block = b"".join(b"\0" + literal(name) + literal(value) for name, value in fields.items())
-    return frame(HEADERS, block, stream, flags=4)
-
-
-def frames_in(data):
-    """The kind and the stream of each."""
-    while data:
-        yield data[3], int.from_bytes(data[5:9], "big")
-        data = data[9 + int.from_bytes(data[:3], "big") :]
 
 
 def test_idle_and_stalled_connections_are_closed(server):

@@ -15,7 +15,7 @@ HOSTILE = MARKUP + '"} 1\n\\\x1b'
 
 
 def samples(server, path=METRICS):
-    """By name and labels. Every line must be well formed, and each metric must come in one piece."""
+    """By name and labels. Each line must be well formed, and each metric in one piece."""
     found, declared = {}, []
     for line in server.fetch(path).data.decode().splitlines():
         if line.startswith("# TYPE "):
