@@ -6,6 +6,7 @@ import socket
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -88,6 +89,18 @@ def test_versions_come_and_go_without_a_failed_request(base):
             is_done = True
         caller.result()
     assert seen == {(1, 1), (2, 2)}
+
+
+def test_a_version_is_read_again_if_its_assets_were_still_being_copied(tmp_path):
+    words = written(tmp_path / "words", "a\nb\n")
+    source = tf.lookup.TextFileInitializer(str(words), tf.string, -2, tf.int64, -1)
+    table = tf.lookup.StaticHashTable(source, -1)
+    find = signature(lambda x: {"y": table.lookup(x)}, x=([None], tf.string))
+    asset = save(tmp_path / "zoo/1", find, table) / "assets/words"
+    asset.write_text("a\n")
+    with Server(tmp_path / "zoo") as server:
+        asset.write_text("a\nb\n")
+        eventually(lambda: server.rest(instances=["b"]) == {"predictions": [1]})
 
 
 def test_a_missing_folder_keeps_a_model_and_an_empty_one_unloads_it(base, tmp_path):
@@ -360,3 +373,13 @@ def test_tensorflow_servings_own_models(shared, tmp_path):
         server.predict("incr_counter", "counter")
         assert server.predict("get_counter", "counter")["output"] == 1
     failed_start(f"--model_base_path={data}/bad_half_plus_two", "--max_num_load_retries=0")
+
+
+def test_the_containers_entrypoint_takes_the_images_variables(base, tmp_path, monkeypatch):
+    (tmp_path / "tensorflow_model_server").symlink_to(shutil.which("headrace"))
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    monkeypatch.setenv("MODEL_BASE_PATH", str(base.parent))
+    monkeypatch.setenv("MODEL_NAME", "m")
+    entrypoint = Path(__file__).parents[2] / "docker/entrypoint.sh"
+    with Server("--host=127.0.0.1", program=[entrypoint]) as server:
+        assert factor(server) == 1

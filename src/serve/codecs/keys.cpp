@@ -9,10 +9,26 @@
 
 namespace headrace::serve {
 
+std::optional<size_t> find_position(std::span<const TensorSpec> specs, std::string_view name) {
+  // A ranking model may have a thousand inputs. They are sorted, but for the parts of sparse ones.
+  size_t low = 0;
+  for (size_t high = specs.size(); low < high;) {
+    const size_t middle = (low + high) / 2;
+    const int order = specs[middle].name.compare(name);
+    if (order == 0) return middle;
+    if (order < 0) {
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
+  }
+  const auto found = std::ranges::find(specs, name, &TensorSpec::name);
+  return found == specs.end() ? std::nullopt : std::optional<size_t>(found - specs.begin());
+}
+
 size_t position_of(std::span<const TensorSpec> specs, std::string_view name,
                    std::string_view kind) {
-  const auto found = std::ranges::find(specs, name, &TensorSpec::name);
-  if (found != specs.end()) return found - specs.begin();
+  if (const std::optional<size_t> position = find_position(specs, name)) return *position;
   fail("the signature has no {0} {1}; its {0}s are {2}", kind, in_quotes(name),
        quoted_names(specs));
 }

@@ -2,6 +2,7 @@
 
 // Finding a signature's inputs and outputs by the names in a request.
 
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -10,8 +11,9 @@
 
 namespace headrace::serve {
 
-/// The position of the spec with this name. Otherwise it throws an InvalidArgument that lists the
-/// names, and calls them `kind`: "input" or "output".
+std::optional<size_t> find_position(std::span<const TensorSpec> specs, std::string_view name);
+/// The same, but if there is none it throws an InvalidArgument that lists the names, and calls them
+/// `kind`: "input" or "output".
 size_t position_of(std::span<const TensorSpec> specs, std::string_view name, std::string_view kind);
 /// `"a", "b"`
 std::string quoted_names(std::span<const TensorSpec> specs);

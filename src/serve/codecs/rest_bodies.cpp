@@ -47,16 +47,19 @@ std::vector<Tensor> read_rows(Json instances, std::span<const TensorSpec> inputs
 }
 
 std::vector<Tensor> read_columns(Json columns, std::span<const TensorSpec> inputs) {
-  if (!names_inputs(columns)) require_one_input(inputs);
-  std::vector<Tensor> tensors;
-  tensors.reserve(inputs.size());
-  for (const TensorSpec& input : inputs) {
-    const std::optional<Json> value = names_inputs(columns) ? columns.find(input.name) : columns;
-    if (!value) {
-      fail("input {} is missing; the signature takes {}", in_quotes(input.name),
-           quoted_names(inputs));
-    }
-    tensors.push_back(tensor_from_json(*value, input));
+  if (!names_inputs(columns)) {
+    require_one_input(inputs);
+    return {tensor_from_json(columns, inputs[0])};
+  }
+  std::vector<Tensor> tensors(inputs.size());
+  columns.for_each_member([&](std::string_view name, Json value) {
+    if (const std::optional<size_t> position = find_position(inputs, name))
+      tensors[*position] = tensor_from_json(value, inputs[*position]);
+  });
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (tensors[i].defined()) continue;
+    fail("input {} is missing; the signature takes {}", in_quotes(inputs[i].name),
+         quoted_names(inputs));
   }
   return tensors;
 }

@@ -9,8 +9,29 @@
 #include "formats/tensors/numbers.h"
 
 namespace headrace::serve {
+namespace {
 
 namespace fs = std::filesystem;
+
+double seconds_of(const timespec& time) {
+  return static_cast<double>(time.tv_sec) + 1e-9 * static_cast<double>(time.tv_nsec);
+}
+
+/// Visits a file, or the files in a folder and its subfolders. What cannot be read is left out.
+void for_each_file(const fs::path& root,
+                   const std::function<void(const fs::path&, const struct stat&)>& visit) {
+  const auto look_at = [&](const fs::path& path) {
+    struct stat file{};
+    if (stat(path.c_str(), &file) == 0 && S_ISREG(file.st_mode)) visit(path, file);
+  };
+  look_at(root);
+  std::error_code error;
+  for (fs::recursive_directory_iterator entry(root, error), end; !error && entry != end;
+       entry.increment(error))
+    look_at(entry->path());
+}
+
+}  // namespace
 
 std::optional<VersionFolders> list_versions(const std::string& base_path) {
   VersionFolders versions;
@@ -34,23 +55,26 @@ std::optional<VersionFolders> list_versions(const std::string& base_path) {
 
 Fingerprint fingerprint_of(const std::string& folder) {
   Fingerprint fingerprint{std::hash<std::string>()(folder)};
-  const auto seconds_of = [](const timespec& time) {
-    return static_cast<double>(time.tv_sec) + 1e-9 * static_cast<double>(time.tv_nsec);
-  };
   timespec now{};
   clock_gettime(CLOCK_REALTIME, &now);
-  std::error_code error;
-  for (fs::recursive_directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    struct stat file{};
-    if (stat(entry->path().c_str(), &file) != 0) continue;
+  const auto add = [&](const fs::path& path, const struct stat& file) {
     // A sum does not depend on the order of the entries.
-    fingerprint.hash += std::hash<std::string>()(fmt::format(
-        "{} {} {} {}.{} {}.{}", entry->path().string(), file.st_ino, file.st_size,
-        file.st_mtim.tv_sec, file.st_mtim.tv_nsec, file.st_ctim.tv_sec, file.st_ctim.tv_nsec));
+    fingerprint.hash += std::hash<std::string>()(
+        fmt::format("{} {} {}.{} {}.{}", path.string(), file.st_size, file.st_mtim.tv_sec,
+                    file.st_mtim.tv_nsec, file.st_ctim.tv_sec, file.st_ctim.tv_nsec));
     fingerprint.is_fresh = fingerprint.is_fresh || seconds_of(now) - seconds_of(file.st_ctim) < 1;
-  }
+  };
+  for (const char* part : {"saved_model.pb", "saved_model.pbtxt", "variables", "assets",
+                           "assets.extra", "batching_params.pbtxt"})
+    for_each_file(fs::path(folder) / part, add);
   return fingerprint;
+}
+
+int64_t asset_bytes_of(const std::string& folder) {
+  int64_t bytes = 0;
+  for_each_file(fs::path(folder) / "assets",
+                [&](const fs::path& /*path*/, const struct stat& file) { bytes += file.st_size; });
+  return bytes;
 }
 
 }  // namespace headrace::serve

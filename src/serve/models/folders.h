@@ -18,11 +18,13 @@ using VersionFolders = std::map<int64_t, std::string, std::greater<>>;
 std::optional<VersionFolders> list_versions(const std::string& base_path);
 
 struct Fingerprint {
-  /// It changes when any file in the folder does.
+  /// It changes when any file of the SavedModel does.
   size_t hash = 0;
   /// Whether a file changed in the last second, so that more may be on their way.
   bool is_fresh = false;
 };
 Fingerprint fingerprint_of(const std::string& folder);
+/// The size of all that a SavedModel's `assets` hold.
+int64_t asset_bytes_of(const std::string& folder);
 
 }  // namespace headrace::serve

@@ -305,7 +305,10 @@ bool Repository::ensure_loaded(Served& model, int64_t number, const std::string&
   Slot& slot = model.slots[number];
   slot.number = number;
   lock.unlock();
-  if (is_stopping_ || (slot.loaded && slot.loaded->path() == path)) return slot.loaded != nullptr;
+  // Assets have no checksums. If they grow, the version was loaded during a pause in its copying.
+  if (is_stopping_ ||
+      (slot.loaded && slot.loaded->path() == path && asset_bytes_of(path) <= slot.asset_bytes))
+    return slot.loaded != nullptr;
 
   const Fingerprint files = fingerprint_of(path);
   if (files.hash != slot.failed_files) slot.failures_in_a_row = 0;
@@ -328,6 +331,7 @@ void Repository::load(Served& model, Slot& slot, const std::string& path, size_t
     slot.path = path;
   }
   const Time start = Clock::now();
+  const int64_t asset_bytes = asset_bytes_of(path);
   Time warm_up_start;
   VersionPtr version;
   const Status status = status_of([&] {
@@ -346,6 +350,7 @@ void Repository::load(Served& model, Slot& slot, const std::string& path, size_t
     if (status.ok()) {
       slot.loaded = version;
       slot.path = path;
+      slot.asset_bytes = asset_bytes;
       model.has_served = true;
       slot.loads = {slot.loads.successes + 1, slot.loads.failures, slot.loads.time + (end - start),
                     end - warm_up_start};

@@ -82,6 +82,8 @@ class Repository {
     size_t failed_files = 0;
     int failures_in_a_row = 0;
     Time next_try;
+    /// The size of the loaded version's assets when they were read.
+    int64_t asset_bytes = 0;
   };
   struct Served {
     ModelConfig config;

@@ -265,7 +265,7 @@ class Network::Loop {
       uint32_t absence = ++turn_;
       turn_.notify_one();
       backlog.work_while_quick();
-      if (!turn_.compare_exchange_strong(absence, absence + 1)) return;
+      if (!turn_.compare_exchange_strong(absence, absence + 1)) return backlog.hand_over();
     }
   }
 

@@ -1,0 +1,7 @@
+#!/bin/sh
+# usage: runtime-packages.sh PREFIX
+# Prints the Debian packages whose libraries the headrace that is installed in PREFIX needs.
+set -eu
+ldd "$1"/bin/headrace "$1"/lib/*.so |
+  awk '$2 == "=>" && $3 ~ /^\/(usr\/)?lib\// { print "*/" $1 }' | sort -u |
+  xargs dpkg-query --search | cut -d: -f1 | sort -u
