@@ -64,6 +64,8 @@ void headrace::fuzz(std::string_view bytes) {
   static const GrpcService grpc{{"/u", {echo, GrpcMethod::Kind::Unary}},
                                 {"/c", {echo, GrpcMethod::Kind::Conversation}},
                                 {"/w", {echo, GrpcMethod::Kind::Watch}}};
-  drive(bytes, piece, [](auto& context, auto link) { return http_session(rest, context, link); });
-  drive(bytes, piece, [](auto& context, auto link) { return grpc_session(grpc, context, link); });
+  drive(bytes, piece,
+        [](auto& context, const auto& link) { return http_session(rest, context, link); });
+  drive(bytes, piece,
+        [](auto& context, const auto& link) { return grpc_session(grpc, context, link); });
 }

@@ -32,6 +32,24 @@ constexpr auto kRowWiseRoutines = std::to_array<std::string_view>({
     "top_k",
 });
 
+/// tf.debugging's assertions are branches on a condition: one arm does nothing, and the other
+/// checks that same condition, and so fails. This gives the condition of such a node.
+std::optional<ir::Id> asserted_condition(const ir::Graph& graph, const ir::Node& node) {
+  if (node.prim != Prim::Case || node.bodies().size() != 2 || node.bodies()[1]->has_effects())
+    return std::nullopt;
+  const ir::Node& index = graph[node.inputs[0]];
+  if (index.fn != ir::Fn::Cast || graph[index.inputs[0]].type.dtype != DType::Bool)
+    return std::nullopt;
+  const ir::Graph& otherwise = *node.bodies()[0];
+  for (ir::Id id = 0; id < otherwise.size(); ++id) {
+    if (otherwise[id].prim != Prim::Check) continue;
+    const ir::Node& checked = otherwise[otherwise[id].inputs[0]];
+    if (checked.prim == Prim::Param && node.inputs[checked.position() + 1] == index.inputs[0])
+      return index.inputs[0];
+  }
+  return std::nullopt;
+}
+
 /// Works back from the results. Each claim about a node becomes claims about its operands, and a
 /// claim that comes round again in a loop holds by induction over the trips.
 class Prover {
@@ -97,7 +115,9 @@ class Prover {
     for (ir::Id id = 0; id < scope.graph->size(); ++id) {
       const ir::Node& node = (*scope.graph)[id];
       if (!node.effect) continue;
-      const bool holds = node.prim == Prim::Check    ? claim_condition(scope, node.inputs[0])
+      const std::optional<ir::Id> condition =
+          node.prim == Prim::Check ? node.inputs[0] : asserted_condition(*scope.graph, node);
+      const bool holds = condition                   ? claim_condition(scope, *condition)
                          : node.prim == Prim::Extern ? claim_row_wise_call(scope, node)
                                                      : enter(scope, id) != nullptr;
       if (!holds) return false;

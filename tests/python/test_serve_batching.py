@@ -27,8 +27,9 @@ rows = lambda x: tf.shape(x)[0]
 small = lambda x: tf.cast(tf.abs(x), tf.int32) % 4
 
 
-def asserting(condition, x):
-    with tf.control_dependencies([tf.Assert(condition, ["refused"])]):
+def asserting(condition, x, shown="refused"):
+    """TensorFlow puts the assertion in a branch unless it shows only strings."""
+    with tf.control_dependencies([tf.Assert(condition, [shown])]):
         return x + 1
 
 
@@ -50,6 +51,7 @@ INDEPENDENT = {
     "zeros": lambda x: tf.zeros([rows(x), 3]),
     "counted_loop": lambda x: loop(lambda i, _: i < 3, lambda x: tf.tanh(x @ WEIGHTS), x),
     "all_checked": lambda x: asserting(tf.reduce_all(x < 100), x),
+    "all_asserted": lambda x: asserting(tf.reduce_all(x < 100), x, shown=x),
 }
 DEPENDENT = {
     "centred": lambda x: x - tf.reduce_mean(x, 0),
@@ -76,6 +78,7 @@ DEPENDENT = {
     "once_per_row": lambda x: loop(lambda i, x: i < rows(x), lambda x: x + 1, x),
     "mixing_loop": lambda x: loop(lambda i, _: i < 3, lambda x: x + x[::-1], x),
     "any_checked": lambda x: asserting(tf.reduce_any(x < 100), x),
+    "any_asserted": lambda x: asserting(tf.reduce_any(x < 100), x, shown=x),
     "rows_checked": lambda x: asserting(rows(x) != 4, x),
 }
 

@@ -1,6 +1,7 @@
 #include "engine/stages/row_proofs.h"
 
 #include <algorithm>
+#include <map>
 #include <mutex>
 
 #include "passes/independent_rows.h"
@@ -55,14 +56,20 @@ RowProofs::Attempt RowProofs::attempt(const lower::BlockProgress& start,
   const Extent rows = symbols.symbol(0, kExampleRows);
   std::vector<Tensor> examples;
   Extents sizes;
+  std::map<std::pair<size_t, int64_t>, int> first_with;
   for (size_t i = 0; i < arguments.size(); ++i) {
     Shape shape = arguments[i].shape();
     shape[0] = kExampleRows;
     sizes.push_back(rows);
     for (size_t axis = 1; axis < shape.size(); ++axis) {
       const bool is_declared = declared[i] && (*declared[i])[axis] >= 0;
-      sizes.push_back(is_declared ? shape[axis]
-                                  : symbols.symbol(static_cast<int>(sizes.size()), shape[axis]));
+      if (is_declared) {
+        sizes.emplace_back(shape[axis]);
+        continue;
+      }
+      // Equal extents, such as the lengths of tokens and of their mask, share a symbol.
+      const auto first = first_with.try_emplace({axis, shape[axis]}, sizes.size()).first;
+      sizes.push_back(symbols.symbol(first->second, shape[axis]));
     }
     examples.push_back(Tensor::empty(arguments[i].dtype(), std::move(shape)));
   }
