@@ -75,7 +75,9 @@ int dispatch(std::vector<std::string> words, std::string& help) {
     print(overview());
     return 0;
   }
-  if (name == "--version" || name == "-V") {
+  // `serve` takes all of tensorflow_model_server's flags, this one included.
+  if (name == "--version" || name == "-V" ||
+      (name == "serve" && std::ranges::count(words, "--version") > 0)) {
     print("headrace " HEADRACE_VERSION "\n");
     return 0;
   }
@@ -110,9 +112,7 @@ int run_program(std::vector<std::string> words) {
 /// That program has only the one job, and one status for every failure.
 int run_as_tensorflow_server(std::vector<std::string> words) {
   constexpr int kFailedStart = 255;
-  const bool asks_version =
-      std::ranges::count(words, "--version") + std::ranges::count(words, "--version=true") > 0;
-  words.insert(words.begin(), asks_version ? "--version" : "serve");
+  words.insert(words.begin(), "serve");
   return run_program(std::move(words)) == 0 ? 0 : kFailedStart;
 }
 

@@ -4,7 +4,9 @@ import json
 import struct
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +14,7 @@ from catalogue import SOURCES, settled
 from server_race import files
 
 
-def save(path: Path, function, spec) -> None:
+def save(path: Path, function: Callable, spec: Any) -> None:
     import tensorflow as tf
 
     from prepare import writing
@@ -43,7 +45,7 @@ def write_stamped() -> None:
         first = tf.Variable(tf.fill([files.STAMPED_WIDTH, 4096], number / files.STAMPED_WIDTH))
         table = tf.Variable(tf.fill([1_000_000], 1000.0 * number))
 
-        def stamp(x, first=first, table=table):
+        def stamp(x: Any, first: Any = first, table: Any = table) -> Any:
             return tf.reduce_max(x @ first, 1) + tf.gather(table, tf.cast(x[:, 0], tf.int32))
 
         save(path, stamp, tf.TensorSpec([None, files.STAMPED_WIDTH], name="x"))

@@ -146,6 +146,19 @@ def test_a_full_queue_refuses_at_once_and_health_still_answers(server):
     assert is_free(server)
 
 
+def test_a_queue_that_would_outlast_a_deadline_refuses_the_request():
+    long = request_for("slow", steps=np.int64(2_000_000))
+    with serve() as server:
+        for _ in range(30):  # From these the server learns what such a request costs.
+            server.predictions.Predict(long, PATIENCE)
+        futures = [server.occupy(), *server.send_all([long] * 900)]
+        with refused("UNAVAILABLE", "too long for the request's deadline"):
+            server.predictions.Predict(long, 3)
+        for future in reversed(futures):
+            future.cancel()
+        assert is_free(server)
+
+
 def test_requests_together_hold_bounded_memory():
     with serve("--max_request_bytes=20000000") as server:
         endless = server.occupy()

@@ -273,6 +273,22 @@ def test_flags_without_meaning_get_one_note_and_the_host_is_loopback(base):
             time.sleep(0.01)
 
 
+def test_every_flag_of_tensorflow_model_server_is_taken(base):
+    numbers = """num_load_threads num_unload_threads rest_api_num_threads num_tflite_pools
+        num_tflite_interpreters_per_pool per_process_gpu_memory_fraction
+        tensorflow_intra_op_parallelism tensorflow_inter_op_parallelism"""
+    switches = """enable_profiler remove_unused_fields_from_bundle_metagraph prefer_tflite_model
+        xla_cpu_compilation_enabled xla_gpu_compilation_enabled skip_initialize_tpu
+        enable_grpc_healthcheck_service"""
+    texts = """platform_config_file tensorflow_session_config_file thread_pool_factory_config_file
+        mixed_precision"""
+    flags = [f"--{name}=1" for name in numbers.split()] + [f"--{s}" for s in switches.split()]
+    flags += [f"--{name}=unread" for name in texts.split()]
+    with Server(base, *flags, "--saved_model_tags=serve") as server:
+        assert factor(server) == 1 and server.log.count("no meaning") == 1
+    assert 'its tag sets are "serve"' in failed_start(base, "--saved_model_tags=serve,gpu")
+
+
 def test_a_link_named_tensorflow_model_server_has_its_defaults(base, tmp_path):
     link = tmp_path / "tensorflow_model_server"
     link.symlink_to(shutil.which("headrace"))
