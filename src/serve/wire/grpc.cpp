@@ -418,7 +418,8 @@ class GrpcSession final : public Session {
     if (stream.sent < stream.output.size()) return static_cast<ssize_t>(size);
     stream.output.clear();
     stream.sent = 0;
-    if (!stream.outcome) return size > 0 ? static_cast<ssize_t>(size) : NGHTTP2_ERR_DEFERRED;
+    if (!stream.outcome && size == 0) return NGHTTP2_ERR_DEFERRED;
+    if (!stream.outcome) return static_cast<ssize_t>(size);
     flags |= NGHTTP2_DATA_FLAG_EOF | NGHTTP2_DATA_FLAG_NO_END_STREAM;
     const std::string code = std::to_string(static_cast<int>(stream.outcome->code));
     const std::string message = status_message(stream.outcome->message);
