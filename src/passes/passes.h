@@ -9,8 +9,8 @@
 
 #include "headrace/precision.h"
 #include "ir/key.h"
+#include "passes/convolutions/image_scale.h"
 #include "passes/cost_model.h"
-#include "passes/image_scale.h"
 
 namespace headrace::passes {
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "engine/plan/step_maker.h"
-#include "passes/fuse.h"
+#include "passes/fusion/fuse.h"
 #include "passes/updates.h"
 
 namespace headrace::engine {

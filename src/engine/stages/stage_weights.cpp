@@ -4,7 +4,7 @@
 
 #include "base/versioned.h"
 #include "passes/bind_weights.h"
-#include "passes/noise.h"
+#include "passes/convolutions/noise.h"
 #include "passes/passes.h"
 
 namespace headrace::engine {

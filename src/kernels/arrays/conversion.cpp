@@ -73,6 +73,7 @@ std::optional<double> convert_reals(const Tensor& from, const Tensor& to) {
   for (int64_t first = 0; first < from.size(); first += kBlock) {
     const int64_t count = std::min(kBlock, from.size() - first);
     const From* given = from.data<From>() + first;
+    // NOLINTNEXTLINE(bugprone-signed-char-misuse): an int8 is a number here, not a character.
     for (int64_t i = 0; i < count; ++i) block[i] = static_cast<Through<From>>(given[i]);
     if (const std::optional<double> misfit = store<Wide>(std::span(block).first(count), to, first))
       return misfit;

@@ -245,9 +245,8 @@ std::optional<Tensors> fill_ordered_rows(const Indices& indices, int64_t rows, W
   if (!is_ordered) return std::nullopt;
   std::partial_sum(empty_before.begin(), empty_before.end(), empty_before.begin());
   const int64_t total = count + empty_before.back() + rows - 1 - row_at(count - 1);
-  Tensors results = {empty_result(DType::I64, {total, rank}),
-                           empty_result(DType::I64, {total}), Tensor::zeros(DType::Bool, {rows}),
-                           empty_result(DType::I64, {count})};
+  Tensors results = {empty_result(DType::I64, {total, rank}), empty_result(DType::I64, {total}),
+                     Tensor::zeros(DType::Bool, {rows}), empty_result(DType::I64, {count})};
   auto* filled = results[0].data<int64_t>();
   auto* sources = results[1].data<int64_t>();
   auto* places = results[3].data<int64_t>();

@@ -6,7 +6,7 @@
 
 #include <map>
 
-#include "passes/loop.h"
+#include "passes/loops/loop.h"
 
 namespace headrace::passes {
 

@@ -12,7 +12,7 @@
 #include "base/elements.h"
 #include "ir/group.h"
 #include "ir/key.h"
-#include "passes/loop.h"
+#include "passes/loops/loop.h"
 #include "passes/passes.h"
 #include "passes/region.h"
 #include "passes/rewrite.h"

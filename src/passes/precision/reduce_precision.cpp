@@ -13,12 +13,12 @@
 
 #include "base/micro_kernels.h"
 #include "ir/group.h"
+#include "passes/convolutions/winograd.h"
 #include "passes/precision/derive.h"
 #include "passes/precision/grids.h"
 #include "passes/precision/layer.h"
 #include "passes/precision/rounding.h"
 #include "passes/rewrite.h"
-#include "passes/winograd.h"
 
 namespace headrace::passes {
 namespace {

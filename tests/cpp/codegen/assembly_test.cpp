@@ -8,7 +8,7 @@
 #include "codegen/generate.h"
 #include "harness.h"
 #include "ir/build.h"
-#include "passes/fuse.h"
+#include "passes/fusion/fuse.h"
 #include "tile/math.h"
 #include "tile/schedule.h"
 

@@ -14,7 +14,7 @@
 #include "ir/build.h"
 #include "ir/headroom.h"
 #include "ir/nibbles.h"
-#include "passes/fuse.h"
+#include "passes/fusion/fuse.h"
 #include "reference/interpreter.h"
 #include "reference/primitives.h"
 #include "tile/schedule.h"

@@ -1,7 +1,7 @@
 // A forward walk finds what is known of each value, and a backward walk then finds what each
 // value's users demand of it.
 
-#include "passes/noise.h"
+#include "passes/convolutions/noise.h"
 
 #include <algorithm>
 #include <cmath>

@@ -11,8 +11,8 @@
 #include <map>
 
 #include "ir/group.h"
-#include "passes/draws.h"
-#include "passes/loop.h"
+#include "passes/loops/draws.h"
+#include "passes/loops/loop.h"
 #include "passes/parts.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"

@@ -16,11 +16,11 @@
 #include <queue>
 
 #include "ir/group.h"
-#include "passes/nest.h"
+#include "passes/attention/scores.h"
+#include "passes/loops/nest.h"
 #include "passes/parts.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
-#include "passes/scores.h"
 
 namespace headrace::passes {
 namespace {

@@ -11,7 +11,7 @@
 #include <algorithm>
 
 #include "ir/group.h"
-#include "passes/loop.h"
+#include "passes/loops/loop.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 

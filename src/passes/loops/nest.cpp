@@ -1,4 +1,4 @@
-#include "passes/nest.h"
+#include "passes/loops/nest.h"
 
 #include "passes/rewrite.h"
 

@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "passes/loop.h"
+#include "passes/loops/loop.h"
 #include "passes/parts.h"
 
 namespace headrace::passes {

@@ -9,13 +9,13 @@
 // where the direct sum is exact, and they mix the pixels of a tile. The batch, the height and the
 // width may be open, but not the channels.
 
-#include "passes/winograd.h"
+#include "passes/convolutions/winograd.h"
 
 #include <set>
 
-#include "passes/nest.h"
+#include "passes/convolutions/winograd_transforms.h"
+#include "passes/loops/nest.h"
 #include "passes/parts.h"
-#include "passes/winograd_transforms.h"
 
 namespace headrace::passes {
 namespace {

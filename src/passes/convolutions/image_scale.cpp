@@ -1,4 +1,4 @@
-#include "passes/image_scale.h"
+#include "passes/convolutions/image_scale.h"
 
 #include <algorithm>
 

@@ -3,7 +3,7 @@
 // The two bodies into which `tile_loops` splits a loop's body: one for a tile of positions, and one
 // for the states that follow from totals over all the positions.
 
-#include "passes/tile_division.h"
+#include "passes/loops/tile_division.h"
 
 namespace headrace::passes {
 

@@ -1,4 +1,4 @@
-#include "passes/loop.h"
+#include "passes/loops/loop.h"
 
 #include "passes/rewrite.h"
 

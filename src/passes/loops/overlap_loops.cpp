@@ -14,7 +14,7 @@
 #include <algorithm>
 #include <map>
 
-#include "passes/nest.h"
+#include "passes/loops/nest.h"
 #include "passes/parts.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"

@@ -4,7 +4,7 @@
 
 #include <map>
 
-#include "passes/tile_division.h"
+#include "passes/loops/tile_division.h"
 
 namespace headrace::passes {
 

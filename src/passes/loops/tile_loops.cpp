@@ -18,9 +18,9 @@
 
 #include <algorithm>
 
-#include "passes/draws.h"
+#include "passes/loops/draws.h"
+#include "passes/loops/tiled_loop.h"
 #include "passes/passes.h"
-#include "passes/tiled_loop.h"
 
 namespace headrace::passes {
 namespace {

@@ -8,7 +8,7 @@
 // another time, gives the same value. Only the order of a sum can change. A node whose input may
 // be empty joins a kernel only if that kernel is then skipped.
 
-#include "passes/fuse.h"
+#include "passes/fusion/fuse.h"
 
 #include <algorithm>
 #include <map>

@@ -1,4 +1,4 @@
-#include "passes/tile_division.h"
+#include "passes/loops/tile_division.h"
 
 #include "ir/nibbles.h"
 

@@ -1,4 +1,4 @@
-#include "passes/winograd_transforms.h"
+#include "passes/convolutions/winograd_transforms.h"
 
 #include "base/versioned.h"
 

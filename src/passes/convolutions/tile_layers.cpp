@@ -14,11 +14,11 @@
 #include <set>
 
 #include "ir/group.h"
-#include "passes/nest.h"
+#include "passes/convolutions/winograd.h"
+#include "passes/loops/nest.h"
 #include "passes/parts.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
-#include "passes/winograd.h"
 
 namespace headrace::passes {
 namespace {

@@ -1,8 +1,8 @@
-#include "passes/tile_body.h"
+#include "passes/loops/tile_body.h"
 
-#include "passes/draws.h"
+#include "passes/loops/draws.h"
+#include "passes/loops/tile_bands.h"
 #include "passes/rewrite.h"
-#include "passes/tile_bands.h"
 
 namespace headrace::passes {
 namespace {

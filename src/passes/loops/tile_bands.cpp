@@ -1,9 +1,9 @@
-#include "passes/tile_bands.h"
+#include "passes/loops/tile_bands.h"
 
 #include <algorithm>
 #include <set>
 
-#include "passes/fuse.h"
+#include "passes/fusion/fuse.h"
 #include "passes/passes.h"
 
 namespace headrace::passes {

@@ -3,7 +3,7 @@
 // Builds the loops that take the place of one that `tile_loops` has chosen to tile.
 
 #include "passes/cost_model.h"
-#include "passes/tile_body.h"
+#include "passes/loops/tile_body.h"
 
 namespace headrace::passes {
 

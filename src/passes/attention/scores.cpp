@@ -1,4 +1,4 @@
-#include "passes/scores.h"
+#include "passes/attention/scores.h"
 
 #include "ir/nibbles.h"
 

@@ -1,8 +1,8 @@
-#include "passes/tiled_loop.h"
+#include "passes/loops/tiled_loop.h"
 
 #include <algorithm>
 
-#include "passes/draws.h"
+#include "passes/loops/draws.h"
 #include "passes/rewrite.h"
 
 namespace headrace::passes {

@@ -11,7 +11,7 @@
 #include <map>
 
 #include "passes/cost_model.h"
-#include "passes/fuse.h"
+#include "passes/fusion/fuse.h"
 #include "passes/updates.h"
 
 namespace headrace::passes {

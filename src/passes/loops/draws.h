@@ -10,7 +10,7 @@
 
 #include <map>
 
-#include "passes/nest.h"
+#include "passes/loops/nest.h"
 #include "passes/region.h"
 
 namespace headrace::passes {

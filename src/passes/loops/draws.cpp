@@ -1,4 +1,4 @@
-#include "passes/draws.h"
+#include "passes/loops/draws.h"
 
 #include <algorithm>
 

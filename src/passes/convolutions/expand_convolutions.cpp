@@ -7,10 +7,10 @@
 // only where the result tolerates noise.
 
 #include "ir/headroom.h"
-#include "passes/noise.h"
+#include "passes/convolutions/noise.h"
+#include "passes/convolutions/winograd.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
-#include "passes/winograd.h"
 
 namespace headrace::passes {
 namespace {
