@@ -161,7 +161,7 @@ def test_a_reload_replaces_the_list(base, tmp_path):
         assert factor(server, "other") == 3
         reload(server, config_text(m=(base, ALL + label("old", 1))))
         assert factor(server, "m/labels/old") == 1
-        assert server.states("other") == {3: "END"}
+        eventually(lambda: server.states("other") == {3: "END"})
         with refused("INVALID_ARGUMENT", "absolute"):
             reload(server, config_text(m="relative"))
         with refused("NOT_FOUND", "cannot read the folder"):
