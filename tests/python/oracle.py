@@ -56,6 +56,22 @@ def strings(*shape, seed=0):
     return np.asarray(words[integers(*shape, high=len(words), seed=seed)], object)
 
 
+def convolution_axes(image, kernel, result):
+    """The fields of XLA's dimension numbers, from names such as "NHWC" and "HWIO"."""
+    spatial = [letter for letter in "DHW" if letter in image]
+    return {
+        "input_batch_dimension": image.index("N"),
+        "input_feature_dimension": image.index("C"),
+        "input_spatial_dimensions": map(image.index, spatial),
+        "kernel_input_feature_dimension": kernel.index("I"),
+        "kernel_output_feature_dimension": kernel.index("O"),
+        "kernel_spatial_dimensions": map(kernel.index, spatial),
+        "output_batch_dimension": result.index("N"),
+        "output_feature_dimension": result.index("C"),
+        "output_spatial_dimensions": map(result.index, spatial),
+    }
+
+
 def gradients(y, *xs):
     """The gradients of `xs` for a fixed, uneven gradient arriving at `y`."""
     arriving = normal(*y.shape, dtype=y.dtype.as_numpy_dtype, seed=99)

@@ -9,7 +9,16 @@ import tensorflow as tf
 from tensorflow.core.util.quantization import uniform_quant_ops_attr_pb2 as attr_pb2
 
 import headrace as hr
-from oracle import Program, assert_same, check, check_error, integers, normal, uniform
+from oracle import (
+    Program,
+    assert_same,
+    check,
+    check_error,
+    convolution_axes,
+    integers,
+    normal,
+    uniform,
+)
 
 raw = tf.raw_ops
 Axes = attr_pb2.UniformQuantizedConvolutionDimensionNumbersAttr
@@ -211,20 +220,8 @@ def test_a_value_that_is_not_finite_spoils_its_row_alone(value):
     assert_same(got[::2], expected[::2], 0)
 
 
-def layout(image, kernel, result):
-    """Dimension numbers from names such as "NHWC" and "HWIO"."""
-    spatial = [letter for letter in "DHW" if letter in image]
-    return Axes(
-        input_batch_dimension=image.index("N"),
-        input_feature_dimension=image.index("C"),
-        input_spatial_dimensions=map(image.index, spatial),
-        kernel_input_feature_dimension=kernel.index("I"),
-        kernel_output_feature_dimension=kernel.index("O"),
-        kernel_spatial_dimensions=map(kernel.index, spatial),
-        output_batch_dimension=result.index("N"),
-        output_feature_dimension=result.index("C"),
-        output_spatial_dimensions=map(result.index, spatial),
-    ).SerializeToString()
+def layout(*names):
+    return Axes(**convolution_axes(*names)).SerializeToString()
 
 
 def convolution(x, w, left, right, result, axes=(-1, -1), **window):

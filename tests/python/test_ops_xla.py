@@ -8,7 +8,7 @@ from tensorflow.compiler.tf2xla.python import xla
 from tensorflow.compiler.xla import xla_data_pb2
 
 import headrace as hr
-from oracle import Program, check, integers, normal
+from oracle import Program, check, convolution_axes, integers, normal
 
 
 def check_with_xla(function, *arguments):
@@ -120,19 +120,8 @@ def test_dot_of_mixed_dtypes():
 
 
 def conv(x, w, names=("NHWC", "HWIO", "NHWC"), dtype=None, batch_groups=1, **changes):
-    image, kernel, result = names
-    spatial = [letter for letter in "DHW" if letter in image]
-    axes = xla_data_pb2.ConvolutionDimensionNumbers(
-        input_batch_dimension=image.index("N"),
-        input_feature_dimension=image.index("C"),
-        input_spatial_dimensions=map(image.index, spatial),
-        kernel_input_feature_dimension=kernel.index("I"),
-        kernel_output_feature_dimension=kernel.index("O"),
-        kernel_spatial_dimensions=map(kernel.index, spatial),
-        output_batch_dimension=result.index("N"),
-        output_feature_dimension=result.index("C"),
-        output_spatial_dimensions=map(result.index, spatial),
-    )
+    axes = xla_data_pb2.ConvolutionDimensionNumbers(**convolution_axes(*names))
+    spatial = axes.input_spatial_dimensions
     ones = tf.ones(len(spatial), tf.int32)
     options = {"window_strides": ones, "lhs_dilation": ones, "rhs_dilation": ones}
     options |= {"padding": tf.zeros([len(spatial), 2], tf.int32), "feature_group_count": 1}

@@ -29,8 +29,6 @@ using ir::Value;
 using Results = std::span<const Tensor>;
 
 constexpr ir::Nibbles kNibbles{32, ir::Nibbles::Steps::Compact};
-// A smaller step would have no finite inverse.
-constexpr float kLeastStep = 1e-30F;
 // A layer that is this many times wider than deep scores a vocabulary.
 constexpr int64_t kVocabularyRatio = 16;
 

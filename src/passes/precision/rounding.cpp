@@ -14,8 +14,6 @@ using ir::Nibbles;
 using Row = Strip::Row;
 constexpr int kWidth = Strip::kWidth;
 
-// A smaller step would have no finite inverse.
-constexpr float kLeastStep = 1e-30F;
 constexpr float kTopNibble = 15;
 // How many of a group's steps its range is tried as. More than 15 clips its outliers.
 constexpr auto kTriedSteps = std::to_array<float>({15, 14.5F, 15.5F, 16});

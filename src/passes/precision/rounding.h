@@ -8,6 +8,9 @@
 
 namespace headrace::passes {
 
+/// A smaller step would have no finite inverse.
+constexpr float kLeastStep = 1e-30F;
+
 /// What is taken out of each row of a matrix before it is rounded: its mean, and then its spread.
 ///
 ///   weights[i][j] = spread[i] * (balanced[i][j] + centre[i])

@@ -25,10 +25,7 @@ int tile_vectors(int64_t vectors, int widest) {
 void choose_tile(Blocking& cut, const ProductShape& product, const Options& options) {
   const Extent& m = product.m;
   const Extent& n = product.n;
-  // Unpacked nibbles must make up for their widening. With three vectors, even a tile of few rows
-  // keeps enough sums in flight. Packed ones share their panels.
-  const bool has_nibbles = product.kernel.right == DType::U32 && is_float(product.kernel.sums);
-  const int widest = options.target.vector_registers >= 32 ? 4 : has_nibbles ? 3 : 2;
+  const int widest = options.target.vector_registers >= 32 ? 4 : 2;
   const int vectors =
       n.is_fixed() ? tile_vectors(ceil_div(n.fixed(), product.lanes), widest) : widest;
   cut.panel = vectors * product.lanes;
