@@ -7,7 +7,6 @@
 
 #include "base/error.h"
 #include "cli/command.h"
-#include "headrace/threads.h"
 
 namespace headrace::cli {
 namespace {
@@ -25,11 +24,12 @@ class Python : public Command {
   Python()
       : Command("Run an unchanged script, with its tf.functions and Keras models on headrace",
                 {"headrace python train.py --epochs 5", "headrace python --cpus 0-3 train.py",
-                 "headrace python -m package.train"}) {
-    // The interpreter inherits the CPUs, but must be told the budget.
+                 "headrace python -m package.train",
+                 "mpirun -n 4 headrace python --distributed train.py"}) {
     add({"--cpus", "LIST", "Run only on these CPUs, such as 0-3,8",
-         [](const std::string& list) { set_cpus(list); }});
+         [this](const std::string& list) { passed_on_.push_back("--cpus=" + list); }});
     option("--threads", "N", "The most threads that compute at once", threads_);
+    flag("--distributed", "Train on all the ranks that mpirun has started", distributed_);
     flag("--profile", "Show time by op and layer when the script ends", profile_);
     for (const std::string form : {"html", "trace", "json"}) {
       add({"--profile-" + form, "FILE",
@@ -46,6 +46,7 @@ class Python : public Command {
     if (script_.empty()) throw UsageError("name a script to run");
     std::vector<std::string> words = {find_python(), "-m", "headrace"};
     if (threads_ > 0) words.push_back(fmt::format("--threads={}", threads_));
+    if (distributed_) words.emplace_back("--distributed");
     if (profile_) words.emplace_back("--profile");
     words.insert(words.end(), passed_on_.begin(), passed_on_.end());
     words.insert(words.end(), script_.begin(), script_.end());
@@ -61,6 +62,7 @@ class Python : public Command {
 
  private:
   int threads_ = 0;
+  bool distributed_ = false;
   bool profile_ = false;
   std::vector<std::string> passed_on_;
   std::vector<std::string> script_;

@@ -19,6 +19,12 @@ class Profile {
 
   void stop();
 
+  /// Says what a part of the time outside headrace went to. Parts that add up to more than that
+  /// time are scaled to fit. `key` is for JSON, and `name` for people.
+  void add_outside_part(std::string key, std::string name, double seconds);
+  /// Adds a paragraph that says what to change. `id` is for JSON.
+  void add_finding(std::string id, std::string title, std::string evidence, std::string advice);
+
   /// Tables for a terminal, with at most `top` rows each.
   std::string text(int top = 15);
   std::string json();

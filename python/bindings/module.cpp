@@ -41,4 +41,5 @@ NB_MODULE(_core, module) {
   bind_program(module);
   bind_string_pool(module);
   bind_profile(module);
+  bind_ranks(module);
 }

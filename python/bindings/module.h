@@ -10,5 +10,6 @@ void bind_tensorflow(nanobind::module_& module);
 void bind_program(nanobind::module_& module);
 void bind_string_pool(nanobind::module_& module);
 void bind_profile(nanobind::module_& module);
+void bind_ranks(nanobind::module_& module);
 
 }  // namespace headrace::python

@@ -1,5 +1,7 @@
 #include "headrace/profile.h"
 
+#include <nanobind/stl/string.h>
+
 #include "base/file.h"
 #include "interpreter.h"
 #include "module.h"
@@ -24,6 +26,8 @@ void bind_profile(nb::module_& module) {
              new (profile) Profile(std::string(view_of(title)));
            })
       .def("stop", [](Profile& profile) { without_gil([&] { profile.stop(); }); })
+      .def("add_outside_part", &Profile::add_outside_part)
+      .def("add_finding", &Profile::add_finding)
       .def("text", report(&Profile::text))
       .def("json", report(&Profile::json))
       .def("trace", report(&Profile::trace))

@@ -27,7 +27,8 @@ class Ledger:
         # True under `headrace python`, where fallbacks are recorded here and give no warning.
         self.enabled = False
         self.native: dict[str, set[int]] = {}
-        self.fallbacks: dict[str, None] = {}
+        # What TensorFlow ran, and its reasons, each in the order in which it was first reported.
+        self.fallbacks: dict[str, dict[str, None]] = {}
 
     def note_native(self, owner: Owner) -> None:
         if self.enabled:
@@ -50,7 +51,7 @@ def report_fallback(what: str, reason: str) -> None:
             ErrorCode.UNIMPLEMENTED,
         )
     if ledger.enabled:
-        ledger.fallbacks[what] = None
+        ledger.fallbacks.setdefault(what, {})[reason] = None
     else:
         message = f"TensorFlow runs {what}: {reason}"
         warnings.warn(message, FallbackWarning, stacklevel=_depth_of_user())

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from headrace import _core
+from headrace._outside import Sampler, add_to_profile
 from headrace._types import Error, ErrorCode
 
 _ERRNO = {ErrorCode.NOT_FOUND: errno.ENOENT, ErrorCode.PERMISSION_DENIED: errno.EACCES}
@@ -99,12 +100,15 @@ def start_if_asked(options: argparse.Namespace, title: str) -> None:
     if not options.profile and not forms:
         return
     report, process = Report(title), os.getpid()
+    sampler = Sampler()
 
     @atexit.register
     def finish() -> None:
         if os.getpid() != process:
             return
+        samples = sampler.stop()
         report._stop()
+        add_to_profile(report._profile, samples)
         for path, make in forms.items():
             _write(path, make(report._profile))
         if options.profile and sys.__stderr__ and not sys.__stderr__.closed:

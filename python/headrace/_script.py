@@ -19,7 +19,6 @@ from headrace._notices import ledger
 from headrace._types import Error
 
 _PACKAGES = ("tensorflow", "keras", "tf_keras")
-_MOST_NAMED = 4
 
 
 class _AfterImport(importlib.abc.MetaPathFinder):
@@ -103,10 +102,9 @@ def summary() -> str:
     line = "headrace: no tf.function or Keras model ran on headrace"
     if native:
         line = f"headrace: {native} ran on headrace ({threads} thread{'s' * (threads != 1)})"
-    names = [" ".join(name.split()) for name in ledger.fallbacks]
-    if len(names) > _MOST_NAMED:
-        names[_MOST_NAMED:] = [f"{len(names) - _MOST_NAMED} more"]
-    return f"{line}; TensorFlow ran {', '.join(names)}" if names else f"{line}; no fallback"
+    fallbacks = ", ".join(f"{what} ({'; '.join(why)})" for what, why in ledger.fallbacks.items())
+    ending = f"TensorFlow ran {' '.join(fallbacks.split())}" if fallbacks else "no fallback"
+    return f"{line}; {ending}"
 
 
 def _report(process: int) -> None:

@@ -193,6 +193,11 @@ header(data.title, [
 ]);
 const compiling = `Kernels compiled: ${misses.count}. Taken from the cache: ${hits.count}. Weights packed: ${packings.count}.`;
 main.append(section("time", "Wall time", compiling, splitBar(data.parts)));
+if (data.outside_parts.length > 0) {
+  const paragraph = ({ title, evidence, advice }) =>
+    el("div", { class: "finding" }, el("strong", {}, title), el("p", {}, evidence), el("p", { class: "quiet" }, advice));
+  main.append(section("outside", "Outside headrace", null, splitBar(data.outside_parts), data.findings.map(paragraph)));
+}
 if (data.kernels.length > 0) {
   const cut = data.timeline.cut ? " Only the start of the run was kept." : "";
   const groupColumns = (title) => [kernelColumns[0], timeColumns[0], ...rateColumns, nameColumn(title, (row) => row.name)];

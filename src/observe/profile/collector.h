@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "observe/events.h"
+#include "observe/text.h"
 
 namespace headrace::observe {
 
@@ -38,6 +39,11 @@ struct TimelineEvent {
   double begin, end;
 };
 
+struct TimePart {
+  std::string key, name;
+  double seconds;
+};
+
 struct ProfileData {
   std::string title;
   double wall_seconds = 0;
@@ -49,6 +55,9 @@ struct ProfileData {
   std::vector<TimelineEvent> timeline;      ///< By thread, then by time.
   bool timeline_cut = false;                ///< It holds only the first events.
   int threads = 0;
+  /// What the profile's owner knows of the time outside headrace, and its advice.
+  std::vector<TimePart> outside;
+  std::vector<Finding> findings;
 
   const Timing& phase(Phase which) const { return phases[static_cast<size_t>(which)]; }
 };

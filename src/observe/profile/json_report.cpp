@@ -59,7 +59,16 @@ Json groups_json(const std::vector<KernelGroup>& groups) {
 
 Json data_json(const ProfileData& data, const Limits& limits) {
   Json time = Json::object();
-  for (const TimePart& part : time_parts(data)) time[std::string(part.key)] = part.seconds;
+  for (const TimePart& part : time_parts(data)) time[part.key] = part.seconds;
+  Json outside = Json::object();
+  for (const TimePart& part : outside_parts(data)) outside[part.key] = part.seconds;
+  Json findings = Json::array();
+  for (const Finding& finding : data.findings) {
+    findings.push_back({{"id", finding.id},
+                        {"title", finding.title},
+                        {"evidence", finding.evidence},
+                        {"advice", finding.advice}});
+  }
   Json kernels = Json::array();
   Json loops = Json::array();
   for (const KernelProfile& kernel : data.kernels) {
@@ -84,6 +93,8 @@ Json data_json(const ProfileData& data, const Limits& limits) {
             {"gflops_per_second", limits.gflops},
             {"gbytes_per_second", limits.gbytes}}},
           {"seconds", time},
+          {"outside_seconds", outside},
+          {"findings", findings},
           {"compile",
            {{"cache_misses", timing_json(data.cache_misses)},
             {"cache_hits", timing_json(data.cache_hits)},
@@ -124,6 +135,9 @@ std::string profile_html(const ProfileData& data, const Limits& limits) {
   Json& parts = page["parts"] = Json::array();
   for (const TimePart& part : time_parts(data))
     parts.push_back({{"name", part.name}, {"value", part.seconds}});
+  Json& outside = page["outside_parts"] = Json::array();
+  for (const TimePart& part : outside_parts(data))
+    outside.push_back({{"name", part.name}, {"value", part.seconds}});
   page["timeline"] = timeline_json(data);
   return html_page("headrace profile", kScript, json_text(page, -1));
 }

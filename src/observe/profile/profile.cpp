@@ -35,6 +35,19 @@ void Profile::stop() {
   state_->data.title = state_->title;
 }
 
+void Profile::add_outside_part(std::string key, std::string name, double seconds) {
+  require(seconds >= 0, "a part of the time cannot last {} seconds", seconds);
+  stop();
+  state_->data.outside.push_back({std::move(key), std::move(name), seconds});
+}
+
+void Profile::add_finding(std::string id, std::string title, std::string evidence,
+                          std::string advice) {
+  stop();
+  state_->data.findings.push_back(
+      {std::move(id), std::move(title), std::move(evidence), std::move(advice)});
+}
+
 std::string Profile::text(int top) {
   require(top > 0, "a profile's tables need at least one row, not {}", top);
   stop();

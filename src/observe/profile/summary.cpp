@@ -94,8 +94,8 @@ double kernel_seconds(const ProfileData& data) {
 }
 
 std::vector<TimePart> time_parts(const ProfileData& data) {
-  const auto part = [&](std::string_view key, Phase phase) {
-    return TimePart{key, name_of(phase), data.phase(phase).seconds};
+  const auto part = [&](const char* key, Phase phase) {
+    return TimePart{key, std::string(name_of(phase)), data.phase(phase).seconds};
   };
   std::vector<TimePart> parts = {{"kernels", "kernels", kernel_seconds(data)},
                                  {"overhead", "rest of the calls", data.phase(Phase::Call).seconds},
@@ -107,6 +107,17 @@ std::vector<TimePart> time_parts(const ProfileData& data) {
   double outside = data.wall_seconds;
   for (const TimePart& inside : parts) outside -= inside.seconds;
   parts.push_back({"outside", "outside headrace", std::max(outside, 0.0)});
+  return parts;
+}
+
+std::vector<TimePart> outside_parts(const ProfileData& data) {
+  if (data.outside.empty()) return {};
+  const double whole = time_parts(data).back().seconds;
+  double known = 0;
+  for (const TimePart& part : data.outside) known += part.seconds;
+  std::vector<TimePart> parts = data.outside;
+  for (TimePart& part : parts) part.seconds *= known > whole ? whole / known : 1;
+  parts.push_back({"other", "other code", std::max(whole - known, 0.0)});
   return parts;
 }
 

@@ -41,12 +41,9 @@ std::vector<KernelGroup> group_kernels(const ProfileData& data,
                                        std::string (*key)(const runtime::StepInfo&));
 double kernel_seconds(const ProfileData& data);
 
-struct TimePart {
-  std::string_view key, name;
-  double seconds;
-};
-
 /// Where the wall time went. Calls from several threads at once can add up to more.
 std::vector<TimePart> time_parts(const ProfileData& data);
+/// The last of those, the time outside headrace, divided. It is empty if nothing is known of it.
+std::vector<TimePart> outside_parts(const ProfileData& data);
 
 }  // namespace headrace::observe

@@ -58,7 +58,12 @@ std::string time_table(const ProfileData& data) {
                       counted(data.packings.count, "weight"), duration_text(data.packings.seconds));
     }
     table.add({duration_text(part.seconds), percent(part.seconds, data.wall_seconds),
-               std::string(part.name), detail});
+               part.name, detail});
+  }
+  for (const TimePart& part : outside_parts(data)) {
+    if (part.seconds == 0) continue;
+    table.add({duration_text(part.seconds), percent(part.seconds, data.wall_seconds),
+               "  " + part.name, ""});
   }
   return table.text("Wall time");
 }
@@ -91,13 +96,16 @@ std::string profile_text(const ProfileData& data, const Limits& limits, size_t t
   std::string text = fmt::format("Profile{}\n  {} in {}\n",
                                  data.title.empty() ? "" : " of " + printable(data.title),
                                  counted(calls, "call"), duration_text(data.wall_seconds));
-  if (data.kernels.empty())
-    return text + "  No kernel ran on headrace.\n" + time_table(data) + fallback_table(data);
+  const std::string findings = data.findings.empty() ? "" : findings_text(data.findings);
+  if (data.kernels.empty()) {
+    return text + "  No kernel ran on headrace.\n" + time_table(data) + fallback_table(data) +
+           findings;
+  }
   text += fmt::format("  This machine reaches {:.0f} GFLOP/s in float32 and {:.1f} GB/s on {}\n",
                       limits.gflops, limits.gbytes, counted(limits.threads, "thread"));
   return text + time_table(data) + group_table(data, "op", op_of, top) +
          group_table(data, "layer", layer_of, top) + kernel_table(data, limits, top) +
-         loop_table(data) + fallback_table(data);
+         loop_table(data) + fallback_table(data) + findings;
 }
 
 }  // namespace headrace::observe
