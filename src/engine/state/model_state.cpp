@@ -192,6 +192,14 @@ void ModelState::freeze_all_but(const std::set<std::string>& written) {
   }
 }
 
+std::set<std::string> ModelState::variable_names() const {
+  std::set<std::string> names;
+  for (const State* state : resources_.states()) {
+    if (state->role == State::Role::Variable) names.insert(state->name);
+  }
+  return names;
+}
+
 bool ModelState::has_frozen(const std::set<std::string>& variables) {
   Workers alone;
   const CallGate::Pass pass(gate_, alone);

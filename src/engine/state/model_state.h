@@ -56,6 +56,8 @@ class ModelState {
   void note_uses(const std::set<std::string>& used);
   /// Restores the variables, and runs the initialisers.
   void restore(ModelSetup setup);
+  /// Lets the graph read and write any file from now on.
+  void trust() { resources_.may_read_anywhere = true; }
   /// Turns all the other variables that have values into constants.
   void freeze_all_but(const std::set<std::string>& written);
 
@@ -82,6 +84,7 @@ class ModelState {
 
   /// The tensors that are not inputs but are fed all the same: constants, handles, assets' paths.
   const std::map<std::string, ConstantPtr>& fixed_feeds() const { return fixed_feeds_; }
+  std::set<std::string> variable_names() const;
   bool has_tables() const { return resources_.has_objects(); }
   /// An asset's contents, or no value if the model has no such file.
   std::optional<std::string> asset(const std::string& name) const;

@@ -7,6 +7,7 @@
 #include "lower/graph/functions.h"
 #include "lower/graph/program.h"
 #include "lower/graph/saving.h"
+#include "lower/graph/session_flatten.h"
 #include "lower/graph/source_graph.h"
 #include "lower/lists/variants.h"
 
@@ -29,6 +30,8 @@ struct Scope {
   SourceGraph* source;
   Block* block;
   std::string prefix;
+  /// Unlike `prefix`, it differs for every call. Only a session needs it.
+  std::string path;
   std::vector<Slot> arguments;
   /// The caller's attributes, for the placeholders in a function's nodes.
   std::shared_ptr<const formats::Attrs> attrs;
@@ -70,8 +73,9 @@ bool writes_files(std::string_view op) {
 
 class Flattener {
  public:
-  Flattener(Program& program, const Selection& selection)
-      : program_(&program), selection_(&selection), library_(*program.graph) {}
+  /// `numbers` is null outside a session.
+  Flattener(Program& program, const Selection& selection, NodeNumbers* numbers)
+      : program_(&program), selection_(&selection), numbers_(numbers), library_(*program.graph) {}
 
   void run() {
     SourceGraph source(program_->graph->nodes, nullptr);
@@ -248,9 +252,16 @@ class Flattener {
           ir::Origin{scope.prefix + node.def->name, node.def->op});
     }
     node.is_stateful = node.op != nullptr && node.op->is_stateful;
+    if (numbers_ != nullptr && !node.def->name.empty())
+      node.serial = numbers_->of(scope.path + node.def->name);
     if (scope.gate != kNoSlot) node.controls.push_back(scope.gate);
     scope.block->nodes.push_back(std::move(node));
     return static_cast<int>(scope.block->nodes.size()) - 1;
+  }
+
+  // The path of what lies inside one part of a call, a loop or a branch.
+  std::string path_in(const Scope& scope, std::string_view owner, size_t part) const {
+    return numbers_ == nullptr ? "" : fmt::format("{}{}:{} ", scope.path, owner, part);
   }
 
   // A node that the file does not have.
@@ -284,6 +295,7 @@ class Flattener {
       if (const OpDef* op = variant_op(def)) return op;
       if (selection_->saves_only && is_save_op(def.op)) return &save_op();
       if (const OpDef* op = op_table().find(def.op)) return op;
+      if (const OpDef* op = numbers_ == nullptr ? nullptr : file_op(def.op)) return op;
     }
     if (!fallback || (writes_files(def.op) && !selection_->may_write_files)) return nullptr;
     const OpDef*& op = fallback_ops_[&def];
@@ -353,8 +365,11 @@ class Flattener {
     require(is_loop || !node.inputs.empty(), "node \"{}\" ({}) has no inputs", def.name, def.op);
     for (const FunctionRef& function : functions) {
       Block& body = node.bodies.emplace_back(block_with_params(node.inputs.size() - !is_loop));
-      emit_function({.block = &body, .prefix = scope.prefix, .arguments = params_of(body)}, def,
-                    function, body.results, body.targets);
+      emit_function({.block = &body,
+                     .prefix = scope.prefix,
+                     .path = path_in(scope, def.name, node.bodies.size()),
+                     .arguments = params_of(body)},
+                    def, function, body.results, body.targets);
     }
     const auto gives = [&](size_t count) {
       return [count](const Block& body) { return body.results.size() == count; };
@@ -410,8 +425,11 @@ class Flattener {
   Emitted inline_call(Scope& scope, const OpNode& call, const FunctionRef& function) {
     Block& block = *scope.block;
     const std::string name = scope.prefix + call.def->name;
-    Scope inner{
-        .block = &block, .prefix = scope.prefix, .arguments = call.inputs, .gate = scope.gate};
+    Scope inner{.block = &block,
+                .prefix = scope.prefix,
+                .path = path_in(scope, call.def->name, 0),
+                .arguments = call.inputs,
+                .gate = scope.gate};
     OpNode done = made_up("NoOp", name);
     done.controls = call.controls;
     if (scope.source->has_switches()) {
@@ -451,6 +469,7 @@ class Flattener {
     for (size_t i = 0; i < roots.size(); ++i) {
       Scope part = inner;
       part.block = &loop.bodies[i];
+      part.path = path_in(scope, frame.name, i);
       emit_roots(part, roots[i], part.block->results, part.block->targets);
     }
     return {.node = append(scope, std::move(loop))};
@@ -458,6 +477,7 @@ class Flattener {
 
   Program* program_;
   const Selection* selection_;
+  NodeNumbers* numbers_;
   Library library_;
   std::map<const formats::FunctionDef*, SourceGraph> sources_;
   std::unordered_set<const formats::FunctionDef*> active_;
@@ -467,15 +487,25 @@ class Flattener {
   int depth_ = 0;
 };
 
+std::unique_ptr<Program> make_program(std::shared_ptr<const formats::GraphDef> graph,
+                                      const Selection& selection, NodeNumbers* numbers) {
+  auto program = std::make_unique<Program>();
+  program->graph = std::move(graph);
+  Flattener(*program, selection, numbers).run();
+  prune(*program, selection.saves_only);
+  return program;
+}
+
 }  // namespace
 
 std::unique_ptr<Program> flatten(std::shared_ptr<const formats::GraphDef> graph,
                                  const Selection& selection) {
-  auto program = std::make_unique<Program>();
-  program->graph = std::move(graph);
-  Flattener(*program, selection).run();
-  prune(*program, selection.saves_only);
-  return program;
+  return make_program(std::move(graph), selection, nullptr);
+}
+
+std::unique_ptr<Program> flatten_for_session(std::shared_ptr<const formats::GraphDef> graph,
+                                             const Selection& selection, NodeNumbers& numbers) {
+  return make_program(std::move(graph), selection, &numbers);
 }
 
 }  // namespace headrace::lower
