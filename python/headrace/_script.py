@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import atexit
+import contextlib
 import importlib.abc
 import importlib.machinery
 import importlib.util
@@ -15,6 +16,7 @@ from types import ModuleType
 from typing import Any
 
 from headrace import _api, _core, _profile
+from headrace._distributed.rank import Rank, prepare_process
 from headrace._notices import ledger
 from headrace._types import Error
 
@@ -27,7 +29,8 @@ class _AfterImport(importlib.abc.MetaPathFinder):
     Importing one any sooner would ignore the environment variables that the script sets for it.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, rank: Rank | None) -> None:
+        self._rank = rank
         self._waiting = list(_PACKAGES)
         self._searching = False
         # The packages import each other, and none is whole until the outermost import ends.
@@ -68,6 +71,8 @@ class _AfterImport(importlib.abc.MetaPathFinder):
         ):
             self._waiting.remove(name)
             _hook(name)
+            if self._rank:
+                self._rank.hook(name)
 
 
 def _hook(package: str) -> None:
@@ -94,24 +99,29 @@ def _fit_tensorflow_pools() -> None:
             os.environ[name] = str(budget)
 
 
-def summary() -> str:
+def summary(rank: Rank | None = None) -> str:
     """One line that says what ran where."""
     counts = [(len(owners), kind) for kind, owners in sorted(ledger.native.items())]
     native = " and ".join(f"{n} {kind}{'s' * (n != 1)}" for n, kind in counts)
     threads = _core.threads()
     line = "headrace: no tf.function or Keras model ran on headrace"
+    where = f"{threads} thread{'s' * (threads != 1)}"
+    if rank:
+        where = f"{rank.group.size} rank{'s' * (rank.group.size != 1)}, of which this has {where}"
     if native:
-        line = f"headrace: {native} ran on headrace ({threads} thread{'s' * (threads != 1)})"
+        line = f"headrace: {native} ran on headrace ({where})"
+    if rank and rank.group.size > 1 and not rank.has_divided_a_step:
+        line += "; every rank did all the work, since only Keras's fit and evaluate are divided"
     fallbacks = ", ".join(f"{what} ({'; '.join(why)})" for what, why in ledger.fallbacks.items())
     ending = f"TensorFlow ran {' '.join(fallbacks.split())}" if fallbacks else "no fallback"
     return f"{line}; {ending}"
 
 
-def _report(process: int) -> None:
+def _report(process: int, rank: Rank | None) -> None:
     if os.getpid() == process and sys.__stderr__ and not sys.__stderr__.closed:
         if sys.stdout and not sys.stdout.closed:
             sys.stdout.flush()
-        print(summary(), file=sys.__stderr__, flush=True)
+        print(summary(rank), file=sys.__stderr__, flush=True)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -122,6 +132,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--threads", type=int, metavar="N", help="the thread budget")
     parser.add_argument("--cpus", metavar="LIST", help="confine the process, as in 0-3,8")
+    parser.add_argument("--distributed", action="store_true", help="train on all of MPI's ranks")
     _profile.add_options(parser)
     parser.add_argument("-m", dest="module", action="store_true", help="SCRIPT is a module")
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="SCRIPT [ARGUMENT ...]")
@@ -168,19 +179,24 @@ def main() -> None:
         parser.error(f"there is no script {command[0]}")
     if options.threads is not None and options.threads < 1:
         parser.error("--threads must be at least 1")
+    if options.distributed:
+        prepare_process()
     try:
         if options.cpus is not None:
             _core.set_cpus(options.cpus)
+        rank = Rank() if options.distributed else None
         if options.threads is not None:
             _api.set_threads(options.threads)
     except Error as error:
         parser.error(str(error))
 
     ledger.enabled = True
-    finder = _AfterImport()
+    finder = _AfterImport(rank)
     sys.meta_path.insert(0, finder)
     finder.hook_imported()
-    atexit.register(_report, os.getpid())
-    _profile.start_if_asked(options, " ".join(command))
+    atexit.register(_report, os.getpid(), rank)
+    if not rank or rank.group.rank == 0:
+        _profile.start_if_asked(options, " ".join(command))
     sys.argv = command
-    _run(command[0], options.module)
+    with rank.ending_all_on_failure() if rank else contextlib.nullcontext():
+        _run(command[0], options.module)

@@ -1,4 +1,4 @@
-"""Scoring and simulation on many machines, with Ray. The workers need headrace, not TensorFlow."""
+"""Scoring, simulation and training on many machines, with Ray. Only training needs TensorFlow."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
     Arrays = dict[str, NDArray[Any]]
 
-__all__ = ["Scorer", "simulate"]
+__all__ = ["Scorer", "simulate", "train"]
 
 _MOST_TASKS = 1024
 
@@ -118,6 +118,46 @@ def simulate(
         raise
     # Arrays in Ray's object store are read-only.
     return [{key: x.copy() for key, x in result.items()} for part in parts for result in part]
+
+
+def train(
+    script: str | os.PathLike[str],
+    arguments: Iterable[object] = (),
+    *,
+    ranks: int,
+    cpus_per_rank: int = 1,
+    retries: int = 0,
+) -> None:
+    """Runs a script as `mpirun -n RANKS headrace python --distributed` does, on Ray's machines.
+
+    Rank 0's output is printed here. Raises `headrace.Error` if the script fails.
+
+    Args:
+        script: A path that every machine can read, as it can the working folder.
+        arguments: The script's own.
+        ranks: How many processes share each batch.
+        cpus_per_rank: The CPUs that Ray reserves for a rank, and the threads that it uses.
+        retries: How often to start again after a failure. With Keras's `BackupAndRestore` callback,
+            the script then resumes.
+    """
+    from headrace._distributed.ray_launch import launch
+
+    for name, count, least in (
+        ("ranks", ranks, 1),
+        ("cpus_per_rank", cpus_per_rank, 1),
+        ("retries", retries, 0),
+    ):
+        if not isinstance(count, int) or count < least:
+            raise Error(f"{name} must be an integer of at least {least}, not {count!r}")
+    if isinstance(arguments, str):
+        raise Error(f"arguments must be a list of words, not the string {arguments!r}")
+    if not os.path.exists(script):
+        raise Error(f"there is no script {script}", ErrorCode.NOT_FOUND)
+    command = [os.path.abspath(script), *map(str, arguments)]
+    for _ in range(retries + 1):
+        if (failure := launch(command, ranks, cpus_per_rank)) is None:
+            return
+    raise Error(f"{script} failed: {failure}", ErrorCode.FAILED_PRECONDITION)
 
 
 @functools.lru_cache(maxsize=1)

@@ -6,7 +6,7 @@ import abc
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from headrace._keras.steps import StepFunction
+from headrace._keras.steps import Division, StepFunction
 
 
 class Flavour(abc.ABC):
@@ -26,7 +26,7 @@ class Flavour(abc.ABC):
         """Makes its loops draw their batches from a Feed whenever `current_loop` is set."""
 
     @abc.abstractmethod
-    def step_function(self, model: Any, mode: str) -> StepFunction: ...
+    def step_function(self, model: Any, mode: str, division: Division | None) -> StepFunction: ...
 
     @abc.abstractmethod
     def watches_batches(self, callback: Any, mode: str) -> bool:

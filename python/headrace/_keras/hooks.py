@@ -16,7 +16,7 @@ import tensorflow as tf
 
 from headrace._keras.calls import Caller, within_accelerated_call
 from headrace._keras.flavour import Flavour
-from headrace._keras.steps import Loop, StepFunction, current_loop
+from headrace._keras.steps import Division, Loop, StepFunction, current_loop
 from headrace._notices import report_fallback
 from headrace._types import Error
 
@@ -49,6 +49,7 @@ class Hooks:
 
     def __init__(self, flavour: Flavour) -> None:
         self.everything = False
+        self._division: Division | None = None
         self._flavour = flavour
         flavour.hook_data()
         trainer = flavour.trainer_class
@@ -57,6 +58,10 @@ class Hooks:
             setattr(trainer, maker, self._hook_maker(getattr(trainer, maker), mode))
             setattr(trainer, method, self._hook_loop(getattr(trainer, method), mode))
         flavour.model_class.__call__ = self._hook_call(flavour.model_class.__call__)
+
+    def divide(self, division: Division) -> None:
+        """Shares the steps of every later `fit` and `evaluate` with other processes."""
+        self._division = division
 
     def adopt(self, model: Any) -> State:
         """Accelerates a model, and drops the step functions that Keras has made for it."""
@@ -75,7 +80,11 @@ class Hooks:
     def _takes_steps(self, model: Any) -> bool:
         """Whether headrace runs a model's steps. If the model is accelerated, it says why not."""
         state = self._state(model)
-        if state is None or tf.config.functions_run_eagerly():
+        if state is None:
+            return False
+        if tf.config.functions_run_eagerly():
+            if self._division:
+                self._division.refuse(model, "functions are set to run eagerly")
             return False
         if model.run_eagerly:
             reason = "it was compiled with run_eagerly=True"
@@ -88,8 +97,9 @@ class Hooks:
         self._report(model, state, reason)
         return False
 
-    @staticmethod
-    def _report(model: Any, state: State, reason: str) -> None:
+    def _report(self, model: Any, state: State, reason: str) -> None:
+        if self._division:
+            self._division.refuse(model, reason)
         if reason not in state.reported:
             report_fallback(f"the steps of {model.name}", reason)
             state.reported.add(reason)
@@ -104,7 +114,8 @@ class Hooks:
                     force = True
                 return plain(model, force=force)
             if force or getattr(model, name) is None:
-                vars(model)[name] = self._flavour.step_function(model, mode)
+                division = None if mode == "predict" else self._division
+                vars(model)[name] = self._flavour.step_function(model, mode, division)
             return getattr(model, name)
 
         return make_function
@@ -117,7 +128,15 @@ class Hooks:
             loop = None
             if self._takes_steps(model) and self._has_our_steps(model):
                 callbacks = args[position] if len(args) > position else kwargs.get("callbacks")
-                loop = Loop(model, mode, unwatched=not self._any_watches(callbacks, mode))
+                is_watched = self._any_watches(callbacks, mode)
+                if self._division and mode != "predict":
+                    callbacks = self._division.start_loop(model, mode, callbacks, is_watched)
+                    is_watched = self._any_watches(callbacks, mode)
+                    if len(args) > position:
+                        args = (*args[:position], callbacks, *args[position + 1 :])
+                    else:
+                        kwargs["callbacks"] = callbacks
+                loop = Loop(model, mode, unwatched=not is_watched)
             token = current_loop.set(loop)
             try:
                 return plain(model, *args, **kwargs)

@@ -20,10 +20,12 @@ from headrace._keras.feeds import Arrays, Pipeline, shuffled_orders
 from headrace._keras.flavour import Flavour
 from headrace._keras.steps import (
     NO_LIMIT,
+    Division,
     MergedExecutions,
     StepFunction,
     current_loop,
     model_function,
+    replica_step,
 )
 
 PlainEpochs = trainer.TFEpochIterator
@@ -144,15 +146,15 @@ class Keras3(Flavour):
 
         trainer.TFEpochIterator = epochs
 
-    def step_function(self, model: Any, mode: str) -> StepFunction:
-        method = getattr(model, f"{mode}_step")
+    def step_function(self, model: Any, mode: str, division: Division | None) -> StepFunction:
+        run = replica_step(model, mode, division)
 
         @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
         def step(data: Any) -> Any:
-            return model.distribute_strategy.run(method, args=(data,))
+            return run(data)
 
         return StepFunction(
-            model_function(f"{mode}_step", model, step),
+            model_function(f"{mode}_step", model, step, division),
             lambda: model.steps_per_execution,
             trainer.concat if mode == "predict" else None,
         )

@@ -53,9 +53,9 @@ class StepWithoutBatch:
         self._all_draws = sum(op in _DRAWS for op in ops)
         self._is_reversible = not any(op.startswith(_IRREVERSIBLE) for op in ops)
 
-    def run(self, inputs: list[Any]) -> None:
-        """`inputs` are those of any earlier step."""
-        if self._free_draws and _is_seeded(self._program.concrete.graph):
+    def run(self, inputs: list[Any], draws: bool) -> None:
+        """`inputs` are those of any earlier step. Without `draws`, random streams stay put."""
+        if draws and self._free_draws and _is_seeded(self._program.concrete.graph):
             self._draw(inputs)
         if self._write:
             self._write()

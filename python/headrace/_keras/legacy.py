@@ -17,10 +17,12 @@ from headrace._keras.flavour import Flavour
 from headrace._keras.last_step import StepWithoutBatch
 from headrace._keras.steps import (
     NO_LIMIT,
+    Division,
     MergedExecutions,
     StepFunction,
     current_loop,
     model_function,
+    replica_step,
 )
 
 
@@ -144,9 +146,8 @@ class TfKeras(Flavour):
 
         data_adapter.get_data_handler = get_data_handler
 
-    def step_function(self, model: Any, mode: str) -> StepFunction:
-        def run(data: Any) -> Any:
-            return model.distribute_strategy.run(getattr(model, f"{mode}_step"), args=(data,))
+    def step_function(self, model: Any, mode: str, division: Division | None) -> StepFunction:
+        run = replica_step(model, mode, division)
 
         def step(data: Any) -> Any:
             if is_loop and _has_python_seeds(model):
@@ -166,10 +167,10 @@ class TfKeras(Flavour):
         is_loop = steps_per_execution() > 1
         without_batch = functools.cache(functools.partial(StepWithoutBatch, model))
         return StepFunction(
-            model_function(f"{mode}_step", model, step),
+            model_function(f"{mode}_step", model, step, division),
             steps_per_execution,
             training.concat if mode == "predict" else None,
-            lambda program, inputs: without_batch(program).run(inputs),
+            lambda program, inputs: without_batch(program).run(inputs, draws=not division),
         )
 
     def watches_batches(self, callback: Any, mode: str) -> bool:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import abc
 import contextlib
 import contextvars
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -42,11 +44,58 @@ class Loop:
 current_loop: contextvars.ContextVar[Loop | None] = contextvars.ContextVar("loop", default=None)
 
 
-def model_function(name: str, model: Any, body: Callable[..., Any]) -> Function:
+class Division(abc.ABC):
+    """How several processes share the steps of `fit` and `evaluate`."""
+
+    @abc.abstractmethod
+    def refuse(self, model: Any, reason: str) -> None:
+        """Raises, since steps that Keras runs itself would not be shared."""
+
+    @abc.abstractmethod
+    def start_loop(self, model: Any, mode: str, callbacks: Any, is_watched: bool) -> Any:
+        """Returns the callbacks to use. `is_watched` says whether one sees each batch."""
+
+    @abc.abstractmethod
+    def run_step(self, model: Any, step: Callable[[Any], Any], batch: Any) -> Any:
+        """Traces this process's part of a step."""
+
+    @abc.abstractmethod
+    def after_trace(self, model: Any) -> None:
+        """Is called before a new trace first runs."""
+
+
+def unconverted(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Keeps AutoGraph from converting a function. It still converts what Keras asks it to."""
+    vars(function)["autograph_info__"] = None
+    return function
+
+
+def replica_step(model: Any, mode: str, division: Division | None) -> Callable[[Any], Any]:
+    """The model's own step, called as Keras calls it."""
+    method = getattr(model, f"{mode}_step")
+
+    def step(data: Any) -> Any:
+        return model.distribute_strategy.run(method, args=(data,))
+
+    return functools.partial(division.run_step, model, step) if division else step
+
+
+class _DividedFunction(Function):
+    after_trace: Callable[[], None]
+
+    def _program_of(self, concrete: Any) -> Program:
+        self.after_trace()
+        return super()._program_of(concrete)
+
+
+def model_function(
+    name: str, model: Any, body: Callable[..., Any], division: Division | None = None
+) -> Function:
     """Makes `body` a `headrace.function` that warnings and summaries name after the model."""
-    # This mark keeps AutoGraph from converting `body`. It still converts what Keras asks it to.
-    vars(body)["autograph_info__"] = None
-    function = Function(body, name, reduce_retracing=True)
+    kind = _DividedFunction if division else Function
+    function = kind(unconverted(body), name, reduce_retracing=True)
+    if division:
+        function.after_trace = functools.partial(division.after_trace, model)
     function._owner = Owner("Keras model", f"{model.name}.{name}", id(model))
     function._may_use_xla = bool(getattr(model, "jit_compile", False))
     return function

@@ -22,6 +22,7 @@ from headrace._tensorflow.graphs import (
     is_table_op,
 )
 from headrace._tensorflow.moved_strings import MovedStrings, ops_that_only_move
+from headrace._tensorflow.rank_sums import claim_sums
 from headrace._tensorflow.variable_ops import VariableOps
 from headrace._types import Error, ErrorCode
 
@@ -76,6 +77,7 @@ class Trace:
         self.argument_count = len(arguments)
         self.captures_vary = any(callable(capture) for capture in concrete._captured_inputs)
         self._graph_def = self._graph.as_graph_def()
+        claim_sums(self._graph_def)
         self.ops = {node.op for node in all_nodes(self._graph_def)}
         self._draws_variants = any(map(draws_variants, all_nodes(self._graph_def)))
 

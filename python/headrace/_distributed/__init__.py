@@ -1,0 +1,1 @@
+"""`headrace python --distributed`: one Keras script on many ranks, over MPI."""
