@@ -35,11 +35,18 @@ std::vector<Tensor> run_op(const nb::object& runner, const std::string& node,
 std::vector<Tensor> run(const nb::object& runner, const std::string& node,
                         const std::string& library, std::span<const Tensor> inputs) {
   const WithGil gil;
+  // The engine has committed its writes before Python code, and reads the variables again after it.
+  Visit* own = Visit::innermost();
+  const bool leaves =
+      own != nullptr &&
+      nb::cast<bool>(runner.attr("runs_python")(nb::bytes(node.data(), node.size())));
+  if (leaves) own->leave();
   Visit* visit = Visit::current();
   const bool paused = visit != nullptr && visit->pause();
   try {
     std::vector<Tensor> outputs = run_op(runner, node, library, inputs);
     if (paused) visit->resume();
+    if (leaves) own->enter();
     return outputs;
   } catch (const nb::python_error& error) {
     // The engine keeps the writes that came before the end of an iterator.

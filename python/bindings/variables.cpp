@@ -24,6 +24,7 @@ int waiting_forks = 0;
 /// Grows in the child of each fork.
 int generation = 0;
 thread_local Visit* current_visit = nullptr;
+thread_local Visit* innermost_visit = nullptr;
 
 /// Ctrl-C ends the wait.
 Lock wait_for(std::timed_mutex& mutex) {
@@ -122,6 +123,8 @@ Visit::Presence::~Presence() {
 
 Visit* Visit::current() { return current_visit; }
 
+Visit* Visit::innermost() { return innermost_visit; }
+
 void Visit::before_fork() {
   if (current_visit != nullptr) current_visit->detach();
   ++waiting_forks;
@@ -138,16 +141,31 @@ void Visit::after_fork(bool in_child) {
   gate.unlock();
 }
 
-Visit::Visit(const VariableSet& set, const nb::list& handles) : set_(set) {
+Visit::Visit(const VariableSet& set, const nb::list& handles)
+    : set_(set), handles_(handles), outer_(innermost_visit) {
+  enter();
+  innermost_visit = this;
+}
+
+Visit::~Visit() { innermost_visit = outer_; }
+
+void Visit::leave() {
+  finish();
+  loans_.reset();
+  turn_ = {};
+  presence_.reset();
+}
+
+void Visit::enter() {
   if (set_.uses_.empty()) return;
   presence_.emplace(this);
   if (set_.takes_turns_) turn_ = wait_for(set_.turn());
   if (!set_.written_.items.empty()) {
     wait_for_pending_ops();
-    loans_.emplace(set_.written_, handles);
+    loans_.emplace(set_.written_, handles_);
   }
   gate_ = wait_for(gate);
-  refresh(handles);
+  refresh(handles_);
   if (loans_) {
     lend();
   } else {

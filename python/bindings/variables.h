@@ -61,21 +61,30 @@ class Visit {
  public:
   /// This thread's visit, or null. A signal handler can be inside one, and cannot start another.
   static Visit* current();
+  /// The visit of this thread's innermost call, which may have no variables, or null.
+  static Visit* innermost();
 
   /// Waits until no visit has variables locked, and keeps it so until `after_fork`.
   static void before_fork();
   static void after_fork(bool in_child);
 
-  /// Brings the engine's variables up to date. `handles` has TensorFlow's, in the set's order.
+  /// Brings the engine's variables up to date. `handles` has TensorFlow's, in the set's order, and
+  /// must outlive the visit.
   Visit(const VariableSet& set, const nb::list& handles);
   Visit(const Visit&) = delete;
   Visit& operator=(const Visit&) = delete;
-  ~Visit() = default;
+  ~Visit();
 
   /// Gives TensorFlow what the engine has written, and unlocks the variables.
   void finish();
   /// After `finish`, takes the written variables again for another step.
   void restart();
+
+  /// Finishes, and lets any other call run until `enter`, even one on this thread or of this trace.
+  /// The engine must have committed its writes and let go of the variables.
+  void leave();
+  /// Takes the variables as they are now.
+  void enter();
 
   /// Unlocks the variables between two stages, for code that may use them. Returns whether they
   /// were locked, in which case the engine must not go on before `resume`.
@@ -100,6 +109,8 @@ class Visit {
   void detach();
 
   const VariableSet& set_;
+  const nb::list& handles_;
+  Visit* outer_;
   std::optional<Presence> presence_;
   std::unique_lock<std::timed_mutex> turn_;
   std::unique_lock<std::timed_mutex> gate_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/request_timer.h"
+#include "lower/stages/python_ops.h"
 #include "observe/events.h"
 #include "reference/interpreter.h"
 #include "runtime/pool.h"
@@ -208,7 +209,8 @@ class Runner::Call {
       return {state, inputs.end()};
     }
     try {
-      Tensors results = request.host(inputs, *workers_);
+      Tensors results = lower::runs_python(request) ? run_python(request, inputs)
+                                                    : request.host(inputs, *workers_);
       require(std::ranges::all_of(results, &Tensor::defined), "the op left a result out");
       return results;
     } catch (const Error& error) {
@@ -216,6 +218,18 @@ class Runner::Call {
       if (error.code() == ErrorCode::OutOfRange) variables_.commit();
       throw ir::located(error, request.origin.get());
     }
+  }
+
+  // The code sees the writes so far, and the later stages see its own. It may even call this model.
+  Tensors run_python(const Request& request, const Tensors& inputs) {
+    variables_.close();
+    Tensors results;
+    {
+      const runtime::Resting resting;
+      results = request.host(inputs, *workers_);
+    }
+    variables_.reopen();
+    return results;
   }
 
   Runner* runner_;

@@ -25,7 +25,7 @@ class Runner {
          DeclaredShapes declared, std::set<std::string> written, lower::Resources& resources,
          Store& store, Compiler& compiler, Mode mode);
 
-  /// The variables change only if it succeeds.
+  /// The variables change only if it succeeds, or when it runs Python code.
   void run(std::span<const Tensor> arguments, std::span<Tensor> results, Workers& workers);
   /// As Model's functions of these names.
   void prepare(std::span<const Tensor> arguments, Workers& workers);

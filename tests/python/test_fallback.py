@@ -72,7 +72,7 @@ def test_python_that_touches_variables_sees_them_current():
         with tf.control_dependencies([done]):
             return v + 1
 
-    with warns_once("EagerPyFunc"):
+    with warns_once("EagerPyFunc in body()"):
         assert [body(), body()] == [21, 211]
 
 

@@ -14,7 +14,7 @@ from tensorflow.python.framework import op_def_registry
 from headrace._notices import report_fallback
 from headrace._tensorflow import bridge
 from headrace._tensorflow.file_schemes import IN_TENSORFLOW
-from headrace._tensorflow.graphs import all_nodes, function_references
+from headrace._tensorflow.graphs import PYTHON_OPS, all_nodes, function_references
 from headrace._types import Error, ErrorCode
 
 # Ops that can touch files, other processes or the interpreter.
@@ -46,12 +46,15 @@ class OpRunner:
     Attributes:
         has_effects: Whether an op with state has run.
         consumed: How many times an op has drawn from an iterator, a queue or the like.
+        python_calls: How many times an op has run Python code.
     """
 
     def __init__(self, confined: bool, title: str = "a model") -> None:
         bridge.connect()
         self.has_effects = False
         self.consumed = 0
+        self.python_calls = 0
+        self._python_nodes: set[bytes] = set()
         self._title = title
         self._reported: set[str] = set()
         self._confined = confined
@@ -62,8 +65,14 @@ class OpRunner:
     def describe(self, serialized: bytes) -> tuple[list[tuple[str, int]], bool]:
         """The names and lengths of a node's outputs, and whether it has state."""
         node, definition = self._parse(serialized)
+        if node.op in PYTHON_OPS and definition.is_stateful:
+            self._python_nodes.add(serialized)
         outputs = [(arg.name, len(bridge.types_of(arg, node))) for arg in definition.output_arg]
         return outputs, definition.is_stateful
+
+    def runs_python(self, node: bytes) -> bool:
+        """Whether a node runs Python code, before which a call gives up its variables."""
+        return node in self._python_nodes
 
     def run(self, node: bytes, library: bytes, inputs: list[Any]) -> list[Any]:
         """Runs a node. `library` is a GraphDef with the functions that it names."""
@@ -75,6 +84,7 @@ class OpRunner:
                 wrapped = self._functions[node]
                 self.has_effects |= wrapped.is_stateful
                 self.consumed += wrapped.consumes
+                self.python_calls += node in self._python_nodes
                 inputs = list(map(bridge.with_dtype, inputs, wrapped.input_dtypes))
                 call = context.context().call_function
                 return list(call(wrapped.name, inputs, wrapped.output_count) or ())

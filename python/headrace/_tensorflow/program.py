@@ -89,7 +89,9 @@ class Program:
     @property
     def can_loop(self) -> bool:
         """Whether `run_batches` and `run_stream` may be tried."""
-        return self._native is not None and self._proven and self._plain and not _core.visiting()
+        if self._native is None or self._writes_around_python:
+            return False
+        return self._proven and self._plain and not _core.visiting()
 
     @functools.cached_property
     def outputs_concatenate(self) -> bool:
@@ -103,7 +105,7 @@ class Program:
         )
 
     def __call__(self, inputs: list[Any]) -> Any:
-        consumed = self._runner.consumed
+        consumed, python_calls = self._runner.consumed, self._runner.python_calls
         try:
             if self._native is None and not self._left_to_tensorflow:
                 self._load(inputs)
@@ -123,7 +125,13 @@ class Program:
             failure = error
         else:
             return self._run_in_tensorflow(inputs)
-        return self._recover(failure, inputs, self._runner.consumed > consumed)
+        harm = None
+        if self._native is not None:
+            if self._runner.consumed > consumed and self._has_foreign_resources:
+                harm = "skip the elements that it has already taken from an iterator or a queue"
+            elif self._runner.python_calls > python_calls and self._writes_around_python:
+                harm = "write the variables twice that it wrote before it ran Python code"
+        return self._recover(failure, inputs, harm)
 
     def run_batches(
         self, batches: _core.Batches, first: int, options: _core.StepOptions
@@ -176,6 +184,8 @@ class Program:
         )
         at_once = len(written) >= _FEWEST_ASSIGNED_AT_ONCE
         self._has_foreign_resources = trace.has_foreign_resources
+        # Such a call keeps some of its writes if it fails, so it can never be run again.
+        self._writes_around_python = trace.runs_python and bool(trace.written)
         self._fed, self._variables, self._written = trace.fed, trace.variables, trace.written
         self._handles = [None if trace.varies(i) else trace.values[i] for i in trace.variables]
         # Whether a call's inputs are just the tensors to feed, so that `_split` is not needed.
@@ -225,17 +235,19 @@ class Program:
             return outputs[0]
         return self.concrete.function_type.pack_output(outputs)
 
-    def _recover(self, error: Error, inputs: list[Any], has_consumed: bool) -> Any:
-        """Raises what TensorFlow would raise, or returns what it would return."""
+    def _recover(self, error: Error, inputs: list[Any], harm: str | None) -> Any:
+        """Raises what TensorFlow would raise, or returns what it would return.
+
+        `harm` is what it would do to run the failed call again, if anything.
+        """
         loaded = self._native is not None
         if not loaded and error.code == ErrorCode.NOT_FOUND and self._precision.keep:
             raise error  # The name of a layer is wrong, which TensorFlow would not notice.
         if not strict() and (error.code in _OUR_FAULT or met_a_scheme(error) or not loaded):
             self.leave_to_tensorflow(str(error))
-            if loaded and has_consumed and self._has_foreign_resources:
+            if harm:
                 message = (
-                    f"{error}; TensorFlow will run later calls, but to repeat this one would skip"
-                    " the elements that it has already taken from an iterator or a queue"
+                    f"{error}; TensorFlow will run later calls, but to repeat this one would {harm}"
                 )
                 raise bridge.tensorflow_error(message, error.code) from None
             return self._run_in_tensorflow(inputs)

@@ -22,7 +22,7 @@ from headrace._tensorflow.graphs import (
     is_table_op,
 )
 from headrace._tensorflow.moved_strings import MovedStrings, ops_that_only_move
-from headrace._tensorflow.variable_ops import VariableOps
+from headrace._tensorflow.variable_ops import VariableOps, op_around_python
 from headrace._types import Error, ErrorCode
 
 
@@ -111,6 +111,11 @@ class Trace:
         """Whether it is given an iterator, a mutable table or the like of TensorFlow's."""
         return any(self._graph.inputs[i].dtype == tf.resource for i in self.fed)
 
+    @property
+    def runs_python(self) -> bool:
+        """Whether it has a `tf.py_function` or a `tf.numpy_function`."""
+        return not self.ops.isdisjoint(PYTHON_OPS)
+
     def number_moved_strings(self) -> MovedStrings | None:
         """Makes `load` give a model that has numbers for the strings that it only moves."""
         if not (moving := ops_that_only_move(self._graph)):
@@ -135,6 +140,10 @@ class Trace:
         placeholders = self._graph.inputs
         if runner is not None:
             route_file_schemes(self._graph_def)
+        if self.variables and "PyFuncStateless" in self.ops:
+            # Code that has no effects may still read a variable, so it must keep its place too.
+            for node in all_nodes(self._graph_def):
+                node.op = "PyFunc" if node.op == "PyFuncStateless" else node.op
         constants = {placeholders[i].op.name: self.values[i] for i in self.constants}
         initializers = []
         for i in self.tables:
@@ -177,8 +186,8 @@ class Trace:
                 raise _unimplemented(f"it uses a variable of dtype {dtype.name}")
             if "CPU" not in self.values[i].device:
                 raise _unimplemented("it uses a variable on a device other than the CPU")
-        if self.variables and (calls := sorted(self.ops & PYTHON_OPS)):
-            raise _unimplemented(f"{calls[0]} runs Python code, which could use its variables")
+        if self.variables and self.runs_python and (op := op_around_python(self._graph_def)):
+            raise _unimplemented(f"{op} runs Python code, which could use its variables")
         if "VarHandleOp" in self.ops:
             raise _unimplemented("it makes a variable of its own")
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from headrace import _core
-from headrace._tensorflow.graphs import function_references
+from headrace._tensorflow.graphs import PYTHON_OPS, all_nodes, function_references
 
 _CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
 _LOOPS = frozenset({"While", "StatelessWhile"})
@@ -39,6 +39,27 @@ class Uses(NamedTuple):
         if writes == {"AssignVariableOp"}:
             return _core.Update.MAY_ASSIGN
         return _core.Update.ADDS if writes and writes <= _ADDS else _core.Update.OTHER
+
+
+def op_around_python(graph_def: Any) -> str | None:
+    """An op with Python code in its functions that is no call, loop or branch, such as a dataset's.
+
+    TensorFlow runs such an op whole, so the engine cannot hand over the variables around the code.
+    """
+    functions = {function.signature.name: function for function in graph_def.library.function}
+    for owner in all_nodes(graph_def):
+        if owner.op in _CALLS | _LOOPS | _BRANCHES:
+            continue
+        seen, waiting = set(), [reference.name for reference in function_references(owner.attr)]
+        while waiting:
+            name = waiting.pop()
+            if name in PYTHON_OPS:
+                return str(owner.op)
+            if name in functions and name not in seen:
+                seen.add(name)
+                for node in functions[name].node_def:
+                    waiting += [node.op, *(f.name for f in function_references(node.attr))]
+    return None
 
 
 class VariableOps:

@@ -1,14 +1,23 @@
 #include "engine/state/transaction.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "base/error.h"
 
 namespace headrace::engine {
 
 using lower::State;
 
-Transaction::Transaction(Store& store) : store_(&store) {
+Transaction::Transaction(Store& store) : store_(&store) { reopen(); }
+
+Transaction::~Transaction() { unlock(); }
+
+void Transaction::reopen() {
+  const Store& store = *store_;
   if (store.shared.empty()) return;
-  entries_.resize(store.shared.size());
+  entries_.resize(std::max(entries_.size(), store.shared.size()));
+  holds_shared_ = true;
   // All are locked before any is let go, so the values belong to one moment.
   for (const Store::Shared& variable : store.shared) variable.cell->mutex.lock();
   for (const Store::Shared& variable : store.shared) {
@@ -19,8 +28,17 @@ Transaction::Transaction(Store& store) : store_(&store) {
   }
 }
 
-Transaction::~Transaction() {
-  if (holds_own_) store_->mutex.unlock();
+void Transaction::close() {
+  commit();
+  unlock();
+  for (Entry& entry : entries_) {
+    if (entry.state != nullptr && entry.state->role != State::Role::Local) entry = {};
+  }
+}
+
+void Transaction::unlock() {
+  if (std::exchange(holds_own_, false)) store_->mutex.unlock();
+  if (!std::exchange(holds_shared_, false)) return;
   for (const Store::Shared& variable : store_->shared) {
     if (variable.is_written) variable.cell->mutex.unlock();
   }

@@ -31,6 +31,9 @@ class Transaction final : public lower::VariableView {
   void prepare_overwrite(lower::State& state, bool is_final);
   void write(lower::State& state, StoredValue buffer);
   void commit();
+  /// Commits, and lets others use the variables until `reopen`. The call keeps its locals.
+  void close();
+  void reopen();
   /// Whether this call keeps others from the model's own states.
   bool holds_own_states() const { return holds_own_; }
 
@@ -40,12 +43,14 @@ class Transaction final : public lower::VariableView {
     StoredValue buffer;
     bool is_written = false;
   };
+  void unlock();
   Entry& entry_of(lower::State& state);
   StoredValue& committed(lower::State& state);
   StoredValue& buffer_of(lower::State& state);
 
   Store* store_;
   bool holds_own_ = false;
+  bool holds_shared_ = false;
   /// By the state's index.
   std::vector<Entry> entries_;
 };

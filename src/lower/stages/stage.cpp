@@ -4,6 +4,7 @@
 
 #include "lower/lowering.h"
 #include "lower/stages/progress.h"
+#include "lower/stages/python_ops.h"
 #include "lower/stages/sizes.h"
 
 namespace headrace::lower {
@@ -157,8 +158,8 @@ class StageBuilder {
       }
       suspend_node(mark);
       if (blocked.request) {
-        shares_state_ =
-            shares_state_ || (!blocked.request->blocks.empty() && block_->nodes[n].is_stateful);
+        shares_state_ = shares_state_ || runs_python(*blocked.request) ||
+                        (!blocked.request->blocks.empty() && block_->nodes[n].is_stateful);
         awaited_.push_back(n);
         stage_.requests.push_back(*std::move(blocked.request));
         request_inputs_.push_back(std::move(blocked.inputs));
@@ -337,7 +338,7 @@ class StageBuilder {
   std::vector<int> awaited_;
   std::vector<Values> request_inputs_;
   std::vector<ir::Id> kept_effects_;
-  /// Whether a request runs a block that may use the variables and the locals.
+  /// Whether a request runs Python, or a block that may use the variables and the locals.
   bool shares_state_ = false;
 
   Region region_;
