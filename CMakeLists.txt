@@ -28,12 +28,19 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-comp
 # g++ 12 takes the unused value of an empty std::optional to be read.
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 
+# A plain char has a sign on x86-64 and none on AArch64. It gets one on both, so that a byte of text
+# compares, shifts and widens alike.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  add_compile_options(-fsigned-char)
+endif()
+
 include(cmake/dependencies.cmake)
 include(cmake/tuning.cmake)
 include(cmake/folders.cmake)
 
 # Each folder, and the folders whose headers it may include.
-headrace_folder(base)
+headrace_folder(platform)
+headrace_folder(base USES platform)
 headrace_folder(formats USES base)
 headrace_folder(ir USES base)
 headrace_folder(runtime USES base)

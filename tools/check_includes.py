@@ -18,6 +18,9 @@ KEEPERS = {
     "rapidjson/": "formats",
 }
 KEEPERS |= dict.fromkeys(["boost/asio", "boost/beast", "nghttp2/", "openssl/"], "serve")
+KEEPERS |= dict.fromkeys(
+    ["linux/", "asm/", "sys/syscall.h", "dlfcn.h", "link.h", "malloc.h"], "platform"
+)
 
 
 def permissions(root: Path) -> dict[str, set[str]]:

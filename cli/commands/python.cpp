@@ -8,16 +8,16 @@
 #include "base/error.h"
 #include "cli/command.h"
 #include "headrace/threads.h"
+#include "platform/process.h"
 
 namespace headrace::cli {
 namespace {
 
 /// The Python of the environment that this program is installed in, or else the one on the PATH.
 std::string find_python() {
-  std::error_code error;
-  const std::filesystem::path beside =
-      std::filesystem::read_symlink("/proc/self/exe", error).parent_path() / "python3";
-  return !error && access(beside.c_str(), X_OK) == 0 ? beside.string() : "python3";
+  const std::filesystem::path program = platform::program_path();
+  const std::filesystem::path beside = program.parent_path() / "python3";
+  return !program.empty() && access(beside.c_str(), X_OK) == 0 ? beside.string() : "python3";
 }
 
 class Python : public Command {

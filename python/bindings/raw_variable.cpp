@@ -1,6 +1,5 @@
 #include "raw_variable.h"
 
-#include <dlfcn.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -9,6 +8,7 @@
 #include <cstring>
 #include <string>
 
+#include "platform/shared_library.h"
 #include "tensorflow.h"
 
 namespace headrace::python {
@@ -62,9 +62,9 @@ bool layout_is_known = false;
 /// What a mutex holds while it is locked and nobody waits.
 intptr_t locked_alone = 0;
 
-bool find_api(void* library, const std::string& release) {
+bool find_api(platform::SharedLibrary library, const std::string& release) {
   const auto find = [library]<class T>(T& symbol, const std::string& name) {
-    symbol = reinterpret_cast<T>(dlsym(library, name.c_str()));
+    symbol = library.find<T>(name.c_str());
     return symbol != nullptr;
   };
   const std::string abseil = "N4absl12lts_" + release;
@@ -126,10 +126,9 @@ void swap_into(std::byte* variable, const TheirTensor& tensor) {
 }  // namespace
 
 void RawVariable::probe(const char* library, nb::handle handle) {
-  void* loaded = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
+  const auto loaded = platform::SharedLibrary::if_loaded(library);
   const auto has_api = [&](const char* release) { return find_api(loaded, release); };
-  layout_is_known =
-      loaded != nullptr && std::ranges::any_of(kAbseilReleases, has_api) && fits(handle);
+  layout_is_known = std::ranges::any_of(kAbseilReleases, has_api) && fits(handle);
 }
 
 bool RawVariable::fits(nb::handle handle) {

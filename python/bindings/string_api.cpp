@@ -1,11 +1,10 @@
 #include "string_api.h"
 
-#include <dlfcn.h>
-
 #include <algorithm>
 
 #include "base/memory.h"
 #include "base/shape.h"
+#include "platform/shared_library.h"
 #include "runtime/pool.h"
 
 namespace headrace::python {
@@ -58,13 +57,13 @@ bool is_layout_known() {
 }  // namespace
 
 void connect_strings(const char* library, nb::handle context) {
-  void* loaded = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
+  const auto loaded = platform::SharedLibrary::if_loaded(library);
   const auto find = [loaded]<class T>(T& symbol, const char* name) {
-    symbol = reinterpret_cast<T>(dlsym(loaded, name));
+    symbol = loaded.find<T>(name);
     return symbol != nullptr;
   };
   const bool has_all =
-      loaded != nullptr && find(api.eager_handle, "_Z18EagerTensor_HandlePK7_object") &&
+      find(api.eager_handle, "_Z18EagerTensor_HandlePK7_object") &&
       find(api.eager_tensor, "_Z21EagerTensorFromHandleP16TFE_TensorHandleb") &&
       find(api.resolve, "TFE_TensorHandleResolve") &&
       find(api.new_handle, "TFE_NewTensorHandleFromTensor") &&

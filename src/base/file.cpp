@@ -18,6 +18,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/termination.h"
+#include "platform/process.h"
 
 namespace headrace {
 namespace {
@@ -132,7 +133,7 @@ OutputFile::OutputFile(std::string path) : path_(std::move(path)) {
   std::filesystem::path target = std::filesystem::canonical(path_, error);
   if (error) target = path_;
   target_ = target;
-  descriptor_ = open(folder_of(target_).c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
+  descriptor_ = platform::open_unnamed(folder_of(target_).c_str(), O_WRONLY, 0666);
   // A file without a name can be given one only by way of /proc.
   if (descriptor_ >= 0 && access(present_path().c_str(), F_OK) == 0) {
     flock(descriptor_, LOCK_EX);
@@ -173,7 +174,7 @@ void OutputFile::remove_if_abandoned(const std::string& path) {
 }
 
 std::string OutputFile::present_path() const {
-  return temporary_ ? temporary_->path() : fmt::format("/proc/self/fd/{}", descriptor_);
+  return temporary_ ? temporary_->path() : platform::path_of_descriptor(descriptor_);
 }
 
 std::unique_ptr<TemporaryPath> OutputFile::link_beside(const std::string& path) const {

@@ -1,26 +1,16 @@
 #include "base/fork.h"
 
-#include <linux/futex.h>
 #include <pthread.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include <array>
-#include <climits>
+
+#include "platform/futex.h"
 
 namespace headrace {
 namespace {
 
 using Kind = ForkDelay::Kind;
-using Word = std::atomic<uint32_t>;
-
-void sleep_while(Word& word, uint32_t value) {
-  syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, value, nullptr, nullptr, 0);
-}
-
-void wake(Word& word, int threads) {
-  syscall(SYS_futex, &word, FUTEX_WAKE_PRIVATE, threads, nullptr, nullptr, 0);
-}
+using platform::Futex;
 
 /// Counts the threads that are in a delay of one kind. A `fork` closes it to newcomers, so that a
 /// stream of calls cannot put the fork off for ever.
@@ -29,28 +19,29 @@ class alignas(64) Gate {
   void enter() {
     while ((word_.fetch_add(1) & kClosed) != 0) {
       leave();
-      for (uint32_t seen = word_; (seen & kClosed) != 0; seen = word_) sleep_while(word_, seen);
+      for (uint32_t seen = word_; (seen & kClosed) != 0; seen = word_)
+        platform::sleep_in(word_, seen);
     }
   }
   void leave() {
-    if ((word_.fetch_sub(1) & kClosed) != 0) wake(word_, INT_MAX);
+    if ((word_.fetch_sub(1) & kClosed) != 0) platform::wake(word_);
   }
   /// Returns once the calling thread, which has entered, is the only one inside.
   void close() {
     for (uint32_t seen = word_ |= kClosed; seen != (kClosed | 1); seen = word_) {
-      sleep_while(word_, seen);
+      platform::sleep_in(word_, seen);
     }
   }
   void open() {
     word_ &= ~kClosed;
-    wake(word_, INT_MAX);
+    platform::wake(word_);
   }
   /// Drops the counts of threads that were being turned away when the process forked.
   void open_in_child() { word_ = 1; }
 
  private:
   static constexpr uint32_t kClosed = uint32_t{1} << 31;
-  Word word_ = 0;
+  Futex word_ = 0;
 };
 
 /// One thread's delays of one kind.
@@ -62,7 +53,7 @@ struct Nesting {
 constinit std::array<Gate, 2> gates;
 constinit thread_local std::array<Nesting, 2> nestings;
 constinit std::mutex one_fork_at_a_time;
-constinit Word generation = 1;
+constinit Futex generation = 1;
 
 Gate& gate_of(Kind kind) { return gates[static_cast<size_t>(kind)]; }
 
@@ -125,14 +116,14 @@ void AbandonableMutex::lock() noexcept {
   if (!word_.compare_exchange_strong(before, held, std::memory_order_acquire)) {
     // It is free unless a thread of this very process holds it.
     while (((before = word_.exchange(awaited, std::memory_order_acquire)) | 1) == awaited) {
-      sleep_while(word_, awaited);
+      platform::sleep_in(word_, awaited);
     }
   }
   was_abandoned_ = before != 0;
 }
 
 void AbandonableMutex::unlock() noexcept {
-  if ((word_.exchange(0, std::memory_order_release) & 1) != 0) wake(word_, 1);
+  if ((word_.exchange(0, std::memory_order_release) & 1) != 0) platform::wake_one(word_);
 }
 
 uint32_t fork_generation() noexcept { return generation.load(std::memory_order_relaxed); }

@@ -1,13 +1,12 @@
 #include "base/heap.h"
 
-#include <malloc.h>
-
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <ctime>
 
 #include "base/memory.h"
+#include "platform/pages.h"
 
 namespace headrace {
 namespace {
@@ -35,9 +34,7 @@ MemoryReturner::~MemoryReturner() {
   const int64_t now = nanoseconds(CLOCK_MONOTONIC);
   if (paid_at - now > kLargestDebt) return;
   const int64_t start = nanoseconds(CLOCK_THREAD_CPUTIME_ID);
-#ifdef __GLIBC__
-  malloc_trim(0);
-#endif
+  platform::trim_heap();
   const int64_t spent = nanoseconds(CLOCK_THREAD_CPUTIME_ID) - start;
   paid_at = std::max(paid_at.load(), now) + spent * kTimePerTrimTime;
 }

@@ -2,9 +2,6 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
-#else
-#include <asm/hwcap.h>
-#include <sys/auxv.h>
 #endif
 
 #include <array>
@@ -14,6 +11,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "platform/processor.h"
 
 namespace headrace {
 namespace {
@@ -122,7 +120,7 @@ Features native_features() {
 Isa native_isa() { return Isa::Neon; }
 
 Features native_features() {
-  return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0 ? Features{Feature::ArmDot} : Features();
+  return platform::has_arm_dot_products() ? Features{Feature::ArmDot} : Features();
 }
 
 #endif

@@ -2,7 +2,6 @@
 
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <unistd.h>
 
 #include <atomic>
 #include <cstdlib>
@@ -12,9 +11,12 @@
 #include "base/shape.h"
 #include "base/spares.h"
 #include "base/string_blocks.h"
+#include "platform/pages.h"
 
 namespace headrace {
 namespace {
+
+using platform::page_size;
 
 constexpr size_t kHugePage = size_t{2} << 20;
 constexpr size_t kLargestSpare = size_t{32} << 20;
@@ -24,16 +26,14 @@ constexpr size_t kLargestSpare = size_t{32} << 20;
        memory_limit());
 }
 
-size_t page_size() { return static_cast<size_t>(sysconf(_SC_PAGESIZE)); }
-
 size_t aligned(size_t value, size_t alignment) {
   return (value + alignment - 1) / alignment * alignment;
 }
 
 char* map_pages(size_t bytes) {
-  void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (start == MAP_FAILED) out_of_memory(bytes);
-  return static_cast<char*>(start);
+  char* start = platform::map_pages(bytes);
+  if (start == nullptr) out_of_memory(bytes);
+  return start;
 }
 
 char* map_huge(size_t length) {
@@ -42,12 +42,12 @@ char* map_huge(size_t length) {
   const size_t skipped = aligned(address, kHugePage) - address;
   if (skipped > 0) munmap(block, skipped);
   munmap(block + skipped + length, kHugePage - skipped);
-  madvise(block + skipped, length, MADV_HUGEPAGE);
+  platform::prefer_huge_pages(block + skipped, length);
   return block + skipped;
 }
 
 std::atomic<size_t>& memory_cap() {
-  static std::atomic<size_t> cap = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * page_size();
+  static std::atomic<size_t> cap = platform::physical_memory();
   return cap;
 }
 
@@ -62,7 +62,7 @@ struct HeapDeleter {
       const auto address = reinterpret_cast<uintptr_t>(start);
       const size_t first = aligned(address, page_size());
       const size_t end = (address + bytes) / page_size() * page_size();
-      if (first < end) madvise(reinterpret_cast<void*>(first), end - first, MADV_DONTNEED);
+      if (first < end) platform::discard_pages(reinterpret_cast<void*>(first), end - first);
     }
     std::free(block);
   }

@@ -7,6 +7,9 @@
 
 #include <cstdlib>
 
+#include "platform/pages.h"
+#include "platform/process.h"
+
 namespace headrace {
 namespace {
 
@@ -39,7 +42,7 @@ bool write_all(int descriptor, const Tensor& tensor, size_t offset) {
 SpillFile::SpillFile() {
   for (const char* folder : {static_cast<const char*>(std::getenv("TMPDIR")), "/var/tmp", "/tmp"}) {
     if (folder != nullptr && descriptor_ < 0)
-      descriptor_ = open(folder, O_TMPFILE | O_RDWR | O_EXCL | O_CLOEXEC, 0600);
+      descriptor_ = platform::open_unnamed(folder, O_RDWR | O_EXCL, 0600);
   }
 }
 
@@ -60,14 +63,14 @@ Tensor SpillFile::spilled(const Tensor& tensor) {
     [[maybe_unused]] const int status = ftruncate(descriptor_, static_cast<off_t>(end_));
     return tensor;
   }
-  const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  const size_t page = platform::page_size();
   end_ += (tensor.bytes() + page - 1) / page * page;
   return Tensor::borrow(tensor.dtype(), tensor.shape(), start, {start, Mapping{tensor.bytes()}});
 }
 
 void page_out(const Tensor& tensor) {
   if (const auto* mapping = std::get_deleter<Mapping>(tensor.owner()))
-    madvise(tensor.owner().get(), mapping->bytes, MADV_DONTNEED);
+    platform::discard_pages(tensor.owner().get(), mapping->bytes);
 }
 
 }  // namespace headrace

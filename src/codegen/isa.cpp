@@ -1,41 +1,21 @@
 #include "codegen/isa.h"
 
-#include <unistd.h>
-
 #if defined(__x86_64__)
 #include <cpuid.h>
 #endif
 
 #include <array>
-#include <cstdlib>
-#include <fstream>
 
 #include "base/error.h"
 #include "codegen/codegen.h"
+#include "platform/processor.h"
 
 namespace headrace::codegen {
 namespace {
 
-constexpr std::string_view kFirstCpu = "/sys/devices/system/cpu/cpu0";
-
-std::string first_word(const std::string& path) {
-  std::string word;
-  std::ifstream(path) >> word;
-  return word;
-}
-
 /// The size of a core's data cache, or `otherwise` if the system does not say.
 int64_t cache_bytes(int level, int64_t otherwise) {
-  int64_t bytes = 0;
-#if defined(_SC_LEVEL1_DCACHE_SIZE)
-  bytes = sysconf(level == 1 ? _SC_LEVEL1_DCACHE_SIZE : _SC_LEVEL2_CACHE_SIZE);
-#endif
-  for (int i = 0; i < 4 && bytes <= 0; ++i) {
-    const std::string folder = fmt::format("{}/cache/index{}/", kFirstCpu, i);
-    if (first_word(folder + "level") != std::to_string(level)) continue;
-    if (first_word(folder + "type") == "Instruction") continue;
-    bytes = std::strtoll(first_word(folder + "size").c_str(), nullptr, 10) << 10;
-  }
+  const int64_t bytes = platform::data_cache_bytes(level);
   return bytes >= (8 << 10) && bytes <= (64 << 20) ? bytes : otherwise;
 }
 
@@ -57,8 +37,7 @@ const std::string& cpu_signature() {
 #elif defined(__aarch64__)
 
 const std::string& cpu_signature() {
-  static const std::string signature =
-      first_word(fmt::format("{}/regs/identification/midr_el1", kFirstCpu));
+  static const std::string signature = fmt::format("aarch64-{:x}", platform::arm_main_id());
   return signature;
 }
 

@@ -2,7 +2,6 @@
 
 #include <elf.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -13,6 +12,7 @@
 #include "base/error.h"
 #include "codegen/libm.h"
 #include "codegen/symbols.h"
+#include "platform/pages.h"
 
 namespace headrace::codegen {
 namespace {
@@ -133,17 +133,15 @@ class Linker {
 
 LoadedCode::LoadedCode(std::string_view object, std::string_view name) {
   const Linker linker(object);
-  bytes_ = round_up(linker.bytes(), sysconf(_SC_PAGESIZE));
-  void* pages = mmap(nullptr, bytes_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (pages == MAP_FAILED) fail_to_map(ErrorCode::ResourceExhausted);
-  pages_ = {pages, [bytes = bytes_](void* start) { munmap(start, bytes); }};
+  bytes_ = round_up(linker.bytes(), platform::page_size());
+  char* image = platform::map_pages(bytes_);
+  if (image == nullptr) fail_to_map(ErrorCode::ResourceExhausted);
+  pages_ = {image, [bytes = bytes_](void* start) { munmap(start, bytes); }};
 
-  char* image = static_cast<char*>(pages);
   linker.link(image);
-  if (mprotect(pages, bytes_, PROT_READ | PROT_EXEC) != 0) {
+  if (!platform::make_executable(image, linker.bytes())) {
     fail_to_map(errno == ENOMEM ? ErrorCode::ResourceExhausted : ErrorCode::PermissionDenied);
   }
-  __builtin___clear_cache(image, image + linker.bytes());
 
   char* code = image + linker.text().sh_addr;
   entry_ = reinterpret_cast<tile::KernelFn>(code);

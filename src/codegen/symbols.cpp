@@ -1,9 +1,6 @@
 #include "codegen/symbols.h"
 
 #include <elf.h>
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -15,6 +12,7 @@
 #include "base/error.h"
 #include "codegen/isa.h"
 #include "codegen/locks.h"
+#include "platform/perf_map.h"
 
 // gdb's interface for generated code fixes these two layouts and the two names.
 struct DebuggerEntry {
@@ -122,20 +120,6 @@ class DebuggerSymbol {
   DebuggerEntry entry_{};
 };
 
-void add_to_perf_map(const std::string& name, const void* code, size_t bytes) {
-  const std::string path = fmt::format("/tmp/perf-{}.map", getpid());
-  const int file =
-      open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0600);
-  if (file < 0) return;
-  struct stat status{};
-  if (fstat(file, &status) == 0 && S_ISREG(status.st_mode) && status.st_uid == geteuid()) {
-    const std::string line =
-        fmt::format("{:x} {:x} {}\n", reinterpret_cast<uintptr_t>(code), bytes, name);
-    [[maybe_unused]] const ssize_t written = write(file, line.data(), line.size());
-  }
-  close(file);
-}
-
 }  // namespace
 
 std::shared_ptr<void> announce(std::string_view name, const void* code, size_t bytes) {
@@ -143,7 +127,7 @@ std::shared_ptr<void> announce(std::string_view name, const void* code, size_t b
   std::replace_if(printable.begin(), printable.end(), [](unsigned char c) { return c < ' '; }, '_');
   const char* wanted = std::getenv("HEADRACE_PERF_MAP");
   if (wanted != nullptr && *wanted != '\0' && std::strcmp(wanted, "0") != 0) {
-    add_to_perf_map(printable, code, bytes);
+    platform::add_to_perf_map(printable, code, bytes);
   }
   return std::make_shared<DebuggerSymbol>(describe(printable, code, bytes));
 }

@@ -2,22 +2,18 @@
 
 #include <fmt/core.h>
 
-#include <fstream>
-
 #include "base/micro_kernels.h"
 #include "base/text.h"
 #include "codegen/codegen.h"
 #include "codegen/isa.h"
+#include "platform/processor.h"
 
 namespace headrace {
 namespace {
 
 Setting processor() {
-  std::ifstream file("/proc/cpuinfo");
-  for (std::string line; std::getline(file, line);) {
-    if (!line.starts_with("model name")) continue;
-    return {"processor", std::string(trimmed(line.substr(line.find(':') + 1))), "/proc/cpuinfo"};
-  }
+  const std::string name(trimmed(platform::processor_name()));
+  if (!name.empty()) return {"processor", name, platform::kProcessorNameSource};
   return {"processor", codegen::cpu_signature(), "its identification register"};
 }
 

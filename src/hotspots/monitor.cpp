@@ -1,12 +1,13 @@
 #include "hotspots/monitor.h"
 
 #include <fmt/core.h>
-#include <sched.h>
 
 #include <algorithm>
 #include <array>
+#include <bitset>
 
 #include "observe/text.h"
+#include "platform/threads.h"
 
 namespace headrace::hotspots {
 namespace {
@@ -19,27 +20,16 @@ constexpr std::array<std::string_view, 12> kSettings = {
     "KMP_BLOCKTIME",        "KMP_AFFINITY",           "MKL_NUM_THREADS",
     "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"};
 
-/// Room for 8,192 CPUs, the most that Linux is built for.
-using CpuMask = std::array<cpu_set_t, 8>;
-
-void add_affinity(int tid, CpuMask& all) {
-  CpuMask mask{};
-  if (sched_getaffinity(tid, sizeof mask, mask.data()) == 0) {
-    CPU_OR_S(sizeof all, all.data(), all.data(), mask.data());
-  }
-}
-
 }  // namespace
 
-Monitor::Monitor(Recorder& recorder)
-    : recorder_(recorder), quotas_(read_text("/proc/self/mountinfo")), last_look_(seconds_now()) {}
+Monitor::Monitor(Recorder& recorder) : recorder_(recorder), last_look_(seconds_now()) {}
 
 void Monitor::poll(double now) {
   constexpr double kShortestGap = 0.04, kLongestGap = 2, kShareOfACore = 0.004, kQuotaGap = 0.25;
   if (now < next_look_) return;
   const double cost_before = own_cpu_seconds();
   size_t runnable = 0;
-  CpuMask cpus{};
+  std::bitset<platform::kMaxCpus> cpus;
   std::vector<std::pair<int, int>> ended;
   for (auto& [pid, process] : recorder_.processes()) {
     for (auto& [tid, thread] : process.threads) {
@@ -49,10 +39,10 @@ void Monitor::poll(double now) {
       if (!state) continue;
       if (!process.name.empty()) thread.name = state->name;
       runnable += state->state == 'R' ? 1 : 0;
-      add_affinity(tid, cpus);
+      for (const int cpu : platform::affinity_of(tid)) cpus.set(cpu);
     }
     if (!std::exchange(process.environment_read, true)) read_environment(pid);
-    if (now >= next_quota_look_) quotas_.add(read_text(fmt::format("/proc/{}/cgroup", pid)));
+    if (now >= next_quota_look_) quotas_.add(pid);
   }
   for (const auto& [pid, tid] : ended) recorder_.retire(pid, tid);
   if (now >= next_quota_look_) {
@@ -64,7 +54,7 @@ void Monitor::poll(double now) {
   std::vector<double>& histogram = recorder_.recording().runnable_threads;
   if (runnable >= histogram.size()) histogram.resize(runnable + 1);
   histogram[runnable] += seconds;
-  if (const int cores = CPU_COUNT_S(sizeof cpus, cpus.data())) seconds_by_cores_[cores] += seconds;
+  if (cpus.any()) seconds_by_cores_[static_cast<int>(cpus.count())] += seconds;
   const double cost = own_cpu_seconds() - cost_before;
   next_look_ = now + std::clamp(cost / kShareOfACore, kShortestGap, kLongestGap);
 }
@@ -106,9 +96,7 @@ void Monitor::finish() {
   if (usual != seconds_by_cores_.end()) {
     recording.cores = usual->first;
   } else {
-    CpuMask cpus{};
-    add_affinity(0, cpus);
-    recording.cores = std::max(CPU_COUNT_S(sizeof cpus, cpus.data()), 1);
+    recording.cores = std::max(static_cast<int>(platform::affinity_of(0).size()), 1);
   }
   quotas_.update();
   recording.quota = quotas_.tightest();

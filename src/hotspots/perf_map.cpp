@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "observe/text.h"
+#include "platform/perf_map.h"
 
 namespace headrace::hotspots {
 namespace {
@@ -18,15 +19,15 @@ std::string path_for(int pid) {
   const std::string root = fmt::format("/proc/{}/root", pid);
   const std::string status = read_text(fmt::format("/proc/{}/status", pid));
   const std::string_view numbers = line_after(status, "NSpid:");
-  std::string own = fmt::format("/tmp/perf-{}.map", pid);
+  std::string own = platform::perf_map_path(pid);
   struct stat theirs{};
   struct stat ours{};
   if (numbers.empty() || stat((root + "/tmp").c_str(), &theirs) != 0 || stat("/tmp", &ours) != 0) {
     return own;
   }
   const bool same_folder = theirs.st_dev == ours.st_dev && theirs.st_ino == ours.st_ino;
-  return fmt::format("{}/tmp/perf-{}.map", same_folder ? "" : root,
-                     numbers.substr(numbers.rfind('\t') + 1));
+  const auto inner_pid = static_cast<int>(leading_number(numbers.substr(numbers.rfind('\t') + 1)));
+  return (same_folder ? "" : root) + platform::perf_map_path(inner_pid);
 }
 
 }  // namespace

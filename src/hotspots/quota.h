@@ -5,17 +5,18 @@
 #include <string>
 
 #include "hotspots/recording.h"
+#include "platform/cgroups.h"
 
 namespace headrace::hotspots {
 
 /// Watches the CPU quotas, of cgroup v1 or v2, that processes are under.
 class QuotaWatch {
  public:
-  /// `mounts` is the text of /proc/self/mountinfo.
-  explicit QuotaWatch(std::string mounts) : mounts_(std::move(mounts)) {}
+  explicit QuotaWatch(platform::ControlGroups hierarchies = platform::ControlGroups())
+      : hierarchies_(std::move(hierarchies)) {}
 
-  /// Starts to watch the groups in `membership`, the text of /proc/PID/cgroup, and their parents.
-  void add(std::string_view membership);
+  /// Starts to watch the groups of a process, and their parents.
+  void add(int pid);
   /// Reads their counters again. A group may be removed as soon as its processes end.
   void update();
   /// The one that throttled most since it was added, or else the smallest.
@@ -26,7 +27,7 @@ class QuotaWatch {
     Quota first, last;
   };
 
-  std::string mounts_;
+  platform::ControlGroups hierarchies_;
   std::map<std::string, Watched> groups_;
 };
 

@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "hotspots/unwind.h"
+#include "platform/perf_map.h"
 
 namespace headrace::hotspots {
 namespace {
@@ -163,7 +164,7 @@ void Recorder::retire(int pid, int tid) {
 
   if (!threads.empty()) return;
   processes_.erase(pid);
-  if (remove_perf_maps_ && !is_alive(pid)) unlink(fmt::format("/tmp/perf-{}.map", pid).c_str());
+  if (remove_perf_maps_ && !is_alive(pid)) unlink(platform::perf_map_path(pid).c_str());
 }
 
 void Recorder::retire_process(int pid) {

@@ -8,6 +8,7 @@
 #include <exception>
 #include <utility>
 
+#include "platform/threads.h"
 #include "runtime/float_mode.h"
 
 namespace headrace::runtime {
@@ -173,7 +174,7 @@ void Crew::start_workers() {
       worker->self.reset();
       break;
     }
-    pthread_setname_np(worker->thread, fmt::format("headrace-{}", worker->index + 1).c_str());
+    platform::name_thread(worker->thread, fmt::format("headrace-{}", worker->index + 1));
     workers_.push_back(std::move(worker));
   }
   started_.store(true);
@@ -189,7 +190,7 @@ void Crew::stop_workers(size_t keep) {
   const timespec deadline{.tv_sec = limit / kSecond, .tv_nsec = limit % kSecond};
   for (; workers_.size() > keep; workers_.pop_back()) {
     const pthread_t thread = workers_.back()->thread;
-    if (pthread_timedjoin_np(thread, nullptr, &deadline) != 0) pthread_detach(thread);
+    if (!platform::join_by(thread, deadline)) pthread_detach(thread);
   }
 }
 
@@ -199,7 +200,7 @@ bool Crew::crowded() const {
 }
 
 void Crew::work(Worker& worker) {
-  bind_thread(0, worker.cpus);
+  platform::set_affinity(0, worker.cpus);
   set_float_mode(kComputeFloatMode);
   this_thread() = {.teams = 1, .jobs = 1};
   prepare_to_throw();

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <optional>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -17,8 +16,6 @@ std::string format_cpus(const CpuList& sorted);
 
 /// The affinity mask of the process, sorted, as it was before OpenMP bound the main thread.
 CpuList allowed_cpus();
-/// Sets the affinity of one thread (zero is the calling one). False if the kernel refuses.
-bool bind_thread(int thread_id, std::span<const int> cpus);
 /// Sets the affinity of every thread of the process.
 void bind_process(const CpuList& cpus);
 

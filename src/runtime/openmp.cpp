@@ -1,43 +1,33 @@
 #include "runtime/openmp.h"
 
-#include <dlfcn.h>
-#include <link.h>
-
 #include <algorithm>
 #include <cstdlib>
-#include <memory>
 #include <set>
 #include <string>
 #include <string_view>
+
+#include "platform/shared_library.h"
 
 namespace headrace::runtime {
 namespace {
 
 /// A process may hold several copies, since each Python wheel brings its own under another name.
 std::vector<std::string> loaded_copies() {
-  std::vector<std::string> paths;
-  dl_iterate_phdr(
-      [](dl_phdr_info* library, size_t, void* found) {
-        const std::string_view path = library->dlpi_name;
-        if (path.substr(path.rfind('/') + 1).starts_with("libgomp")) {
-          static_cast<std::vector<std::string>*>(found)->emplace_back(path);
-        }
-        return 0;
-      },
-      &paths);
+  std::vector<std::string> paths = platform::loaded_libraries();
+  std::erase_if(paths, [](std::string_view path) {
+    return !path.substr(path.rfind('/') + 1).starts_with("libgomp");
+  });
   return paths;
 }
 
 /// The library made them from the mask that it found, so they hold no CPU outside that mask.
 std::vector<CpuList> places_of(const std::string& path) {
-  const std::unique_ptr<void, int (*)(void*)> library(dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD),
-                                                      dlclose);
+  const auto library = platform::SharedLibrary::if_loaded(path);
   // LLVM's runtime may go by the same name. Asking it would start it, and so bind this thread.
-  if (!library || dlsym(library.get(), "__kmpc_fork_call") != nullptr) return {};
-  const auto count = reinterpret_cast<int (*)()>(dlsym(library.get(), "omp_get_num_places"));
-  const auto size = reinterpret_cast<int (*)(int)>(dlsym(library.get(), "omp_get_place_num_procs"));
-  const auto list =
-      reinterpret_cast<void (*)(int, int*)>(dlsym(library.get(), "omp_get_place_proc_ids"));
+  if (library.find<void*>("__kmpc_fork_call") != nullptr) return {};
+  const auto count = library.find<int (*)()>("omp_get_num_places");
+  const auto size = library.find<int (*)(int)>("omp_get_place_num_procs");
+  const auto list = library.find<void (*)(int, int*)>("omp_get_place_proc_ids");
   if (count == nullptr || size == nullptr || list == nullptr) return {};
   std::vector<CpuList> places(count());
   for (int i = 0; i < std::ssize(places); ++i) {

@@ -9,7 +9,7 @@
 
 #include "base/text.h"
 
-// The little parsing that settings and kernel files need.
+// The little parsing that settings need.
 namespace headrace::runtime {
 
 /// At least one piece, each trimmed.

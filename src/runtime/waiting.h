@@ -1,13 +1,10 @@
 #pragma once
 
-#include <linux/futex.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
-#include <atomic>
-#include <climits>
 #include <cstdint>
 #include <ctime>
+
+#include "platform/futex.h"
+#include "platform/threads.h"
 
 // Clocks, spinning and sleeping. Times are in nanoseconds.
 namespace headrace::runtime {
@@ -23,7 +20,7 @@ inline int64_t read_clock(clockid_t clock) {
 }
 inline int64_t precise_time() { return read_clock(CLOCK_MONOTONIC); }
 /// The same clock, up to a few milliseconds behind, and several times cheaper to read.
-inline int64_t coarse_time() { return read_clock(CLOCK_MONOTONIC_COARSE); }
+inline int64_t coarse_time() { return read_clock(platform::kCoarseClock); }
 
 inline void spin_once() {
 #if defined(__x86_64__)
@@ -33,19 +30,9 @@ inline void spin_once() {
 #endif
 }
 
-using Futex = std::atomic<uint32_t>;
-
-/// Sleeps while `word` holds `expected`, for at most `timeout`. It may return early.
-inline void sleep_for(Futex& word, uint32_t expected, int64_t timeout) {
-  const timespec time{.tv_sec = timeout / kSecond, .tv_nsec = timeout % kSecond};
-  syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, expected, &time, nullptr, 0);
-}
-/// Sleeps while `word` holds `expected`, until one of `groups` is woken. It may return early.
-inline void sleep_in(Futex& word, uint32_t expected, uint32_t groups) {
-  syscall(SYS_futex, &word, FUTEX_WAIT_BITSET_PRIVATE, expected, nullptr, nullptr, groups);
-}
-inline void wake(Futex& word, uint32_t groups = FUTEX_BITSET_MATCH_ANY) {
-  syscall(SYS_futex, &word, FUTEX_WAKE_BITSET_PRIVATE, INT_MAX, nullptr, nullptr, groups);
-}
+using platform::Futex;
+using platform::sleep_for;
+using platform::sleep_in;
+using platform::wake;
 
 }  // namespace headrace::runtime

@@ -28,19 +28,23 @@ def test_an_include_in_the_wrong_direction_is_found(tmp_path):
     files = {
         "include/headrace/a.h": '#include <vector>\n#include <fmt/core.h>\n#include "base/b.h"',
         "src/base/b.h": '#include "headrace/a.h"\n#include "../ir/c.h"',
+        "src/base/f.cpp": '#include "platform/g.h"\n#include <linux/futex.h>',
+        "src/platform/g.h": '#include <linux/futex.h>\n#include "base/b.h"',
         "src/ir/c.h": '#include "base/b.h"\n#include <llvm/IR/Module.h>',
         "src/codegen/d.h": '#include "ir/c.h"\n#include <llvm/IR/Module.h>',
         "cli/e.cpp": '#include "codegen/d.h"',
     }
     for name, text in files.items():
-        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert violations(tmp_path) == [
         "cli/e.cpp: cli may not include codegen/d.h",
         "include/headrace/a.h: include may not include fmt/core.h",
         "include/headrace/a.h: include may not include base/b.h",
         "src/base/b.h: base may not include ../ir/c.h",
+        "src/base/f.cpp: base may not include linux/futex.h",
         "src/ir/c.h: ir may not include llvm/IR/Module.h",
+        "src/platform/g.h: platform may not include base/b.h",
     ]
 
 

@@ -1,12 +1,11 @@
 #include "codegen/llvm/headroom.h"
 
-#include <malloc.h>
 #include <sys/mman.h>
 
 #include <atomic>
-#include <cstdlib>
 
 #include "base/error.h"
+#include "platform/pages.h"
 
 namespace headrace::codegen {
 namespace {
@@ -18,18 +17,9 @@ constexpr size_t kWasteWithoutHeap = 16;
 
 constinit std::atomic<size_t> promised = 0;
 
-/// A thread for which the C library could not reserve a heap gets a page for each allocation.
-bool has_heap() {
-  void* block = std::malloc(1);
-  const bool is_small = block != nullptr && malloc_usable_size(block) < 1024;
-  std::free(block);
-  return is_small;
-}
-
 bool can_map(size_t bytes) {
-  void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
-                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (start == MAP_FAILED) return false;
+  char* start = platform::map_sparse_pages(bytes);
+  if (start == nullptr) return false;
   munmap(start, bytes);
   return true;
 }
@@ -38,7 +28,7 @@ bool can_map(size_t bytes) {
 
 Headroom::Headroom(size_t instructions)
     : bytes_((kBytesPerKernel + instructions * kBytesPerInstruction) *
-             (has_heap() ? 1 : kWasteWithoutHeap)) {
+             (platform::thread_has_heap() ? 1 : kWasteWithoutHeap)) {
   const size_t total = promised += bytes_;
   if (can_map(total)) return;
   promised -= bytes_;

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "formats/proto/wire.h"
+#include "platform/pages.h"
 
 namespace headrace::formats {
 namespace {
@@ -19,14 +20,10 @@ constexpr uint64_t kLongestHead = uint64_t{2} * protozero::max_varint_length;
 MessageFile::MessageFile(const std::string& path, Proto type) : file_(path) {
   if (file_.size() > kMaxMessageSize) damaged("it is larger than a protocol buffer can be (2 GiB)");
   if (file_.size() == 0) return;
-  // Pages that are never written take no memory, unless they share a huge page with others.
-  void* pages = mmap(nullptr, file_.size(), PROT_READ | PROT_WRITE,
-                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (pages == MAP_FAILED) {
+  image_ = platform::map_sparse_pages(file_.size());
+  if (image_ == nullptr) {
     fail(ErrorCode::ResourceExhausted, "cannot allocate {} bytes", file_.size());
   }
-  madvise(pages, file_.size(), MADV_NOHUGEPAGE);
-  image_ = static_cast<char*>(pages);
   try {
     load_message(type, 0, file_.size(), 0);
     load_until(file_.size());

@@ -136,12 +136,15 @@ TEST(Quota, FindsAParentsLimitInBothVersions) {
   write_file(top + "/v1/cpu.cfs_quota_us", "25000\n");
   write_file(top + "/v1/cpu.cfs_period_us", "50000\n");
   write_file(top + "/v1/cpu.stat", "nr_periods 0\nnr_throttled 0\nthrottled_time 0\n");
-  QuotaWatch watch(
-      fmt::format("1 0 0:1 / {0}/v2 rw - cgroup2 none rw\n"
-                  "2 0 0:2 /docker/x {0}/v1 rw shared:1 - cgroup none rw,cpu,cpuacct\n",
-                  top));
+  make_folders(top + "/proc/self");
+  make_folders(top + "/proc/7");
+  write_file(top + "/proc/self/mountinfo",
+             "1 0 0:1 / /v2 rw - cgroup2 none rw\n"
+             "2 0 0:2 /docker/x /v1 rw shared:1 - cgroup none rw,cpu,cpuacct\n");
+  write_file(top + "/proc/7/cgroup", "0::/pod/job\n3:cpu,cpuacct:/docker/x\n");
+  QuotaWatch watch{platform::ControlGroups(top)};
   EXPECT_FALSE(watch.tightest());
-  watch.add("0::/pod/job\n3:cpu,cpuacct:/docker/x\n");
+  watch.add(7);
   EXPECT_EQ(watch.tightest().value_or(Quota()).cores, 0.5);
 
   write_file(top + "/v2/pod/cpu.stat", "nr_periods 30\nnr_throttled 19\nthrottled_usec 3000000\n");
