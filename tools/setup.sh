@@ -1,8 +1,9 @@
 #!/bin/sh
-# Installs the packages of tools/packages.txt that the system lacks, with sudo when not root.
+# Installs the packages that the system lacks, with sudo when not root. They are the arguments, or
+# else those of tools/packages.txt.
 set -eu
 
-packages=$(awk '/^[a-z]/ { print $1 }' "$(dirname "$0")/packages.txt")
+packages=${*:-$(awk '/^[a-z]/ { print $1 }' "$(dirname "$0")/packages.txt")}
 if ! command -v dpkg-query >/dev/null; then
   echo "This system is not Debian. If the build fails, install its equivalents of:" $packages >&2
   exit 0

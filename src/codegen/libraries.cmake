@@ -1,8 +1,8 @@
 # LLVM is linked statically, so that it cannot meet the copy that TensorFlow loads.
 find_program(HEADRACE_LLVM_CONFIG NAMES llvm-config-19 llvm-config REQUIRED)
 function(ask_llvm result)
-  execute_process(COMMAND ${HEADRACE_LLVM_CONFIG} ${ARGN} OUTPUT_VARIABLE answer
-                  OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+  execute_process(COMMAND ${CMAKE_CROSSCOMPILING_EMULATOR} ${HEADRACE_LLVM_CONFIG} ${ARGN}
+                  OUTPUT_VARIABLE answer OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
   separate_arguments(answer UNIX_COMMAND "${answer}")
   set(${result} ${answer} PARENT_SCOPE)
 endfunction()
