@@ -42,8 +42,13 @@ Signals::Signals(std::function<int()> check)
     : check_(std::move(check)), options_{[this] { return handler_raised(); }} {}
 
 void Signals::run(const Model& model, std::span<const Tensor> inputs, std::span<Tensor> outputs) {
+  const auto work = [&](const RunOptions& options) { model.run(inputs, outputs, options); };
+  run(std::cref(work));
+}
+
+void Signals::run(const std::function<void(const RunOptions&)>& work) {
   try {
-    model.run(inputs, outputs, options_);
+    work(options_);
   } catch (const Error&) {
     if (!raised_) throw;
   }

@@ -92,6 +92,19 @@ class Program:
         /,
     ) -> tuple[int, list[Any]]: ...
 
+class Session:
+    """A graph that can grow, and one store of variables under all of its programs."""
+
+    def __init__(self, threads: int, runner: object) -> None: ...
+    def extend(self, graph_def: bytes, /) -> None: ...
+    def prepare(self, feeds: list[str], fetches: list[str], targets: list[str]) -> SessionRun: ...
+
+class SessionRun:
+    @property
+    def fallback_ops(self) -> list[str]: ...
+    def __call__(self, feeds: list[Any], /) -> list[Any]:
+        """Takes and gives NumPy values. A result without axes is a scalar, as in TensorFlow."""
+
 class StringPool:
     """The strings of some eager tensors, numbered in order from 1. Number 0 is the empty string."""
 

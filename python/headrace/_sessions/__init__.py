@@ -1,0 +1,1 @@
+"""TensorFlow 1's `Session.run`, on headrace."""
