@@ -24,7 +24,7 @@ export CXX := $(if $(filter default,$(origin CXX)),clang++-19,$(CXX))
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 export CTEST_PARALLEL_LEVEL := $(JOBS)
 
-.PHONY: build demo test test-cpp test-models test-programs test-emulated test-all asan tsan tsan-quick gcc fuzz lint \
+.PHONY: build demo test test-cpp test-models test-text test-programs test-emulated test-all asan tsan tsan-quick gcc fuzz lint \
         format bench bench-ops bench-streams bench-generation bench-serving bench-kernels chart wheel packages clean
 .NOTPARALLEL:
 # Make would otherwise try to build a folder of SOURCES from a newer .cpp file of the same name.
@@ -77,6 +77,13 @@ test: test-cpp $(BIN)/grpcurl
 test-models: build
 	$(BIN)/python -m pytest tests/python/test_real_models.py -k '$(ONE_OF_EACH_FAMILY)'
 	HEADRACE_GUARD= $(BIN)/python -m pytest tests/python/test_real_models.py -k '$(ONE_OF_EACH_FAMILY)'
+
+$(STAMPS)/text: $(STAMPS)/dev
+	$(PIP) --group text --no-deps --no-compile --upgrade --target .venv/text
+	@touch $@
+
+test-text: build $(STAMPS)/text
+	PYTHONPATH=$(CURDIR)/.venv/text $(BIN)/python -m pytest tests/python/test_text.py $(ARGS)
 
 test-programs: build
 	cd tests/python && python -m generator $(ARGS)

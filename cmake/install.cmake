@@ -5,8 +5,9 @@ include(GNUInstallDirs)
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/headrace)
 install(TARGETS headrace EXPORT headrace COMPONENT cpp
         INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-add_dependencies(headrace headrace_re2)  # The library opens this module, which lies beside it.
-install(TARGETS headrace_re2 LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT cpp)
+set(modules headrace_re2 headrace_sentencepiece)  # The library opens these, which lie beside it.
+add_dependencies(headrace ${modules})
+install(TARGETS ${modules} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT cpp)
 install(DIRECTORY include/headrace TYPE INCLUDE COMPONENT cpp)
 install(EXPORT headrace FILE headrace-config.cmake NAMESPACE headrace::
         DESTINATION ${package_folder} COMPONENT cpp)
@@ -18,7 +19,7 @@ file(RELATIVE_PATH to_library ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_
 set(program_search_path $ORIGIN/${to_library})
 
 if(SKBUILD)
-  install(TARGETS headrace headrace_re2 _core LIBRARY DESTINATION headrace COMPONENT python)
+  install(TARGETS headrace ${modules} _core LIBRARY DESTINATION headrace COMPONENT python)
   install(TARGETS headrace_cli RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
   set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN)
   get_directory_property(nanobind DIRECTORY python DEFINITION NB_DIR)

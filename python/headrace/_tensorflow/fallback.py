@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import importlib
 import re
 import weakref
 from typing import Any, NamedTuple
@@ -87,7 +89,7 @@ class OpRunner:
         node = node_def_pb2.NodeDef.FromString(serialized)
         node.op = node.op.removeprefix(IN_TENSORFLOW)
         self._admit(node)
-        definition = op_def_registry.get(node.op)
+        definition = op_def_registry.get(node.op) or _text_op(node.op)
         if definition is None:
             raise Error(
                 f'neither headrace nor TensorFlow has the op {node.op} of node "{node.name}"; if it'
@@ -173,6 +175,14 @@ class OpRunner:
     def _register(self, function: Any) -> None:
         context.context().add_function_def(function)
         self._registered.append(function.signature.name)
+
+
+def _text_op(op: str) -> Any:
+    """The definition of an op of TensorFlow Text, if that package is installed and has it."""
+    # Its import raises NotFoundError beside a build of TensorFlow that it was not made for.
+    with contextlib.suppress(ImportError, tf.errors.NotFoundError):
+        importlib.import_module("tensorflow_text")
+    return op_def_registry.get(op)
 
 
 def _unregister(names: list[str]) -> None:

@@ -26,8 +26,9 @@ def all_nodes(graph_def: Any) -> Iterator[Any]:
 
 
 def is_table_op(op: str) -> bool:
-    """Whether an op makes, fills or reads a lookup table."""
-    return op.startswith(("LookupTable", "InitializeTable")) or "HashTable" in op
+    """Whether an op makes, fills or reads a lookup table or a tokeniser's vocabulary."""
+    prefixes = "LookupTable", "InitializeTable", "WordpieceTokenize", "Sentencepiece"
+    return op.startswith(prefixes) or "HashTable" in op
 
 
 def draws_variants(node: Any) -> bool:
@@ -56,6 +57,14 @@ def embed_table(graph_def: Any, name: str, key_type: int, value_type: int) -> st
         source.attr["dtype"].type = table.attr[declared].type = fill.attr[given].type = datatype
         fill.input.append(source.name)
     return str(fill.name)
+
+
+def embed_sentencepiece(graph_def: Any, name: str, model: bytes) -> None:
+    """Turns a placeholder into the node that holds a SentencePiece model."""
+    node = next(node for node in graph_def.node if node.name == name)
+    node.op = "SentencepieceOp"
+    node.ClearField("attr")
+    node.attr["model"].s = model
 
 
 def function_references(attributes: Any) -> Iterator[Any]:

@@ -18,6 +18,7 @@ from headrace._tensorflow.graphs import (
     VARIANT_READERS,
     all_nodes,
     draws_variants,
+    embed_sentencepiece,
     embed_table,
     is_table_op,
 )
@@ -52,6 +53,14 @@ def _static_table(handle: Any) -> Any:
     """The table behind a handle if it can never change, or else None."""
     table = getattr(handle, "_parent_trackable", lambda: None)()
     return table if isinstance(table, tf.lookup.StaticHashTable) else None
+
+
+def _sentencepiece_model(handle: Any) -> bytes | None:
+    """The model of the TensorFlow Text tokeniser behind a handle, or else None."""
+    resource = getattr(handle, "_parent_trackable", lambda: None)()
+    if type(resource).__name__ != "_SentencepieceModelResource":
+        return None
+    return bytes(tf.compat.as_bytes(resource._model))
 
 
 class Trace:
@@ -93,7 +102,8 @@ class Trace:
                 self.constants.append(i)
         # The table ops run either all in the engine or all in TensorFlow.
         others = [i for i in self.fed if self._graph.inputs[i].dtype == tf.resource]
-        copied = all(not self.varies(i) and _static_table(self.values[i]) for i in others)
+        is_fixed = lambda handle: _static_table(handle) or _sentencepiece_model(handle)
+        copied = all(not self.varies(i) and is_fixed(self.values[i]) for i in others)
         self.tables = others if copied else []
         self.fed = [i for i in self.fed if i not in self.tables]
         read_only = auto_control_deps_utils.get_read_only_resource_input_indices_graph(self._graph)
@@ -139,6 +149,9 @@ class Trace:
         initializers = []
         for i in self.tables:
             name = placeholders[i].op.name
+            if model := _sentencepiece_model(self.values[i]):
+                embed_sentencepiece(self._graph_def, name, model)
+                continue
             keys, values = _static_table(self.values[i]).export()
             datatypes = keys.dtype.as_datatype_enum, values.dtype.as_datatype_enum
             initializers.append(embed_table(self._graph_def, name, *datatypes))

@@ -22,6 +22,10 @@ Tensor row_of(const Tensor& rows, int64_t number, int64_t size) {
   return row;
 }
 
+uint64_t hash_with_text(uint64_t hash, std::string_view text) {
+  return hash_mix(hash, std::hash<std::string_view>()(text));
+}
+
 // Where a dense table of TensorFlow's starts to look for `key`.
 uint64_t bucket_hash(const Tensor& key) {
   const Shape numbers = key.dtype() == DType::String ? Shape() : to_ints(key);
@@ -61,11 +65,10 @@ class LookupTable::KeyReader {
       number *= kOdd;
       return (number ^ (number >> 32)) * kOdd;
     }
-    const std::hash<std::string_view> of_text;
-    if (!is_text()) return hash_mix(0, of_text({start(*keys_, position), bytes_}));
+    if (!is_text()) return hash_with_text(0, {start(*keys_, position), bytes_});
     uint64_t result = 0;
     for (const std::string& part : strings(*keys_, position))
-      result = hash_mix(result, of_text(part));
+      result = hash_with_text(result, part);
     return result;
   }
 
@@ -209,6 +212,28 @@ void LookupTable::find(const Tensor& keys, const Tensor& otherwise, const Tensor
       find_some(reader, first, std::min(end, first + kFoundTogether), otherwise, values);
     }
   });
+}
+
+LookupTable::TextReader::TextReader(const LookupTable& table)
+    : table_(&table), is_settled_(!table.layout_.is_mutable && table.is_initialized()) {
+  require(table.layout_.key_type == DType::String && table.layout_.value_type == DType::I64 &&
+              table.key_size_ == 1 && table.value_size_ == 1,
+          "the table must map strings to int64, but maps {} to {}", table.layout_.key_type,
+          table.layout_.value_type);
+}
+
+int64_t LookupTable::TextReader::find(std::string_view key, int64_t otherwise) const {
+  int64_t value = otherwise;
+  const auto read = [&](int64_t, int64_t) {
+    if (!table_->initialized_) fail(ErrorCode::FailedPrecondition, "the table is not initialized");
+    const auto* keys = static_cast<const std::string*>(table_->keys_.raw());
+    const int64_t row = table_->rows_.find(hash_with_text(0, key),
+                                           [&](int64_t other) { return keys[other] == key; });
+    if (row != RowIndex::kNone) value = static_cast<const int64_t*>(table_->values_.raw())[row];
+  };
+  Workers alone;
+  is_settled_ ? read(0, 1) : table_->read_in_parts(1, alone, read);
+  return value;
 }
 
 // Each stage prefetches what the next one reads, so that the keys' cache misses overlap.

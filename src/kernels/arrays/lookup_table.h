@@ -33,6 +33,18 @@ class LookupTable : public Object {
     double most_load = 0;
   };
 
+  /// Looks up one string at a time in a table from strings to int64, which must outlive it.
+  class TextReader {
+   public:
+    explicit TextReader(const LookupTable& table);
+    int64_t find(std::string_view key, int64_t otherwise) const;
+
+   private:
+    const LookupTable* table_;
+    /// Whether the table can no longer change, so that it is read without a lock.
+    bool is_settled_;
+  };
+
   explicit LookupTable(Layout layout);
   const Layout& layout() const { return layout_; }
   /// The shape of the values that go with keys of this shape.

@@ -14,6 +14,7 @@
 #include "base/error.h"
 #include "base/fork.h"
 #include "base/text.h"
+#include "kernels/text/unicode_versions.h"
 #include "platform/shared_library.h"
 
 namespace headrace::kernels {
@@ -57,6 +58,9 @@ class ForkSafeRegex final : public Regex {
   std::string replace(std::string_view text, std::string_view rewrite, bool all) const override {
     return for_this_thread().replace(text, rewrite, all);
   }
+  std::optional<Match> find(std::string_view text) const override {
+    return for_this_thread().find(text);
+  }
 
  private:
   struct Compiled {
@@ -98,7 +102,10 @@ class ForkSafeRegex final : public Regex {
 std::shared_ptr<const Regex> compile_regex(std::string_view pattern) {
   std::shared_ptr<const Regex> regex = std::make_shared<ForkSafeRegex>(pattern);
   require(regex->error().empty(), "invalid pattern {}: {}", in_quotes(pattern), regex->error());
-  return regex;
+  const std::string listed = with_categories_listed(pattern);
+  if (listed == pattern) return regex;
+  std::shared_ptr<const Regex> exact = std::make_shared<ForkSafeRegex>(listed);
+  return exact->error().empty() ? exact : regex;  // The lists may just pass RE2's limit on size.
 }
 
 }  // namespace headrace::kernels

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -9,6 +10,13 @@ namespace headrace::kernels {
 /// A regular expression, run by RE2 as TensorFlow's are. Any number of threads may use one.
 class Regex {
  public:
+  /// Offsets in the text that was searched.
+  struct Match {
+    size_t group_begin;
+    size_t group_end;
+    size_t end;
+  };
+
   Regex() = default;
   Regex(const Regex&) = delete;
   Regex& operator=(const Regex&) = delete;
@@ -20,6 +28,8 @@ class Regex {
   virtual bool matches(std::string_view text) const = 0;
   /// Replaces the first match or all of them. In `rewrite`, \0 to \9 stand for groups.
   virtual std::string replace(std::string_view text, std::string_view rewrite, bool all) const = 0;
+  /// The first match and its first group. A pattern without groups never gives one.
+  virtual std::optional<Match> find(std::string_view text) const = 0;
 };
 
 /// Throws if the pattern is invalid.

@@ -10,6 +10,8 @@
 #include <array>
 #include <limits>
 
+#include "kernels/text/unicode_versions.h"
+
 namespace headrace::kernels {
 namespace {
 
@@ -88,10 +90,13 @@ void append_character(std::string& text, int32_t character, Encoding encoding) {
 
 std::string change_case(std::string_view text, bool upper) {
   require_short(text);
-  auto wide = icu::UnicodeString::fromUTF8({text.data(), static_cast<int32_t>(text.size())});
+  text = text.substr(0, text.find('\0'));
   const icu::Locale& root = icu::Locale::getRoot();
   std::string result;
-  (upper ? wide.toUpper(root) : wide.toLower(root)).toUTF8String(result);
+  for_each_run(text, UnicodeVersion::OfTensorFlow, [&](std::string_view run, bool is_newer) {
+    auto wide = icu::UnicodeString::fromUTF8({run.data(), static_cast<int32_t>(run.size())});
+    (is_newer ? wide : upper ? wide.toUpper(root) : wide.toLower(root)).toUTF8String(result);
+  });
   return result;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "lower/graph/lent_tables.h"
 #include "lower/resources.h"
 #include "lower/site.h"
 
@@ -138,9 +139,10 @@ OpDef fallback_op(const formats::NodeDef& def, const formats::GraphDef& graph,
   for (const Fallback::Output& output : description.outputs) {
     op.output_defs.insert(op.output_defs.end(), std::max(output.count, 0), {output.name});
   }
-  const HostFn run = [messages, run = fallback.run](std::span<const Tensor> inputs, Workers&) {
+  const HostFn run = [messages, lender = std::make_shared<TableLender>(fallback)](
+                         std::span<const Tensor> inputs, Workers& workers) {
     require_foreign(inputs);
-    return run(messages->node, messages->library, inputs);
+    return lender->run(messages->node, messages->library, inputs, workers);
   };
   op.rule = [run](const Op& node) {
     Values results = node.between_stages(node.inputs(), run, /*effect=*/true);

@@ -3,8 +3,8 @@
 #include <bit>
 
 #include "base/file.h"
-#include "kernels/arrays/lookup_table.h"
 #include "lower/compose/library.h"
+#include "lower/compose/tables.h"
 #include "lower/graph/functions.h"
 #include "lower/site.h"
 
@@ -12,7 +12,6 @@ namespace headrace::lower {
 namespace {
 
 using kernels::LookupTable;
-using Table = std::shared_ptr<LookupTable>;
 
 enum class Kind : uint8_t { Fixed, Mutable, Dense };
 
@@ -46,12 +45,6 @@ Value create_table(const Op& op, Kind kind) {
   return ir::constant(op.graph(), op.site().resources().object(key, create));
 }
 
-Table table_of(const Op& op) {
-  auto table = std::dynamic_pointer_cast<LookupTable>(op.resource_at(0));
-  require(table != nullptr, "the handle does not name a lookup table");
-  return table;
-}
-
 /// The shape of the values for keys of this shape.
 Extents values_shape(const LookupTable& table, const Extents& keys) {
   const int rank = static_cast<int>(keys.size());
@@ -67,12 +60,12 @@ Values access(const Op& op, const Values& inputs, std::vector<Type> results, Fun
               Attributes... attributes) {
   return ir::call(
       op.graph(),
-      {routine_of(op, function, table_of(op), std::move(attributes)...), std::move(results)},
+      {routine_of(op, function, table_at(op, 0), std::move(attributes)...), std::move(results)},
       inputs, /*effect=*/true);
 }
 
 Values find(const Op& op) {
-  const Table searched = table_of(op);
+  const Table searched = table_at(op, 0);
   const Type type = {searched->layout().value_type, values_shape(*searched, op[1].extents())};
   return access(op, {op[1], op[2]}, {type},
                 [](Inputs in, Outputs out, Workers& workers, const Table& table) {
@@ -87,7 +80,7 @@ Values size(const Op& op) {
 }
 
 Values export_contents(const Op& op) {
-  const Table exported = table_of(op);
+  const Table exported = table_at(op, 0);
   const LookupTable::Layout& layout = exported->layout();
   const auto rows_of = [&](DType dtype, const Shape& shape) {
     // The buckets of a dense table are matrices.
@@ -110,7 +103,7 @@ void assign(const Op& op) {
 }
 
 void insert(const Op& op) {
-  of_shape(op[2], values_shape(*table_of(op), op[1].extents()), "values");
+  of_shape(op[2], values_shape(*table_at(op, 0), op[1].extents()), "values");
   access(op, op.inputs(1, 3), {}, [](Inputs in, Outputs, Workers& workers, const Table& table) {
     table->insert(in[0], in[1], workers);
   });

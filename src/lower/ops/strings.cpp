@@ -161,8 +161,8 @@ Value substr(const Op& op) {
 }
 
 std::string in_case(const std::string& text, bool upper, bool unicode) {
-  const auto is_ascii = [](char c) { return static_cast<uint8_t>(c) < 0x80; };
-  if (unicode && !std::ranges::all_of(text, is_ascii)) return kernels::change_case(text, upper);
+  const auto is_plain = [](char c) { return c != '\0' && static_cast<uint8_t>(c) < 0x80; };
+  if (unicode && !std::ranges::all_of(text, is_plain)) return kernels::change_case(text, upper);
   std::string result = text;
   for (char& c : result) {
     if (c >= (upper ? 'a' : 'A') && c <= (upper ? 'z' : 'Z')) c ^= 'a' ^ 'A';
