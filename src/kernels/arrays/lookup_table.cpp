@@ -67,8 +67,7 @@ class LookupTable::KeyReader {
     }
     if (!is_text()) return hash_with_text(0, {start(*keys_, position), bytes_});
     uint64_t result = 0;
-    for (const std::string& part : strings(*keys_, position))
-      result = hash_with_text(result, part);
+    for (const std::string& part : strings(*keys_, position)) result = hash_with_text(result, part);
     return result;
   }
 

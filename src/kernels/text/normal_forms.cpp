@@ -67,8 +67,10 @@ std::string normalize_runs(std::string_view text, NormalForm form, icu::Edits* e
 }  // namespace
 
 std::string normalized(std::string_view text, NormalForm form) {
-  if (is_ascii(text)) return form == NormalForm::NfkcCaseFolded ? lower_case(text) : std::string(text);
-  if (form != NormalForm::Nfd && form != NormalForm::Nfkd) return normalize_runs(text, form, nullptr);
+  if (is_ascii(text))
+    return form == NormalForm::NfkcCaseFolded ? lower_case(text) : std::string(text);
+  if (form != NormalForm::Nfd && form != NormalForm::Nfkd)
+    return normalize_runs(text, form, nullptr);
   std::string mended;
   icu::UnicodeString::fromUTF8(piece_of(text)).toUTF8String(mended);
   return normalize_runs(mended, form, nullptr);

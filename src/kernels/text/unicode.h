@@ -37,7 +37,8 @@ void append_character(std::string& text, int32_t character, Encoding encoding);
 /// `old_rule` replaces noncharacters too, and ignores an error by keeping the number.
 int32_t checked_character(int32_t character, const Replacement& replacement, bool old_rule);
 
-/// Full case mapping of UTF-8, in no language's locale. As in TensorFlow, a zero byte ends the text.
+/// Full case mapping of UTF-8, in no language's locale. As in TensorFlow, a zero byte ends the
+/// text.
 std::string change_case(std::string_view text, bool upper);
 /// ICU's code for a character's script, or -1.
 int32_t script_of(int32_t character);

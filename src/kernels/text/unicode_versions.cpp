@@ -31,7 +31,8 @@ std::string ranges_of(uint32_t mask, bool inverted) {
   if (inverted) members.complement();
   std::string text;
   for (int32_t i = 0; i < members.getRangeCount(); ++i) {
-    text += fmt::format("\\x{{{:X}}}-\\x{{{:X}}}", members.getRangeStart(i), members.getRangeEnd(i));
+    text +=
+        fmt::format("\\x{{{:X}}}-\\x{{{:X}}}", members.getRangeStart(i), members.getRangeEnd(i));
   }
   return text;
 }

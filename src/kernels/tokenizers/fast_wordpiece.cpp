@@ -162,8 +162,8 @@ class Word {
     if (length > text_.size() - covered_) fail_damaged_tokenizer();
     Piece& added = pieces_->emplace_back();
     if (!is_first) added.text = vocabulary_->suffix_mark;
-    added.text +=
-        piece.id() == vocabulary_->unknown_id ? vocabulary_->unknown : text_.substr(covered_, length);
+    added.text += piece.id() == vocabulary_->unknown_id ? vocabulary_->unknown
+                                                        : text_.substr(covered_, length);
     added.id = piece.id();
     added.begin = static_cast<int64_t>(covered_);
     covered_ += length;

@@ -6,7 +6,8 @@
 
 namespace headrace::kernels {
 
-/// A token, its number in the vocabulary, and the bytes [begin, end) of the text that it stands for.
+/// A token, its number in the vocabulary, and the bytes [begin, end) of the text that it stands
+/// for.
 struct Piece {
   std::string text;
   int64_t id = 0;

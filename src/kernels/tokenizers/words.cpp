@@ -69,7 +69,8 @@ RaggedPieces split_at_matches(const Tensor& texts, const Regex& delimiter, const
     const std::string_view text = whole.substr(0, whole.find('\0'));
     size_t at = 0;
     while (const std::optional<Regex::Match> match = delimiter.find(text.substr(at))) {
-      require(match->end > 0, "the delimiter's pattern matches an empty text, so it never advances");
+      require(match->end > 0,
+              "the delimiter's pattern matches an empty text, so it never advances");
       pacer.advance(static_cast<int64_t>(match->end));
       const size_t begin = at + match->group_begin;
       const size_t end = at + match->group_end;

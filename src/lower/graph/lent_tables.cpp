@@ -50,7 +50,8 @@ Tensor TableLender::copy_of(const LookupTable& table, Workers& workers) const {
   const LookupTable::Layout& layout = table.layout();
   Tensors markers;
   if (layout.empty_key.defined()) {
-    require(layout.deleted_key.defined(), "TensorFlow cannot be lent a table without a deleted_key");
+    require(layout.deleted_key.defined(),
+            "TensorFlow cannot be lent a table without a deleted_key");
     markers = {layout.empty_key, layout.deleted_key};
   }
   Tensor copy = run_(formats::serialize(creator_of(layout)), "", markers).at(0);

@@ -55,8 +55,8 @@ Values tokenize(const Op& op) {
   const bool gives_text = op.attr_dtype("out_type", DType::I32) == DType::String;
   const DType splits_as = op.attr_dtype("Tsplits", DType::I64);
   const FoundType numbers = {DType::I64, {Found{0}}};
-  const FoundType splits = gives_best ? FoundType(splits_as, {Found{1, 1}})
-                                      : FoundType(splits_as, {op[1].count() + 1});
+  const FoundType splits =
+      gives_best ? FoundType(splits_as, {Found{1, 1}}) : FoundType(splits_as, {op[1].count() + 1});
   Values results = op.dynamic(
       {op[1], op[2], op[3], op[4], op[5], op[6]},
       {gives_text ? FoundType(DType::String, {Found{0}}) : numbers, splits, numbers, numbers},

@@ -112,8 +112,8 @@ struct Trimming {
   explicit Trimming(Inputs in) : values(in.subspan(1, in.size() / 2)) {
     for (size_t i = 0; i < values.size(); ++i)
       splits.push_back(kernels::read_splits(in[1 + values.size() + i], values[i].size()));
-    kept = kernels::round_robin_lengths(splits,
-                                        kernels::single_integer(in[0], "max_sequence_length"));
+    kept =
+        kernels::round_robin_lengths(splits, kernels::single_integer(in[0], "max_sequence_length"));
   }
 
   Inputs values;
@@ -137,7 +137,8 @@ Tensors trim_segments(Inputs in, Workers& /*workers*/) {
     std::partial_sum(kept.begin(), kept.end(), splits.begin() + 1);
     results[i] = Tensor::empty(trimming.values[i].dtype(), {splits.back()});
     for (size_t row = 0; row < kept.size(); ++row)
-      copy_elements(results[i], splits[row], trimming.values[i], trimming.splits[i][row], kept[row]);
+      copy_elements(results[i], splits[row], trimming.values[i], trimming.splits[i][row],
+                    kept[row]);
     results[count + i] = kernels::integers_as(in[1 + count + i].dtype(), splits);
   }
   return results;
