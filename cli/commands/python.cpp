@@ -22,10 +22,11 @@ std::string find_python() {
 class Python : public Command {
  public:
   Python()
-      : Command("Run an unchanged script, with its tf.functions and Keras models on headrace",
-                {"headrace python train.py --epochs 5", "headrace python --cpus 0-3 train.py",
-                 "headrace python -m package.train",
-                 "mpirun -n 4 headrace python --distributed train.py"}) {
+      : Command(
+            "Run an unchanged script, with its functions, Keras models and sessions on headrace",
+            {"headrace python train.py --epochs 5", "headrace python --cpus 0-3 train.py",
+             "headrace python -m package.train",
+             "mpirun -n 4 headrace python --distributed train.py"}) {
     add({"--cpus", "LIST", "Run only on these CPUs, such as 0-3,8",
          [this](const std::string& list) { passed_on_.push_back("--cpus=" + list); }});
     option("--threads", "N", "The most threads that compute at once", threads_);

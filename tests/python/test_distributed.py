@@ -176,7 +176,11 @@ def test_a_killed_rank_ends_the_rest_and_the_run_resumes(package, tmp_path):
     assert re.search("rank 1 .* signal 9", killed.stderr)
     resumed = run(mpirun(2), path, "live", cwd=tmp_path)
     assert resumed.stdout == "epoch 2\nepoch 3\n"
-    for name, expected in ("weights0", "weightsNone"), ("weights1", "weightsNone"), ("loss", "loss"):
+    for name, expected in (
+        ("weights0", "weightsNone"),
+        ("weights1", "weightsNone"),
+        ("loss", "loss"),
+    ):
         actual = np.load(tmp_path / f"{name}.npy")
         np.testing.assert_allclose(actual, np.load(whole / f"{expected}.npy"), atol=1e-5)
     epochs = [line.split(",")[0] for line in (tmp_path / "log.csv").read_text().splitlines()]

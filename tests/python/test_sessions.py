@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import tensorflow as tf
+from tensorflow.python.util import nest
 
 ROOT = Path(__file__).parents[2]
 NATIVE = (
@@ -67,10 +67,8 @@ def test_gives_what_tensorflow_gives(case, results):
     (ours, line), (theirs, _) = (found[case] for found in results)
     assert isinstance(theirs, list), theirs
     assert isinstance(ours, list), ours
-    tf.nest.assert_same_structure(ours, theirs)
-    for (path, actual), expected in zip(
-        tf.__internal__.nest.flatten_with_tuple_paths(ours), tf.nest.flatten(theirs)
-    ):
+    nest.assert_same_structure(ours, theirs)
+    for (path, actual), expected in zip(nest.flatten_with_tuple_paths(ours), nest.flatten(theirs)):
         assert type(actual) is type(expected), path
         if np.asarray(expected).dtype.kind == "f":
             np.testing.assert_allclose(actual, expected, 1e-5, 1e-6, err_msg=str(path), strict=True)

@@ -60,7 +60,9 @@ def _correct_losses() -> None:
         mask = tf.cast(mask, losses.dtype)
         valid = tf.reduce_sum(mask)
         scale = tf.math.divide_no_nan(tf.cast(tf.size(mask), mask.dtype), valid)
-        return losses_utils.apply_mask(losses, sw, mask * scale * part.loss_factor(valid, mask.dtype))
+        return losses_utils.apply_mask(
+            losses, sw, mask * scale * part.loss_factor(valid, mask.dtype)
+        )
 
     losses_utils.apply_valid_mask = unconverted(apply_valid_mask)
 

@@ -24,6 +24,7 @@ from headrace._types import Error, ErrorCode
 
 if TYPE_CHECKING:
     from headrace._distributed.group import Group
+    from headrace._distributed.training import Training
 
 # Launchers tell each process how many there are in one of these.
 _LAUNCHED_COUNTS = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
@@ -65,7 +66,7 @@ class Rank:
 
     def __init__(self) -> None:
         self.group = group = _join()
-        self.has_divided_a_step = False
+        self._trainings: list[Training] = []
         self._process = os.getpid()
         cores.take_share(group)
         _core.sum_through(group.add_up)
@@ -80,6 +81,10 @@ class Rank:
             self.files.hook_python()
         atexit.register(self._leave)
 
+    @property
+    def has_divided_a_step(self) -> bool:
+        return any(training.has_divided_a_step for training in self._trainings)
+
     def hook(self, package: str) -> None:
         """Takes "tensorflow", "keras" or "tf_keras", which the script has just imported."""
         if self.group.size == 1:
@@ -90,7 +95,7 @@ class Rank:
             return
         from headrace._distributed.training import distribute
 
-        distribute(package, self)
+        self._trainings.append(distribute(package, self.group, self.files))
 
     @contextlib.contextmanager
     def ending_all_on_failure(self) -> Iterator[None]:

@@ -58,7 +58,9 @@ class _Machine:
         agent.write_text(_AGENT)
         agent.chmod(0o700)
         ours = ["--mca", "plm_rsh_agent", str(agent)]
-        self._start([mpirun, *ours, *options, sys.executable, "-m", "headrace", *script_command])
+        # mpirun would take an argument of the script such as ":" for its own.
+        rank = shlex.join(["exec", sys.executable, "-m", "headrace", *script_command])
+        self._start([mpirun, *ours, *options, "sh", "-c", rank])
         return None
 
     def start_daemon(self, command: str) -> None:
@@ -120,7 +122,11 @@ def launch(command: list[str], ranks: int, cpus_per_rank: int) -> str | None:
         options = ["-n", str(ranks), "--host", ",".join(slots), "--wdir", os.getcwd()]
         options += ["--bind-to", "none", "--allow-run-as-root"]
         # The hosts' names are made up, and each daemon must stay a child of its actor.
-        for name in "if_base_do_not_resolve", "plm_rsh_no_tree_spawn", "orte_leave_session_attached":
+        for name in (
+            "if_base_do_not_resolve",
+            "plm_rsh_no_tree_spawn",
+            "orte_leave_session_attached",
+        ):
             options += ["--mca", name, "1"]
         script_command = ["--distributed", f"--threads={cpus_per_rank}", "--", *command]
         if problem := ray.get(machines["localhost"].start_mpirun.remote(options, script_command)):
@@ -142,7 +148,7 @@ def _follow(machines: dict[str, Any]) -> str | None:
         for stream, decoder, text in zip((sys.stdout, sys.stderr), decoders, texts):
             print(decoder.decode(text), end="", file=stream, flush=True)
         for host, command in commands.items():
-            machines[host].start_daemon.remote(_as_exec(command))
+            machines[host].start_daemon.remote(command)
         if status is not None:
             return f"mpirun ended with status {status}" if status else None
         for their_status, their_texts, _ in others:
@@ -150,10 +156,3 @@ def _follow(machines: dict[str, Any]) -> str | None:
             if their_status:
                 return f"MPI's daemon on another machine ended with status {their_status}"
         time.sleep(_SECONDS_BETWEEN_POLLS)
-
-
-def _as_exec(command: str) -> str:
-    """Makes the shell become the daemon, which is the last of its statements."""
-    lexer = shlex.shlex(command, posix=True, punctuation_chars=";")
-    lexer.whitespace_split = True
-    return command if ";" in list(lexer) else f"exec {command}"

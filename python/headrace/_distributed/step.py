@@ -180,6 +180,8 @@ def _written(graph: Any, weights: list[Any]) -> list[Any]:
     handles = set()
     for op in graph.get_operations():
         if any(x.dtype == tf.resource for x in op.inputs):
-            handles |= {x.name for x in auto_control_deps_utils.get_read_write_resource_inputs(op)[1]}
+            handles |= {
+                x.name for x in auto_control_deps_utils.get_read_write_resource_inputs(op)[1]
+            }
     written = {id(outer) for outer, inner in graph.captures if inner.name in handles}
     return [v for v in map(backing, weights) if id(v.handle) in written and v.dtype.is_floating]

@@ -5,18 +5,17 @@ from __future__ import annotations
 import sys
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from headrace._distributed.files import FileChanges
+from headrace._distributed.group import Group
 from headrace._distributed.step import Part, backing
 from headrace._keras.hooks import hooks_of, unusable
 from headrace._keras.steps import Division, current_loop
 from headrace._types import Error, ErrorCode
-
-if TYPE_CHECKING:
-    from headrace._distributed.rank import Rank
 
 # Only rank 0 keeps these callbacks.
 _WRITERS = ("CSVLogger", "ModelCheckpoint", "RemoteMonitor", "TensorBoard")
@@ -24,7 +23,7 @@ _WRITERS = ("CSVLogger", "ModelCheckpoint", "RemoteMonitor", "TensorBoard")
 _SEED_SPACING = 1_000_003
 
 
-def distribute(package: str, rank: Rank) -> None:
+def distribute(package: str, group: Group, files: FileChanges) -> Training:
     """Hooks "keras" or "tf_keras"."""
     if problem := unusable(package):
         raise Error(f"--distributed cannot train with this Keras: {problem}")
@@ -33,21 +32,23 @@ def distribute(package: str, rank: Rank) -> None:
     else:
         from headrace._distributed.legacy import hook
     keras = sys.modules[package]
-    hook(rank.group)
+    hook(group)
     for name in "save", "save_weights", "export":
-        rank.files.hook_saver(keras.Model, name, "filepath")
+        files.hook_saver(keras.Model, name, "filepath")
     for module in keras.saving, keras.models:
-        rank.files.hook_saver(module, "save_model", "filepath")
-    hooks_of(package).divide(Training(keras, rank))
+        files.hook_saver(module, "save_model", "filepath")
+    training = Training(keras, group)
+    hooks_of(package).divide(training)
+    return training
 
 
 class Training(Division):
     """Divides the steps of a package's models, and keeps the ranks' models equal."""
 
-    def __init__(self, keras: Any, rank: Rank) -> None:
+    def __init__(self, keras: Any, group: Group) -> None:
         self._keras = keras
-        self._rank = rank
-        self.group = rank.group
+        self.group = group
+        self.has_divided_a_step = False
         # How many variables each model had when they were last shared.
         self._shared: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self._callback_classes = _callback_classes(keras.callbacks.Callback, self)
@@ -59,7 +60,7 @@ class Training(Division):
         )
 
     def run_step(self, model: Any, step: Callable[[Any], Any], batch: Any) -> Any:
-        self._rank.has_divided_a_step = True
+        self.has_divided_a_step = True
         return Part(self.group, batch).run(step, model)
 
     def after_trace(self, model: Any) -> None:

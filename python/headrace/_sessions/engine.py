@@ -104,7 +104,11 @@ class Engine:
         graph = self._graph
         is_finalized, graph._finalized = graph.finalized, False
         try:
-            with graph.as_default(), graph.control_dependencies(None), graph.name_scope("headrace/"):
+            with (
+                graph.as_default(),
+                graph.control_dependencies(None),
+                graph.name_scope("headrace/"),
+            ):
                 values, placeholders, write = _copier_ops(op)
         finally:
             graph._finalized = is_finalized

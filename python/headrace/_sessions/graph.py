@@ -83,7 +83,9 @@ def split(graph: Any, spec: Spec, missing: Collection[str]) -> Split | None:
     for op in first:
         if op.type in VARIABLE_OPS or is_table(op) or op.type in _CONTROL_FLOW:
             what = "a loop or a branch" if op.type in _CONTROL_FLOW else op.name
-            raise unimplemented(f"headrace lacks {', '.join(sorted(causes))}, which depends on {what}")
+            raise unimplemented(
+                f"headrace lacks {', '.join(sorted(causes))}, which depends on {what}"
+            )
     early = {op.name for op in first if op.type != "Const"}
 
     targets = _ungrouped([graph.get_operation_by_name(name) for name in spec.targets])

@@ -43,7 +43,9 @@ def _in_tensorflow(session: Any, options: Any = None, metadata: Any = None) -> T
         arrays = map(as_array, values)
         targets = [graph.get_operation_by_name(name)._c_op for name in spec.targets]
         session._extend_graph()
-        return list(_plain_call(session, options, dict(zip(feeds, arrays)), fetches, targets, metadata))
+        return list(
+            _plain_call(session, options, dict(zip(feeds, arrays)), fetches, targets, metadata)
+        )
 
     return run
 
@@ -77,7 +79,10 @@ def _run(
     if state is None or not state.runs.is_native:
         return plain(session, fetches, feed_dict, options, run_metadata)
     return state.shortcuts.run(
-        session, fetches, feed_dict, lambda: plain(session, fetches, feed_dict, options, run_metadata)
+        session,
+        fetches,
+        feed_dict,
+        lambda: plain(session, fetches, feed_dict, options, run_metadata),
     )
 
 
@@ -101,7 +106,9 @@ def _call_runtime(
     return state.runs.run(spec, list(feeds.values()), _in_tensorflow(session, options, metadata))
 
 
-def _set_up_partial_run(plain: Callable[..., Any], session: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _set_up_partial_run(
+    plain: Callable[..., Any], session: Any, /, *args: Any, **kwargs: Any
+) -> Any:
     if state := vars(session).get(_STATE):
         state.runs.hand_over("it uses partial_run", _in_tensorflow(session))
     return plain(session, *args, **kwargs)

@@ -92,7 +92,9 @@ class Runs:
 
         is_doubtful = failure.code == ErrorCode.INVALID_ARGUMENT and not (plan and plan.is_proven)
         may_repeat = engine.effects == effects and not strict()
-        if not (may_repeat and (failure.code in _OUR_FAULT or is_doubtful or met_a_scheme(failure))):
+        if not (
+            may_repeat and (failure.code in _OUR_FAULT or is_doubtful or met_a_scheme(failure))
+        ):
             raise bridge.tensorflow_error(str(failure), failure.code) from None
         with self._lock:
             # If TensorFlow fails too, the mistake is the script's, and the state stays here.

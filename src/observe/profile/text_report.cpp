@@ -57,8 +57,8 @@ std::string time_table(const ProfileData& data) {
                       counted(data.cache_misses.count, "kernel"), data.cache_hits.count,
                       counted(data.packings.count, "weight"), duration_text(data.packings.seconds));
     }
-    table.add({duration_text(part.seconds), percent(part.seconds, data.wall_seconds),
-               part.name, detail});
+    table.add(
+        {duration_text(part.seconds), percent(part.seconds, data.wall_seconds), part.name, detail});
   }
   for (const TimePart& part : outside_parts(data)) {
     if (part.seconds == 0) continue;

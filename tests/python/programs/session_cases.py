@@ -60,13 +60,15 @@ def training_resource_variables(folder):
 
 
 def monitored_training(folder):
-    x, y, _, loss, train, _ = classifier(True)
+    x, y, _, loss, train, _ = classifier(False)
     for last in 3, 6:
         hooks = [tf.train.StopAtStepHook(last_step=last)]
         options = {"save_summaries_steps": None, "save_summaries_secs": None}
-        with tf.train.MonitoredTrainingSession(checkpoint_dir=folder, hooks=hooks, **options) as run:
-            run.run_step_fn(lambda context: context.session.run(loss, {x: X, y: Y}))
-            yield run.run([loss, train], {x: X, y: Y})
+        with tf.train.MonitoredTrainingSession(
+            checkpoint_dir=folder, hooks=hooks, **options
+        ) as run:
+            while not run.should_stop():
+                yield run.run([loss, train], {x: X, y: Y})
 
 
 def feeds_and_fetches(folder):
