@@ -1,4 +1,4 @@
-"""Starts scripts on several ranks, which talk on loopback or in network namespaces made for them."""
+"""Starts scripts on several ranks, which talk on loopback or in their own network namespaces."""
 
 import contextlib
 import os

@@ -14,8 +14,8 @@ import catalogue
 import programs
 import report
 import run_streams
-import stream_requests
 import session_workloads
+import stream_requests
 import streams
 from check_imports import PACKAGE, find_circle
 from check_includes import violations

@@ -43,7 +43,7 @@ class Part:
             (rows * n + group.size - 1) // group.size for n in (group.rank, group.rank + 1)
         )
         self._share = tf.cast(end - first, tf.float64) / tf.cast(most(rows, 1), tf.float64)
-        # A rank that has no row must still take part. It repeats the last row, which counts nothing.
+        # A rank that has no row must still take part. It repeats a row, which counts nothing.
         self._counts = tf.convert_to_tensor(end > first)
         first = least(first, most(rows - 1, 0))
         end = least(most(end, first + 1), rows)

@@ -125,7 +125,7 @@ class Training(Division):
         """The weights, the seeds, and the state of every optimiser that the model holds."""
         listed = [*model.weights] if model.built else []
         listed += _seed_states(model)
-        held = [getattr(model, "optimizer", None), *vars(model).values()]
+        held: list[Any] = [getattr(model, "optimizer", None), *vars(model).values()]
         for optimizer in (x for x in held if hasattr(type(x), "apply_gradients")):
             variables = optimizer.variables
             listed += variables if isinstance(variables, list) else variables()

@@ -121,7 +121,7 @@ def _names_a_function(node: Any) -> bool:
 
 
 def _copier_ops(op: Any) -> tuple[list[Any], list[Any], Any]:
-    """The contents of a variable or a table, placeholders for new ones, and the op that sets them."""
+    """The contents of a variable or a table, placeholders for others, and what sets them."""
     handle, raw = op.outputs[0], tf.raw_ops
     if is_table(op):
         is_resource = handle.dtype == tf.resource

@@ -85,6 +85,7 @@ class Shortcuts:
         """Does what `session.run` does. `long_way` does this run through TensorFlow's code."""
         given = {} if feed_dict is None else feed_dict
         elements: list[Any] = []
+        key: Hashable
         try:
             if not isinstance(given, dict):
                 raise _Unusual
@@ -118,9 +119,9 @@ class Shortcuts:
             tuple(tensor.name for tensor in handler.fetches()),
             tuple(op.name for op in handler.targets()),
         )
-        # A run that fetches what it feeds, or feeds it twice, has reached the engine as another Spec.
+        # A run that fetches what it feeds has reached the engine as another Spec.
         if not set(spec.feeds).isdisjoint(spec.fetches):
             return None
         native = self._runs.shortcut(spec)
         feeds = [_Feed(tensor, tensor.dtype.as_numpy_dtype, set()) for tensor in tensors]
-        return native and _Shortcut(native, feeds, handler, elements)
+        return _Shortcut(native, feeds, handler, elements) if native else None

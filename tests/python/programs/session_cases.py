@@ -109,7 +109,7 @@ def control_flow(folder):
     for toggle in tf.disable_control_flow_v2, tf.enable_control_flow_v2:
         toggle()
         w = tf.Variable(tf.random.normal([6]))
-        total = tf.reduce_sum(tf.scan(lambda state, row: tf.tanh(state * w + row), x))
+        total = tf.reduce_sum(tf.scan(lambda state, row, w=w: tf.tanh(state * w + row), x))
         loss = tf.cond(flag, lambda total=total: total**2, lambda total=total: -total)
         train = tf.train.MomentumOptimizer(0.01, 0.9).minimize(loss, var_list=[w])
         with tf.Session() as session:
