@@ -73,6 +73,8 @@ class Builder {
   Exprs loop(Expr begin, Expr end, Expr step, const Exprs& initial,
              const std::function<Exprs(Expr, const Exprs&)>& body);
   void loop(Expr begin, Expr end, Expr step, const std::function<void(Expr)>& body);
+  /// Says how many trips the innermost open loop typically takes.
+  void expect_trips(double trips) { kernel_.blocks[open_.back()].trips = trips; }
   /// if (condition) carried = body(anchor, carried). Pure instructions are hoisted out as from a
   /// loop, unless they depend on a carried value or on `anchor`, which is an int64 zero.
   Exprs when(Expr condition, const Exprs& initial,

@@ -155,7 +155,10 @@ Exprs Emitter::walk(const Range& range, const Exprs& initial, const Body& body) 
   if (!always_at_most(range.extent, lanes - 1)) {
     trips_.push_back(trips_.back() * std::max(range.length / lanes, 0.01));
     cycles_ += trips_.back() / 2;
-    carried = builder_.loop(range.begin, whole, step, carried, pass);
+    carried = builder_.loop(range.begin, whole, step, carried, [&](Expr at, const Exprs& so_far) {
+      builder_.expect_trips(range.length / lanes);
+      return pass(at, so_far);
+    });
     trips_.pop_back();
   }
   if (!ragged) return carried;

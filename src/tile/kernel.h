@@ -70,6 +70,8 @@ struct Inst {
 struct Block {
   std::vector<Id> body;    ///< Starts with the Counter and the Carried values, in a Loop or If.
   std::vector<Id> yields;  ///< The next carried values.
+  /// How many trips a Loop typically takes, if its schedule says. Not part of the structure.
+  double trips = 0;
 };
 
 enum class Access : uint8_t {

@@ -77,7 +77,7 @@ class Pruner {
 
   int copy_block(const Block& block) {
     const auto number = static_cast<int>(blocks_.size());
-    blocks_.emplace_back();
+    blocks_.push_back({.trips = block.trips});
     int carried_count = 0;
     for (Id id : block.body) {
       if (live_[id] == 0) continue;

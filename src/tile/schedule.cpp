@@ -6,6 +6,7 @@
 #include "tile/emitter.h"
 #include "tile/product/schedule_product.h"
 #include "tile/schedule_scatter.h"
+#include "tile/stagger.h"
 
 namespace headrace::tile {
 namespace {
@@ -204,12 +205,9 @@ std::optional<Scheduled> schedule_windows(const IsolatedGroup& subject, const Op
   });
 }
 
-}  // namespace
-
-Scheduled schedule(const IsolatedGroup& subject, const Options& options) {
+Scheduled schedule_elements(const IsolatedGroup& subject, const Options& options) {
   const ir::Graph& graph = *subject.graph;
   const Group& group = subject.group;
-  if (group.kind == Group::Kind::Dot) return schedule_product(subject, options);
   if (group.kind == Group::Kind::Update) return settle(subject, options, emit_update);
   if (group.kind == Group::Kind::Scatter) return settle(subject, options, emit_scatter);
   int gathers = 0;
@@ -237,6 +235,15 @@ Scheduled schedule(const IsolatedGroup& subject, const Options& options) {
   }
   Scheduled along = attempt(Lanes::One);
   return total_cycles(along) < total_cycles(across) ? std::move(along) : std::move(across);
+}
+
+}  // namespace
+
+Scheduled schedule(const IsolatedGroup& subject, const Options& options) {
+  if (subject.group.kind == Group::Kind::Dot) return schedule_product(subject, options);
+  Scheduled scheduled = schedule_elements(subject, options);
+  scheduled.kernel = stagger_loops(std::move(scheduled.kernel), options.target);
+  return scheduled;
 }
 
 }  // namespace headrace::tile
