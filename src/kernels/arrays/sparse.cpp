@@ -115,7 +115,8 @@ void sparse_to_dense(const Indices& indices, const Tensor& values, const Tensor&
   put_rows(dense, places, values, must_be_ordered ? workers : alone);
 }
 
-void sparse_reshape(const Indices& indices, const Shape& shape, Shape wanted, Outputs out) {
+void sparse_reshape(const Indices& indices, const Shape& shape, Shape wanted, Outputs out,
+                    Workers& workers) {
   const int64_t cells = cell_count(shape);
   if (const auto unknown = std::find(wanted.begin(), wanted.end(), -1); unknown != wanted.end()) {
     *unknown = 1;
@@ -123,15 +124,33 @@ void sparse_reshape(const Indices& indices, const Shape& shape, Shape wanted, Ou
     *unknown = cells / cell_count(wanted);
   }
   require(cell_count(wanted) == cells, "cannot reshape {} to {}", shape, wanted);
-  indices.check_inside(shape);
   std::copy(wanted.begin(), wanted.end(), out[1].data<int64_t>());
-  for (int64_t i = 0; i < indices.size(); ++i) {
-    int64_t offset = offset_of(indices[i], shape);
-    int64_t* index = out[0].data<int64_t>() + i * wanted.size();
-    for (size_t axis = wanted.size(); axis-- > 0; offset /= wanted[axis]) {
-      index[axis] = offset % wanted[axis];
-    }
-  }
+  const int64_t rank = std::ssize(wanted);
+  if (indices.rank() != std::ssize(shape) || rank == 0 || cells == 0)
+    return indices.check_inside(shape);
+  std::atomic<bool> all_inside = true;
+  with_rank(indices.rank(), [&](auto axes) {
+    workers.parallel_for(indices.size(), 10.0 * rank, [&](int64_t begin, int64_t end) {
+      bool is_inside = true;
+      for (int64_t i = begin; i < end; ++i) {
+        const int64_t* from = indices[i].data();
+        uint64_t offset = 0;
+        for (int64_t axis = 0; axis < axes; ++axis) {
+          is_inside &= static_cast<uint64_t>(from[axis]) < static_cast<uint64_t>(shape[axis]);
+          offset = offset * shape[axis] + from[axis];
+        }
+        int64_t* to = out[0].data<int64_t>() + i * rank;
+        for (int64_t axis = rank - 1; axis > 0; --axis) {
+          const auto extent = static_cast<uint64_t>(wanted[axis]);
+          to[axis] = static_cast<int64_t>(offset % extent);
+          offset /= extent;
+        }
+        to[0] = static_cast<int64_t>(offset);
+      }
+      if (!is_inside) all_inside = false;
+    });
+  });
+  if (!all_inside) indices.check_inside(shape);
 }
 
 Tensors sparse_slice(const Sparse& sparse, const Shape& start, const Shape& size,

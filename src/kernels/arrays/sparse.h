@@ -58,7 +58,8 @@ struct Entries {
 void sparse_to_dense(const Indices& indices, const Tensor& values, const Tensor& otherwise,
                      bool must_be_ordered, const Tensor& dense, Workers& workers);
 /// Fills the indices and the shape. One extent of `wanted` may be -1.
-void sparse_reshape(const Indices& indices, const Shape& shape, Shape wanted, Outputs out);
+void sparse_reshape(const Indices& indices, const Shape& shape, Shape wanted, Outputs out,
+                    Workers& workers);
 Tensors sparse_slice(const Sparse& sparse, const Shape& start, const Shape& size, Workers& workers);
 Tensors sparse_concat(const std::vector<Sparse>& parts, int64_t axis, Workers& workers);
 /// Gives all the indices, then all the values, then all the shapes.

@@ -26,20 +26,31 @@ class Philox {
     return later;
   }
 
-  Batch<uint32_t> words() {
-    Batch<uint32_t> w = {static_cast<uint32_t>(counter_), static_cast<uint32_t>(counter_ >> 32),
-                         static_cast<uint32_t>(counter_ >> 64),
-                         static_cast<uint32_t>(counter_ >> 96)};
-    ++counter_;
+  Batch<uint32_t> words() { return many_words<1>()[0]; }
+
+  /// The next blocks. They are worked on side by side, so that none waits for its own products.
+  template <size_t kCount>
+  __attribute__((always_inline)) std::array<Batch<uint32_t>, kCount> many_words() {
+    std::array<std::array<uint32_t, kCount>, 4> w{};
+    for (size_t i = 0; i < kCount; ++i, ++counter_) {
+      for (size_t part = 0; part < 4; ++part)
+        w[part][i] = static_cast<uint32_t>(counter_ >> 32 * part);
+    }
     auto key0 = static_cast<uint32_t>(key_);
     auto key1 = static_cast<uint32_t>(key_ >> 32);
     for (int round = 0; round < 10; ++round, key0 += 0x9E3779B9, key1 += 0xBB67AE85) {
-      const uint64_t a = uint64_t{0xD2511F53} * w[0];
-      const uint64_t b = uint64_t{0xCD9E8D57} * w[2];
-      w = {static_cast<uint32_t>(b >> 32) ^ w[1] ^ key0, static_cast<uint32_t>(b),
-           static_cast<uint32_t>(a >> 32) ^ w[3] ^ key1, static_cast<uint32_t>(a)};
+      for (size_t i = 0; i < kCount; ++i) {
+        const uint64_t a = uint64_t{0xD2511F53} * w[0][i];
+        const uint64_t b = uint64_t{0xCD9E8D57} * w[2][i];
+        w[0][i] = static_cast<uint32_t>(b >> 32) ^ w[1][i] ^ key0;
+        w[2][i] = static_cast<uint32_t>(a >> 32) ^ w[3][i] ^ key1;
+        w[1][i] = static_cast<uint32_t>(b);
+        w[3][i] = static_cast<uint32_t>(a);
+      }
     }
-    return w;
+    std::array<Batch<uint32_t>, kCount> blocks{};
+    for (size_t i = 0; i < kCount; ++i) blocks[i] = {w[0][i], w[1][i], w[2][i], w[3][i]};
+    return blocks;
   }
 
   Batch<uint64_t> long_words() {
@@ -50,7 +61,15 @@ class Philox {
   /// In [0, 1).
   template <class T>
   Batch<T> uniforms() {
-    const Batch<uint32_t> w = words();
+    return as_uniforms<T>(words());
+  }
+  template <class T>
+  Batch<T> normals() {
+    return as_normals<T>(words());
+  }
+
+  template <class T>
+  static Batch<T> as_uniforms(const Batch<uint32_t>& w) {
     Batch<T> values{};
     for (size_t i = 0; i < values.size(); ++i) {
       if constexpr (sizeof(T) == 4) {
@@ -64,8 +83,8 @@ class Philox {
 
   /// By Box and Muller's transform.
   template <class T>
-  Batch<T> normals() {
-    Batch<T> values = uniforms<T>();
+  static Batch<T> as_normals(const Batch<uint32_t>& w) {
+    Batch<T> values = as_uniforms<T>(w);
     for (size_t i = 0; i < values.size(); i += 2) {
       const T radius = std::sqrt(-2 * std::log(std::max(values[i], static_cast<T>(1e-7))));
       const auto angle = static_cast<T>(2 * std::numbers::pi * values[i + 1]);

@@ -4,6 +4,7 @@
 #include "base/shape.h"
 #include "kernels/interrupts.h"
 #include "kernels/random/random.h"
+#include "kernels/vectors.h"
 
 namespace headrace::kernels {
 namespace {
@@ -35,28 +36,40 @@ class DrawnAhead {
  public:
   /// `values` is how many are expected to be needed.
   DrawnAhead(Philox stream, int64_t values, Workers& workers)
-      : stream_(stream), run_(std::min(values / 2 + 1, kLongestRun)), workers_(&workers) {}
+      : stream_(stream),
+        run_(round_up(std::min(values / 2 + 1, kLongestRun), kTogether)),
+        workers_(&workers) {}
 
-  Batch<T> uniforms() { return next(uniforms_, &Philox::uniforms<T>, 40); }
-  Batch<T> normals() { return next(normals_, &Philox::normals<T>, 300); }
+  Batch<T> uniforms() { return next<&Philox::as_uniforms<T>>(uniforms_, 20); }
+  Batch<T> normals() { return next<&Philox::as_normals<T>>(normals_, 200); }
 
  private:
   static constexpr int64_t kLongestRun = 2048;
+  static constexpr int64_t kTogether = 32;
   struct Run {
     int64_t first = 0;
     std::vector<Batch<T>> batches;
   };
 
-  Batch<T> next(Run& run, Batch<T> (Philox::*draw)(), double cycles) {
-    if (position_ >= run.first + std::ssize(run.batches)) {
-      run.first = position_;
-      run.batches.resize(run_);
-      workers_->parallel_for(run_, cycles, [&](int64_t begin, int64_t end) {
-        Philox own = stream_.after(position_ + begin);
-        for (int64_t i = begin; i < end; ++i) run.batches[i] = (own.*draw)();
-      });
-    }
+  template <auto kConvert>
+  Batch<T> next(Run& run, double cycles) {
+    if (position_ >= run.first + std::ssize(run.batches)) refill<kConvert>(run, cycles);
     return run.batches[position_++ - run.first];
+  }
+
+  template <auto kConvert>
+  void refill(Run& run, double cycles) {
+    run.first = position_;
+    run.batches.resize(run_);
+    workers_->parallel_for(run_ / kTogether, cycles * kTogether, [&](int64_t begin, int64_t end) {
+      Philox own = stream_.after(position_ + begin * kTogether);
+      std::array<Batch<uint32_t>, kTogether> words{};
+      for (int64_t i = begin; i < end; ++i) {
+        with_vectors([&](auto) HR_INLINE { words = own.many_words<kTogether>(); });
+        std::ranges::transform(words, &run.batches[i * kTogether],
+                               [](const Batch<uint32_t>& block) { return kConvert(block); });
+      }
+    });
   }
 
   Philox stream_;

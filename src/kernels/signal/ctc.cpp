@@ -8,6 +8,7 @@
 #include <numeric>
 #include <queue>
 
+#include "base/dispatch.h"
 #include "kernels/interrupts.h"
 
 namespace headrace::kernels {
@@ -18,6 +19,18 @@ constexpr double kImpossible = -std::numeric_limits<double>::infinity();
 double log_sum(double a, double b) {
   if (a < b) std::swap(a, b);
   return b == kImpossible ? a : a + std::log1p(std::exp(b - a));
+}
+
+/// Gives the largest logit, and the logarithm of the sum of exponentials that are relative to it.
+template <class T>
+std::pair<double, double> softmax(std::span<const T> logits, T* probabilities) {
+  const T largest = std::ranges::max(logits);
+  double total = 0;
+  for (size_t k = 0; k < logits.size(); ++k)
+    total += probabilities[k] = std::exp(logits[k] - largest);
+  const auto share = static_cast<T>(1 / total);
+  for (size_t k = 0; k < logits.size(); ++k) probabilities[k] *= share;
+  return {largest, std::log(total)};
 }
 
 // Log probabilities of the alignments that give a prefix, by how they end.
@@ -142,18 +155,25 @@ std::vector<double> arrivals(const Frames& frames, Shape states, bool merge_repe
 
 }  // namespace
 
-std::vector<Frames> split_sequences(const Tensor& scores, const Tensor& lengths) {
+Shape sequence_lengths(const Tensor& scores, const Tensor& lengths) {
   const int64_t batch = of_rank(scores, 3, "inputs").dim(1);
-  const int64_t classes = scores.dim(2);
-  require(classes > 0 && scores.dim(0) > 0, "the inputs are empty: {}", scores.shape());
+  require(scores.dim(2) > 0 && scores.dim(0) > 0, "the inputs are empty: {}", scores.shape());
   require(lengths.shape() == Shape{batch}, "sequence_length has shape {}, but the batch is {}",
           lengths.shape(), batch);
-  std::vector<Frames> sequences;
-  for (int64_t length : to_ints(lengths)) {
+  Shape counts = to_ints(lengths);
+  for (int64_t length : counts) {
     require(length >= 0 && length <= scores.dim(0), "a sequence length of {} is not in [0, {}]",
             length, scores.dim(0));
-    sequences.push_back(
-        {scores.data<double>() + sequences.size() * classes, batch * classes, length, classes});
+  }
+  return counts;
+}
+
+std::vector<Frames> split_sequences(const Tensor& scores, const Tensor& lengths) {
+  std::vector<Frames> sequences;
+  for (int64_t length : sequence_lengths(scores, lengths)) {
+    const int64_t classes = scores.dim(2);
+    sequences.push_back({scores.data<double>() + sequences.size() * classes,
+                         scores.dim(1) * classes, length, classes});
   }
   return sequences;
 }
@@ -194,14 +214,30 @@ std::vector<Decoded> beam_decode(const Frames& log_probabilities, int64_t width,
   return results;
 }
 
-double ctc_loss(const Frames& log_probabilities, const Shape& labels, bool merge_repeated,
-                double* gradient, Workers& workers) {
-  const Frames& frames = log_probabilities;
-  Shape states = {frames.classes - 1};
-  for (int64_t label : labels) states.insert(states.end(), {label, frames.classes - 1});
+double ctc_loss(const Tensor& logits, int64_t sequence, int64_t count, const Shape& labels,
+                bool merge_repeated, const Tensor& gradient, Workers& workers) {
+  const int64_t classes = logits.dim(2);
+  const auto start_of = [&](int64_t t) { return (t * logits.dim(1) + sequence) * classes; };
+  // Only the blank and the labels need log probabilities, so the states count among those classes.
+  Shape used = {classes - 1};
+  Shape states = {0};
+  for (int64_t label : labels) {
+    const auto place = std::ranges::find(used, label) - used.begin();
+    if (place == std::ssize(used)) used.push_back(label);
+    states.insert(states.end(), {place, 0});
+  }
   const int64_t size = std::ssize(states);
-  require_room(frames.count, 4 * size * sizeof(double));
+  require_room(count, 5 * size * sizeof(double));
   Pacer pacer(workers);
+  std::vector<double> scores;
+  visit_float(logits.dtype(), [&]<class T>(std::type_identity<T>) {
+    for (int64_t t = 0; t < count; ++t, pacer.advance(classes)) {
+      const std::span<const T> row(logits.data<T>() + start_of(t), classes);
+      const auto [largest, logarithm] = softmax(row, gradient.data<T>() + start_of(t));
+      for (int64_t k : used) scores.push_back((row[k] - largest) - logarithm);
+    }
+  });
+  const Frames frames{scores.data(), std::ssize(used), count, std::ssize(used)};
   const std::vector<double> before = arrivals(frames, states, merge_repeated, false, pacer);
   const std::vector<double> after = arrivals(frames, states, merge_repeated, true, pacer);
   const auto through = [&](int64_t t, int64_t s) {
@@ -209,14 +245,16 @@ double ctc_loss(const Frames& log_probabilities, const Shape& labels, bool merge
   };
   double total = kImpossible;
   for (int64_t s = 0; s < size; ++s) total = log_sum(total, through(0, s));
-  for (int64_t t = 0; t < frames.count; ++t) {
-    pacer.advance(size + frames.classes);
-    double* row = gradient + t * frames.stride;
-    for (int64_t k = 0; k < frames.classes; ++k) row[k] = std::exp(frames[t][k]);
-    for (int64_t s = 0; s < size && total != kImpossible; ++s) {
-      row[states[s]] -= std::exp(through(t, s) - total);
+  visit_float(logits.dtype(), [&]<class T>(std::type_identity<T>) {
+    std::vector<double> shares(used.size());
+    for (int64_t t = 0; t < count && total != kImpossible; ++t, pacer.advance(size)) {
+      std::ranges::fill(shares, 0);
+      for (int64_t s = 0; s < size; ++s) shares[states[s]] += std::exp(through(t, s) - total);
+      T* row = gradient.data<T>() + start_of(t);
+      for (size_t k = 0; k < used.size(); ++k)
+        row[used[k]] = static_cast<T>(std::exp(frames[t][k]) - shares[k]);
     }
-  }
+  });
   return -total;
 }
 

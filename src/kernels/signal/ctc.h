@@ -17,6 +17,8 @@ struct Frames {
     return {first + t * stride, static_cast<size_t>(classes)};
   }
 };
+/// The number of frames in each sequence, once checked.
+Shape sequence_lengths(const Tensor& scores, const Tensor& lengths);
 std::vector<Frames> split_sequences(const Tensor& scores, const Tensor& lengths);
 
 struct Decoded {
@@ -30,9 +32,10 @@ Decoded greedy_decode(const Frames& logits, int64_t blank, bool merge_repeated);
 std::vector<Decoded> beam_decode(const Frames& log_probabilities, int64_t width, int64_t paths,
                                  bool merge_repeated, Workers& workers);
 
-/// Minus the log probability of `labels`, whose gradient by the logits goes to `gradient`, laid out
-/// as the frames are. The last class is the blank.
-double ctc_loss(const Frames& log_probabilities, const Shape& labels, bool merge_repeated,
-                double* gradient, Workers& workers);
+/// Minus the log probability of `labels` in the first `count` frames of one sequence of `logits`,
+/// which are float32 or float64 in [time, batch, classes]. Their gradient goes to the same frames
+/// of `gradient`. The last class is the blank.
+double ctc_loss(const Tensor& logits, int64_t sequence, int64_t count, const Shape& labels,
+                bool merge_repeated, const Tensor& gradient, Workers& workers);
 
 }  // namespace headrace::kernels

@@ -3,6 +3,7 @@
 #include "kernels/signal/ctc.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "kernels/sparse/from_ragged.h"
 #include "kernels/sparse/lines.h"
@@ -16,12 +17,10 @@ using kernels::Frames;
 
 Value logits_of(const Op& op) { return cast(of_rank(op[0], 3, "inputs"), DType::F64); }
 
-/// They are computed in `dtype`, and given in float64.
-Value log_probabilities(const Op& op, DType dtype) {
-  const Value logits = cast(of_rank(op[0], 3, "inputs"), dtype);
-  const Value largest = reduce(Fn::Max, logits, {2}, true);
-  const Value total = reduce(Fn::Add, exp(logits - largest), {2}, true);
-  return cast(logits - largest, DType::F64) - log(cast(total, DType::F64));
+Value log_probabilities(const Op& op) {
+  const Value logits = logits_of(op);
+  const Value shifted = logits - reduce(Fn::Max, logits, {2}, true);
+  return shifted - log(reduce(Fn::Add, exp(shifted), {2}, true));
 }
 
 // `decoder(frames, workers)` gives the best `paths` of a sequence. The results are each path's
@@ -95,8 +94,8 @@ Values beam_search_decoder(const Op& op) {
       return beam_decode(frames, beam, best, merge, own);
     });
   };
-  return decode(op, log_probabilities(op, DType::F64), output_count(op, "top_paths"), run, width,
-                paths, op.attr_bool("merge_repeated", true));
+  return decode(op, log_probabilities(op), output_count(op, "top_paths"), run, width, paths,
+                op.attr_bool("merge_repeated", true));
 }
 
 // Each sequence's labels, which end at the first one that is the blank or past it.
@@ -119,26 +118,29 @@ std::vector<Shape> read_labels(const Tensor& places, const Tensor& values, int64
 }
 
 Values ctc_loss(const Op& op) {
-  const Value scores = log_probabilities(op, op[0].dtype() == DType::F32 ? DType::F32 : DType::F64);
+  const Value scores = op[0].dtype() == DType::F32 ? of_rank(op[0], 3, "inputs") : logits_of(op);
   const auto run = [](Inputs in, Outputs out, Workers& workers, bool collapse, bool merge,
                       bool skip_long) {
-    const std::vector<Frames> sequences = kernels::split_sequences(in[0], in[3]);
+    const Shape counts = kernels::sequence_lengths(in[0], in[3]);
     const int64_t classes = in[0].dim(2);
-    const auto labels = read_labels(in[1], in[2], std::ssize(sequences), classes - 1, collapse);
+    const auto labels = read_labels(in[1], in[2], std::ssize(counts), classes - 1, collapse);
     kernels::fill(out[0], Tensor::scalar(0.0));
-    workers.parallel_for(out[1].size(), 0.5, [&](int64_t begin, int64_t end) {
-      std::fill(out[1].data<double>() + begin, out[1].data<double>() + end, 0.0);
-    });
+    workers.parallel_for(std::ssize(counts) * in[0].dim(0), static_cast<double>(classes) / 2,
+                         [&](int64_t begin, int64_t end) {
+                           const size_t bytes = classes * size_of(in[0].dtype());
+                           std::memset(static_cast<char*>(out[1].raw()) + begin * bytes, 0,
+                                       (end - begin) * bytes);
+                         });
     const auto cycles = static_cast<double>(in[0].dim(0) * classes * 100);
-    workers.parallel_for(std::ssize(sequences), cycles, [&](int64_t begin, int64_t end) {
+    workers.parallel_for(std::ssize(counts), cycles, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
         workers.poll();
-        const bool too_long = std::ssize(labels[i]) > sequences[i].count;
-        if (sequences[i].count == 0 || (too_long && skip_long)) continue;
+        const bool too_long = std::ssize(labels[i]) > counts[i];
+        if (counts[i] == 0 || (too_long && skip_long)) continue;
         require(!too_long, "sequence {} has {} labels, but only {} frames", i, labels[i].size(),
-                sequences[i].count);
-        out[0].data<double>()[i] = kernels::ctc_loss(sequences[i], labels[i], merge,
-                                                     out[1].data<double>() + i * classes, workers);
+                counts[i]);
+        out[0].data<double>()[i] =
+            kernels::ctc_loss(in[0], i, counts[i], labels[i], merge, out[1], workers);
       }
     });
   };

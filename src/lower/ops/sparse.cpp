@@ -79,8 +79,8 @@ Values sparse_reshape(const Op& op) {
   const std::optional<Extents> to = read_as_sizes(op[2]);
   const bool is_spelled_out = to && is_never_negative(*to);
   if (is_spelled_out && from && from->is(*to) && op[0].extent(1).is(rank)) return {op[0], op[1]};
-  const auto run = [](Inputs in, Outputs out, Workers&) {
-    kernels::sparse_reshape(Indices(in[0]), to_ints(in[1]), to_ints(in[2]), out);
+  const auto run = [](Inputs in, Outputs out, Workers& workers) {
+    kernels::sparse_reshape(Indices(in[0]), to_ints(in[1]), to_ints(in[2]), out, workers);
   };
   const Values results =
       call_library(op, op.inputs(0, 3), {{DType::I64, {count, rank}}, {DType::I64, {rank}}}, run);
