@@ -33,11 +33,14 @@ constexpr int64_t kTilesToShare = 64;
 constexpr int64_t kShortestTile = 256;
 // Each block of scores copies the keys and values into panels, which this many rows repay.
 constexpr int64_t kFewestScoreRows = 48;
+// An online softmax finds each row's maximum and total in each block, which this many keys repay.
+constexpr int64_t kFewestKeys = 512;
 // The shared cache is taken to hold this many times as much as a core's own.
 constexpr int64_t kSharedCacheFactor = 32;
 // Unless its positions are costly: this many cycles hide the start of a step's kernels.
 constexpr double kLeastStepOfTile = 400;
 
+constexpr int64_t kLargestCopiedState = 128;  // In bytes for each position.
 constexpr int64_t kLongestRow = 16384;
 // Philox gives up to this many numbers at once, of which a lone draw keeps one.
 constexpr double kDrawsInBlock = 4;
@@ -185,6 +188,15 @@ int64_t CostModel::longest_tile(int64_t bytes_per_position, int64_t positions) c
   return std::clamp(std::min(cached, shared), kShortestTile, 8 * kShortestTile);
 }
 
+bool CostModel::favours_speculation(const Extent& positions, int64_t bytes,
+                                    double instructions) const {
+  // Each round copies the state, which must not be a record of every step. An exit wastes up to an
+  // eighth of the steps, and tiles save the part of the state's traffic that prefetching misses.
+  const double wasted = instructions / (2 * lanes()) / 8;
+  const double saved = static_cast<double>(bytes) * kPerStoredByte / 4;
+  return bytes <= kLargestCopiedState && wasted < saved && positions * bytes > cpu_.l2_bytes;
+}
+
 int64_t CostModel::short_tile(int64_t positions, double instructions, int64_t trips) const {
   const double each = instructions / (2 * lanes());
   const double step = each * static_cast<double>(positions);
@@ -239,6 +251,18 @@ int64_t CostModel::parts_of_head(int64_t rows, int64_t row_bytes) const {
     if (rows % parts == 0) return parts;
   }
   return 1;
+}
+
+Extent CostModel::keys_held(const Extent& keys) const {
+  return keys >= 2 * kFewestKeys ? Extent(kFewestKeys) : keys;
+}
+
+std::optional<Extent> CostModel::keys_in_block(const Extent& rows, const Extent& keys,
+                                               int64_t element_bytes) const {
+  const int64_t cached = cpu_.l2_bytes / element_bytes;
+  if (rows * keys < cached || keys < 2 * kFewestKeys) return std::nullopt;
+  const Extent blocks = ceil_div(keys, greater(cached / 2 / rows, kFewestKeys));
+  return lesser(greater(round_up(ceil_div(keys, greater(blocks, 1)), 16), 16), keys);
 }
 
 int64_t CostModel::fewest_heads_to_share() { return std::lround(kFewestPieces); }

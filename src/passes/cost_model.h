@@ -175,6 +175,9 @@ class CostModel {
   /// The length of a tile for a loop over fewer positions than that, or 0 if it is better whole.
   /// `instructions` are those of one position in one step, and `trips` is -1 if not known.
   int64_t short_tile(int64_t positions, double instructions, int64_t trips) const;
+  /// Whether tiles save more than it costs to run past a loop's exit and go back. The bytes of
+  /// state and the instructions of a step are those of one position.
+  bool favours_speculation(const Extent& positions, int64_t bytes, double instructions) const;
   /// Whether each tile may repeat work on `shared` elements in a step, beside its `own`.
   static bool may_repeat_in_tiles(int64_t shared, int64_t own);
   /// The most terms of totals that all tiles should record before they are combined.
@@ -189,6 +192,11 @@ class CostModel {
   Extent rows_of_scores(const Extent& row_bytes) const;
   /// Into how many equal blocks the rows of a head divide, or 1 if no such blocks suit the cache.
   int64_t parts_of_head(int64_t rows, int64_t row_bytes) const;
+  /// How many of a row's scores an online softmax holds at once.
+  Extent keys_held(const Extent& keys) const;
+  /// The keys in each block of an online softmax, or no value if whole rows stay in cache.
+  std::optional<Extent> keys_in_block(const Extent& rows, const Extent& keys,
+                                      int64_t element_bytes) const;
   /// With fewer tiles, threads do better to share each kernel.
   static int64_t fewest_heads_to_share();
 

@@ -121,6 +121,8 @@ ir::GraphPtr skip_reorders(const ir::GraphPtr& graph);
 ir::GraphPtr tile_loops(const ir::GraphPtr& graph, const CostModel& costs, LoopNotes& notes);
 /// Computes attention's scores a head and a few rows at a time, so that they are never stored.
 ir::GraphPtr tile_scores(const ir::GraphPtr& graph, const CostModel& costs, bool in_tile);
+/// Divides a product with a softmax by its total, and takes long rows a block of keys at a time.
+ir::GraphPtr stream_softmax(const ir::GraphPtr& source, const CostModel& costs);
 /// Runs small loops that feed one another, such as stacked recurrent layers, side by side.
 ir::GraphPtr overlap_loops(const ir::GraphPtr& graph, const CostModel& costs);
 /// Runs neighbouring convolutions and pools a few rows at a time, where that saves memory traffic.

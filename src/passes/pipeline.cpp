@@ -41,6 +41,7 @@ ir::GraphPtr optimize(ir::GraphPtr graph, PassContext& context, Placement placem
     step("shorten_exact_weights", shorten_exact_weights(graph, context));
   }
   step("tile_scores", tile_scores(graph, context.costs, in_tile));
+  step("stream_softmax", stream_softmax(graph, context.costs));
   // It is taken before the passes that look at the number of threads, since it decides on sums.
   const ImageScale scale(*graph);
   if (!in_tile) {

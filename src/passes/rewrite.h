@@ -20,6 +20,11 @@ ir::GraphPtr rewrite_with_copies(const ir::Graph& graph, const std::vector<bool>
 ir::GraphPtr rewrite_where(const ir::GraphPtr& graph,
                            const std::function<bool(const ir::Node&)>& applies, const Rule& rule);
 
+/// A copy without the nodes that no result and no effect needs.
+inline ir::GraphPtr pruned(const ir::Graph& graph) {
+  return rewrite(graph, [](ir::Graph&, ir::Id, const ir::Values&) { return ir::Values(); });
+}
+
 /// Applies `pass` to the graphs of each While, Case and Tiled. Gives `graph` if none changes.
 ir::GraphPtr rewrite_nested(const ir::GraphPtr& graph,
                             const std::function<ir::GraphPtr(const ir::GraphPtr&)>& pass);

@@ -44,12 +44,12 @@ def attention(weights, with_gradient=False):
     return run
 
 
-def compare(function, *calls, signature=None):
-    """Gives the graphs in which scores were tiled."""
+def compare(function, *calls, signature=None, after="tile_scores"):
+    """Gives the graphs that a pass has changed."""
     ours, theirs = (
         wrap(function, signature, autograph=False) for wrap in (hr.function, tf.function)
     )
-    with dumped("tile_scores") as graphs:
+    with dumped(after) as graphs:
         for arguments in calls:
             arguments = [tf.constant(x) for x in arguments]
             for got, want in zip(ours(*arguments), theirs(*arguments), strict=True):
@@ -87,6 +87,39 @@ def test_rows_that_are_all_masked_are_nan_as_in_tensorflow():
     hidden = integers(8, 300, 1, high=9) == 0
     weights = lambda scores: tf.nn.softmax(tf.where(hidden, -math.inf, scores))
     assert compare(attention(weights), operands(8, queries=300, keys=300))
+
+
+def is_streamed(function, *calls, signature=None):
+    graphs = compare(function, *calls, signature=signature, after="stream_softmax")
+    return any("while" in graph for graph in graphs)
+
+
+@pytest.mark.parametrize("weights", [name for name in WEIGHTS if name != "squares"])
+@pytest.mark.parametrize("heads, queries, keys", [((), 1024, 2048), ((2,), 701, 1531)])
+def test_long_rows_get_an_online_softmax(weights, heads, queries, keys):
+    assert is_streamed(attention(WEIGHTS[weights]), operands(*heads, queries=queries, keys=keys))
+
+
+def test_an_online_softmax_takes_open_extents():
+    calls = [operands(2, queries=m, keys=n) for m, n in [(600, 1300), (3, 200_001), (900, 1024)]]
+    signature = [tf.TensorSpec([None, None, 8])] * 3
+    assert is_streamed(attention(WEIGHTS["causal"]), *calls, signature=signature)
+
+
+def test_an_online_softmax_keeps_nan_and_infinity():
+    def run(q, k, v, bias):
+        return tf.nn.softmax(tf.matmul(q, k, transpose_b=True) + bias) @ v
+
+    q, k, v = operands(queries=512, keys=2000)
+    bias = np.zeros((512, 2000), np.float32)
+    bias[:, 1000:] = -1e9
+    bias[0] = -math.inf
+    bias[1, :900] = -math.inf
+    bias[2] = np.finfo(np.float32).min
+    bias[200, 1700], bias[400, 1700] = math.nan, math.inf
+    spoilt = v.copy()
+    spoilt[1900, 0], spoilt[1480, 1], spoilt[950, 2], spoilt[490, 3] = math.nan, *[math.inf] * 3
+    assert is_streamed(run, [q, k, v, bias], [q, k, spoilt, bias])
 
 
 def test_scores_that_are_returned_are_stored():

@@ -472,3 +472,50 @@ def test_a_few_hundred_paths_are_tiled(plan_of, paths):
         return level
 
     assert is_tiled(plan_of(simulate, [SEED], tolerance=1e-9))
+
+
+# An exit on any total, from a loop whose state is too large for the cache.
+
+MANY = 600_011
+
+
+def at_barrier(x, barrier, limit):
+    total, steps = tf.zeros_like(x), 0
+    for _ in tf.range(limit):
+        x += 1
+        if tf.reduce_any(x > barrier):
+            break
+        total += x
+        steps += 1
+    return x, total, steps
+
+
+def on_average(x, barrier, limit):
+    total = x
+    while tf.reduce_min(x) + tf.reduce_max(x) < 2 * barrier and limit > 0:
+        x, total, limit = x + 1, total + x, limit - 1
+    return x, total, limit
+
+
+@pytest.mark.parametrize("loop", [at_barrier, on_average])
+def test_a_loop_that_a_total_may_end_is_tiled(plan_of, loop):
+    x = np.zeros(MANY, np.int32)
+    x[-5] = 4
+    ends = [(0, 9), (9, 0), *((barrier, 99) for barrier in range(34, 46)), (300, 999)]
+    ends += [(999, limit) for limit in (32, 33, 36, 37, 70)]
+    assert is_tiled(plan_of(loop, *([x, *np.int32(end)] for end in ends), tolerance=0))
+
+
+def test_a_check_fails_only_if_the_loop_reaches_it(plan_of):
+    def run(x, barrier, table):
+        total = x
+        for i in tf.range(999):
+            x, total = x + table[i], total + x
+            if tf.reduce_any(x > barrier):
+                break
+        return total
+
+    x, table = np.zeros(MANY, np.int32), np.ones(42, np.int32)
+    assert is_tiled(plan_of(run, *([x, np.int32(barrier), table] for barrier in (39, 40, 41))))
+    with pytest.raises(ERRORS, match="42"):
+        hr.function(run)(tf.constant(x), tf.constant(42), tf.constant(table))

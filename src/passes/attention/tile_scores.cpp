@@ -7,16 +7,17 @@
 //            ...
 //            for each head, rows:  dv += transpose(softmax(q[rows] @ k)) @ dy[rows]
 //
-// A block holds whole rows, so the steps between the products run as the program wrote them.
+// A block holds whole rows, so the steps between the products run as the program wrote them. Where
+// they are a softmax, `stream_softmax` then divides long rows too.
 //
-// Precondition: see passes/scores.h. Only the order of a sum over the rows changes, and that
-// depends on the shapes alone.
+// Precondition: see passes/attention/scores.h. Only the order of a sum over the rows changes, and
+// that depends on the shapes alone.
 
 #include <algorithm>
 #include <queue>
 
 #include "ir/group.h"
-#include "passes/attention/scores.h"
+#include "passes/attention/softmax.h"
 #include "passes/loops/nest.h"
 #include "passes/parts.h"
 #include "passes/passes.h"
@@ -31,6 +32,21 @@ using ir::Prim;
 using ir::Value;
 using ir::Values;
 
+/// The bytes that a round holds at once for each row of one head.
+Extent bytes_of_row(const ir::Graph& graph, const Scores& scores, int round,
+                    const CostModel& costs) {
+  Extent columns = scores.count;
+  for (const Axis& axis : scores.axes) columns = columns / axis.extent;
+  const bool is_streamed = softmax_product_of(graph, scores, round).has_value();
+  return (is_streamed ? costs.keys_held(columns) : columns) * scores.element_bytes;
+}
+
+Extent heads_of(const Scores& scores) {
+  Extent heads = 1;
+  for (size_t a = 0; a + 1 < scores.axes.size(); ++a) heads *= scores.axes[a].extent;
+  return heads;
+}
+
 /// The exits of one round, which are computed together.
 class Round {
  public:
@@ -41,6 +57,7 @@ class Round {
         scores_(scores),
         costs_(costs),
         row_parts_(row_parts),
+        row_bytes_(bytes_of_row(graph, scores, round, costs)),
         nodes_(scores.nodes_of_round(graph, round)) {
     for (const Scores::Exit& exit : scores.exits) {
       if (exit.round == round) exits_.push_back(exit);
@@ -113,8 +130,7 @@ class Round {
     Value rest = nest.graph().add_param({DType::I64, {}});
     Values parts = copy_into(nest, copies);
     const size_t batch_axes = scores_.axes.size() - 1;
-    Extent tiles = row_parts;
-    for (size_t a = 0; a < batch_axes; ++a) tiles *= scores_.axes[a].extent;
+    const Extent tiles = row_parts * heads_of(scores_);
     Extent tiles_left = tiles;
     for (size_t a = 0; a < batch_axes + (row_parts > 1 ? 1 : 0); ++a) {
       const Extent count = a < batch_axes ? 1 : scores_.axes[a].extent / row_parts;
@@ -150,7 +166,7 @@ class Round {
 
   Values in_loop(ir::Graph& out, const Values& copies) const {
     const Axis& rows = scores_.axes.back();
-    const Extent row_bytes = scores_.count / rows.extent * scores_.element_bytes;
+    const Extent row_bytes = row_bytes_ * heads_of(scores_);
     const int64_t equal_blocks = rows.extent.is_fixed() && row_bytes.is_fixed()
                                      ? costs_.parts_of_head(rows.extent.fixed(), row_bytes.fixed())
                                      : 1;
@@ -206,6 +222,7 @@ class Round {
   const Scores& scores_;
   const CostModel& costs_;
   std::optional<int64_t> row_parts_;
+  Extent row_bytes_;
   std::vector<Id> nodes_;
   std::vector<Scores::Exit> exits_;
 };
@@ -217,11 +234,10 @@ void add_rounds(const ir::Graph& graph, const Scores& scores, const CostModel& c
   const std::optional<int64_t> fewest = costs.fewest_scores_to_tile(scores.work(graph));
   if (!fewest || scores.count < *fewest) return;
   const Axis& rows = scores.axes.back();
-  Extent heads = 1;
-  for (size_t a = 0; a + 1 < scores.axes.size(); ++a) heads *= scores.axes[a].extent;
-  const Extent row_bytes = scores.count / heads / rows.extent * scores.element_bytes;
+  const Extent heads = heads_of(scores);
   std::vector<std::optional<int64_t>> row_parts;
   for (int round = 0; round < scores.rounds(); ++round) {
+    const Extent row_bytes = bytes_of_row(graph, scores, round, costs);
     const auto sums_rows = [&](const Scores::Exit& exit) {
       return exit.round == round && scores.sums_rows(exit);
     };

@@ -23,9 +23,7 @@ ir::Value Nest::imported_as_stored(ir::Value outer) {
   return graph_->add_param(outer.type());
 }
 
-ir::GraphPtr Nest::pruned() const {
-  return rewrite(*graph_, [](ir::Graph&, ir::Id, const ir::Values&) { return ir::Values(); });
-}
+ir::GraphPtr Nest::pruned() const { return passes::pruned(*graph_); }
 
 ir::Value Nest::joined_tiles(ir::Graph& outer, const Extent& count, ir::Value part) {
   graph_->add_result(part);

@@ -7,8 +7,8 @@
 //            for t: debt = debt * rate + sum(terms[:, t])
 //
 // A loop that goes on while any position asks for it, and one whose checks look at every position,
-// are tiled too: passes/tiled_loop.cpp shows how they still take the same steps and raise the same
-// errors.
+// are tiled too: tiled_loop.cpp shows how they still take the same steps and raise the same
+// errors. So is one that any other test of a total may end: see speculation.h.
 //
 // Precondition: each position of a banded state needs only that position of the others, as
 // passes/region.h shows. No total feeds back into a banded state, nor into the condition or a check
@@ -19,6 +19,7 @@
 #include <algorithm>
 
 #include "passes/loops/draws.h"
+#include "passes/loops/speculation.h"
 #include "passes/loops/tiled_loop.h"
 #include "passes/passes.h"
 
@@ -166,6 +167,33 @@ Values tile_along(ir::Graph& out, const Loop& loop, const Extent& extent, const 
   throw last;
 }
 
+/// The same, but a loop that a total may end is tiled on the assumption that it goes on.
+Values tile_or_speculate(ir::Graph& out, const Loop& loop, const Extent& extent,
+                         const CostModel& costs) {
+  try {
+    return tile_along(out, loop, extent, costs);
+  } catch (const Obstacle& obstacle) {
+    int64_t bytes = 0;
+    for (Value x : std::span(loop.arguments).first(loop.states))
+      bytes += x.count().typical() * static_cast<int64_t>(size_of(x.dtype()));
+    const double instructions = instructions_per_position(loop.body, extent);
+    if (extent < CostModel::fewest_positions_to_tile() ||
+        !costs.favours_speculation(extent, bytes / std::max<int64_t>(extent.typical(), 1),
+                                   instructions))
+      throw;
+    const Positions positions{extent, 1, CostModel::fewest_positions_to_tile()};
+    try {
+      Values last = speculate(out, loop, positions, [&](ir::Graph& graph, const Loop& round) {
+        return tile_along(graph, round, extent, costs);
+      });
+      log_firing("speculate");
+      return last;
+    } catch (const Obstacle&) {
+      throw obstacle;
+    }
+  }
+}
+
 }  // namespace
 
 ir::GraphPtr tile_loops(const ir::GraphPtr& graph, const CostModel& costs, LoopNotes& notes) {
@@ -174,7 +202,7 @@ ir::GraphPtr tile_loops(const ir::GraphPtr& graph, const CostModel& costs, LoopN
     std::string note = general_obstacle(loop);
     for (const Extent& extent : note.empty() ? long_extents(loop, costs) : Extents()) {
       try {
-        Values last = tile_along(out, loop, extent, costs);
+        Values last = tile_or_speculate(out, loop, extent, costs);
         // The loops that take its place have its name, and are not at fault.
         if (origin) notes[origin->node].clear();
         return last;

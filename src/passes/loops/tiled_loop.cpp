@@ -283,10 +283,9 @@ void TiledLoop::replay_unless(Value passed) const {
     if (!arguments[p].defined()) arguments[p] = nest.imported(loop_.arguments[p]);
   }
   nest.graph().set_origin(origin);
-  const auto keep = [](ir::Graph&, Id, const Values&) { return Values(); };
   ir::while_loop(truth(nest.graph()), states_of(arguments),
                  {arguments.begin() + static_cast<ptrdiff_t>(loop_.states), arguments.end()},
-                 rewrite(loop_.body, keep), loop_.trips);
+                 pruned(loop_.body), loop_.trips);
   // The tiles have stopped early, so there is no result even if rounding spares this run.
   ir::check(!truth(nest.graph()), "a check in the loop failed");
 

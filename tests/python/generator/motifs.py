@@ -134,6 +134,31 @@ def stopping_paths(draft):
     return run
 
 
+def barrier(draft):
+    """Too many paths for the cache, which all stop once a total over them passes a limit."""
+    draft.add_input((draft.pick([300_000, 262_147]),), tf.int32, 0, 9)
+    draft.add_input((), tf.int32, 0, 90)
+    limit, is_counted_first = draft.pick([34, 75]), draft.chance(0.5)
+    is_past = draft.pick(
+        [
+            lambda at, end: tf.reduce_any(at > end),
+            lambda at, end: tf.reduce_all(at > end),
+            lambda at, end: tf.reduce_max(at) - tf.reduce_min(at) // 8 > end,
+        ]
+    )
+
+    def run(start, end):
+        def step(i, _, at, total):
+            stops = is_past(at + 1, end)
+            added = total + at if is_counted_first else tf.where(stops, total, total + at)
+            return i + 1, stops, at + 1, added
+
+        state = (0, False, start, tf.zeros_like(start))
+        return tf.while_loop(lambda i, stops, *_: (i < limit) & ~stops, step, state)
+
+    return run
+
+
 def guarded_updates(draft):
     """Updates of one buffer under branches, between reads of its old and new values."""
     size = draft.pick([8, 300])
@@ -269,6 +294,24 @@ def attention(draft):
     return run
 
 
+def sharp_attention(draft):
+    """A softmax whose logits lie so far apart that each row picks one value exactly."""
+    heads, queries, keys = draft.pick([((2,), 9, 30), ((), 130, 1100), ((3,), 50, Open(1500))])
+    for rows in queries, keys, keys:
+        draft.add_input((*heads, rows, 3), tf.float32, -1, 1)
+    is_masked, is_thinned = draft.chance(0.5), draft.chance(0.3)
+
+    def run(q, k, v):
+        rows, columns = tf.range(queries)[:, None], tf.range(tf.shape(k)[-2])
+        scores = 2048 * tf.matmul(q, k, transpose_b=True) + tf.cast(columns, tf.float32)
+        scores = tf.where(7 * rows >= columns, scores, -float("inf")) if is_masked else scores
+        picks = tf.nn.softmax(200 * scores)
+        picks = tf.where((rows + columns) % 3 > 0, 2 * picks, 0) if is_thinned else picks
+        return tf.round(picks @ v)  # TensorFlow's reciprocal of 1 is not exact.
+
+    return run
+
+
 def pooled_halves(draft):
     """A pool of 16-bit floats. Unlike a sum or a product, its op's rule leaves them narrow."""
     shape = (
@@ -380,4 +423,4 @@ def narrow_layer(draft):
 ALL = [simulation, simulation, filtered_image, filtered_image, image_layers, recurrent_layers]
 ALL += [aligned_slices, aligned_slices, long_sums, pooled_halves, resized_state, resized_state]
 ALL += [attention, complex_numbers, filling_cache, joined_keys, narrow_layer, narrow_layer]
-ALL += [drawn_paths, stopping_paths, guarded_updates]
+ALL += [drawn_paths, stopping_paths, guarded_updates, sharp_attention, barrier]
