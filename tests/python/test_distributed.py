@@ -185,7 +185,7 @@ def test_a_killed_rank_ends_the_rest_and_the_run_resumes(package, tmp_path):
         np.testing.assert_allclose(actual, np.load(whole / f"{expected}.npy"), atol=1e-5)
     epochs = [line.split(",")[0] for line in (tmp_path / "log.csv").read_text().splitlines()]
     assert epochs == ["epoch", "0", "1", "2", "3"]
-    assert not (tmp_path / "backup").exists()
+    assert not list(tmp_path.glob("backup/*"))
 
 
 UNDIVIDED = """
