@@ -1,8 +1,10 @@
 #include "engine/runner.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "engine/request_timer.h"
+#include "kernels/results.h"
 #include "lower/stages/python_ops.h"
 #include "observe/events.h"
 #include "reference/interpreter.h"
@@ -39,6 +41,17 @@ bool is_prefix(std::span<const Source> sources, Source::Kind kind) {
     if (sources[i].kind != kind || sources[i].index != i) return false;
   }
   return true;
+}
+
+// An input or a variable that is returned as it is gets memory and threads as any result does.
+Tensor copy_of(const Tensor& tensor, Workers& workers) {
+  if (!is_plain(tensor.dtype()) || tensor.size() == 0) return tensor.clone();
+  Tensor copy = kernels::empty_result(tensor.dtype(), tensor.shape());
+  workers.parallel_for(static_cast<int64_t>(tensor.bytes()), 0.1, [&](int64_t begin, int64_t end) {
+    std::memcpy(static_cast<char*>(copy.raw()) + begin,
+                static_cast<const char*>(tensor.raw()) + begin, end - begin);
+  });
+  return copy;
 }
 
 Parallelism parallelism_of(const Workers& workers) {
@@ -164,7 +177,8 @@ class Runner::Call {
       }
       write_variables(stage, given, results);
       for (size_t i = 0; is_final && i < outputs.size(); ++i) {
-        if (stage.outputs[i].kind != Source::Kind::Result) outputs[i] = outputs[i].clone();
+        if (stage.outputs[i].kind != Source::Kind::Result)
+          outputs[i] = copy_of(outputs[i], *workers_);
       }
       if (is_final) {
         variables_.commit();

@@ -9,6 +9,7 @@
 #include "tile/emitter.h"
 #include "tile/math.h"
 #include "tile/random.h"
+#include "tile/squares.h"
 
 namespace headrace::tile {
 namespace {
@@ -109,6 +110,32 @@ void Emitter::prefetch(ir::Id id, const Index& index, const Extent& ahead) {
   if (!is_stored(place.id) || !indexer_.has_lane_stride(place.index, 1)) return;
   builder_.prefetch(bind({Binding::Role::Input, input_of_.at(place.id)}, graph_[id].type.dtype),
                     indexer_.first(place.index + ahead));
+}
+
+void Emitter::load_square(ir::Id id, std::vector<Index> indices) {
+  const ir::Id given = id;
+  for (Index& index : indices) {
+    Place place = resolve(given, std::move(index));
+    id = place.id;
+    index = std::move(place.index);
+  }
+  if (!is_stored(id)) {
+    for (ir::Id input : graph_[id].prim == Prim::Map ? graph_[id].inputs : std::vector<ir::Id>())
+      load_square(input, indices);
+    return;
+  }
+  const int side = static_cast<int>(indices.size());
+  const std::optional<Extent> stride = indexer_.lane_stride(indices[0]);
+  if (!stride || stride->is(0) || stride->is(1)) return;
+  for (int row = 0; row < side; ++row) {
+    if (indices[row] != indices[0] + row) return;
+  }
+  const int buffer = bind({Binding::Role::Input, input_of_.at(id)}, graph_[id].type.dtype);
+  Exprs square;
+  for (int lane = 0; lane < side; ++lane)
+    square.push_back(builder_.load(buffer, indexer_.first(indices[0] + *stride * lane), side));
+  transpose(square);
+  for (int row = 0; row < side; ++row) define(id, indices[row], charged(square[row], 4));
 }
 
 void Emitter::define(ir::Id id, const Index& index, Expr value) {

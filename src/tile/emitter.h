@@ -40,6 +40,9 @@ class Emitter {
   void define(ir::Id id, const Index& index, Expr value);
   /// Computes a Reduce at several positions in one pass over its terms, so that they share loads.
   void reduce_together(ir::Id id, const std::vector<Index>& indices);
+  /// Prepares a node's value at as many positions as each has lanes. Whatever they read across the
+  /// rows of a stored tensor is loaded along the rows, and turned.
+  void load_square(ir::Id id, std::vector<Index> indices);
   /// Fetches what lies `ahead` elements past one of a stored node's, which may be out of bounds.
   void prefetch(ir::Id id, const Index& index, const Extent& ahead);
   Expr load(int buffer, const Index& index);

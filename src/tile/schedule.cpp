@@ -6,6 +6,7 @@
 #include "tile/emitter.h"
 #include "tile/product/schedule_product.h"
 #include "tile/schedule_scatter.h"
+#include "tile/squares.h"
 #include "tile/stagger.h"
 
 namespace headrace::tile {
@@ -227,7 +228,12 @@ Scheduled schedule_elements(const IsolatedGroup& subject, const Options& options
   };
   // The lanes may run across the outputs, or along the terms of each output's reduction.
   Scheduled across = attempt(Lanes::Best);
-  if (!has(graph, group, Prim::Reduce)) return across;
+  if (!has(graph, group, Prim::Reduce)) {
+    std::optional<Scheduled> turned =
+        gathers > 0 ? schedule_squares(subject, options) : std::nullopt;
+    return turned && total_cycles(*turned) < total_cycles(across) ? std::move(*turned)
+                                                                  : std::move(across);
+  }
   if (gathers == 0) {
     std::optional<Scheduled> shared = schedule_windows(subject, options, loops);
     return shared && total_cycles(*shared) < total_cycles(across) ? std::move(*shared)

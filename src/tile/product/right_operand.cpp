@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "tile/squares.h"
+
 namespace headrace::tile {
 namespace {
 
@@ -13,26 +15,6 @@ constexpr int64_t kRowsHidingMisses = 2048;
 constexpr int64_t kFewTiles = 2;
 // The CPU does not foresee the jump from one row of a copy to the next, so it is told this early.
 constexpr int64_t kRowsAhead = 12;
-
-// Swaps the off-diagonal blocks of a square of vectors, at each block size in turn.
-void transpose(Exprs& square) {
-  const int side = static_cast<int>(square.size());
-  for (int block = side / 2; block > 0; block /= 2) {
-    std::vector<int> upper;
-    std::vector<int> lower;
-    for (int lane = 0; lane < side; ++lane) {
-      upper.push_back((lane & block) == 0 ? lane : side + lane - block);
-      lower.push_back(upper.back() + block);
-    }
-    for (int row = 0; row < side; ++row) {
-      if ((row & block) != 0) continue;
-      const Expr a = square[row];
-      const Expr b = square[row + block];
-      square[row] = a.builder->shuffle(a, b, upper);
-      square[row + block] = a.builder->shuffle(a, b, lower);
-    }
-  }
-}
 
 Expr as_float(Expr word) { return word.builder->bitcast(word, DType::F32); }
 Expr level_of(Expr bits) {
