@@ -24,7 +24,7 @@ export CXX := $(if $(filter default,$(origin CXX)),clang++-19,$(CXX))
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 export CTEST_PARALLEL_LEVEL := $(JOBS)
 
-.PHONY: build demo test test-cpp test-models test-programs test-emulated test-all asan tsan tsan-quick gcc fuzz lint \
+.PHONY: build demo test test-cpp test-models test-programs test-emulated test-arm test-all asan tsan tsan-quick gcc fuzz lint \
         format bench bench-ops bench-streams bench-generation bench-serving bench-kernels chart wheel packages clean
 .NOTPARALLEL:
 # Make would otherwise try to build a folder of SOURCES from a newer .cpp file of the same name.
@@ -86,6 +86,12 @@ test-emulated: build
 	cmake --build $(BUILD) --target write_emulated_cases
 	$(BIN)/python tests/emulated/run.py --writer $(BUILD)/tests/cpp/write_emulated_cases \
 	  --bochs build/emulated/bochs --folder build/emulated $(ARGS)
+
+test-arm: $(STAMPS)/dev
+	tests/arm/setup.sh build/arm/sysroot
+	cmake --preset arm
+	cmake --build --preset arm
+	$(BIN)/python tests/arm/run.py --build build/arm --corpus $(or $(HEADRACE_SHARED),../shared)/corpus $(ARGS)
 
 test-all: test $(STAMPS)/group-ray
 	$(PYTEST) -m slow

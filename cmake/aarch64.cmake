@@ -26,4 +26,4 @@ set(ENV{PKG_CONFIG_PATH} "")
 
 # The exception is llvm-config, which describes the LLVM that it belongs to, and so is emulated.
 set(HEADRACE_LLVM_CONFIG ${CMAKE_SYSROOT}/usr/lib/llvm-19/bin/llvm-config CACHE FILEPATH "")
-set(CMAKE_CROSSCOMPILING_EMULATOR qemu-aarch64 -L ${CMAKE_SYSROOT})
+get_filename_component(CMAKE_CROSSCOMPILING_EMULATOR ${CMAKE_CURRENT_LIST_DIR}/../tests/arm/emulate ABSOLUTE)

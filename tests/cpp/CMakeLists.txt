@@ -22,3 +22,5 @@ add_executable(write_emulated_cases EXCLUDE_FROM_ALL
 target_include_directories(write_emulated_cases PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(write_emulated_cases PRIVATE headrace fmt::fmt)
 headrace_tune(write_emulated_cases COLD)
+
+add_subdirectory(../arm ${PROJECT_BINARY_DIR}/tests/arm)
