@@ -19,7 +19,10 @@ MODEL_SLACK = 5
 SMALLEST_MAGNITUDE = 1e-2
 
 # Only reduced precisions use the dot products. These models have layers large enough for them.
-REDUCIBLE_MODELS = ["models/ML-KWS-for-MCU-DNN_S", "models/machinelearning-testdata-mnist_conv_model"]
+REDUCIBLE_MODELS = [
+    "models/ML-KWS-for-MCU-DNN_S",
+    "models/machinelearning-testdata-mnist_conv_model",
+]
 REDUCTION_ERROR = {"int8": 0.05, "int8-weights": 0.05, "bfloat16": 0.02}
 
 

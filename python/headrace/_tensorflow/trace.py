@@ -18,11 +18,13 @@ from headrace._tensorflow.graphs import (
     VARIANT_READERS,
     all_nodes,
     draws_variants,
+    embed_sentencepiece,
     embed_table,
     is_table_op,
 )
 from headrace._tensorflow.moved_strings import MovedStrings, ops_that_only_move
-from headrace._tensorflow.variable_ops import VariableOps
+from headrace._tensorflow.rank_sums import claim_sums
+from headrace._tensorflow.variable_ops import VariableOps, op_around_python
 from headrace._types import Error, ErrorCode
 
 
@@ -54,6 +56,14 @@ def _static_table(handle: Any) -> Any:
     return table if isinstance(table, tf.lookup.StaticHashTable) else None
 
 
+def _sentencepiece_model(handle: Any) -> bytes | None:
+    """The model of the TensorFlow Text tokeniser behind a handle, or else None."""
+    resource = getattr(handle, "_parent_trackable", lambda: None)()
+    if type(resource).__name__ != "_SentencepieceModelResource":
+        return None
+    return bytes(tf.compat.as_bytes(resource._model))
+
+
 class Trace:
     """A concrete function's graph, with its placeholders sorted by what stands behind them.
 
@@ -76,6 +86,7 @@ class Trace:
         self.argument_count = len(arguments)
         self.captures_vary = any(callable(capture) for capture in concrete._captured_inputs)
         self._graph_def = self._graph.as_graph_def()
+        claim_sums(self._graph_def)
         self.ops = {node.op for node in all_nodes(self._graph_def)}
         self._draws_variants = any(map(draws_variants, all_nodes(self._graph_def)))
 
@@ -93,7 +104,8 @@ class Trace:
                 self.constants.append(i)
         # The table ops run either all in the engine or all in TensorFlow.
         others = [i for i in self.fed if self._graph.inputs[i].dtype == tf.resource]
-        copied = all(not self.varies(i) and _static_table(self.values[i]) for i in others)
+        is_fixed = lambda handle: _static_table(handle) or _sentencepiece_model(handle)
+        copied = all(not self.varies(i) and is_fixed(self.values[i]) for i in others)
         self.tables = others if copied else []
         self.fed = [i for i in self.fed if i not in self.tables]
         read_only = auto_control_deps_utils.get_read_only_resource_input_indices_graph(self._graph)
@@ -110,6 +122,11 @@ class Trace:
     def has_foreign_resources(self) -> bool:
         """Whether it is given an iterator, a mutable table or the like of TensorFlow's."""
         return any(self._graph.inputs[i].dtype == tf.resource for i in self.fed)
+
+    @property
+    def runs_python(self) -> bool:
+        """Whether it has a `tf.py_function` or a `tf.numpy_function`."""
+        return not self.ops.isdisjoint(PYTHON_OPS)
 
     def number_moved_strings(self) -> MovedStrings | None:
         """Makes `load` give a model that has numbers for the strings that it only moves."""
@@ -135,10 +152,17 @@ class Trace:
         placeholders = self._graph.inputs
         if runner is not None:
             route_file_schemes(self._graph_def)
+        if self.variables and "PyFuncStateless" in self.ops:
+            # Code that has no effects may still read a variable, so it must keep its place too.
+            for node in all_nodes(self._graph_def):
+                node.op = "PyFunc" if node.op == "PyFuncStateless" else node.op
         constants = {placeholders[i].op.name: self.values[i] for i in self.constants}
         initializers = []
         for i in self.tables:
             name = placeholders[i].op.name
+            if model := _sentencepiece_model(self.values[i]):
+                embed_sentencepiece(self._graph_def, name, model)
+                continue
             keys, values = _static_table(self.values[i]).export()
             datatypes = keys.dtype.as_datatype_enum, values.dtype.as_datatype_enum
             initializers.append(embed_table(self._graph_def, name, *datatypes))
@@ -177,8 +201,8 @@ class Trace:
                 raise _unimplemented(f"it uses a variable of dtype {dtype.name}")
             if "CPU" not in self.values[i].device:
                 raise _unimplemented("it uses a variable on a device other than the CPU")
-        if self.variables and (calls := sorted(self.ops & PYTHON_OPS)):
-            raise _unimplemented(f"{calls[0]} runs Python code, which could use its variables")
+        if self.variables and self.runs_python and (op := op_around_python(self._graph_def)):
+            raise _unimplemented(f"{op} runs Python code, which could use its variables")
         if "VarHandleOp" in self.ops:
             raise _unimplemented("it makes a variable of its own")
 

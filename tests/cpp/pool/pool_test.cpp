@@ -275,13 +275,16 @@ TEST_F(Pool, WorksInTheChildOfAFork) {
 #endif
   Team team;
   on_each_thread(team, 4, [](int64_t) {});
-  const pid_t child = fork();
-  if (child == 0) {
+  pid_t child = -1;
+  // QEMU 7 can start threads in a child only if the newest thread has forked it.
+  std::thread([&child] {
+    child = fork();
+    if (child != 0) return;
     alarm(60);
     Team own;
     on_each_thread(own, 4, [](int64_t) {});
     _exit(covers_once(own, 1000, 1e4) && worker_count() == 3 ? 0 : 1);
-  }
+  }).join();
   int status = -1;
   waitpid(child, &status, 0);
   EXPECT_EQ(status, 0);
