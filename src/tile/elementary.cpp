@@ -283,7 +283,8 @@ Expr lgamma(Expr x) {
   const auto reflected = [](const Exprs& in) {
     const Expr fraction = abs(in[0] - in[0].builder->apply(Fn::Round, {in[0]}));
     const Expr sine = sin_cos_within_turn(fraction * std::numbers::pi).sin;
-    const Expr result = -log(sine * std::numbers::inv_pi) - in[1];
+    // Dividing the sine by pi first could flush it: Arm tests for a denormal before it rounds.
+    const Expr result = (number(sine, std::log(std::numbers::pi)) - log(sine)) - in[1];
     return select(0 < fraction, result, number(result, kInfinity));
   };
   // lgamma(-a) is -log(sin(pi a) / pi) - lgamma(a + 1).
