@@ -80,7 +80,7 @@ _GROUPS = {
         "fit",
         "residual_net embedding_lstm small_transformer large_embedding augmented_images",
     ),
-    "sessions": ("session", "tf1_mnist_softmax tf1_mnist_mlp tf1_mnist_cnn"),
+    "sessions": ("session", "tf1_mnist_softmax tf1_mnist tf1_mnist_mlp tf1_mnist_cnn"),
     "kernels": ("kernel", " ".join(KERNELS)),
 }
 GROUPS = {group: names.split() for group, (_, names) in _GROUPS.items()}

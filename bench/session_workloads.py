@@ -1,4 +1,4 @@
-"""TensorFlow 1 training scripts, after the three models of its MNIST tutorials."""
+"""TensorFlow 1 training scripts, after the four models of its MNIST tutorials."""
 
 import contextlib
 from collections.abc import Callable
@@ -27,6 +27,10 @@ def softmax(images: Any, rate: Any) -> Any:
     return dense(images, 10)
 
 
+def layers(images: Any, rate: Any) -> Any:
+    return dense(tf.nn.relu(dense(tf.nn.relu(dense(images, 128)), 32)), 10)
+
+
 def mlp(images: Any, rate: Any) -> Any:
     return dense(tf.nn.dropout(tf.nn.relu(dense(images, 500)), rate=rate), 10)
 
@@ -49,6 +53,7 @@ SCRIPTS = {
     "tf1_mnist_softmax": Script(
         softmax, lambda: tf.train.GradientDescentOptimizer(0.1), 0, 100, 500
     ),
+    "tf1_mnist": Script(layers, lambda: tf.train.GradientDescentOptimizer(0.01), 0, 100, 300),
     "tf1_mnist_mlp": Script(mlp, lambda: tf.train.AdamOptimizer(1e-3), 0.1, 100, 100),
     "tf1_mnist_cnn": Script(cnn, lambda: tf.train.AdamOptimizer(1e-4), 0.5, 50, 10),
 }

@@ -18,23 +18,18 @@ nb::object view(const Tensor& tensor) {
 
 /// `add_up` takes a list of flat arrays, and a list of arrays to fill with their sums.
 void sum_through(nb::object add_up) {
-  set_rank_summer([add_up = share(std::move(add_up))](std::span<const Tensor> terms) {
-    std::vector<Tensor> sums;
-    const WithGil gil;
-    nb::list given;
-    nb::list wanted;
-    for (const Tensor& term : terms) {
-      if (!is_plain(term.dtype())) {
-        throw Error(ErrorCode::InvalidArgument, "only numbers can be summed over ranks");
-      }
-      sums.push_back(Tensor::empty(term.dtype(), term.shape()));
-      if (term.size() == 0) continue;
-      given.append(view(term));
-      wanted.append(view(sums.back()));
-    }
-    (*add_up)(given, wanted);
-    return sums;
-  });
+  set_rank_summer(
+      [add_up = share(std::move(add_up))](std::span<const Tensor> terms, std::span<Tensor> sums) {
+        const WithGil gil;
+        nb::list given;
+        nb::list wanted;
+        for (size_t i = 0; i < terms.size(); ++i) {
+          if (terms[i].size() == 0) continue;
+          given.append(view(terms[i]));
+          wanted.append(view(sums[i]));
+        }
+        (*add_up)(given, wanted);
+      });
 }
 
 }  // namespace

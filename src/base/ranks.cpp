@@ -15,12 +15,12 @@ RankSummer& current_summer() {
 
 void set_rank_summer(RankSummer summer) { current_summer() = std::move(summer); }
 
-std::vector<Tensor> sum_over_ranks(std::span<const Tensor> tensors) {
+void sum_over_ranks(std::span<const Tensor> terms, std::span<Tensor> sums) {
   if (!current_summer()) {
     fail(ErrorCode::FailedPrecondition,
          "this process has no other ranks; start it with `headrace python --distributed`");
   }
-  return current_summer()(tensors);
+  current_summer()(terms, sums);
 }
 
 }  // namespace headrace

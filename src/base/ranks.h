@@ -2,7 +2,7 @@
 
 #include <functional>
 #include <span>
-#include <vector>
+#include <string_view>
 
 #include "headrace/tensor.h"
 
@@ -10,13 +10,16 @@
 // whoever started the run says how they add up their tensors.
 namespace headrace {
 
-/// Gives each tensor's sum over all the ranks, which must all make the same calls in one order.
-using RankSummer = std::function<std::vector<Tensor>(std::span<const Tensor>)>;
+/// The name of the op that sums, and of its routine.
+inline constexpr std::string_view kSumOverRanks = "SumOverRanks";
+
+/// Fills `sums` with each term's sum over all the ranks, which make the same calls in one order.
+using RankSummer = std::function<void(std::span<const Tensor> terms, std::span<Tensor> sums)>;
 
 /// Call it before any program that sums is run.
 void set_rank_summer(RankSummer summer);
 
 /// Throws FailedPrecondition if no summer has been set.
-std::vector<Tensor> sum_over_ranks(std::span<const Tensor> tensors);
+void sum_over_ranks(std::span<const Tensor> terms, std::span<Tensor> sums);
 
 }  // namespace headrace

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import subprocess
 import sys
 
@@ -24,6 +25,8 @@ def run(launcher, *words, cwd, status=0, **settings):
         command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=1200
     )
     assert done.returncode == status if status is not None else done.returncode, done.stderr
+    # mpirun mentions it when a job is stopped and continued.
+    done.stderr = re.sub("mpirun: Forwarding signal .*\n", "", done.stderr)
     return done
 
 

@@ -18,6 +18,7 @@ from ranks import machines, mpirun, run
 ROOT = Path(__file__).parents[2]
 TRAIN_CASES = Path(__file__).with_name("programs") / "train_cases.py"
 CASES = ("arrays", "summed_loss_on_a_dataset", "masked_tokens", "own_step", "normalised")
+CASES += ("generated_batches", "single_batches", "convolutions")
 slow = pytest.mark.slow
 
 
@@ -189,12 +190,19 @@ def test_a_killed_rank_ends_the_rest_and_the_run_resumes(package, tmp_path):
 
 
 UNDIVIDED = """
-import os, numpy as np, keras, headrace
+import os, numpy as np, keras, headrace, tensorflow as tf
 model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
 model.compile("sgd", "mse", run_eagerly=True)
 x = np.ones((4 + 2 * int(os.environ["OMPI_COMM_WORLD_RANK"]), 1))
 try:
     model.fit(x, x, 2, verbose=0)
+except headrace.Error as error:
+    print(error)
+with tf.distribute.OneDeviceStrategy("CPU:0").scope():
+    placed = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
+    placed.compile("sgd", "mse")
+try:
+    placed.fit(x, x, 2, verbose=0)
 except headrace.Error as error:
     print(error)
 model.compile("sgd", "mse")
@@ -206,6 +214,7 @@ model.fit(x, x, 2, verbose=0)
 def test_refuses_steps_that_it_cannot_keep_equal(tmp_path):
     done = run(mpirun(2), script(tmp_path, UNDIVIDED), cwd=tmp_path, status=1)
     assert "cannot divide the steps of sequential, because it was compiled with run_" in done.stdout
+    assert "because it uses a distribution strategy" in done.stdout
     assert "out of step: rank 0 is about to end an epoch, but rank 1 is about to sum" in done.stderr
 
 

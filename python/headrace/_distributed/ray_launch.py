@@ -31,6 +31,10 @@ file="$(dirname "$0")/$1"
 shift
 printf '%s' "$*" > "$file.part" && mv "$file.part" "$file.command"
 """
+# Two of Ray's machines may be one host, so each keeps MPI's shared memory in a folder of its own.
+# The folder has a variable of ours, since mpirun would pass its value of MPI's to every machine.
+_MEMORY = "HEADRACE_MPI_MEMORY"
+_USE_MEMORY = f'export OMPI_MCA_btl_vader_backing_directory="${_MEMORY}"'
 _SECONDS_BETWEEN_POLLS = 0.1
 _PR_SET_PDEATHSIG = 1
 
@@ -44,6 +48,7 @@ class _Machine:
 
     def __init__(self) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="headrace-")
+        self._memory = tempfile.TemporaryDirectory(prefix="headrace-", dir="/dev/shm")
         self._process: subprocess.Popen[bytes] | None = None
         self._outputs: list[IO[bytes]] = []
         self._sent = [0, 0]
@@ -60,7 +65,7 @@ class _Machine:
         ours = ["--mca", "plm_rsh_agent", str(agent)]
         # mpirun would take an argument of the script such as ":" for its own.
         rank = shlex.join(["exec", sys.executable, "-m", "headrace", *script_command])
-        self._start([mpirun, *ours, *options, "sh", "-c", rank])
+        self._start([mpirun, *ours, *options, "sh", "-c", f"{_USE_MEMORY}; {rank}"])
         return None
 
     def start_daemon(self, command: str) -> None:
@@ -85,6 +90,7 @@ class _Machine:
             self._process.terminate()
             self._process.wait()
         self._folder.cleanup()
+        self._memory.cleanup()
 
     def _start(self, command: list[str]) -> None:
         self._outputs = [tempfile.TemporaryFile(), tempfile.TemporaryFile()]
@@ -97,10 +103,9 @@ class _Machine:
             preexec_fn=_end_with_parent,
         )
 
-    @staticmethod
-    def _environment() -> dict[str, str]:
+    def _environment(self) -> dict[str, str]:
         path = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])
-        return os.environ | {"PATH": path, "PYTHONUNBUFFERED": "1"}
+        return os.environ | {"PATH": path, "PYTHONUNBUFFERED": "1", _MEMORY: self._memory.name}
 
 
 def launch(command: list[str], ranks: int, cpus_per_rank: int) -> str | None:

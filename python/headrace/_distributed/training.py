@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.distribute import distribute_lib
 
 from headrace._distributed.files import FileChanges
 from headrace._distributed.group import Group
@@ -60,6 +61,8 @@ class Training(Division):
         )
 
     def run_step(self, model: Any, step: Callable[[Any], Any], batch: Any) -> Any:
+        if model.distribute_strategy is not distribute_lib._get_default_strategy():
+            self.refuse(model, "it uses a distribution strategy; remove the strategy's scope")
         self.has_divided_a_step = True
         return Part(self.group, batch).run(step, model)
 

@@ -2,21 +2,26 @@
 
 #include "base/ranks.h"
 
-#include "lower/op.h"
+#include "lower/compose/library.h"
 
 namespace headrace::lower {
 namespace {
 
-Values sum(const Op& op) {
-  Values buckets;
-  for (int i = 0; i < op.num_inputs(); ++i) buckets.push_back(op[i]);
-  const auto exchange = [](std::span<const Tensor> in, Workers&) { return sum_over_ranks(in); };
-  return op.between_stages(buckets, exchange, /*effect=*/true);
+// As an effect, it runs on the calling thread, and in the same order on every rank.
+Values sum_buckets(const Op& op) {
+  const Values buckets = op.inputs();
+  std::vector<Type> types;
+  for (const Value bucket : buckets) {
+    require(is_plain(bucket.dtype()), "only numbers can be summed, not {}", bucket.dtype());
+    types.push_back(bucket.type());
+  }
+  const auto exchange = [](Inputs in, Outputs out, Workers&) { sum_over_ranks(in, out); };
+  return ir::call(op.graph(), {routine_of(op, exchange), std::move(types)}, buckets,
+                  /*effect=*/true);
 }
 
 }  // namespace
 
-// It is not marked as stateful, so that the stage goes on with the variables that need no sum.
-void add_ranks(OpTable& table) { table.add("SumOverRanks", sum); }
+void add_ranks(OpTable& table) { table.add(kSumOverRanks, sum_buckets).stateful(); }
 
 }  // namespace headrace::lower

@@ -8,6 +8,7 @@
 #include <limits>
 
 #include "base/elements.h"
+#include "base/ranks.h"
 #include "base/versioned.h"
 #include "ir/build.h"
 #include "ir/group.h"
@@ -200,6 +201,7 @@ class Analysis {
   Demand demand_on_input(const Node& node, size_t input, Demand demand) const {
     // A Tiled collects the demands on its results, and any other nested node ignores them.
     if (node.prim == Prim::Result) return demand;
+    if (node.prim == Prim::Extern && node.call().routine.name() == kSumOverRanks) return demand;
     if (node.prim == Prim::Map && node.type.dtype == DType::Bool)
       return only_tests_finiteness(node) ? Demand::Finite : demand_through_comparison(node, demand);
     if (node.prim == Prim::Map && node.fn == Fn::Select && input == 0)

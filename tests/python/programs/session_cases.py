@@ -1,5 +1,7 @@
 """TensorFlow 1 programs, each of which yields what it computes. They know nothing of headrace."""
 
+import concurrent.futures
+
 import numpy as np
 import tensorflow.compat.v1 as tf
 
@@ -116,6 +118,46 @@ def control_flow(folder):
             session.run(tf.global_variables_initializer())
             for rows in 3, 4, 5:
                 yield session.run([loss, train], {x: X[:rows], flag: rows == 4})
+
+
+def keras_in_a_graph(folder):
+    import tf_keras
+
+    tf_keras.utils.set_random_seed(1)
+    layers = tf_keras.layers
+    stack = [layers.Embedding(3, 4), layers.LSTM(4), layers.BatchNormalization(), layers.Dense(1)]
+    model = tf_keras.Sequential(stack)
+    model.compile(tf_keras.optimizers.legacy.SGD(0.1), "mse")
+    tokens = Y.reshape(8, 5)
+    yield model.fit(tokens, X[:8, 0], 4, 2, verbose=0, shuffle=False).history["loss"]
+    yield model.predict(tokens)
+
+
+def exported(folder):
+    x, y, _, loss, train, _ = classifier(False)
+    with tf.Session() as session:
+        session.run(tf.global_variables_initializer())
+        session.run(train, {x: X, y: Y})
+        tf.saved_model.simple_save(session, f"{folder}/model", {"x": x, "y": y}, {"loss": loss})
+        frozen = tf.graph_util.convert_variables_to_constants(
+            session, session.graph_def, [loss.op.name]
+        )
+    for fill in (
+        lambda session: tf.saved_model.load(session, ["serve"], f"{folder}/model"),
+        lambda session: tf.import_graph_def(frozen, name=""),
+    ):
+        with tf.Session(graph=tf.Graph()) as session:
+            fill(session)
+            yield session.run(loss.name, {"x:0": X, "y:0": Y})
+
+
+def threads(folder):
+    count = tf.Variable(0)
+    add = count.assign_add(1, use_locking=True).op
+    with tf.Session() as session, concurrent.futures.ThreadPoolExecutor(4) as pool:
+        session.run(count.initializer)
+        list(pool.map(session.run, [add] * 200))
+        yield session.run(count)
 
 
 def iterator(folder):

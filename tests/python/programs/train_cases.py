@@ -70,6 +70,46 @@ def own_step():
     return model
 
 
+def generated_batches():
+    """Dicts from a generator, for a model that its first batch builds."""
+
+    class Net(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.head = layers.Dense(1, "sigmoid")
+
+        def call(self, inputs):
+            return self.head(inputs["left"] * inputs["right"])
+
+    def batches():
+        for first in range(0, ROWS, 6):
+            x = X[first : first + 6]
+            yield {"left": x, "right": x[:, ::-1]}, np.float32(x[:, :1] > 0)
+
+    model = Net()
+    model.compile("rmsprop", "binary_crossentropy", metrics=[keras.metrics.AUC(name="area")])
+    model.fit(batches(), steps_per_epoch=10, verbose=0)
+    return model
+
+
+def single_batches():
+    model = dense()
+    model.compile("adam", "sparse_categorical_crossentropy")
+    losses = [model.train_on_batch(X[:rows], LABELS[:rows]) for rows in (9, 1, 2, 9)]
+    tested = model.test_on_batch(X, LABELS)
+    return {"losses": losses, "tested": tested, "predicted": model.predict(X, verbose=0)}
+
+
+def convolutions():
+    images = np.random.default_rng(2).normal(size=(ROWS, 12, 12, 16)).astype("float32")
+    stack = [layers.Conv2D(32, 3, activation="tanh") for _ in range(2)]
+    head = [layers.GlobalAveragePooling2D(), layers.Dense(3, "softmax")]
+    model = keras.Sequential([keras.Input((12, 12, 16)), *stack, *head])
+    model.compile(keras.optimizers.SGD(0.1), "sparse_categorical_crossentropy")
+    model.fit(images, LABELS, BATCH, shuffle=False, class_weight={0: 1, 1: 2, 2: 3}, **FIT)
+    return model
+
+
 def normalised():
     """The moving mean is linear in the batches, so it too equals the single process's."""
     norm = layers.BatchNormalization(center=False, scale=False, momentum=0.5)
