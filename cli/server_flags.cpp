@@ -112,7 +112,7 @@ ServerFlags::ServerFlags(Command& command) {
     options_.models.batches = false;
     options_.models.load.tags = {"serve"};
   }
-  command.argument("MODEL", "A SavedModel's folder, or a folder of numbered versions", model_,
+  command.argument("MODEL", "A SavedModel, a folder of numbered versions, a Keras file or an archive", model_,
                    false);
   add_model_flags(command);
   add_network_flags(command);
@@ -281,12 +281,15 @@ void ServerFlags::choose_model() {
   if (!path.has_filename()) path = path.parent_path();
   if (!has_flag) {
     // This says what a path that is no model is instead.
-    if (formats::identify_model(model_).kind != formats::ModelKind::SavedModel) {
+    const formats::ModelFile file = formats::identify_model(model_);
+    if (file.kind != formats::ModelKind::SavedModel) {
       throw Error(ErrorCode::InvalidArgument,
                   in_quotes(model_) + " is not a SavedModel, so it has no signatures to serve");
     }
-    if (!std::filesystem::is_directory(path)) path = path.parent_path();
-    models.name = path.filename();
+    if (std::filesystem::equivalent(file.file, path)) path = path.parent_path();
+    // An archive or a Keras file is named without its endings, such as .tar.gz.
+    const std::filesystem::path stem = path.stem().extension() == ".tar" ? path.stem() : path;
+    models.name = std::filesystem::is_directory(path) ? path.filename() : stem.stem();
     models.waits_at_start = false;
   }
   models.base_path = path;

@@ -24,7 +24,8 @@ class Freeze final : public Command {
 
   int run() override {
     std::error_code error;
-    if (std::filesystem::equivalent(formats::identify_model(model_.path()).file, output_, error)) {
+    if (std::filesystem::equivalent(model_.path(), output_, error) ||
+        std::filesystem::equivalent(formats::identify_model(model_.path()).file, output_, error)) {
       throw UsageError("--output names the model's own file, " + in_quotes(output_));
     }
     if (model_.load_options().precision != Precision::Original)

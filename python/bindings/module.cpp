@@ -1,6 +1,7 @@
 #include "module.h"
 
 #include "arrays.h"
+#include "headrace/keras.h"
 #include "headrace/threads.h"
 
 namespace headrace::python {
@@ -24,6 +25,13 @@ void bind_threads(nb::module_& module) {
   module.def("set_cpus", [](const char* list) { set_cpus(list); });
 }
 
+/// The program comes first, and then its search path. They are bytes, as a path need not be text.
+void choose_keras_python(const nb::args& paths) {
+  std::vector<std::string> words;
+  for (const nb::handle path : paths) words.emplace_back(nb::cast<nb::bytes>(path).c_str());
+  without_gil([&] { set_keras_python(words.at(0), {words.begin() + 1, words.end()}); });
+}
+
 }  // namespace
 }  // namespace headrace::python
 
@@ -35,6 +43,7 @@ NB_MODULE(_core, module) {
   nb::object error_class = nb::module_::import_("headrace._types").attr("Error");
   nb::register_exception_translator(&translate_error, error_class.release().ptr());
   module.attr("version") = HEADRACE_VERSION;
+  module.def("set_keras_python", &choose_keras_python);
   bind_threads(module);
   bind_model(module);
   bind_tensorflow(module);

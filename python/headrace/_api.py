@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from headrace import _core
+from headrace._keras.files import load_with_keras
 from headrace._notices import report_missing_ops
 from headrace._precision import choose_precision
 from headrace._threads import adopt_tensorflow_threads
@@ -35,7 +36,7 @@ def load(
     *,
     follow_links: bool = False,
 ) -> _core.Model:
-    """Loads a SavedModel folder, or a GraphDef in binary or text form.
+    """Loads a SavedModel folder, a GraphDef, a `.keras` or `.h5` file, or an archive of one.
 
     Args:
         path: The folder or the file.
@@ -59,8 +60,7 @@ def load(
         raise Error(f"the path {os.fsdecode(path)!r} holds a zero byte")
     choice = choose_precision(precision, keep)
     adopt_tensorflow_threads()
-    model = _core.load(
-        location,
+    options = (
         signature,
         _names("tags", tags.split(",") if isinstance(tags, str) else tags),
         _names("inputs", inputs),
@@ -71,6 +71,7 @@ def load(
         choice.name,
         list(choice.keep),
     )
+    model = load_with_keras(location, lambda place: _core.load(place, *options))
     report_missing_ops(_core.fallback_ops(model), os.fsdecode(path))
     return model
 

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <chrono>
 
+#include "base/cache_folder.h"
 #include "base/dump.h"
 #include "base/error.h"
 #include "base/termination.h"

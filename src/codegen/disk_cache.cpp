@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <cstdlib>
 #include <cstring>
 #include <ctime>
 #include <filesystem>
@@ -51,20 +50,6 @@ std::string read_own_file(const std::string& path) {
 }
 
 }  // namespace
-
-std::string default_cache_folder() {
-  const auto variable = [](const char* name) -> std::string {
-    const char* value = std::getenv(name);
-    return value != nullptr ? value : "";
-  };
-  if (std::string chosen = variable("HEADRACE_CACHE_DIR"); !chosen.empty()) {
-    return chosen == "off" ? "" : chosen;
-  }
-  if (std::string base = variable("XDG_CACHE_HOME"); base.starts_with('/'))
-    return base + "/headrace";
-  const std::string home = variable("HOME");
-  return home.starts_with('/') ? home + "/.cache/headrace" : "";
-}
 
 DiskCache::DiskCache(std::string folder, int64_t limit_bytes)
     : folder_(std::move(folder)), limit_bytes_(limit_bytes) {

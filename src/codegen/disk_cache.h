@@ -8,10 +8,6 @@
 
 namespace headrace::codegen {
 
-/// HEADRACE_CACHE_DIR, or else "headrace" in XDG_CACHE_HOME or ~/.cache. Empty if the first is
-/// "off", or if there is no home.
-std::string default_cache_folder();
-
 /// Object files by key, shared between processes. It never fails: what cannot be read, is damaged,
 /// or could have been written by another user is a miss, and what cannot be written is dropped.
 class DiskCache {

@@ -126,12 +126,3 @@ def test_arrays_that_are_not_tensors_are_named(tmp_path, array, words):
     (tmp_path / "graph.pb").write_bytes(sample_files.affine_graph().SerializeToString())
     np.save(tmp_path / "x.npy", array)
     assert words in headrace("run", tmp_path / "graph.pb", "-i", tmp_path / "x.npy", status=1)
-
-
-def test_kerass_own_files_are_named(tmp_path):
-    model = tf.keras.Sequential([tf.keras.Input([2]), tf.keras.layers.Dense(1)])
-    model.save(tmp_path / "model.keras")
-    model.save(tmp_path / "model.h5")
-    for name in ("model.keras", "model.h5"):
-        with pytest.raises(hr.Error, match=r"Keras .*\.export\("):
-            hr.load(tmp_path / name)

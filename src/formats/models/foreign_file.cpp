@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "formats/checkpoints/table.h"
+#include "formats/packed/packed_model.h"
 
 namespace headrace::formats {
 namespace {
@@ -25,20 +26,16 @@ bool is_onnx(std::string_view head) {
          kSecondKeys.find(head[2]) != std::string_view::npos;
 }
 
-std::string keras_advice(std::string_view kind, const std::string& path) {
-  return fmt::format(
-      "a Keras {}. Export it first: `keras.models.load_model({}).export(\"saved_model\")`", kind,
-      in_quotes(path));
-}
-
-std::string describe_zip(std::string_view head, const std::string& path) {
-  const auto holds = [&](std::string_view name) { return head.find(name) != head.npos; };
-  if (path.ends_with(".keras") || holds("metadata.json") || holds("config.json")) {
-    return keras_advice("model archive", path);
+// Any other archive or HDF5 file may hold a model, which only unpacking it can tell.
+std::optional<std::string> describe_container(std::string_view head, const std::string& path) {
+  if (path.ends_with(".weights.h5")) {
+    return "a file of Keras weights, with no graph. Build the model in Python, call "
+           "`model.load_weights`, then `model.export(\"saved_model\")`";
   }
-  if (holds("data.pkl")) return "a PyTorch file. headrace runs TensorFlow models only";
-  if (holds(".npy")) return "a NumPy archive, which holds arrays but no graph";
-  return "a zip archive. Unpack it and give the folder that holds saved_model.pb";
+  if (path.ends_with(".npz")) return "a NumPy archive, which holds arrays but no graph";
+  if (head.starts_with("PK") && head.find("/data.pkl") != head.npos)
+    return "a PyTorch file. headrace runs TensorFlow models only";
+  return std::nullopt;
 }
 
 }  // namespace
@@ -61,12 +58,7 @@ std::optional<std::string> describe_foreign(const InputFile& file) {
   };
   if (head.empty()) return "empty. Was its download or its export cut short?";
   if (is_lfs_pointer(head)) return std::string(kLfsPointer);
-  if (has_at(0, "\x89HDF")) {
-    if (!path.ends_with(".weights.h5")) return keras_advice("HDF5 file", path);
-    return "a file of Keras weights, with no graph. Build the model in Python, call "
-           "`model.load_weights`, then `model.export(\"saved_model\")`";
-  }
-  if (has_at(0, "PK\x03\x04")) return describe_zip(head, path);
+  if (may_be_packed(head)) return describe_container(head, path);
   if (has_at(4, "TFL3")) {
     return "a TensorFlow Lite model. Give the SavedModel that it was converted from, or run it "
            "with LiteRT";
@@ -74,14 +66,6 @@ std::optional<std::string> describe_foreign(const InputFile& file) {
   if (is_onnx(head) || path.ends_with(".onnx")) {
     return "an ONNX model. Give the TensorFlow model that it was converted from, or run it with "
            "ONNX Runtime";
-  }
-  if (has_at(0, "\x1f\x8b") || has_at(257, "ustar") ||
-      has_at(0,
-             "\xfd"
-             "7zXZ") ||
-      has_at(0, "BZh")) {
-    return "a compressed file or an archive. Unpack it (`tar -xf`) and give the folder that holds "
-           "saved_model.pb";
   }
   if (has_at(0, "\x93NUMPY")) return "a NumPy array, not a model";
   if (path.ends_with(".safetensors")) {

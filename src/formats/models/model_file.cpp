@@ -1,6 +1,7 @@
 #include "formats/models/model_file.h"
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 #include <new>
 #include <set>
@@ -8,6 +9,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "formats/models/foreign_file.h"
+#include "formats/packed/packed_model.h"
 #include "formats/proto/message_file.h"
 #include "formats/proto/messages.h"
 #include "formats/proto/text_proto.h"
@@ -20,8 +22,10 @@ namespace fs = std::filesystem;
 
 // Enough to get past a licence in comments.
 constexpr uint64_t kHeadSize = uint64_t{1} << 16;
+constexpr std::array kModelEndings = {".pb", ".pbtxt", ".meta", ".keras", ".h5", ".tar.gz", ".zip"};
 constexpr const char* kWhatIsAModel =
-    "A model is a SavedModel's folder, or a GraphDef in a .pb or .pbtxt file";
+    "A model is a SavedModel's folder, a GraphDef in a .pb or .pbtxt file, a .keras or .h5 file, "
+    "or an archive of one";
 
 bool is_there(const fs::path& path) {
   std::error_code error;
@@ -51,10 +55,11 @@ std::optional<fs::path> saved_model_in(const fs::path& folder) {
   std::string other;
   for (const std::string& name : names) {
     const std::string extension = fs::path(name).extension();
-    if (saved_model_in(folder / name) || extension == ".pb" || extension == ".pbtxt" ||
-        extension == ".meta") {
+    const auto ends_name = [&](const char* ending) { return name.ends_with(ending); };
+    if (saved_model_in(folder / name) ||
+        (std::ranges::any_of(kModelEndings, ends_name) && !ends_name(".weights.h5"))) {
       models.push_back(folder / name);
-    } else if (extension == ".h5" || extension == ".keras" || extension == ".tflite" ||
+    } else if (extension == ".h5" || extension == ".tflite" ||
                extension == ".onnx" || extension == ".index" || extension == ".safetensors") {
       other = folder / name;
     }
@@ -100,6 +105,12 @@ fs::path find_file(const fs::path& path) {
   const fs::path name = path.has_filename() ? path : path.parent_path();
   fail(ErrorCode::NotFound, "there is no file or folder {}{}", in_quotes(path.string()),
        suggestion(name.filename().string(), names_in(name.parent_path())));
+}
+
+InputFile open_unless_foreign(const fs::path& path) {
+  InputFile file(path);
+  if (const auto what = describe_foreign(file)) fail("{} is {}", in_quotes(file.path()), *what);
+  return file;
 }
 
 // A binary graph has a control character within its first node.
@@ -168,9 +179,9 @@ std::string tags_text(const std::vector<std::string>& tags) {
 ModelFile identify_model(const std::string& path) {
   require(!path.empty() && path.find('\0') == std::string::npos, "{} is not a path. {}",
           in_quotes(path), kWhatIsAModel);
-  const fs::path found = find_file(path);
-  const InputFile file(found);
-  if (const auto what = describe_foreign(file)) fail("{} is {}", in_quotes(file.path()), *what);
+  fs::path found = find_file(path);
+  if (const auto unpacked = unpacked_model(open_unless_foreign(found))) found = find_file(*unpacked);
+  const InputFile file = open_unless_foreign(found);
 
   const std::string head = file.read(0, std::min(file.size(), kHeadSize));
   ModelFile model{.is_text = is_text(head), .file = found};

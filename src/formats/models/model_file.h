@@ -28,10 +28,11 @@ struct ModelFile {
 };
 
 /// Finds the model at `path`: a SavedModel's folder or its saved_model.pb(txt), a TensorFlow
-/// Serving folder (its highest version), a MetaGraph or a GraphDef, binary or text.
+/// Serving folder (its highest version), a MetaGraph or a GraphDef, binary or text. For a Keras
+/// file or an archive, the result names the copy in the cache: see packed/packed_model.h.
 ///
-/// Anything else is an Error that says what it is instead (a Git LFS pointer, a Keras, TensorFlow
-/// Lite or ONNX file, an archive, a bare checkpoint) and what to do.
+/// Anything else is an Error that says what it is instead (a Git LFS pointer, a TensorFlow Lite or
+/// ONNX file, a bare checkpoint) and what to do.
 ModelFile identify_model(const std::string& path);
 
 /// Parses the file. A GraphDef becomes one MetaGraph with nothing but its `graph`. There is at

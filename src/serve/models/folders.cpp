@@ -37,6 +37,7 @@ std::optional<VersionFolders> list_versions(const std::string& base_path) {
   VersionFolders versions;
   bool is_model = false;
   std::error_code error;
+  if (fs::is_regular_file(base_path, error)) return VersionFolders{{1, base_path}};
   for (fs::directory_iterator entry(base_path, error), end; !error && entry != end;
        entry.increment(error)) {
     const std::string name = entry->path().filename();
@@ -64,6 +65,8 @@ Fingerprint fingerprint_of(const std::string& folder) {
                     file.st_mtim.tv_nsec, file.st_ctim.tv_sec, file.st_ctim.tv_nsec));
     fingerprint.is_fresh = fingerprint.is_fresh || seconds_of(now) - seconds_of(file.st_ctim) < 1;
   };
+  std::error_code error;
+  if (fs::is_regular_file(folder, error)) for_each_file(folder, add);
   for (const char* part : {"saved_model.pb", "saved_model.pbtxt", "variables", "assets",
                            "assets.extra", "batching_params.pbtxt"})
     for_each_file(fs::path(folder) / part, add);

@@ -13,8 +13,8 @@ namespace headrace::serve {
 /// Folders by version, from the highest down.
 using VersionFolders = std::map<int64_t, std::string, std::greater<>>;
 
-/// The subfolders whose names are numbers. A folder that is itself a SavedModel is version 1. None
-/// if the folder cannot be read, which may pass.
+/// The subfolders whose names are numbers. A folder that is itself a SavedModel is version 1, and
+/// so is a file, such as an archive. None if the folder cannot be read, which may pass.
 std::optional<VersionFolders> list_versions(const std::string& base_path);
 
 struct Fingerprint {

@@ -9,6 +9,7 @@
 #include <filesystem>
 #include <thread>
 
+#include "base/cache_folder.h"
 #include "base/dump.h"
 #include "base/error.h"
 #include "base/file.h"

@@ -214,11 +214,10 @@ TEST_F(ModelFiles, OtherThingsAreNamed) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"", "empty"},
       {"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n", "Git LFS"},
-      {"\x89HDF\r\n\x1a\n", "load_model"},
-      {"PK\3\4 metadata.json", "Keras model archive"},
+      {"PK\3\4 archive/data.pkl", "PyTorch"},
       {"\x1c\0\0\0TFL3"s, "TensorFlow Lite"},
       {"\x08\x08\x12\x07tf2onnx", "ONNX"},
-      {"\x1f\x8b\x08", "Unpack"},
+      {"\x1f\x8b\x08", "tar or zip archive"},
       {"\n<!DOCTYPE html>", "web page"},
       {serialize_table({}), "weights but no graph"},
       {"hello", "not a TensorFlow model"}};
