@@ -21,7 +21,8 @@ std::vector<std::string> listed(const std::vector<std::string>& values) {
 }  // namespace
 
 ModelOptions::ModelOptions(Command& command) {
-  command.argument("MODEL", "A SavedModel's folder, a GraphDef, a Keras file, or an archive of one", path_, false);
+  command.argument("MODEL", "A SavedModel's folder, a GraphDef, a Keras file, or an archive of one",
+                   path_, false);
   command.option("--dir", "MODEL", "Another way to give MODEL", dir_);
   command.option("--signature,--signature_def", "NAME",
                  "A SavedModel's signature, function or trace (serving_default)", signature_);

@@ -112,8 +112,9 @@ ServerFlags::ServerFlags(Command& command) {
     options_.models.batches = false;
     options_.models.load.tags = {"serve"};
   }
-  command.argument("MODEL", "A SavedModel, a folder of numbered versions, a Keras file or an archive", model_,
-                   false);
+  command.argument("MODEL",
+                   "A SavedModel, a folder of numbered versions, a Keras file or an archive",
+                   model_, false);
   add_model_flags(command);
   add_network_flags(command);
   add_limits(command);

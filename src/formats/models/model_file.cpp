@@ -59,8 +59,8 @@ std::optional<fs::path> saved_model_in(const fs::path& folder) {
     if (saved_model_in(folder / name) ||
         (std::ranges::any_of(kModelEndings, ends_name) && !ends_name(".weights.h5"))) {
       models.push_back(folder / name);
-    } else if (extension == ".h5" || extension == ".tflite" ||
-               extension == ".onnx" || extension == ".index" || extension == ".safetensors") {
+    } else if (extension == ".h5" || extension == ".tflite" || extension == ".onnx" ||
+               extension == ".index" || extension == ".safetensors") {
       other = folder / name;
     }
   }
@@ -180,7 +180,8 @@ ModelFile identify_model(const std::string& path) {
   require(!path.empty() && path.find('\0') == std::string::npos, "{} is not a path. {}",
           in_quotes(path), kWhatIsAModel);
   fs::path found = find_file(path);
-  if (const auto unpacked = unpacked_model(open_unless_foreign(found))) found = find_file(*unpacked);
+  if (const auto unpacked = unpacked_model(open_unless_foreign(found)))
+    found = find_file(*unpacked);
   const InputFile file = open_unless_foreign(found);
 
   const std::string head = file.read(0, std::min(file.size(), kHeadSize));

@@ -46,10 +46,10 @@ class EntryReader {
  public:
   explicit EntryReader(const InputFile& file) : file_(&file) {
     archive* reader = archive_.get();
-    for (const auto support : {archive_read_support_format_tar,
-                               archive_read_support_format_zip_seekable,
-                               archive_read_support_filter_gzip, archive_read_support_filter_bzip2,
-                               archive_read_support_filter_xz, archive_read_support_filter_zstd})
+    for (const auto support :
+         {archive_read_support_format_tar, archive_read_support_format_zip_seekable,
+          archive_read_support_filter_gzip, archive_read_support_filter_bzip2,
+          archive_read_support_filter_xz, archive_read_support_filter_zstd})
       support(reader);
     archive_read_set_read_callback(reader, read_block);
     archive_read_set_seek_callback(reader, seek);
@@ -65,7 +65,8 @@ class EntryReader {
     archive_entry* entry = nullptr;
     const int status = archive_read_next_header(archive_.get(), &entry);
     if (status == ARCHIVE_EOF) return nullptr;
-    if ((status != ARCHIVE_OK && status != ARCHIVE_WARN) || archive_entry_pathname(entry) == nullptr)
+    if ((status != ARCHIVE_OK && status != ARCHIVE_WARN) ||
+        archive_entry_pathname(entry) == nullptr)
       refuse();
     count_entries(1);
     return entry;

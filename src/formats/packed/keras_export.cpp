@@ -77,7 +77,8 @@ int run_program(Words words, const fs::path& log) {
   posix_spawnattr_setflags(&settings, POSIX_SPAWN_SETSIGMASK);
 
   pid_t child = 0;
-  const int error = posix_spawnp(&child, arguments[0], &files, &settings, arguments.data(), environ);
+  const int error =
+      posix_spawnp(&child, arguments[0], &files, &settings, arguments.data(), environ);
   posix_spawnattr_destroy(&settings);
   posix_spawn_file_actions_destroy(&files);
   while (error == 0 && waitpid(child, nullptr, 0) < 0 && errno == EINTR) continue;

@@ -8,7 +8,8 @@
 
 namespace headrace::formats {
 
-/// Writes the SavedModel `result`. `scratch` is an empty folder, and messages call the file `title`.
+/// Writes the SavedModel `result`. `scratch` is an empty folder, and messages call the file
+/// `title`.
 void export_keras_file(const InputFile& file, const std::string& title,
                        const std::filesystem::path& result, const std::filesystem::path& scratch);
 

@@ -132,7 +132,8 @@ void trim(const fs::path& cache) {
   const auto now = fs::file_time_type::clock::now();
   std::set<std::pair<fs::file_time_type, fs::path>, std::greater<>> newest_first;
   std::error_code error;
-  for (fs::directory_iterator item(cache, error), end; !error && item != end; item.increment(error)) {
+  for (fs::directory_iterator item(cache, error), end; !error && item != end;
+       item.increment(error)) {
     std::error_code ignored;
     newest_first.emplace(item->last_write_time(ignored), item->path());
   }
@@ -208,9 +209,10 @@ fs::path cached_folder(const InputFile& source, const MakeFolder& make) {
     fail(ErrorCode::FailedPrecondition, "cannot unpack {}: {}", in_quotes(source.path()),
          printable(error.what()));
   }
-  fail(ErrorCode::PermissionDenied,
-       "there is no folder in which to unpack {}; set HEADRACE_CACHE_DIR to one that can be written",
-       in_quotes(source.path()));
+  fail(
+      ErrorCode::PermissionDenied,
+      "there is no folder in which to unpack {}; set HEADRACE_CACHE_DIR to one that can be written",
+      in_quotes(source.path()));
 }
 
 }  // namespace headrace::formats

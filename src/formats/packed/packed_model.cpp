@@ -52,7 +52,8 @@ Found find_model(const fs::path& folder, const std::string& archive) {
   }
   if (models.empty()) {
     fail(ErrorCode::NotFound,
-         "the archive {} holds no model: no SavedModel, and no .keras, .h5, .pb, .meta or .pbtxt file",
+         "the archive {} holds no model: no SavedModel, and no .keras, .h5, .pb, .meta or .pbtxt "
+         "file",
          in_quotes(archive));
   }
   const auto& [form, paths] = *models.begin();

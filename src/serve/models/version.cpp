@@ -132,8 +132,7 @@ Version::Version(int64_t number, std::string path, const ModelOptions& options,
   require(file.kind == formats::ModelKind::SavedModel,
           "{} is not a SavedModel, and only those have the signatures that clients call",
           in_quotes(path_));
-  if (std::filesystem::is_regular_file(path_)) path_ = file.folder;  // It has been unpacked there.
-  const std::string own_rules = path_ + "/batching_params.pbtxt";
+  const std::string own_rules = file.folder + "/batching_params.pbtxt";
   if (options.has_batching_per_model && std::filesystem::exists(own_rules))
     batching = read_batching_rules(own_rules);
   signature_defs_ = read_signature_defs(file, options.load.tags);

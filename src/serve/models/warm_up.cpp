@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "formats/checkpoints/crc32c.h"
+#include "formats/models/model_file.h"
 
 namespace headrace::serve {
 namespace {
@@ -71,7 +72,9 @@ void run_record(const Version& version, std::string_view record,
 
 void run_warm_up_records(const Version& version, int repeats,
                          const std::function<bool()>& interrupted) {
-  const std::string path = version.path() + "/assets.extra/tf_serving_warmup_requests";
+  // The folder of an archive is the one that it has been unpacked into.
+  const std::string path =
+      formats::identify_model(version.path()).folder + "/assets.extra/tf_serving_warmup_requests";
   if (!std::filesystem::exists(path)) return;
   try {
     const std::string file = read_file(path);
