@@ -20,6 +20,7 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 
 import peer_quantizers
 import programs
+import session_workloads
 from catalogue import CACHE, KERNELS, KIND, PEERS, settled
 
 sys.path.append(str(PEERS))
@@ -191,6 +192,8 @@ def main(name: str, *files: str) -> None:
     outputs = CACHE / name / "outputs.npz"
     if KIND[name] == "fit":
         save_arrays(outputs, "output", programs.epoch(name, verbose=0)())
+    elif KIND[name] == "session":
+        save_arrays(outputs, "output", session_workloads.load(name, "tensorflow")())
     elif KIND[name] == "simulation":
         function, arguments = programs.function(name)
         results = tf.function(function)(*map(tf.constant, arguments))

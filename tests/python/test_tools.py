@@ -14,6 +14,7 @@ import catalogue
 import programs
 import report
 import run_streams
+import session_workloads
 import stream_requests
 import streams
 from check_imports import PACKAGE, find_circle
@@ -80,7 +81,9 @@ def test_a_circle_of_imports_is_found(tmp_path, closing):
 
 
 def test_the_catalogue_lists_every_workload():
-    assert set(catalogue.KIND) == {*programs.FUNCTIONS, *programs.FITS, *catalogue.KERNELS}
+    known = {*programs.FUNCTIONS, *programs.FITS, *catalogue.KERNELS}
+    known |= set(session_workloads.SCRIPTS)
+    assert set(catalogue.KIND) == known
     assert list(catalogue.STREAM_ENGINES) == list(streams.STREAMS)
     # A workload and a stream of one name would share a folder.
     assert set(catalogue.KIND).isdisjoint(streams.STREAMS)
