@@ -26,7 +26,7 @@ export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 export CTEST_PARALLEL_LEVEL := $(JOBS)
 
 .PHONY: build demo test test-cpp test-models test-text test-programs test-emulated test-arm test-all asan tsan tsan-quick gcc fuzz lint \
-        format bench bench-ops bench-streams bench-generation bench-serving bench-kernels chart wheel packages clean
+        format bench bench-ops bench-streams bench-generation bench-serving bench-text bench-kernels chart wheel packages clean
 .NOTPARALLEL:
 # Make would otherwise try to build a folder of SOURCES from a newer .cpp file of the same name.
 .SUFFIXES:
@@ -154,6 +154,9 @@ $(HEADRACE_BENCH_DIR)/serving-peer: | $(STAMPS)/dev
 
 bench-serving: build | $(PEERS) $(HEADRACE_BENCH_DIR)/serving-peer
 	PYTHONPATH=bench $(BIN)/python -m server_race $(ARGS)
+
+bench-text: build $(STAMPS)/text
+	PYTHONPATH=$(CURDIR)/.venv/text $(BIN)/python bench/run_text.py $(ARGS)
 
 bench-kernels: build | $(HEADRACE_BENCH_DIR)/onednn
 	$(BIN)/python bench/run.py kernels --brief --seconds 0.2 $(ARGS)

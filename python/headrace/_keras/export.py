@@ -114,7 +114,7 @@ def _check_names(config: Any, registered: Callable[[str], Any]) -> None:
         module, name = str(item["module"]), str(item["class_name"])
         if name == "function":
             name = str(item.get("config"))
-            # Keras looks for a function of "builtins" among its own, but Keras 2 among Python's too.
+            # Keras looks for a function of "builtins" among its own, and Keras 2 in Python's.
             is_allowed = _FUNCTION_MODULES.match(module) or (
                 module == "builtins" and (registered(name) or not hasattr(builtins, name))
             )

@@ -58,10 +58,14 @@ def _static_table(handle: Any) -> Any:
 
 def _sentencepiece_model(handle: Any) -> bytes | None:
     """The model of the TensorFlow Text tokeniser behind a handle, or else None."""
-    resource = getattr(handle, "_parent_trackable", lambda: None)()
+    resource: Any = getattr(handle, "_parent_trackable", lambda: None)()
     if type(resource).__name__ != "_SentencepieceModelResource":
         return None
     return bytes(tf.compat.as_bytes(resource._model))
+
+
+def _is_fixed(handle: Any) -> bool:
+    return bool(_static_table(handle) or _sentencepiece_model(handle))
 
 
 class Trace:
@@ -104,8 +108,7 @@ class Trace:
                 self.constants.append(i)
         # The table ops run either all in the engine or all in TensorFlow.
         others = [i for i in self.fed if self._graph.inputs[i].dtype == tf.resource]
-        is_fixed = lambda handle: _static_table(handle) or _sentencepiece_model(handle)
-        copied = all(not self.varies(i) and is_fixed(self.values[i]) for i in others)
+        copied = all(not self.varies(i) and _is_fixed(self.values[i]) for i in others)
         self.tables = others if copied else []
         self.fed = [i for i in self.fed if i not in self.tables]
         read_only = auto_control_deps_utils.get_read_only_resource_input_indices_graph(self._graph)
