@@ -46,10 +46,11 @@ class EntryReader {
  public:
   explicit EntryReader(const InputFile& file) : file_(&file) {
     archive* reader = archive_.get();
+    // Zstd is left out, since TensorFlow exports its own, which would stand in for the system's.
     for (const auto support :
          {archive_read_support_format_tar, archive_read_support_format_zip_seekable,
           archive_read_support_filter_gzip, archive_read_support_filter_bzip2,
-          archive_read_support_filter_xz, archive_read_support_filter_zstd})
+          archive_read_support_filter_xz})
       support(reader);
     archive_read_set_read_callback(reader, read_block);
     archive_read_set_seek_callback(reader, seek);
@@ -151,9 +152,8 @@ fs::path checked_path(archive_entry* entry, const std::string& archive_path) {
 bool starts_archive(std::string_view head) {
   constexpr size_t kTarMagicAt = 257;
   const auto starts_head = [&](std::string_view magic) { return head.starts_with(magic); };
-  return std::ranges::any_of(
-             std::array{"PK\3\4"sv, "\x1f\x8b"sv, "BZh"sv, "\3757zXZ"sv, "\x28\xb5\x2f\xfd"sv},
-             starts_head) ||
+  return std::ranges::any_of(std::array{"PK\3\4"sv, "\x1f\x8b"sv, "BZh"sv, "\3757zXZ"sv},
+                             starts_head) ||
          // A graph's names may hold these letters too, but not with what follows them here.
          (head.size() > kTarMagicAt && (head.substr(kTarMagicAt).starts_with("ustar\00000"sv) ||
                                         head.substr(kTarMagicAt).starts_with("ustar  \0"sv)));

@@ -1,6 +1,6 @@
 #pragma once
 
-// Tar and zip files, read by libarchive. A tar file may be compressed with gzip, bzip2, xz or zstd.
+// Tar and zip files, read by libarchive. A tar file may be compressed with gzip, bzip2 or xz.
 
 #include <cstdint>
 #include <filesystem>
