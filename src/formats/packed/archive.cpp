@@ -75,7 +75,8 @@ class EntryReader {
 
   /// Throws once there have been too many.
   void count_entries(int64_t count) {
-    if ((entries_ += count) > kMostEntries) {
+    entries_ += count;
+    if (entries_ > kMostEntries) {
       fail(ErrorCode::ResourceExhausted, "{} holds more than {} files and folders",
            in_quotes(file_->path()), kMostEntries);
     }

@@ -20,7 +20,7 @@ inline Character character_at(std::string_view text, size_t offset) {
   if (bytes[0] < 0x80) return {bytes[0], 1};
   const auto available = static_cast<uint32_t>(std::min<size_t>(text.size() - offset, 4));
   Character result;
-  U8_NEXT(bytes, result.length, available, result.code);
+  U8_NEXT(bytes, result.length, available, result.code);  // NOLINT(*-inc-dec-in-conditions)
   return result;
 }
 
