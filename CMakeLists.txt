@@ -52,6 +52,7 @@ headrace_folder(tile USES ir)
 headrace_folder(codegen USES tile)
 headrace_folder(observe COLD USES runtime)
 headrace_folder(engine USES lower passes codegen observe)
+headrace_folder(data USES formats kernels)
 headrace_folder(hotspots COLD USES observe)
 headrace_folder(serve USES formats observe)
 # Only the program samples others and serves, so the library needs neither elfutils nor the wire.

@@ -9,7 +9,7 @@ from includes import ROOT, includes
 API = "include"
 # What the fronts may use beside the API. The program reads and writes tensor files itself, and
 # the extension writes profiles with base/file.h.
-FRONTS = {"cli": ["formats", "observe", "hotspots", "serve"], "python": ["base", "runtime"]}
+FRONTS = {"cli": ["formats", "observe", "hotspots", "serve"], "python": ["base", "runtime", "data"]}
 # Libraries that one folder keeps to itself.
 KEEPERS = {
     "llvm/": "codegen",

@@ -40,5 +40,6 @@ NB_MODULE(_core, module) {
   bind_tensorflow(module);
   bind_program(module);
   bind_string_pool(module);
+  bind_pipelines(module);
   bind_profile(module);
 }

@@ -7,6 +7,7 @@
 #include "fallback.h"
 #include "model.h"
 #include "module.h"
+#include "pipelines.h"
 #include "tensorflow.h"
 #include "variables.h"
 
@@ -186,8 +187,9 @@ class Program {
 /// A variable is given as a Mirror if it is shared, and as its first value if not.
 PythonModel from_graph_def(const nb::bytes& graph_def, Names inputs, Names outputs, Names targets,
                            Names input_keys, Names output_keys, Names initializers,
-                           const nb::dict& constants, const nb::dict& variables, nb::object runner,
-                           Names forced_ops, const std::string& precision, Names keep) {
+                           const nb::dict& constants, const nb::dict& variables,
+                           const nb::object& runner, Names forced_ops, const std::string& precision,
+                           Names keep) {
   GraphOptions options = {.inputs = std::move(inputs),
                           .outputs = std::move(outputs),
                           .targets = std::move(targets),
@@ -208,7 +210,7 @@ PythonModel from_graph_def(const nb::bytes& graph_def, Names inputs, Names outpu
     }
   }
   if (!runner.is_none()) {
-    options.fallback = fallback_through(std::move(runner));
+    options.fallback = with_iterator_ops(fallback_through(runner), runner);
     options.fallback->ops = std::move(forced_ops);
   }
   const std::string_view bytes = view_of(graph_def);

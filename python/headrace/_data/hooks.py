@@ -1,0 +1,72 @@
+"""The changes that headrace makes to `tf.data.Dataset`."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+from typing import Any
+
+from tensorflow.python.data.ops import cache_op, dataset_ops, shuffle_op
+from tensorflow.python.eager import context
+
+from headrace import _core
+from headrace._data import iterator, shared_state, steps
+from headrace._notices import Owner, ledger
+from headrace._tensorflow import bridge
+
+
+@functools.cache
+def describe_datasets() -> None:
+    """Lets a function find out what a dataset does, though it is given only the dataset's tensor.
+
+    No dataset behaves differently for it.
+    """
+    plain = dataset_ops.DatasetV2._variant_tensor
+
+    def described(dataset: Any) -> Any:
+        variant = plain.fget(dataset)
+        if type(variant) is bridge.EagerTensor:
+            with context.eager_mode():
+                steps.describe_object(dataset)
+        return variant
+
+    dataset_ops.DatasetV2._variant_tensor = plain.getter(described)
+    _note_handles(shuffle_op._ShuffleDataset, "shuffle")
+    atexit.register(_core.stop_prefetching)
+
+
+@functools.cache
+def take_over_iteration() -> None:
+    """Makes every eager loop over a dataset run on headrace, for `headrace python`."""
+    describe_datasets()
+    _note_handles(cache_op.CacheDataset, "cache")
+    plain = dataset_ops.DatasetV2.__iter__
+
+    @functools.wraps(plain)
+    def iterate(dataset: Any) -> Any:
+        is_eager = type(dataset._variant_tensor_attr) is bridge.EagerTensor
+        if not (is_eager and context.executing_eagerly()):
+            return plain(dataset)
+        made = iterator.iterate(dataset)
+        if isinstance(made, iterator.Iterator):
+            ledger.note_native(Owner("dataset", "a dataset", id(dataset)))
+        return made
+
+    dataset_ops.DatasetV2.__iter__ = iterate
+
+
+def _note_handles(kind: Any, name: str) -> None:
+    plain = kind.__init__
+
+    @functools.wraps(plain)
+    def initialize(dataset: Any, *args: Any, **kwargs: Any) -> None:
+        def make() -> Any:
+            plain(dataset, *args, **kwargs)
+            return dataset._variant_tensor_attr
+
+        if context.executing_eagerly():
+            shared_state.make_noting_handle(name, make)
+        else:
+            make()
+
+    kind.__init__ = initialize
