@@ -92,6 +92,52 @@ class Program:
         /,
     ) -> tuple[int, list[Any]]: ...
 
+class DataArgument:
+    @staticmethod
+    def constant(eager: Any, /) -> DataArgument: ...
+    @staticmethod
+    def integer(value: int, /) -> DataArgument: ...
+    @staticmethod
+    def result(position: int, /) -> DataArgument: ...
+
+class DataCache:
+    def is_complete(self) -> bool: ...
+
+class DataFunction:
+    def __init__(
+        self,
+        model: Model | None,
+        captures: list[DataArgument],
+        nonce: int | None,
+        is_serial: bool,
+        file_names: int,
+        deputy: Callable[..., list[Any]],
+    ) -> None: ...
+
+class DataStep:
+    def __init__(
+        self,
+        op: str,
+        inputs: list[DataStep],
+        arguments: list[DataArgument],
+        functions: list[DataFunction],
+        body: DataStep | None,
+        cache: DataCache | None,
+        seeds: Callable[[], tuple[int, int]] | None,
+        foreign: Callable[[list[Any]], Callable[[], list[Any] | None]] | None,
+    ) -> None: ...
+
+class DataIterator:
+    """One pass over a step. A call gives the parts of the next element, or None at the end."""
+
+    def __init__(self, step: DataStep, /) -> None: ...
+    def __call__(self) -> list[Any] | None: ...
+    def restart(self, step: DataStep, /) -> None: ...
+    @property
+    def calls(self) -> int: ...
+
+def stop_prefetching() -> None: ...
+
 class StringPool:
     """The strings of some eager tensors, numbered in order from 1. Number 0 is the empty string."""
 

@@ -56,6 +56,15 @@ def report_fallback(what: str, reason: str) -> None:
         warnings.warn(message, FallbackWarning, stacklevel=_depth_of_user())
 
 
+def note_input_in_tensorflow(what: str, reason: str) -> None:
+    """Records a part of an input pipeline that TensorFlow runs, for the last line.
+
+    Such a part feeds headrace as any other source does, so it gives no warning and no error.
+    """
+    if ledger.enabled:
+        ledger.fallbacks[what] = None
+
+
 def report_missing_ops(ops: list[str], owner: str) -> None:
     """Reports the ops of a model or a function that TensorFlow runs between headrace's stages."""
     if ops:

@@ -75,7 +75,9 @@ def _hook(package: str) -> None:
     if package == "tensorflow":
         # Our module must be imported while `tf.function` is still TensorFlow's own.
         import headrace._tensorflow.function  # noqa: F401
+        from headrace._data.hooks import take_over_iteration
 
+        take_over_iteration()
         tf = sys.modules[package]
         for module in (tf, tf.compat.v1, tf.compat.v2):
             vars(module)["function"] = _api.function

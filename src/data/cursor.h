@@ -3,6 +3,7 @@
 // A cursor is one pass over a step. It asks its inputs for elements in the order in which
 // TensorFlow's iterator does, since a shuffle draws new seeds whenever a pass over it starts.
 
+#include <algorithm>
 #include <exception>
 #include <memory>
 

@@ -2,6 +2,7 @@
 // and `group_by_window`, on which `bucket_by_sequence_length` rests.
 
 #include <map>
+#include <utility>
 
 #include "base/error.h"
 #include "data/function.h"

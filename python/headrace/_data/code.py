@@ -19,9 +19,9 @@ from headrace._notices import Owner, note_input_in_tensorflow, report_fallback
 from headrace._precision import PrecisionChoice
 from headrace._tensorflow import bridge
 from headrace._tensorflow.fallback import OpRunner
-from headrace._tensorflow.graphs import PYTHON_OPS, embed_table
+from headrace._tensorflow.graphs import PYTHON_OPS
 from headrace._tensorflow.program import Program
-from headrace._tensorflow.trace import is_variable_handle, standalone_model, static_table
+from headrace._tensorflow.trace import embed_fixed, is_fixed, is_variable_handle, standalone_model
 from headrace._types import Error
 
 # Ops that TensorFlow calls stateful, though a call of them leaves nothing behind for the next.
@@ -116,7 +116,7 @@ class Code:
         if not all(map(is_dense, given + defs.output_types(self.function))):
             return "its function takes or gives something other than dense tensors"
         resources = [value for value in self.fixed if value.dtype == tf.resource]
-        if not all(is_variable_handle(value) or static_table(value) for value in resources):
+        if not all(is_variable_handle(value) or is_fixed(value) for value in resources):
             return "its function uses a mutable table or another resource of TensorFlow's"
         try:
             if not self.variables:
@@ -258,15 +258,10 @@ class _Compiled:
         attributes = defs.call_attributes(function)
         graph.node.add(name="dataset", op="StatefulPartitionedCall", input=names, attr=attributes)
         fixed = dict(zip(names[self._first_fixed :], self._fixed))
-        constants, initializers = {}, []
-        for name, value in fixed.items():
-            if value.dtype != tf.resource:
-                constants[name] = value
-                continue
-            keys, values = static_table(value).export()
-            datatypes = keys.dtype.as_datatype_enum, values.dtype.as_datatype_enum
-            initializers.append(embed_table(graph, name, *datatypes))
-            constants |= {f"{name}/table/keys": keys, f"{name}/table/values": values}
+        constants = {name: value for name, value in fixed.items() if value.dtype != tf.resource}
+        initializers = []
+        for name in fixed.keys() - constants.keys():
+            initializers += embed_fixed(graph, name, fixed[name], constants)
         count = len(function.signature.output_arg)
         return _core.from_graph_def(
             graph.SerializeToString(),

@@ -21,11 +21,11 @@ from headrace._tensorflow import bridge
 _TAG = "_headrace_pass"
 
 
-def iterate(dataset: Any, is_users: bool = True) -> Any:
+def iterate(dataset: Any) -> Any:
     """An iterator for a `tf.data.Dataset`. It is TensorFlow's own if no step runs on headrace."""
     steps.describe_object(dataset)
     pipeline = Pipeline(steps.dataset_in(dataset._variant_tensor_attr))
-    if (native := pipeline.start(is_users)) is None:
+    if (native := pipeline.start()) is None:
         return iterator_ops.OwnedIterator(dataset)
     return Iterator(dataset, pipeline, native)
 

@@ -59,12 +59,9 @@ class Pipeline:
         """Why TensorFlow runs the steps that it runs."""
         return [placed.cause for placed in self._root.parts() if placed.cause]
 
-    def start(self, is_users: bool = True) -> _core.DataIterator | None:
-        """The pass, or None if the caller is to have TensorFlow go through the whole dataset.
-
-        Keras makes datasets of its own out of generators, which are not worth a mention.
-        """
-        for step, reason in self.causes if is_users else ():
+    def start(self) -> _core.DataIterator | None:
+        """The pass, or None if the caller is to have TensorFlow go through the whole dataset."""
+        for step, reason in self.causes:
             note_input_in_tensorflow(f"an input pipeline up to its {step}", reason)
         root = self._root
         if root.cause:

@@ -11,7 +11,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.core.framework import dataset_options_pb2
 from tensorflow.python import pywrap_tfe
-from tensorflow.python.eager import context, core
+from tensorflow.python.eager import context
 
 from headrace import _core
 from headrace._tensorflow import bridge
@@ -60,10 +60,8 @@ def drawing_from(handle: Any, datatypes: Sequence[int]) -> Draw:
     def draw() -> list[Any] | None:
         try:
             return list(pywrap_tfe.TFE_Py_Execute(*arguments, len(datatypes)))
-        except core._NotOkStatusException as status:
-            if status.code == tf.errors.OUT_OF_RANGE:
-                return None
-            raise core._status_to_exception(status) from None
+        except tf.errors.OutOfRangeError:
+            return None
 
     return draw
 

@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.data.ops.iterator_ops import OwnedIterator
 from tensorflow.python.data.util.structure import NoneTensorSpec
 from tensorflow.python.ops.op_selector import UnliftableError
 
 from headrace import _core
+from headrace._data.iterator import iterate
 from headrace._tensorflow.bridge import EagerTensor
 from headrace._tensorflow.function import Function
 from headrace._tensorflow.graphs import PYTHON_OPS, all_nodes
@@ -114,7 +116,8 @@ def _is_dense(leaf: Any) -> bool:
 def shuffled_orders(rows: int) -> Iterator[Any]:
     """The permutations that `tf.random.shuffle` gives in Keras's input pipeline."""
     orders = tf.data.Dataset.range(1).repeat()
-    yield from orders.map(lambda _: tf.random.shuffle(tf.range(rows, dtype=tf.int64)))
+    orders = orders.map(lambda _: tf.random.shuffle(tf.range(rows, dtype=tf.int64)))
+    yield from OwnedIterator(orders)  # Under `headrace python`, `iter` would compile the map.
 
 
 class ArrayFeed(Feed):
@@ -170,14 +173,15 @@ class ArrayFeed(Feed):
 class Pipeline:
     """A tf.data dataset, and whether its functions may read the variables that steps write."""
 
-    def __init__(self, dataset: Any, traces_spec: bool) -> None:
+    def __init__(self, dataset: Any, traces_spec: bool, is_users: bool) -> None:
         """`traces_spec` says whether Keras traces one step for the dataset's `element_spec`.
 
         Otherwise it traces for the shapes of the batches. That must be as in Keras, because each
-        trace has random streams of its own.
+        trace has random streams of its own. `is_users` is false if Keras has made the dataset.
         """
         self.dataset = dataset
         self.traces_spec = traces_spec
+        self.is_users = is_users
         self._handles: list[Any] = []
         self._is_opaque = False
         seen, waiting = set(), [dataset]
@@ -220,7 +224,8 @@ class PipelineFeed(Feed):
 
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
-        self._iterator = iter(pipeline.dataset)
+        # Keras's own datasets wrap a generator, or cut up arrays that `Arrays` cannot hold.
+        self._iterator = (iterate if pipeline.is_users else OwnedIterator)(pipeline.dataset)
         specs = tf.nest.flatten(pipeline.dataset.element_spec)
         self._has_optionals = any(isinstance(spec, tf.OptionalSpec) for spec in specs)
         # A batch that was fetched and not yet run.

@@ -53,7 +53,9 @@ class Epochs(PlainEpochs):  # type: ignore[misc,valid-type]
         loop = current_loop.get()
         in_graph = self.steps_per_execution > 1 and loop is not None and loop.mode != "predict"
         self._source = _arrays_of(self.data_adapter, fixes_batch_size=not in_graph) or Pipeline(
-            self.data_adapter.get_tf_dataset(), traces_spec=in_graph
+            self.data_adapter.get_tf_dataset(),
+            traces_spec=in_graph,
+            is_users=type(self.data_adapter).__name__ == "TFDatasetAdapter",
         )
         self._distributed_dataset, self._steps_seen = self._source, 0
 

@@ -45,7 +45,7 @@ class Handler(data_adapter.DataHandler):  # type: ignore[misc]
             super().__init__(stand_in, **{**options, **absent})
         else:
             super().__init__(x, **options)
-            self._dataset = Pipeline(self._dataset, traces_spec=True)
+            self._dataset = Pipeline(self._dataset, True, is_users=isinstance(x, tf.data.Dataset))
 
     def _infer_steps(self, steps: int | None, dataset: Any) -> Any:
         inner = dataset.dataset if isinstance(dataset, Pipeline) else dataset

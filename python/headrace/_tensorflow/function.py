@@ -15,12 +15,15 @@ from tensorflow.python.saved_model import save_context
 from tensorflow.python.util import tf_decorator
 
 from headrace import _core
+from headrace._data.hooks import describe_datasets
 from headrace._notices import Owner, ledger, report_fallback
 from headrace._precision import PrecisionChoice, choose_precision
 from headrace._tensorflow import bridge
 from headrace._tensorflow.call_key import CallKeys, conversions, convert, same_inputs
 from headrace._tensorflow.program import Program
 from headrace._tensorflow.trace import standalone_model
+
+describe_datasets()
 
 _MOST_CALL_KEYS = 1024
 _UNSEEN: tuple[None, list[tuple[int, int]]] = None, []

@@ -9,6 +9,7 @@ from tensorflow.python.framework import auto_control_deps_utils
 from tensorflow.python.ops import resource_variable_ops
 
 from headrace import _core
+from headrace._data.loops import rewrite_datasets
 from headrace._precision import PrecisionChoice
 from headrace._tensorflow import bridge
 from headrace._tensorflow.file_schemes import route_file_schemes
@@ -63,6 +64,27 @@ def _sentencepiece_model(handle: Any) -> bytes | None:
     return bytes(tf.compat.as_bytes(resource._model))
 
 
+def is_fixed(handle: Any) -> bool:
+    """Whether the resource behind a handle can never change, so that the engine may have a copy."""
+    return bool(_static_table(handle) or _sentencepiece_model(handle))
+
+
+def embed_fixed(graph_def: Any, name: str, handle: Any, constants: dict[str, Any]) -> list[str]:
+    """Turns a placeholder into such a copy. Adds its constants, and returns its initialisers."""
+    if model := _sentencepiece_model(handle):
+        embed_sentencepiece(graph_def, name, model)
+        return []
+    keys, values = _static_table(handle).export()
+    constants |= {f"{name}/table/keys": keys, f"{name}/table/values": values}
+    datatypes = keys.dtype.as_datatype_enum, values.dtype.as_datatype_enum
+    return [embed_table(graph_def, name, *datatypes)]
+
+
+def _holds(value: Any, kind: str) -> bool:
+    """Whether an eager resource or variant is a "Dataset" or an "Iterator"."""
+    return value is not None and kind in value._summarize_value()
+
+
 class Trace:
     """A concrete function's graph, with its placeholders sorted by what stands behind them.
 
@@ -85,6 +107,8 @@ class Trace:
         self.argument_count = len(arguments)
         self.captures_vary = any(callable(capture) for capture in concrete._captured_inputs)
         self._graph_def = self._graph.as_graph_def()
+        self._makes_variable = any(n.op == "VarHandleOp" for n in all_nodes(self._graph_def))
+        self._data_library = rewrite_datasets(self._graph_def)
         self.ops = {node.op for node in all_nodes(self._graph_def)}
         self._draws_variants = any(map(draws_variants, all_nodes(self._graph_def)))
 
@@ -96,15 +120,16 @@ class Trace:
                 raise _unimplemented("it captures a tensor of another graph")
             if value is not None and is_variable_handle(value):
                 self.variables.append(i)
-            elif value is None or self.varies(i) or value.dtype == tf.resource:
+            elif value is None or self.varies(i) or value.dtype in (tf.resource, tf.variant):
                 self.fed.append(i)
             else:
                 self.constants.append(i)
         # The table ops run either all in the engine or all in TensorFlow.
         others = [i for i in self.fed if self._graph.inputs[i].dtype == tf.resource]
-        is_fixed = lambda handle: _static_table(handle) or _sentencepiece_model(handle)
+        others = [i for i in others if not _holds(self.values[i], "Iterator")]
         copied = all(not self.varies(i) and is_fixed(self.values[i]) for i in others)
         self.tables = others if copied else []
+        self._has_foreign_tables = not copied
         self.fed = [i for i in self.fed if i not in self.tables]
         read_only = auto_control_deps_utils.get_read_only_resource_input_indices_graph(self._graph)
         self.written = set(self.variables) - set(read_only)
@@ -158,13 +183,11 @@ class Trace:
         initializers = []
         for i in self.tables:
             name = placeholders[i].op.name
-            if model := _sentencepiece_model(self.values[i]):
-                embed_sentencepiece(self._graph_def, name, model)
-                continue
-            keys, values = _static_table(self.values[i]).export()
-            datatypes = keys.dtype.as_datatype_enum, values.dtype.as_datatype_enum
-            initializers.append(embed_table(self._graph_def, name, *datatypes))
-            constants |= {f"{name}/table/keys": keys, f"{name}/table/values": values}
+            initializers += embed_fixed(self._graph_def, name, self.values[i], constants)
+        if self._data_library is not None:
+            from headrace._data.runner import DataRunner  # It imports this module.
+
+            runner = DataRunner(runner, self._data_library, [self.values[i] for i in self.written])
         return _core.from_graph_def(
             self._graph_def.SerializeToString(),
             inputs=[placeholders[i].name for i in self.fed],
@@ -183,14 +206,15 @@ class Trace:
 
     def _forced_ops(self) -> list[str]:
         """The ops that the engine has, but must leave to TensorFlow because of what they get."""
-        forced = set(filter(is_table_op, self.ops)) if self.has_foreign_resources else set()
+        forced = set(filter(is_table_op, self.ops)) if self._has_foreign_tables else set()
         return sorted(forced | (self.ops & VARIANT_READERS if self._draws_variants else set()))
 
     def _check(self) -> None:
         if self._draws_variants and self.ops & VARIANT_MAKERS:
             raise _unimplemented("it makes variants of its own besides those of an iterator")
-        if any(placeholder.dtype == tf.variant for placeholder in self._graph.inputs):
-            raise _unimplemented("it takes or captures a dataset, a list or another variant")
+        variants = [x for x, p in zip(self.values, self._graph.inputs) if p.dtype == tf.variant]
+        if not all(_holds(variant, "Dataset") for variant in variants):
+            raise _unimplemented("it takes or captures a list, an optional or another variant")
         if any(output.dtype in (tf.variant, tf.resource) for output in self._graph.outputs):
             raise _unimplemented("it returns a resource or a variant")
         for i in self.variables:
@@ -201,7 +225,7 @@ class Trace:
                 raise _unimplemented("it uses a variable on a device other than the CPU")
         if self.variables and self.runs_python and (op := op_around_python(self._graph_def)):
             raise _unimplemented(f"{op} runs Python code, which could use its variables")
-        if "VarHandleOp" in self.ops:
+        if self._makes_variable:
             raise _unimplemented("it makes a variable of its own")
 
 
@@ -211,8 +235,8 @@ def standalone_model(
     """A Model of a trace, with variables of its own that start from the current values."""
     trace = Trace(concrete, arguments)
     placeholders = concrete.graph.inputs
-    if trace.has_foreign_resources:
-        raise _unimplemented("a Model cannot hold one of TensorFlow's iterators or mutable tables")
+    if trace.has_foreign_resources or trace._data_library is not None:
+        raise _unimplemented("a Model cannot hold TensorFlow's datasets, iterators or mutable tables")
     trace.constants += [i for i in trace.fed if i >= trace.argument_count]
     trace.fed = [i for i in trace.fed if i < trace.argument_count]
     values = [read_variable(trace.values[i]) for i in trace.variables]

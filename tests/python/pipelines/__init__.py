@@ -1,0 +1,1 @@
+"""Draws random tf.data pipelines, and compares their elements on headrace with TensorFlow's."""
