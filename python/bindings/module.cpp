@@ -42,4 +42,6 @@ NB_MODULE(_core, module) {
   bind_string_pool(module);
   bind_pipelines(module);
   bind_profile(module);
+  bind_ranks(module);
+  bind_session(module);
 }

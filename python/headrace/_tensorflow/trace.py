@@ -24,6 +24,7 @@ from headrace._tensorflow.graphs import (
     is_table_op,
 )
 from headrace._tensorflow.moved_strings import MovedStrings, ops_that_only_move
+from headrace._tensorflow.rank_sums import claim_sums
 from headrace._tensorflow.variable_ops import VariableOps, op_around_python
 from headrace._types import Error, ErrorCode
 
@@ -109,6 +110,7 @@ class Trace:
         self._graph_def = self._graph.as_graph_def()
         self._makes_variable = any(n.op == "VarHandleOp" for n in all_nodes(self._graph_def))
         self._data_library = rewrite_datasets(self._graph_def)
+        claim_sums(self._graph_def)
         self.ops = {node.op for node in all_nodes(self._graph_def)}
         self._draws_variants = any(map(draws_variants, all_nodes(self._graph_def)))
 
