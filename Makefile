@@ -24,7 +24,7 @@ export CXX := $(if $(filter default,$(origin CXX)),clang++-19,$(CXX))
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 export CTEST_PARALLEL_LEVEL := $(JOBS)
 
-.PHONY: build demo test test-cpp test-models test-text test-programs test-emulated test-all asan tsan tsan-quick gcc fuzz lint \
+.PHONY: build demo test test-cpp test-models test-text test-programs test-pipelines test-emulated test-all asan tsan tsan-quick gcc fuzz lint \
         format bench bench-ops bench-streams bench-generation bench-serving bench-kernels chart wheel packages clean
 .NOTPARALLEL:
 # Make would otherwise try to build a folder of SOURCES from a newer .cpp file of the same name.
@@ -87,6 +87,9 @@ test-text: build $(STAMPS)/text
 
 test-programs: build
 	cd tests/python && python -m generator $(ARGS)
+
+test-pipelines: build
+	cd tests/python && python -m pipelines $(ARGS)
 
 test-emulated: build
 	tests/emulated/setup.sh build/emulated/bochs

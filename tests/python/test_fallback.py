@@ -76,11 +76,11 @@ def test_python_that_touches_variables_sees_them_current():
         assert [body(), body()] == [21, 211]
 
 
-def test_iterators_and_mutable_tables_stay_in_tensorflow():
+def test_mutable_tables_stay_in_tensorflow():
     numbers = iter(tf.data.Dataset.range(3))
     table = tf.lookup.experimental.MutableHashTable(tf.int64, tf.float32, -1.0)
     ours = function(lambda: table.lookup(next(numbers)) * 2)
-    with warns_once("IteratorGetNext"):
+    with warns_once("LookupTableFind"):
         assert ours() == -2
         table.insert(tf.constant(1, tf.int64), 4.0)
         assert [ours(), ours()] == [8, -2]
@@ -126,8 +126,7 @@ def test_a_loop_over_an_iterator_skips_no_element():
         for number in numbers:
             total.assign_add(number)
 
-    with warns_once("IteratorGetNextAsOptional"):
-        add_all(iter(tf.data.Dataset.range(1, 5)))
+    add_all(iter(tf.data.Dataset.range(1, 5)))
     assert total.numpy() == 10
 
 
@@ -216,8 +215,8 @@ def test_writes_that_cannot_be_merged_are_an_error():
 def test_no_batch_is_skipped_when_the_whole_function_falls_back():
     v = tf.Variable(0, dtype=tf.int64)
     numbers = iter(tf.data.Dataset.range(1, 9))
-    add = lambda _, x: v.assign_add(x)
-    step = function(lambda: tf.data.Dataset.from_tensors(next(numbers)).reduce(np.int64(0), add))
+    add = lambda x: v.assign_add(x)
+    step = function(lambda: tf.data.Dataset.from_tensors(next(numbers)).map(add).get_single_element())
     with warns_once("lambda"):
         assert [step(), step()] == [1, 3]
 
@@ -295,8 +294,9 @@ def test_printing_to_a_file(tmp_path):
 
 
 def test_an_op_that_calls_a_function():
-    total = lambda n: tf.data.Dataset.range(n).reduce(np.int64(0), lambda a, b: a + b * b) + 1
-    with warns_once("ReduceDataset"):
+    squares = lambda n: tf.data.Dataset.range(n).map(tf.square).batch(n).get_single_element()
+    total = lambda n: tf.reduce_sum(squares(n)) + 1
+    with warns_once("DatasetToSingleElement"):
         assert function(total)(tf.constant(4, tf.int64)) == 15
 
 
@@ -305,7 +305,7 @@ def test_a_graph_that_cannot_be_split_runs_whole():
 
     @function
     def consume(dataset):
-        return dataset.reduce(np.int64(0), lambda _, x: v.assign_add(x))
+        return dataset.map(v.assign_add).reduce(np.int64(0), lambda _, x: x)
 
     with warns_once("consume()"):
         assert [consume(tf.data.Dataset.range(4)) for _ in range(2)] == [6, 12]
@@ -360,8 +360,8 @@ def test_strict_forbids_each_kind(monkeypatch):
     for _ in range(2):
         with pytest.raises(hr.Error, match="NearestNeighbors.*HEADRACE_STRICT"):
             ours(X)
-    with pytest.raises(hr.Error, match="dataset"):
-        function(lambda dataset: dataset.cardinality())(tf.data.Dataset.range(2))
+    with pytest.raises(hr.Error, match="variant"):
+        function(lambda optional: optional.has_value())(tf.experimental.Optional.from_value(2))
     with pytest.raises(hr.Error, match="GradientTape"), tf.GradientTape():
         function(tf.square)(X)
 

@@ -14,6 +14,7 @@ import catalogue
 import programs
 import report
 import run_streams
+import data_workloads
 import session_workloads
 import stream_requests
 import streams
@@ -82,7 +83,7 @@ def test_a_circle_of_imports_is_found(tmp_path, closing):
 
 def test_the_catalogue_lists_every_workload():
     known = {*programs.FUNCTIONS, *programs.FITS, *catalogue.KERNELS}
-    known |= set(session_workloads.SCRIPTS)
+    known |= {*session_workloads.SCRIPTS, *data_workloads.LOOPS}
     assert set(catalogue.KIND) == known
     assert list(catalogue.STREAM_ENGINES) == list(streams.STREAMS)
     # A workload and a stream of one name would share a folder.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 import secrets
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -27,6 +28,10 @@ from headrace._types import Error
 # Ops that TensorFlow calls stateful, though a call of them leaves nothing behind for the next.
 _ONLY_READ = frozenset({"ReadFile", "LookupTableFindV2", "LookupTableSizeV2"})
 _STRING = tf.string.as_datatype_enum
+# The parts of TensorFlow's messages that would name functions which headrace has made.
+_PLACES = re.compile(r"\s*\[\[\{\{.*?\]\]|\{\{function_node [^}]*\}\}|\[Op:[^\]]*\]")
+_OWNER = "the function of an input pipeline"
+SCHEME = "the names of its files have a scheme, such as file:// or gs://"
 
 
 def is_dense(datatype: int) -> bool:
@@ -59,6 +64,8 @@ class Code:
         self.stateful_ops = {node.op for node in nodes if _has_state(node)}
         self.has_seeded_ops = any(random_ops.is_seeded(n) for n in nodes if _has_state(n))
         self.variables = [value for value in self.fixed if is_variable_handle(value)]
+        # The status code that all of its errors get, if they do not keep their own.
+        self.error_code: int | None = None
         self._has_failed: str | None = None
 
     @classmethod
@@ -145,7 +152,7 @@ class Code:
                 with context.eager_mode():
                     return list(tf.nest.flatten(program(inputs)))
             except tf.errors.OpError as error:
-                raise _element_error(error, whence) from None
+                raise self._element_error(error, whence) from None
 
         return run
 
@@ -163,7 +170,7 @@ class Code:
         try:
             outputs = compiled.run_in_tensorflow(compiled.function, inputs)
         except tf.errors.OpError as error:
-            raise _element_error(error, compiled.files_read(inputs) or whence) from None
+            raise self._element_error(error, compiled.files_read(inputs) or whence) from None
         if "://" in reason:
             note_input_in_tensorflow(_OWNER, SCHEME)
         elif not self._has_failed:
@@ -171,9 +178,11 @@ class Code:
         self._has_failed = reason
         return outputs
 
-
-_OWNER = "the function of an input pipeline"
-SCHEME = "the names of its files have a scheme, such as file:// or gs://"
+    def _element_error(self, error: Any, whence: str) -> Error:
+        code = self.error_code or error.error_code
+        # OutOfRangeError would pass for the end of the data, so tf.data changes it too.
+        code = tf.errors.INVALID_ARGUMENT if code == tf.errors.OUT_OF_RANGE else code
+        return bridge.tensorflow_error(_PLACES.sub("", error.message).strip() + whence, code)
 
 
 def starts_with_a_scheme(tensor: Any) -> bool:
@@ -181,12 +190,6 @@ def starts_with_a_scheme(tensor: Any) -> bool:
     if tensor.dtype != tf.string or not tensor.shape.num_elements():
         return False
     return b"://" in tf.reshape(tensor, [-1])[0].numpy()[:32]
-
-
-def _element_error(error: Any, whence: str) -> Error:
-    # OutOfRangeError would pass for the end of the data, so tf.data does not let it through either.
-    code = tf.errors.INVALID_ARGUMENT if error.error_code == tf.errors.OUT_OF_RANGE else None
-    return bridge.tensorflow_error(error.message.rstrip() + whence, code or error.error_code)
 
 
 class _Compiled:

@@ -44,6 +44,7 @@ class _Splitter:
         dataset = self._dataset(made)
         self._remove_datasets()
         self.parts = Parts(Code(function, code.library, code.fixed), dataset)
+        self.parts.code.error_code = tf.errors.INTERNAL if has_window else None  # As in TensorFlow.
 
     def _dataset(self, source: str) -> Dataset:
         source = defs.behind_identities(source, self._nodes)
