@@ -59,7 +59,7 @@ def _static_table(handle: Any) -> Any:
 
 def _sentencepiece_model(handle: Any) -> bytes | None:
     """The model of the TensorFlow Text tokeniser behind a handle, or else None."""
-    resource = getattr(handle, "_parent_trackable", lambda: None)()
+    resource: Any = getattr(handle, "_parent_trackable", lambda: None)()
     if type(resource).__name__ != "_SentencepieceModelResource":
         return None
     return bytes(tf.compat.as_bytes(resource._model))
