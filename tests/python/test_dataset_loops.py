@@ -116,7 +116,9 @@ def test_loops(function):
 
 def test_a_break():
     make = lambda: Dataset.range(1, 9).shuffle(8, seed=1, reshuffle_each_iteration=False)
-    assert outcome(hr.function, loop_with_break, make) == outcome(tf.function, loop_with_break, make)
+    assert outcome(hr.function, loop_with_break, make) == outcome(
+        tf.function, loop_with_break, make
+    )
 
 
 def test_datasets_that_are_empty_or_fed_by_tensorflow():
@@ -144,7 +146,9 @@ def test_iterators_that_are_passed(start):
     def results(wrap, start):
         variable, iterator = tf.Variable(zero()), start(numbers())
         step = wrap(lambda given: variable.assign_add(table.lookup(next(given))))
-        return [int(x) for x in (step(iterator), next(iterator), wrap(plain_loop)(iterator, variable))]
+        return [
+            int(x) for x in (step(iterator), next(iterator), wrap(plain_loop)(iterator, variable))
+        ]
 
     assert results(hr.function, start) == results(tf.function, iter)
 

@@ -96,7 +96,9 @@ JPEG = tf.io.encode_jpeg(np.uint8(np.arange(3072).reshape(32, 32, 3) * 7)).numpy
 PNG = tf.io.encode_png(np.uint8(np.arange(3072).reshape(32, 32, 3) * 7)).numpy()
 
 
-@pytest.mark.parametrize("content", [b"not an image", b"", JPEG[:-400], JPEG[:30], PNG[:60]], ids=len)
+@pytest.mark.parametrize(
+    "content", [b"not an image", b"", JPEG[:-400], JPEG[:30], PNG[:60]], ids=len
+)
 @pytest.mark.parametrize("form", ["one map", "two maps", "records"])
 def test_a_bad_image_is_named(content, form, tmp_path):
     for number, data in enumerate([JPEG, PNG, content, JPEG]):
@@ -129,7 +131,9 @@ def test_a_bad_image_is_named(content, form, tmp_path):
         lambda d: d.map(lambda x: x[1]).batch(4),
         lambda d: d.map(lambda x: x[1]).skip(1),
         lambda d: Dataset.zip(d.map(lambda x: x[0]), Dataset.range(9)).cache().repeat(2),
-        lambda d: d.bucket_by_sequence_length(tf.size, [3], [2, 2], pad_to_bucket_boundary=True).take(3),
+        lambda d: d.bucket_by_sequence_length(
+            tf.size, [3], [2, 2], pad_to_bucket_boundary=True
+        ).take(3),
     ],
 )
 def test_a_pass_goes_on_after_an_error(finish):
@@ -247,13 +251,19 @@ def test_fit_goes_on_from_the_order_of_earlier_passes(package):
     rows = np.float32(np.arange(40).reshape(20, 2) / 20)
 
     def results(prepare):
-        model = library.Sequential([library.Input((2,)), library.layers.Dense(1, kernel_initializer="ones")])
+        model = library.Sequential(
+            [library.Input((2,)), library.layers.Dense(1, kernel_initializer="ones")]
+        )
         prepare(model).compile("sgd", "mse")
-        data = Dataset.from_tensor_slices(rows).shuffle(20, seed=5).map(lambda x: (x, x[:1])).batch(3)
+        data = (
+            Dataset.from_tensor_slices(rows).shuffle(20, seed=5).map(lambda x: (x, x[:1])).batch(3)
+        )
         assert causes(data) == []
         next(iter(data))
         losses = model.fit(data, epochs=3, verbose=0).history["loss"]
-        return np.float32([*losses, model.evaluate(data, verbose=0), *model.predict(data, verbose=0).flat])
+        return np.float32(
+            [*losses, model.evaluate(data, verbose=0), *model.predict(data, verbose=0).flat]
+        )
 
     np.testing.assert_allclose(results(hr.accelerate), results(lambda model: model), rtol=1e-4)
 
@@ -275,7 +285,9 @@ print([float(next(running)) for _ in range(6)])
 def test_a_script_that_ends_while_it_prefetches(tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     done, plain = (
-        subprocess.run([sys.executable, *words, tmp_path / "script.py"], capture_output=True, text=True)
+        subprocess.run(
+            [sys.executable, *words, tmp_path / "script.py"], capture_output=True, text=True
+        )
         for words in (["-m", "headrace"], [])
     )
     assert (done.returncode, done.stdout) == (0, plain.stdout), done.stderr

@@ -216,7 +216,9 @@ def test_no_batch_is_skipped_when_the_whole_function_falls_back():
     v = tf.Variable(0, dtype=tf.int64)
     numbers = iter(tf.data.Dataset.range(1, 9))
     add = lambda x: v.assign_add(x)
-    step = function(lambda: tf.data.Dataset.from_tensors(next(numbers)).map(add).get_single_element())
+    step = function(
+        lambda: tf.data.Dataset.from_tensors(next(numbers)).map(add).get_single_element()
+    )
     with warns_once("lambda"):
         assert [step(), step()] == [1, 3]
 

@@ -96,7 +96,9 @@ class Iterator(iterator_ops.OwnedIterator):  # type: ignore[misc]
         """What a function is given. If TensorFlow runs that function, it draws from this pass."""
         with tf.init_scope():
             drawing = passes.dataset_over(self._native, self._datatypes)
-            handle = passes.new_iterator(passes.as_written(drawing, self._datatypes), self._datatypes)
+            handle = passes.new_iterator(
+                passes.as_written(drawing, self._datatypes), self._datatypes
+            )
         stand_for(handle, self._pipeline, self._native)
         return handle
 

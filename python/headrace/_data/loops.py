@@ -84,7 +84,8 @@ class _Rewriter:
         self._library = library
         # An iterator that the graph makes can be headrace's only if every op that gets it is ours.
         self._owns_iterators = all(
-            node.op in _OPENS or (node.op in _DRAWS and _are_plain(node.attr["output_types"].list.type))
+            node.op in _OPENS
+            or (node.op in _DRAWS and _are_plain(node.attr["output_types"].list.type))
             for node in all_nodes(graph_def)
             if "Iterator" in node.op
         )
@@ -135,7 +136,9 @@ class _Rewriter:
             node.op = PREFIX + node.op
 
     def _rewrite_draw(self, node: Any, function: Any) -> None:
-        element = {name: defs.copy_of(node.attr[name]) for name in ("output_types", "output_shapes")}
+        element = {
+            name: defs.copy_of(node.attr[name]) for name in ("output_types", "output_shapes")
+        }
         datatypes = list(element["output_types"].list.type)
         if not _are_plain(datatypes):
             return
@@ -149,7 +152,9 @@ class _Rewriter:
             some.function, "OptionalFromValue", parts, Toutput_types=defs.types(datatypes)
         )
         some.returning([f"{made}:optional:0"], [_VARIANT])
-        none.returning([defs.add_node(none.function, "OptionalNone", []) + ":optional:0"], [_VARIANT])
+        none.returning(
+            [defs.add_node(none.function, "OptionalNone", []) + ":optional:0"], [_VARIANT]
+        )
         draw = defs.Script("draw", [_RESOURCE], self._library)
         always = defs.add_constant(draw.function, True, tf.bool)
         more, drawn = draw.step(PREFIX + "Advance", [*draw.arguments, always], 2, **element)

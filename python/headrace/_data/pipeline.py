@@ -90,7 +90,9 @@ class Pipeline:
         if name == "prefetch":
             return self._prefetched(placed, inputs[0], step.converted[0])
         parts: dict[str, Any] = {
-            "functions": [code.start(list(map(converted, given))) for code, given in placed.functions]
+            "functions": [
+                code.start(list(map(converted, given))) for code, given in placed.functions
+            ]
         }
         if placed.body:
             parts["body"] = self._build(placed.body)
@@ -155,7 +157,9 @@ class Pipeline:
         def draw() -> tuple[int, int]:
             with context.eager_mode():
                 count, seeds = generator.draw()
-            if shuffle.step.reshuffles:  # This also keeps alive the dataset that owns the generator.
+            if (
+                shuffle.step.reshuffles
+            ):  # This also keeps alive the dataset that owns the generator.
                 first_draws.setdefault(generator, count)
             return seeds
 
@@ -166,7 +170,11 @@ class Pipeline:
         options = defs.copy_of(self._options.proto)
         options.optimization_options.inject_prefetch = False
         # TensorFlow optimises a dataset once, so the same one is used for each pass.
-        key, kept, datatypes = options.SerializeToString(), dataset.step.kept, dataset.step.datatypes
+        key, kept, datatypes = (
+            options.SerializeToString(),
+            dataset.step.kept,
+            dataset.step.datatypes,
+        )
         if key not in kept:
             kept[key] = passes.with_options(dataset.variant, options, datatypes)
         variant = kept[key]

@@ -155,7 +155,9 @@ def _cause(placed: Placed) -> Cause | None:
         return Cause("from_generator", "it runs Python code")
     if not step.is_known:
         return Cause(step.name, "headrace lacks this step")
-    if not all(map(is_dense, [*step.datatypes, *(t for x in step.inputs for t in x.step.datatypes)])):
+    if not all(
+        map(is_dense, [*step.datatypes, *(t for x in step.inputs for t in x.step.datatypes)])
+    ):
         return Cause(step.name, "its elements are not all dense tensors")
     # To pass an element from TensorFlow to headrace costs more than to shuffle or batch it there.
     is_fed = any(source.cause for source in placed.inputs)

@@ -77,7 +77,9 @@ def number_calls(function: Any) -> bool:
             key, start = _seeds(node)
             stride = constant(_BLOCKS_PER_VALUE * math.prod(map(int, extents.flat)), 0)
             moved = defs.add_node(function, "Mul", [argument, stride], T=words) + ":z:0"
-            counter = defs.add_node(function, "AddV2", [moved, constant(0, start)], T=words) + ":z:0"
+            counter = (
+                defs.add_node(function, "AddV2", [moved, constant(0, start)], T=words) + ":z:0"
+            )
         else:
             continue
         algorithm = defs.add_constant(function, _PHILOX, tf.int32)

@@ -64,7 +64,9 @@ class DataRunner:
             if node.op == "AnonymousIteratorV3":
                 vars(results[0])[_IS_OURS] = True
             elif makes_dataset(node.op) and node.op != "RewriteDataset":
-                step = steps.step_of_node(node, self._code, inputs, steps.dataset_in, lambda x, _: x)
+                step = steps.step_of_node(
+                    node, self._code, inputs, steps.dataset_in, lambda x, _: x
+                )
                 steps.describe_result(results[0], step)
             return results
 
@@ -73,7 +75,9 @@ class DataRunner:
         self._runner.has_effects = True
         self._runner.consumed += 1
         if (behind := iterator.pass_behind(handle)) is None:
-            return passes.drawing_from(handle, self._nodes[serialized].attr["output_types"].list.type)
+            return passes.drawing_from(
+                handle, self._nodes[serialized].attr["output_types"].list.type
+            )
         self._refuse_written_variables(behind[0])
         return behind[1]
 

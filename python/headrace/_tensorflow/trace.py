@@ -238,7 +238,9 @@ def standalone_model(
     trace = Trace(concrete, arguments)
     placeholders = concrete.graph.inputs
     if trace.has_foreign_resources or trace._data_library is not None:
-        raise _unimplemented("a Model cannot hold TensorFlow's datasets, iterators or mutable tables")
+        raise _unimplemented(
+            "a Model cannot hold TensorFlow's datasets, iterators or mutable tables"
+        )
     trace.constants += [i for i in trace.fed if i >= trace.argument_count]
     trace.fed = [i for i in trace.fed if i < trace.argument_count]
     values = [read_variable(trace.values[i]) for i in trace.variables]

@@ -21,7 +21,11 @@ def parse_options():
 
 def main(folder):
     options = parse_options()
-    os.environ |= {"HEADRACE_STRICT": "1", "TF_ENABLE_ONEDNN_OPTS": "0", "TF_CPP_MIN_LOG_LEVEL": "3"}
+    os.environ |= {
+        "HEADRACE_STRICT": "1",
+        "TF_ENABLE_ONEDNN_OPTS": "0",
+        "TF_CPP_MIN_LOG_LEVEL": "3",
+    }
     os.environ.setdefault("HEADRACE_CACHE_DIR", str(folder / "kernels"))
     faulthandler.enable()
     import headrace._tensorflow.function  # noqa: F401

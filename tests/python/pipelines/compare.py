@@ -48,7 +48,9 @@ def are_equal(ours, theirs):
     if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
         return False
     # Only normal random numbers can differ, in their last bit.
-    return np.allclose(ours, theirs, 1e-6, 1e-6) if ours.dtype.kind == "f" else (ours == theirs).all()
+    return (
+        np.allclose(ours, theirs, 1e-6, 1e-6) if ours.dtype.kind == "f" else (ours == theirs).all()
+    )
 
 
 def check(seed, files, ran, show=False):

@@ -87,7 +87,9 @@ RANDOM_MAPS = {
     "floats": lambda x: (x, tf.random.uniform([3], seed=4), tf.random.normal([2], seed=5)),
     "called": lambda x: Function(noise, "noise", autograph=False)(key_of(x), 6),
     "sized": lambda x: tf.random.uniform([key_of(x) % 4], 0, 9, tf.int32, seed=7),
-    "sometimes": lambda x: tf.cond(key_of(x) % 3 > 0, lambda: noise(key_of(x), 8), lambda: key_of(x)),
+    "sometimes": lambda x: tf.cond(
+        key_of(x) % 3 > 0, lambda: noise(key_of(x), 8), lambda: key_of(x)
+    ),
 }
 
 
@@ -121,7 +123,9 @@ class Drawer:
         return dataclasses.replace(draft, is_racy=draft.is_racy or draft.is_sensitive)
 
     def mapped(self, draft, function, text, calls=None, **changes):
-        draft = draft.then(draft.dataset.map(whole(function), calls), f"map({text}, {calls})", **changes)
+        draft = draft.then(
+            draft.dataset.map(whole(function), calls), f"map({text}, {calls})", **changes
+        )
         return self.ahead(draft) if calls or self.is_optimised else draft
 
     def parallel_calls(self):
@@ -163,7 +167,9 @@ class Drawer:
         seed = self.rng.randint(1, 99)
         draft = Draft(Dataset.list_files(self.files.images, seed=seed), "list_files", 9, True)
         if self.rng.random() < 0.5:
-            load = lambda name: tf.io.decode_image(tf.io.read_file(name), 3, expand_animations=False)
+            load = lambda name: tf.io.decode_image(
+                tf.io.read_file(name), 3, expand_animations=False
+            )
             return self.mapped(draft, load, "load", self.parallel_calls())
 
         def augment(name):
@@ -190,7 +196,9 @@ class Drawer:
     def random_map(self, draft):
         name = self.rng.choice(list(RANDOM_MAPS))
         calls = self.rng.choice([None, None, 1])
-        return self.mapped(draft, RANDOM_MAPS[name], name, calls, has_streams=True, is_sensitive=True)
+        return self.mapped(
+            draft, RANDOM_MAPS[name], name, calls, has_streams=True, is_sensitive=True
+        )
 
     def failing_map(self, draft):
         check = lambda x: tf.gather(tf.range(4), key_of(x) % 5) + tf.cast(key_of(x), tf.int32)
@@ -208,12 +216,16 @@ class Drawer:
             return None
         size, drops = self.rng.randint(1, 6), self.rng.random() < 0.4
         calls = self.rng.choice([None, None, None, 2])
-        draft = draft.then(draft.dataset.batch(size, drops, calls), f"batch({size}, {drops}, {calls})")
+        draft = draft.then(
+            draft.dataset.batch(size, drops, calls), f"batch({size}, {drops}, {calls})"
+        )
         return self.ahead(draft) if calls else draft
 
     def padding(self, draft):
         def filler(spec):
-            return tf.constant("-" if spec.dtype == tf.string else 1 if spec.dtype != tf.bool else True, spec.dtype)
+            return tf.constant(
+                "-" if spec.dtype == tf.string else 1 if spec.dtype != tf.bool else True, spec.dtype
+            )
 
         if self.rng.random() < 0.5:
             return None
@@ -313,7 +325,9 @@ class Drawer:
         cycle, block = self.rng.choice([1, 2, 3, None]), self.rng.randint(1, 2)
         calls = self.rng.choice([None, None, 1, tf.data.AUTOTUNE])
         if cycle == 1 and calls is None:
-            return draft.then(draft.dataset.flat_map(whole(rows)), "flat_map()", most=draft.most * 3)
+            return draft.then(
+                draft.dataset.flat_map(whole(rows)), "flat_map()", most=draft.most * 3
+            )
         dataset = draft.dataset.interleave(whole(rows), cycle, block, calls)
         draft = draft.then(dataset, f"interleave({cycle}, {block}, {calls})", most=draft.most * 3)
         return self.ahead(draft) if calls else draft
