@@ -15,7 +15,8 @@ ARENA_TESTS := $(wildcard $(addprefix tests/python/test_,ops_*.py loop_plans.py 
                  simulations.py shortcuts.py found_*.py open_*.py))
 ONE_OF_EACH_FAMILY := distilbert or gpt2 or MobileNetV2 or raw_input
 # Folders are listed too, so that removing a file counts as a change.
-SOURCES := CMakeLists.txt $(shell find cli cmake include src python/bindings python/CMakeLists.txt)
+SOURCES := CMakeLists.txt $(shell find cli cmake include src python/bindings python/CMakeLists.txt) \
+           python/headrace/_keras/export.py
 CXX_FILES = $(shell find bench cli examples fuzz include python src tests tools -regex '.*\.\(c\|cpp\|h\)')
 
 export PATH := $(CURDIR)/$(BIN):$(PATH)
@@ -24,8 +25,8 @@ export CXX := $(if $(filter default,$(origin CXX)),clang++-19,$(CXX))
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 export CTEST_PARALLEL_LEVEL := $(JOBS)
 
-.PHONY: build demo test test-cpp test-models test-text test-programs test-emulated test-arm test-all asan tsan tsan-quick gcc fuzz lint \
-        format bench bench-ops bench-streams bench-generation bench-serving bench-kernels chart wheel packages clean
+.PHONY: build demo test test-cpp test-models test-text test-programs test-pipelines test-emulated test-arm test-all asan tsan tsan-quick gcc fuzz lint \
+        format bench bench-ops bench-streams bench-generation bench-serving bench-text bench-kernels chart wheel packages clean
 .NOTPARALLEL:
 # Make would otherwise try to build a folder of SOURCES from a newer .cpp file of the same name.
 .SUFFIXES:
@@ -87,6 +88,9 @@ test-text: build $(STAMPS)/text
 
 test-programs: build
 	cd tests/python && python -m generator $(ARGS)
+
+test-pipelines: build
+	cd tests/python && python -m pipelines $(ARGS)
 
 test-emulated: build
 	tests/emulated/setup.sh build/emulated/bochs
@@ -153,6 +157,9 @@ $(HEADRACE_BENCH_DIR)/serving-peer: | $(STAMPS)/dev
 
 bench-serving: build | $(PEERS) $(HEADRACE_BENCH_DIR)/serving-peer
 	PYTHONPATH=bench $(BIN)/python -m server_race $(ARGS)
+
+bench-text: build $(STAMPS)/text
+	PYTHONPATH=$(CURDIR)/.venv/text $(BIN)/python bench/run_text.py $(ARGS)
 
 bench-kernels: build | $(HEADRACE_BENCH_DIR)/onednn
 	$(BIN)/python bench/run.py kernels --brief --seconds 0.2 $(ARGS)

@@ -78,8 +78,9 @@ _GROUPS = {
     "finance": ("simulation", "tff_heston tff_hull_white tff_longstaff_schwartz"),
     "more-training": (
         "fit",
-        "residual_net embedding_lstm small_transformer large_embedding augmented_images",
+        "residual_net embedding_lstm small_transformer large_embedding augmented_images jpeg_files",
     ),
+    "datasets": ("dataset", "dataset_loop"),
     "sessions": ("session", "tf1_mnist_softmax tf1_mnist tf1_mnist_mlp tf1_mnist_cnn"),
     "kernels": ("kernel", " ".join(KERNELS)),
 }
@@ -92,6 +93,7 @@ ENGINES = {
     "model": [*_TENSORFLOW, *CONVERTED, "headrace", "headrace-frozen", "headrace-function"],
     "simulation": ["tensorflow", "xla", "headrace"],
     "fit": [*_TENSORFLOW, *(f"{engine}-125" for engine in _TENSORFLOW), "headrace"],
+    "dataset": [*_TENSORFLOW, "headrace"],
     "session": [*_TENSORFLOW, *(f"{engine}-inline" for engine in _TENSORFLOW), "headrace"],
     "kernel": ["onednn3", "headrace"],
 }
@@ -145,7 +147,7 @@ def tolerance(workload: str, engine: str) -> float:
         return 1.0  # The report shows the error. Only an answer that means nothing is refused.
     if engine in PRECISION_OF:
         return 0.25  # Random weights magnify rounding. accuracy.py measures trained models.
-    if KIND[workload] == "fit":
+    if KIND[workload] in ("fit", "dataset"):
         return 0.05  # The first epoch's loss. Rounding makes runs drift apart.
     if KIND[workload] == "session":
         return 0.1 if engine.startswith("xla") else 1e-3  # XLA draws other dropout masks.

@@ -42,6 +42,7 @@ def reset_random(model: Model, /) -> None: ...
 def threads() -> int: ...
 def set_threads(count: int, /) -> None: ...
 def set_tensorflow_threads(intra_op: int, inter_op: int, /) -> None: ...
+def set_keras_python(program: bytes, /, *module_path: bytes) -> None: ...
 def set_cpus(cpus: str, /) -> None: ...
 def connect_tensorflow(
     eager_type: type,
@@ -91,6 +92,52 @@ class Program:
         options: StepOptions,
         /,
     ) -> tuple[int, list[Any]]: ...
+
+class DataArgument:
+    @staticmethod
+    def constant(eager: Any, /) -> DataArgument: ...
+    @staticmethod
+    def integer(value: int, /) -> DataArgument: ...
+    @staticmethod
+    def result(position: int, /) -> DataArgument: ...
+
+class DataCache:
+    def is_complete(self) -> bool: ...
+
+class DataFunction:
+    def __init__(
+        self,
+        model: Model | None,
+        captures: list[DataArgument],
+        nonce: int | None,
+        is_serial: bool,
+        file_names: int,
+        deputy: Callable[..., list[Any]],
+    ) -> None: ...
+
+class DataStep:
+    def __init__(
+        self,
+        op: str,
+        inputs: list[DataStep],
+        arguments: list[DataArgument],
+        functions: list[DataFunction],
+        body: DataStep | None,
+        cache: DataCache | None,
+        seeds: Callable[[], tuple[int, int]] | None,
+        foreign: Callable[[list[Any]], Callable[[], list[Any] | None]] | None,
+    ) -> None: ...
+
+class DataIterator:
+    """One pass over a step. A call gives the parts of the next element, or None at the end."""
+
+    def __init__(self, step: DataStep, /) -> None: ...
+    def __call__(self) -> list[Any] | None: ...
+    def restart(self, step: DataStep, /) -> None: ...
+    @property
+    def calls(self) -> int: ...
+
+def stop_prefetching() -> None: ...
 
 class Session:
     """A graph that can grow, and one store of variables under all of its programs."""
