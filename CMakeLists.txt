@@ -68,7 +68,7 @@ target_link_options(headrace PRIVATE
   LINKER:-z,nodelete)  # The pool's threads outlive a dlclose.
 
 enable_testing()
-foreach(front cli python tests/cpp fuzz)
+foreach(front cli c python tests/cpp fuzz)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${front}/CMakeLists.txt)
     add_subdirectory(${front})
   endif()

@@ -15,8 +15,8 @@ ARENA_TESTS := $(wildcard $(addprefix tests/python/test_,ops_*.py loop_plans.py 
                  simulations.py shortcuts.py found_*.py open_*.py))
 ONE_OF_EACH_FAMILY := distilbert or gpt2 or MobileNetV2 or raw_input
 # Folders are listed too, so that removing a file counts as a change.
-SOURCES := CMakeLists.txt $(shell find cli cmake include src python/bindings python/CMakeLists.txt)
-CXX_FILES = $(shell find bench cli examples fuzz include python src tests tools -regex '.*\.\(c\|cpp\|h\)')
+SOURCES := CMakeLists.txt $(shell find c cli cmake include src python/bindings python/CMakeLists.txt)
+CXX_FILES = $(shell find bench c cli examples fuzz include python src tests tools -regex '.*\.\(c\|cpp\|h\)')
 
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 # pip would otherwise choose the compiler that built Python.

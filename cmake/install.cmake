@@ -2,23 +2,46 @@
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
-set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/headrace)
-install(TARGETS headrace EXPORT headrace COMPONENT cpp
-        INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+write_basic_package_version_file(headrace-config-version.cmake COMPATIBILITY SameMinorVersion)
+
+# Installs what a program needs to build against headrace: the libraries, their headers, a CMake
+# package and pkg-config's files. None of them names the prefix, so it may be moved.
+function(headrace_install_libraries component libraries includes package)
+  install(TARGETS headrace tensorflow EXPORT ${component}
+          LIBRARY DESTINATION ${libraries} COMPONENT ${component})
+  install(TARGETS tensorflow_framework LIBRARY DESTINATION ${libraries} COMPONENT ${component})
+  install(DIRECTORY include/headrace c/include/tensorflow DESTINATION ${includes}
+          COMPONENT ${component})
+  install(EXPORT ${component} FILE headrace-targets.cmake NAMESPACE headrace::
+          DESTINATION ${package} COMPONENT ${component})
+
+  set(made ${PROJECT_BINARY_DIR}/package/${component})
+  foreach(folder libraries includes package)
+    cmake_path(ABSOLUTE_PATH ${folder} BASE_DIRECTORY ${CMAKE_INSTALL_PREFIX}
+               OUTPUT_VARIABLE full_${folder})
+  endforeach()
+  file(RELATIVE_PATH to_includes ${full_package} ${full_includes})
+  configure_file(cmake/headrace-config.cmake.in ${made}/headrace-config.cmake @ONLY)
+  install(FILES ${made}/headrace-config.cmake ${PROJECT_BINARY_DIR}/headrace-config-version.cmake
+          DESTINATION ${package} COMPONENT ${component})
+  file(RELATIVE_PATH to_includes ${full_libraries} ${full_includes})
+  foreach(name headrace tensorflow)
+    configure_file(cmake/${name}.pc.in ${made}/${name}.pc @ONLY)
+    install(FILES ${made}/${name}.pc DESTINATION ${libraries}/pkgconfig COMPONENT ${component})
+  endforeach()
+endfunction()
+
+headrace_install_libraries(cpp ${CMAKE_INSTALL_LIBDIR} ${CMAKE_INSTALL_INCLUDEDIR}
+                           ${CMAKE_INSTALL_LIBDIR}/cmake/headrace)
 add_dependencies(headrace headrace_re2)  # The library opens this module, which lies beside it.
 install(TARGETS headrace_re2 LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT cpp)
-install(DIRECTORY include/headrace TYPE INCLUDE COMPONENT cpp)
-install(EXPORT headrace FILE headrace-config.cmake NAMESPACE headrace::
-        DESTINATION ${package_folder} COMPONENT cpp)
-write_basic_package_version_file(headrace-config-version.cmake COMPATIBILITY SameMinorVersion)
-install(FILES ${PROJECT_BINARY_DIR}/headrace-config-version.cmake
-        DESTINATION ${package_folder} COMPONENT cpp)
 install(TARGETS headrace_cli COMPONENT cpp)
 file(RELATIVE_PATH to_library ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set(program_search_path $ORIGIN/${to_library})
 
 if(SKBUILD)
-  install(TARGETS headrace headrace_re2 _core LIBRARY DESTINATION headrace COMPONENT python)
+  headrace_install_libraries(python headrace headrace/include headrace/cmake/headrace)
+  install(TARGETS headrace_re2 _core LIBRARY DESTINATION headrace COMPONENT python)
   install(TARGETS headrace_cli RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
   set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN)
   get_directory_property(nanobind DIRECTORY python DEFINITION NB_DIR)

@@ -8,8 +8,12 @@ from includes import ROOT, includes
 
 API = "include"
 # What the fronts may use beside the API. The program reads and writes tensor files itself, and
-# the extension writes profiles with base/file.h.
-FRONTS = {"cli": ["formats", "observe", "hotspots", "serve"], "python": ["base", "runtime"]}
+# the extension writes profiles with base/file.h. The C API takes and gives TensorFlow's messages.
+FRONTS = {
+    "c": ["formats"],
+    "cli": ["formats", "observe", "hotspots", "serve"],
+    "python": ["base", "runtime"],
+}
 # Libraries that one folder keeps to itself.
 KEEPERS = {
     "llvm/": "codegen",

@@ -12,6 +12,7 @@ _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*[<"]([^>"]+)[>"]', re.MULTILI
 def includes(file: Path, root: Path = ROOT) -> dict[str, Path | None]:
     """Each included name, and its file if that is one of the project's."""
     folders = file.parent, root / "src", root / "include", root, root / "tests" / "cpp"
+    folders += (root / "c" / "include",)
     return {
         name: next(((f / name).resolve() for f in folders if (f / name).is_file()), None)
         for name in _INCLUDE.findall(file.read_text())
