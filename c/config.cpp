@@ -16,7 +16,9 @@ namespace {
 // Of a ConfigProto.
 constexpr int kDeviceCount = 1;
 constexpr int kIntraOpThreads = 2;
+constexpr int kInterOpThreads = 5;
 constexpr int kGpuOptions = 6;
+constexpr int kGraphOptions = 10;
 constexpr int kOperationTimeout = 11;
 // Of a RunOptions.
 constexpr int kTraceLevel = 1;
@@ -86,16 +88,21 @@ uint64_t TF_DeviceListIncarnation(const TF_DeviceList* devices, int index, TF_St
   return device_fact<uint64_t>(index, status, devices->incarnation, 0);
 }
 
-TF_Buffer* TF_CreateConfig(unsigned char /*uses_xla*/, unsigned char gpu_memory_grows,
+TF_Buffer* TF_CreateConfig(unsigned char uses_xla, unsigned char gpu_memory_grows,
                            unsigned int num_cpu_devices) {
   formats::Writer cpus;
   cpus.add_bytes(1, "CPU");
   cpus.add_integer(2, num_cpu_devices);
   formats::Writer gpu;
   if (gpu_memory_grows != 0) gpu.add_integer(4, 1);
+  formats::Writer optimizer;
+  optimizer.add_integer(5, uses_xla != 0 ? 1 : -1);
+  formats::Writer graph;
+  graph.add_message(3, std::move(optimizer));
   formats::Writer config;
   config.add_message(kDeviceCount, std::move(cpus));
-  config.add_message(kGpuOptions, std::move(gpu));
+  config.add_integer(kInterOpThreads, 1);
+config.add_message(kGpuOptions, std::move(gpu));config.add_message(kGraphOptions, std::move(graph));
   return new_buffer(config.str());
 }
 

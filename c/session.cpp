@@ -89,14 +89,16 @@ Session::Callable prepare(TF_Session& session, const Request& request) {
   const auto names_of = [&](std::span<const TF_Output> outputs) {
     std::vector<std::string> names;
     for (const TF_Output output : outputs) {
-      session.graph->check(output);
+      session.graph->check(output, ErrorCode::OutOfRange);
       names.push_back(tensor_name(output));
     }
     return names;
   };
   RunSpec spec{names_of(request.feeds), names_of(request.fetches)};
-  for (const TF_Operation* target : request.targets) {
-    session.graph->check(target);
+  for (const std::string& fetch : spec.fetches) {
+    if (std::ranges::count(spec.feeds, fetch) > 0) fail("{} is both fed and fetched", in_quotes(fetch));
+  }
+  for (const TF_Operation* target : request.targets) { session.graph->check(target);
     spec.targets.push_back(target->def.name);
   }
   require(!spec.fetches.empty() || !spec.targets.empty(), "a run needs a fetch or a target");

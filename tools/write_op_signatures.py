@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+import tensorflow as tf
 from tensorflow.core.framework import op_def_pb2, types_pb2
 from tensorflow.python.client import pywrap_tf_session
+from tensorflow.python.framework import test_ops
 
 ROOT = Path(__file__).resolve().parent.parent
 TABLE = ROOT / "c" / "ops" / "signatures.txt"
@@ -80,6 +82,8 @@ def table_text() -> str:
     ops = op_def_pb2.OpList.FromString(pywrap_tf_session.TF_GetBuffer(buffer)).op
     runnable = (ROOT / "docs" / "ops.md").read_text()
     kept = [op for op in ops if not op.name.startswith("_") or f"`{op.name}`" in runnable]
+    for_tests = set(vars(test_ops)) - set(dir(tf.raw_ops))
+    kept = [op for op in kept if op.name not in for_tests]
     return "".join(op_line(op) for op in sorted(kept, key=lambda op: op.name))
 
 

@@ -49,6 +49,10 @@ std::vector<TF_Tensor> execute(const TFE_Op& op, int room) {
   Types result_types;
   try {
     check_device(op.device.c_str());
+    for (const Attribute& attr : signature.attrs) {
+      if (!attr.default_value && !def.attrs.contains(attr.name))
+        fail(ErrorCode::NotFound, "the attribute {} is missing", in_quotes(attr.name));
+    }
     complete_attrs(signature, def.attrs);
     check_attr_values(signature, def.attrs);
     check_input_types(given, types_of(signature.inputs, def.attrs));

@@ -51,10 +51,10 @@ void Graph::check(const TF_Operation* node) const {
   if (node->graph != this) fail("node {} belongs to another graph", in_quotes(node->def.name));
 }
 
-void Graph::check(TF_Output output) const {
+void Graph::check(TF_Output output, ErrorCode bad_index) const {
   check(output.oper);
   if (output.index >= 0 && output.index < std::ssize(output.oper->output_types)) return;
-  fail("node {} has no output {}; it has {}", in_quotes(output.oper->def.name), output.index,
+  fail(bad_index, "node {} has no output {}; it has {}", in_quotes(output.oper->def.name), output.index,
        output.oper->output_types.size());
 }
 

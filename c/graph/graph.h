@@ -48,7 +48,7 @@ struct Graph {
   /// Takes nodes that have been checked, and tells their inputs of them.
   void add(std::vector<std::unique_ptr<TF_Operation>> more);
   /// Throws unless the output is one of this graph's.
-  void check(TF_Output output) const;
+  void check(TF_Output output, ErrorCode bad_index = ErrorCode::InvalidArgument) const;
   void check(const TF_Operation* node) const;
   /// A GraphDef with the nodes and the functions from these positions on.
   std::string serialize(size_t first_node, size_t first_function) const;

@@ -179,7 +179,9 @@ void add_layer_rules(Rules& rules) {
   rules.add("Conv2D Conv3D DepthwiseConv2dNative _FusedConv2D", convolution);
   rules.add("Conv2DBackpropInput DepthwiseConv2dNativeBackpropInput", [](const Node& node) {
     const PartialShape sizes = node.as_shape(0);
-    node.set(sizes && sizes->size() == 4 ? *sizes : unknown_extents(4));
+    Shape shape = sizes && sizes->size() == 4 ? *sizes : unknown_extents(4);
+ if (node.op() == "Conv2DBackpropInput") shape[0] = node.ranked(2, 4)[0];
+ node.set(shape);
   });
   rules.add("Conv3DBackpropInputV2",
             [](const Node& node) { node.set(merged(node.as_shape(0), unknown_extents(5))); });

@@ -150,7 +150,8 @@ static void show_attrs(TF_Operation* node) {
   qsort(names, count + 1, sizeof *names, compare_names);
   for (int i = 0; i <= count; ++i) {
     const TF_AttrMetadata about = TF_OperationGetAttrMetadata(node, names[i], status);
-    if (TF_GetCode(status) == TF_OK)
+    /* TensorFlow leaves the kind of an undeclared, empty list unset. */
+ if (TF_GetCode(status) == TF_OK && about.list_size != 0)
       printf("%d %lld %d %lld ", about.is_list, (long long)about.list_size, about.type,
              (long long)about.total_size);
     show_code(names[i]);

@@ -116,4 +116,4 @@ def write_inputs(folder):
     (folder / "function.pb").write_bytes(double.function_def.SerializeToString())
     saved_model(folder / "model")
     (folder / "damaged").mkdir()
-    (folder / "damaged/saved_model.pb").write_bytes(b"\x08\x01\x12\x7f")
+    (folder / "damaged/saved_model.pb").write_bytes(b"\x08\x01\x12\x7f" + bytes(64))

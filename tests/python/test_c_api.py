@@ -57,11 +57,12 @@ def readable(transcript):
             continue
         _, kind, digits = line.split(" ")
         message = MESSAGES[kind].FromString(bytes.fromhex(digits))
-        if kind == "OpList":  # The wheel's Python modules register a few more than its library.
-            ops = [op for op in message.op if re.match("[A-D]", op.name)]
-            message = op_def_pb2.OpList(op=ops)
         normalise(message)
-        lines += str(message).splitlines()
+        if kind == "OpList":
+            ops = (op for op in message.op if hasattr(tf.raw_ops, op.name))
+            lines += sorted(" ".join(str(op).split()) for op in ops)
+        else:
+            lines += str(message).splitlines()
     return lines
 
 
@@ -94,6 +95,7 @@ def ours(folder):
 
 def transcript_of(program, *arguments, **variables):
     shutil.rmtree(program.parent / "out", ignore_errors=True)
+    (program.parent / "out").mkdir()
     environment = c_clients.sanitised_environment() | variables
     return run(program, *arguments, cwd=program.parent, env=environment)
 
