@@ -102,7 +102,8 @@ TF_Buffer* TF_CreateConfig(unsigned char uses_xla, unsigned char gpu_memory_grow
   formats::Writer config;
   config.add_message(kDeviceCount, std::move(cpus));
   config.add_integer(kInterOpThreads, 1);
-config.add_message(kGpuOptions, std::move(gpu));config.add_message(kGraphOptions, std::move(graph));
+  config.add_message(kGpuOptions, std::move(gpu));
+  config.add_message(kGraphOptions, std::move(graph));
   return new_buffer(config.str());
 }
 

@@ -3,12 +3,12 @@
 #include "headrace/session.h"
 
 #include <algorithm>
-#include <utility>
 #include <atomic>
 #include <chrono>
 #include <filesystem>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "base/file.h"
 #include "base/text.h"
@@ -96,9 +96,11 @@ Session::Callable prepare(TF_Session& session, const Request& request) {
   };
   RunSpec spec{names_of(request.feeds), names_of(request.fetches)};
   for (const std::string& fetch : spec.fetches) {
-    if (std::ranges::count(spec.feeds, fetch) > 0) fail("{} is both fed and fetched", in_quotes(fetch));
+    if (std::ranges::count(spec.feeds, fetch) > 0)
+      fail("{} is both fed and fetched", in_quotes(fetch));
   }
-  for (const TF_Operation* target : request.targets) { session.graph->check(target);
+  for (const TF_Operation* target : request.targets) {
+    session.graph->check(target);
     spec.targets.push_back(target->def.name);
   }
   require(!spec.fetches.empty() || !spec.targets.empty(), "a run needs a fetch or a target");

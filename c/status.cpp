@@ -20,11 +20,13 @@ TF_Code code_for_errno(int number) {
     case EINVAL:
     case ENAMETOOLONG:
     case ENOPROTOOPT:
-    case ENOSTR: case ENOTSOCK:
+    case ENOSTR:
+    case ENOTSOCK:
     case ENOTTY:
     case EPROTOTYPE:
     case ESPIPE: return TF_INVALID_ARGUMENT;
-    case ETIME: case ETIMEDOUT: return TF_DEADLINE_EXCEEDED;
+    case ETIME:
+    case ETIMEDOUT: return TF_DEADLINE_EXCEEDED;
     case ENODEV:
     case ENOENT:
     case ENXIO:
@@ -53,7 +55,9 @@ TF_Code code_for_errno(int number) {
     case EMLINK:
     case ENFILE:
     case ENOBUFS:
-    case ENODATA: case ENOMEM: case ENOSR:
+    case ENODATA:
+    case ENOMEM:
+    case ENOSR:
     case ENOSPC:
     case EUSERS: return TF_RESOURCE_EXHAUSTED;
     case EFBIG:
@@ -77,7 +81,8 @@ TF_Code code_for_errno(int number) {
     case ENETRESET:
     case ENETUNREACH:
     case ENOLCK:
-    case ENOLINK: case ENONET: return TF_UNAVAILABLE;
+    case ENOLINK:
+    case ENONET: return TF_UNAVAILABLE;
     case EDEADLK:
     case ESTALE: return TF_ABORTED;
     case ECANCELED: return TF_CANCELLED;

@@ -57,7 +57,8 @@ TF_AttrMetadata metadata_of(const TF_Operation* node, const char* name) {
     kind = declared->kind;
   if (!kind && !value.is_list) fail("the attribute {} has no value", in_quotes(name));
   TF_AttrMetadata metadata{value.is_list,
-                           value.is_list ? static_cast<int64_t>(length_of(value)) : -1, kind.value_or(TF_ATTR_INT), -1};
+                           value.is_list ? static_cast<int64_t>(length_of(value)) : -1,
+                           kind.value_or(TF_ATTR_INT), -1};
   if (kind == TF_ATTR_STRING) {
     metadata.total_size = 0;
     for (const std::string& text : value.strings) metadata.total_size += std::ssize(text);

@@ -54,8 +54,8 @@ void Graph::check(const TF_Operation* node) const {
 void Graph::check(TF_Output output, ErrorCode bad_index) const {
   check(output.oper);
   if (output.index >= 0 && output.index < std::ssize(output.oper->output_types)) return;
-  fail(bad_index, "node {} has no output {}; it has {}", in_quotes(output.oper->def.name), output.index,
-       output.oper->output_types.size());
+  fail(bad_index, "node {} has no output {}; it has {}", in_quotes(output.oper->def.name),
+       output.index, output.oper->output_types.size());
 }
 
 std::string Graph::serialize(size_t first_node, size_t first_function) const {

@@ -37,6 +37,15 @@ void cast(const Node& node) {
     node.output().values = values;
 }
 
+void bitcast(const Node& node) {
+  Shape shape = node.known(0);
+  const size_t from = size_of(node.attr("T").types.at(0).dtype().value());
+  const size_t to = size_of(node.attr("type").types.at(0).dtype().value());
+  if (from > to) shape.push_back(static_cast<int64_t>(from / to));
+  if (from < to && !shape.empty()) shape.pop_back();
+  node.set(shape);
+}
+
 // One element of the result of integer arithmetic, where it is small enough for any dtype.
 int64_t computed(const std::string& op, int64_t a, int64_t b) {
   const auto is_small = [](int64_t n) { return n == static_cast<int32_t>(n); };
@@ -183,7 +192,8 @@ void add_elementwise_rules(Rules& rules) {
       "FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel Floor HSVToRGB IFFT IFFT2D IFFT3D "
       "Imag "
       "Inv Invert InvertPermutation IsFinite IsInf IsNan LeakyRelu Lgamma Log Log1p LogSoftmax "
-      "LogicalNot LoopCond MatrixBandPart MatrixInverse Ndtri Neg NextIteration OnesLike Print "
+      "LogicalNot MatrixBandPart MatrixSetDiag MatrixInverse Ndtri Neg NextIteration OnesLike "
+      "Print "
       "QuantizeAndDequantizeV2 QuantizeAndDequantizeV3 QuantizeAndDequantizeV4 Dequantize RGBToHSV "
       "RandomShuffle Real Reciprocal RefExit RefIdentity RefNextIteration RegexFullMatch "
       "RegexReplace "
@@ -203,7 +213,8 @@ void add_elementwise_rules(Rules& rules) {
       "SquaredDifference Sub TruncateDiv TruncateMod Xdivy Xlog1py Xlogy Zeta",
       binary);
   rules.add(
-      "AddN AssignAdd AssignSub EluGrad LeakyReluGrad ReciprocalGrad Relu6Grad ReluGrad RsqrtGrad "
+      "AccumulateNV2 AddN AssignAdd AssignSub EluGrad LeakyReluGrad ReciprocalGrad Relu6Grad "
+      "ReluGrad RsqrtGrad "
       "SeluGrad SigmoidGrad SoftplusGrad SqrtGrad TanhGrad",
       all_alike);
   rules.add("Select", select);
@@ -216,7 +227,7 @@ void add_elementwise_rules(Rules& rules) {
     node.set(shape);
   });
   rules.add(
-      "EncodeJpeg EncodePng HashTableV2 HistogramSummary IsVariableInitialized L2Loss "
+      "EncodeJpeg EncodePng HashTableV2 HistogramSummary IsVariableInitialized L2Loss LoopCond "
       "LookupTableSizeV2 MergeSummary MutableDenseHashTableV2 MutableHashTableOfTensorsV2 "
       "MutableHashTableV2 ReadFile ScalarSummary SerializeTensor ShardedFilename StringFormat "
       "TensorArraySizeV3 TensorArrayScatterV3 TensorArrayWriteV3 TensorListFromTensor "
@@ -235,8 +246,25 @@ void add_elementwise_rules(Rules& rules) {
   rules.add(
       "BroadcastGradientArgs ListDiff NonMaxSuppression NonMaxSuppressionV2 NonMaxSuppressionV3",
       [](const Node& node) { node.set_all(Shape{-1}); });
-  rules.add("Unique", [](const Node& node) {
-    node.set(Shape{-1});
+  rules.add("Bincount BroadcastArgs HistogramFixedWidth InTopK InTopKV2",
+            [](const Node& node) { node.set(Shape{-1}); });
+  rules.add("NonMaxSuppressionV4 NonMaxSuppressionV5", [](const Node& node) {
+    node.set_all(Shape{-1});
+    node.set(Shape{}, node.num_outputs() - 1);
+  });
+  rules.add("TensorArrayV3", [](const Node& node) {
+    node.output() = {.shape = Shape{2}, .held_shape = node.attr("element_shape").shapes.at(0)};
+    node.set(Shape{}, 1);
+  });
+  rules.add("TensorArrayReadV3", [](const Node& node) { node.set(node.input(0).held_shape); });
+  rules.add("TensorArrayGatherV3", [](const Node& node) {
+    const PartialShape element =
+        merged(node.input(0).held_shape, node.attr("element_shape").shapes.at(0));
+    node.set(joined(node.ranked(1, 1), element.value()));
+  });
+  rules.add("Bitcast", bitcast);
+  rules.add("Unique UniqueWithCounts", [](const Node& node) {
+    node.set_all(Shape{-1});
     node.set(node.shape(0), 1);
   });
 }

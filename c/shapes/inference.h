@@ -18,7 +18,7 @@ struct Facts {
   formats::PartialShape shape;
   /// The elements of a small integer tensor, some of which may be kUnknownValue.
   std::optional<Shape> values;
-  /// For a variable's handle: the shape of the variable.
+  /// For a handle: the shape of the variable, or of the TensorArray's elements.
   formats::PartialShape held_shape;
 };
 inline constexpr int64_t kUnknownValue = INT64_MIN;

@@ -180,9 +180,11 @@ void add_layer_rules(Rules& rules) {
   rules.add("Conv2DBackpropInput DepthwiseConv2dNativeBackpropInput", [](const Node& node) {
     const PartialShape sizes = node.as_shape(0);
     Shape shape = sizes && sizes->size() == 4 ? *sizes : unknown_extents(4);
- if (node.op() == "Conv2DBackpropInput") shape[0] = node.ranked(2, 4)[0];
- node.set(shape);
+    if (node.op() == "Conv2DBackpropInput") shape[0] = node.ranked(2, 4)[0];
+    node.set(shape);
   });
+  rules.add("Conv2DBackpropFilter",
+            [](const Node& node) { node.set(merged(node.as_shape(1), unknown_extents(4))); });
   rules.add("Conv3DBackpropInputV2",
             [](const Node& node) { node.set(merged(node.as_shape(0), unknown_extents(5))); });
   rules.add("AvgPool AvgPool3D MaxPool MaxPool3D MaxPoolV2 MaxPoolWithArgmax", pool);
@@ -203,6 +205,15 @@ void add_layer_rules(Rules& rules) {
   rules.add("DecodeBmp DecodeJpeg DecodePng", [](const Node& node) {
     const int64_t channels = node.attr_int("channels");
     node.set(Shape{-1, -1, channels > 0 ? channels : -1});
+  });
+  rules.add("DecodeWav", [](const Node& node) {
+    node.set(Shape{node.attr_int("desired_samples"), node.attr_int("desired_channels")});
+    node.set(Shape{}, 1);
+  });
+  rules.add("ExtractImagePatches",
+            [](const Node& node) { node.set(Shape{node.ranked(0, 4)[0], -1, -1, -1}); });
+  rules.add("MatrixSolve MatrixTriangularSolve", [](const Node& node) {
+    node.set(unknown_extents(std::max(rank_of(node.known(0)), rank_of(node.known(1)))));
   });
   rules.add("IRFFT RFFT", real_fft);
   rules.add("AudioSpectrogram",

@@ -151,7 +151,7 @@ static void show_attrs(TF_Operation* node) {
   for (int i = 0; i <= count; ++i) {
     const TF_AttrMetadata about = TF_OperationGetAttrMetadata(node, names[i], status);
     /* TensorFlow leaves the kind of an undeclared, empty list unset. */
- if (TF_GetCode(status) == TF_OK && about.list_size != 0)
+    if (TF_GetCode(status) == TF_OK && about.list_size != 0)
       printf("%d %lld %d %lld ", about.is_list, (long long)about.list_size, about.type,
              (long long)about.total_size);
     show_code(names[i]);

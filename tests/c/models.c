@@ -74,6 +74,8 @@ static TF_Session* open_model(const char* kind, TF_Graph* graph) {
   char path[kLongestWord];
   printf("model %s\n", word_into(path));
   TF_SessionOptions* options = TF_NewSessionOptions();
+  /* TensorFlow needs soft placement for the nodes that ask for a GPU. */
+  TF_SetConfig(options, "\x38\x01", 2, status);
   TF_Session* session;
   if (strcmp(kind, "saved") == 0) {
     char words[8][kLongestWord];

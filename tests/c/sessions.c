@@ -118,7 +118,7 @@ static void show_graph_session(TF_SessionOptions* options) {
   TRY(TF_GraphImportGraphDef(graph, proto, import, status));
   TF_DeleteImportGraphDefOptions(import);
   TF_DeleteBuffer(proto);
-  
+
   show_devices();
   show_training();
   show_wrong_runs();
@@ -128,7 +128,8 @@ static void show_graph_session(TF_SessionOptions* options) {
   show_run("x", pair(1, 2), "late", NULL);
   TF_Session* first = session;
   session = TF_NewSession(graph, options, status);
-TRY(TF_ExtendSession(session, status)); show_run("x", pair(1, 2), "late", NULL);
+  TRY(TF_ExtendSession(session, status));
+  show_run("x", pair(1, 2), "late", NULL);
   TRY(TF_CloseSession(session, status));
   show_run("x", pair(1, 2), "late", NULL);
   TRY(TF_DeleteSession(session, status));

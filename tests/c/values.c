@@ -112,7 +112,7 @@ static void show_strings(void) {
   TF_TString_GetMutableDataPointer(&text)[0] = '!';
   TF_TString_Resize(&text, 20, '-');
   TF_TString_Assign(&other, &text);
-TF_TString_Append(&other, &text);
+  TF_TString_Append(&other, &text);
   TF_TString_AppendN(&other, letters, 2);
   TF_TString_Move(&text, &other);
   show_string(&text);

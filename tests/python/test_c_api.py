@@ -195,15 +195,14 @@ def corpus_job(case, source, folder):
             path = folder / "graph.pb"
             path.write_bytes(graph.SerializeToString())
         lines = [f"graph {path}"]
-    outputs, fed = {}, set()
+    outputs, feeds = {}, {}
     for i, (key, tensor) in enumerate(tensors.items()):
         if key.startswith("out:"):
             lines.append(f"fetch {c_clients.port(tensor)} {folder}/{i}")
             outputs[f"{folder}/{i}"] = values[key]
-        elif tensor not in fed:
-            lines.append(c_clients.feed_line(tensor, values[key], folder / str(i)))
-            fed.add(tensor)
-    return [*lines, "run", "close"], outputs
+        else:  # Of two keys for one tensor, the later counts.
+            feeds[tensor] = c_clients.feed_line(tensor, values[key], folder / str(i))
+    return [*lines, *feeds.values(), "run", "close"], outputs
 
 
 @pytest.mark.slow
