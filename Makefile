@@ -15,8 +15,14 @@ ARENA_TESTS := $(wildcard $(addprefix tests/python/test_,ops_*.py loop_plans.py 
                  simulations.py shortcuts.py found_*.py open_*.py))
 ONE_OF_EACH_FAMILY := distilbert or gpt2 or MobileNetV2 or raw_input
 # Folders are listed too, so that removing a file counts as a change.
+<<<<<<< HEAD
 SOURCES := CMakeLists.txt $(shell find c cli cmake include src python/bindings python/CMakeLists.txt)
 CXX_FILES = $(shell find bench c cli examples fuzz include python src tests tools -regex '.*\.\(c\|cpp\|h\)')
+=======
+SOURCES := CMakeLists.txt $(shell find cli cmake include src python/bindings python/CMakeLists.txt) \
+           python/headrace/_keras/export.py
+CXX_FILES = $(shell find bench cli examples fuzz include python src tests tools -regex '.*\.\(c\|cpp\|h\)')
+>>>>>>> main
 
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 # pip would otherwise choose the compiler that built Python.
@@ -24,8 +30,8 @@ export CXX := $(if $(filter default,$(origin CXX)),clang++-19,$(CXX))
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 export CTEST_PARALLEL_LEVEL := $(JOBS)
 
-.PHONY: build demo test test-cpp test-models test-programs test-emulated test-all asan tsan tsan-quick gcc fuzz lint \
-        format bench bench-ops bench-streams bench-generation bench-serving bench-kernels chart wheel packages clean
+.PHONY: build demo test test-cpp test-models test-text test-programs test-emulated test-arm test-all asan tsan tsan-quick gcc fuzz lint \
+        format bench bench-ops bench-streams bench-generation bench-serving bench-text bench-c bench-kernels chart wheel packages clean
 .NOTPARALLEL:
 # Make would otherwise try to build a folder of SOURCES from a newer .cpp file of the same name.
 .SUFFIXES:
@@ -78,6 +84,13 @@ test-models: build
 	$(BIN)/python -m pytest tests/python/test_real_models.py -k '$(ONE_OF_EACH_FAMILY)'
 	HEADRACE_GUARD= $(BIN)/python -m pytest tests/python/test_real_models.py -k '$(ONE_OF_EACH_FAMILY)'
 
+$(STAMPS)/text: $(STAMPS)/dev
+	$(PIP) --group text --no-deps --no-compile --upgrade --target .venv/text
+	@touch $@
+
+test-text: build $(STAMPS)/text
+	PYTHONPATH=$(CURDIR)/.venv/text $(BIN)/python -m pytest tests/python/test_text.py $(ARGS)
+
 test-programs: build
 	cd tests/python && python -m generator $(ARGS)
 
@@ -87,7 +100,16 @@ test-emulated: build
 	$(BIN)/python tests/emulated/run.py --writer $(BUILD)/tests/cpp/write_emulated_cases \
 	  --bochs build/emulated/bochs --folder build/emulated $(ARGS)
 
-test-all: test $(STAMPS)/group-ray
+test-arm: $(STAMPS)/dev
+	tests/arm/setup.sh build/arm/sysroot
+	cmake --preset arm
+	cmake --build --preset arm
+	$(BIN)/python tests/arm/run.py --build build/arm --corpus $(or $(HEADRACE_SHARED),../shared)/corpus $(ARGS)
+
+build/essentia: | $(STAMPS)/dev
+	$(PIP) --group essentia --no-deps --target $@
+
+test-all: test $(STAMPS)/group-ray build/essentia
 	$(PYTEST) -m slow
 	HEADRACE_GUARD= $(PYTEST) -m slow $(ARENA_TESTS) tests/python/test_real_models.py
 	HEADRACE_TEST_RESIZES=1 $(PYTEST) -m 'not slow' tests/python/test_ops_*.py
@@ -140,6 +162,12 @@ $(HEADRACE_BENCH_DIR)/serving-peer: | $(STAMPS)/dev
 
 bench-serving: build | $(PEERS) $(HEADRACE_BENCH_DIR)/serving-peer
 	PYTHONPATH=bench $(BIN)/python -m server_race $(ARGS)
+
+bench-text: build $(STAMPS)/text
+	PYTHONPATH=$(CURDIR)/.venv/text $(BIN)/python bench/run_text.py $(ARGS)
+
+bench-c: build
+	$(BIN)/python bench/run_c_call.py $(ARGS)
 
 bench-kernels: build | $(HEADRACE_BENCH_DIR)/onednn
 	$(BIN)/python bench/run.py kernels --brief --seconds 0.2 $(ARGS)

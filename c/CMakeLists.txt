@@ -25,7 +25,8 @@ list(JOIN functions "" text)
 file(CONFIGURE OUTPUT ${generated}/functions.inc CONTENT "${text}")
 
 add_library(tensorflow SHARED ${sources})
-set_target_properties(tensorflow PROPERTIES SOVERSION 2 INSTALL_RPATH $ORIGIN
+# The second path lets the library replace the one that another wheel has bundled, in its own folder.
+set_target_properties(tensorflow PROPERTIES SOVERSION 2 INSTALL_RPATH "$ORIGIN;$ORIGIN/../headrace"
                       LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_include_directories(tensorflow
   PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>

@@ -33,15 +33,16 @@ endfunction()
 
 headrace_install_libraries(cpp ${CMAKE_INSTALL_LIBDIR} ${CMAKE_INSTALL_INCLUDEDIR}
                            ${CMAKE_INSTALL_LIBDIR}/cmake/headrace)
-add_dependencies(headrace headrace_re2)  # The library opens this module, which lies beside it.
-install(TARGETS headrace_re2 LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT cpp)
+set(modules headrace_re2 headrace_sentencepiece)  # The library opens these, which lie beside it.
+add_dependencies(headrace ${modules})
+install(TARGETS ${modules} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT cpp)
 install(TARGETS headrace_cli COMPONENT cpp)
 file(RELATIVE_PATH to_library ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set(program_search_path $ORIGIN/${to_library})
 
 if(SKBUILD)
   headrace_install_libraries(python headrace headrace/include headrace/cmake/headrace)
-  install(TARGETS headrace_re2 _core LIBRARY DESTINATION headrace COMPONENT python)
+  install(TARGETS ${modules} _core LIBRARY DESTINATION headrace COMPONENT python)
   install(TARGETS headrace_cli RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
   set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN)
   get_directory_property(nanobind DIRECTORY python DEFINITION NB_DIR)

@@ -58,7 +58,7 @@ def main() -> int:
     commands = json.loads((options.build / "compile_commands.json").read_text())
     built = {Path(command["file"]).resolve() for command in commands}
     # For what the build does not compile: examples, fuzzers and tools.
-    flags = ["-std=c++20", f"-I{ROOT / 'include'}", f"-I{ROOT / 'src'}"]
+    flags = ["-std=c++20", f"-I{ROOT / 'include'}", f"-I{ROOT / 'src'}", f"-I{ROOT / 'c/include'}"]
     flags += ["-isystem", output_of(LLVM_CONFIG, "--includedir")]
     tidy = [TIDY, "--quiet", f"--load={plugin(version, flags)}", "--checks=headrace-own-code-only"]
 

@@ -6,6 +6,8 @@
 #include "tile/emitter.h"
 #include "tile/product/schedule_product.h"
 #include "tile/schedule_scatter.h"
+#include "tile/squares.h"
+#include "tile/stagger.h"
 
 namespace headrace::tile {
 namespace {
@@ -204,12 +206,9 @@ std::optional<Scheduled> schedule_windows(const IsolatedGroup& subject, const Op
   });
 }
 
-}  // namespace
-
-Scheduled schedule(const IsolatedGroup& subject, const Options& options) {
+Scheduled schedule_elements(const IsolatedGroup& subject, const Options& options) {
   const ir::Graph& graph = *subject.graph;
   const Group& group = subject.group;
-  if (group.kind == Group::Kind::Dot) return schedule_product(subject, options);
   if (group.kind == Group::Kind::Update) return settle(subject, options, emit_update);
   if (group.kind == Group::Kind::Scatter) return settle(subject, options, emit_scatter);
   int gathers = 0;
@@ -229,7 +228,12 @@ Scheduled schedule(const IsolatedGroup& subject, const Options& options) {
   };
   // The lanes may run across the outputs, or along the terms of each output's reduction.
   Scheduled across = attempt(Lanes::Best);
-  if (!has(graph, group, Prim::Reduce)) return across;
+  if (!has(graph, group, Prim::Reduce)) {
+    std::optional<Scheduled> turned =
+        gathers > 0 ? schedule_squares(subject, options) : std::nullopt;
+    return turned && total_cycles(*turned) < total_cycles(across) ? std::move(*turned)
+                                                                  : std::move(across);
+  }
   if (gathers == 0) {
     std::optional<Scheduled> shared = schedule_windows(subject, options, loops);
     return shared && total_cycles(*shared) < total_cycles(across) ? std::move(*shared)
@@ -237,6 +241,15 @@ Scheduled schedule(const IsolatedGroup& subject, const Options& options) {
   }
   Scheduled along = attempt(Lanes::One);
   return total_cycles(along) < total_cycles(across) ? std::move(along) : std::move(across);
+}
+
+}  // namespace
+
+Scheduled schedule(const IsolatedGroup& subject, const Options& options) {
+  if (subject.group.kind == Group::Kind::Dot) return schedule_product(subject, options);
+  Scheduled scheduled = schedule_elements(subject, options);
+  scheduled.kernel = stagger_loops(std::move(scheduled.kernel), options.target);
+  return scheduled;
 }
 
 }  // namespace headrace::tile

@@ -228,5 +228,12 @@ void show_eager(void) {
   show_state();
   show_functions(x);
   while (num_handles > 0) TFE_DeleteTensorHandle(handles[--num_handles]);
+  }
+
+void delete_at_exit(void) {
+  TF_Status* own = TF_NewStatus();
   TFE_DeleteContext(context);
+  TF_DeleteSession(last_session, own);
+  SHOW(TF_GetCode(own));
+  TF_DeleteStatus(own);
 }

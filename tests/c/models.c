@@ -1,5 +1,6 @@
 /* Runs the models that a file lists. Its words are:
  *
+ *   threads COUNT                       sets the intra-op threads of the sessions that follow
  *   graph PATH                          starts a session on a binary GraphDef
  *   saved PATH COUNT TAG...             or on a SavedModel
  *   feed NODE INDEX TYPE RANK DIM... FILE
@@ -7,6 +8,7 @@
  *   fetch NODE INDEX FILE
  *   run                                 runs those, and writes what it fetches
  *   nodes                               prints the graph
+ *   tasks                               prints the number of threads in the process
  *   close
  *
  * A file holds a tensor's bytes. In one of strings, each follows its length, which has 4 bytes. */
@@ -16,6 +18,7 @@
 enum { kMost = 256, kLongestWord = 1024 };
 
 static FILE* list;
+static char threads;
 
 static const char* word_into(char* word) { return fscanf(list, "%1023s", word) == 1 ? word : ""; }
 
@@ -74,8 +77,8 @@ static TF_Session* open_model(const char* kind, TF_Graph* graph) {
   char path[kLongestWord];
   printf("model %s\n", word_into(path));
   TF_SessionOptions* options = TF_NewSessionOptions();
-  /* TensorFlow needs soft placement for the nodes that ask for a GPU. */
-  TF_SetConfig(options, "\x38\x01", 2, status);
+  /* The second field is soft placement, which TensorFlow needs for nodes that ask for a GPU. */
+  TF_SetConfig(options, (char[]){0x10, threads, 0x38, 1}, 4, status);
   TF_Session* session;
   if (strcmp(kind, "saved") == 0) {
     char words[8][kLongestWord];
@@ -97,6 +100,14 @@ static TF_Session* open_model(const char* kind, TF_Graph* graph) {
   return session;
 }
 
+static void show_tasks(void) {
+  FILE* file = fopen("/proc/self/status", "r");
+  for (char line[kLongestWord]; fgets(line, sizeof line, file) != NULL;) {
+    if (strncmp(line, "Threads:", 8) == 0) printf("%s", line);
+  }
+  fclose(file);
+}
+
 static void use_model(TF_Graph* graph, TF_Session* session) {
   static char paths[kMost][kLongestWord];
   TF_Output feeds[kMost], fetches[kMost];
@@ -116,6 +127,8 @@ static void use_model(TF_Graph* graph, TF_Session* session) {
       targets[num_targets++] = output_named(graph, word_into(word), 0).oper;
     } else if (strcmp(word, "nodes") == 0) {
       show_graph(graph);
+    } else if (strcmp(word, "tasks") == 0) {
+      show_tasks();
     } else {
       TF_SessionRun(session, NULL, feeds, fed, num_feeds, fetches, fetched, num_fetches, targets,
                     num_targets, NULL, status);
@@ -138,6 +151,10 @@ void show_models(const char* path) {
   list = fopen(path, "r");
   if (list == NULL) perror(path), exit(1);
   for (char kind[kLongestWord]; *word_into(kind);) {
+    if (strcmp(kind, "threads") == 0) {
+      threads = (char)number();
+      continue;
+    }
     TF_Graph* graph = TF_NewGraph();
     TF_Session* session = open_model(kind, graph);
     use_model(graph, session);

@@ -1,6 +1,7 @@
 #include "transcript.h"
 
 TF_Status* status;
+TF_Session* last_session;
 
 void show_code(const char* label) {
   const TF_Code code = TF_GetCode(status);
@@ -161,7 +162,9 @@ int main(int argc, char** argv) {
   if (argc > 1) {
     show_models(argv[1]);
   } else {
-    show_values();
+    /* It comes first, so it runs after the destructors of all that the library makes. */
+ atexit(delete_at_exit);
+ show_values();
     show_building();
     show_importing();
     show_sessions();

@@ -54,6 +54,9 @@ void show_building(void);
 void show_importing(void);
 void show_sessions(void);
 void show_eager(void);
+/* Deletes a session and a context that have run, as the destructor of a global does. */
+void delete_at_exit(void);
+extern TF_Session* last_session;
 /* Runs the models that a file lists: see models.c. */
 void show_models(const char* list);
 

@@ -173,6 +173,21 @@ def test_the_other_functions_give_their_names(tmp_path):
     ]
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_session_keeps_to_its_threads(ours, tmp_path, threads):
+    with tf.Graph().as_default() as graph:
+        x = tf.compat.v1.placeholder(tf.float32, name="x")
+        tf.matmul(x, x, name="y")
+    (tmp_path / "graph").write_bytes(graph.as_graph_def().SerializeToString())
+    feed = c_clients.feed_line("x", np.ones([512, 512], np.float32), tmp_path / "x")
+    job = f"threads {threads} graph {tmp_path}/graph {feed} fetch y 0 {tmp_path}/y run tasks close"
+    (tmp_path / "list").write_text(job)
+    transcript = transcript_of(ours, tmp_path / "list", HEADRACE_FORCE_THREADS="4")
+    assert (c_clients.fetched_tensors(transcript)[f"{tmp_path}/y"] == 512).all()
+    # The pool starts its workers when a run first has use for any.
+    assert (int(transcript.split()[-1]) > 1) == (threads > 1)
+
+
 def corpus_job(case, source, folder):
     """The lines that run a model of the corpus, and the outputs that it must give, by their files."""
     values = np.load(source / "values.npz")

@@ -1,5 +1,6 @@
 """`headrace python` runs an unchanged script."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -95,6 +96,7 @@ def test_says_what_ran_where(first, package, tmp_path):
     assert done.stderr.splitlines()[-1] == (
         "headrace: 1 Keras model and 2 functions ran on headrace (1 thread);"
         " TensorFlow ran PyFunc in <lambda>()"
+        " (headrace lacks these ops, or their tables are TensorFlow's)"
     )
 
 
@@ -106,3 +108,50 @@ def test_examples(name, text):
     done = run([sys.executable], EXAMPLES / name)
     assert done.returncode == 0, done.stderr
     assert text in done.stdout
+
+
+def test_the_last_line_names_every_fallback_with_each_reason(tmp_path):
+    text = """
+from headrace._notices import report_fallback
+for n in 0, 1, 2, 3, 4, 5, 5:
+    report_fallback(f"f{n}()", f"reason\\n  {n}")
+report_fallback("f0()", "another")
+"""
+    done = run(MODULE, script(tmp_path, text), HEADRACE_STRICT="0")
+    others = ", ".join(f"f{n}() (reason {n})" for n in range(1, 6))
+    assert done.stderr.endswith(f"; TensorFlow ran f0() (reason 0; another), {others}\n")
+
+
+SLOW_PARTS = """import time, slow_import, tensorflow as tf
+def repeat(work):
+    end = time.monotonic() + seconds
+    while time.monotonic() < end: work()
+seconds = (time.monotonic() - slow_import.started) / 4
+x = tf.ones([200, 200])
+tf.function(lambda: (time.sleep(seconds), x + 1)[1], autograph=False)()
+repeat(lambda: x @ x)
+repeat(lambda: None)
+print(seconds)
+"""
+
+
+def test_a_profile_divides_the_time_outside_headrace(tmp_path):
+    (tmp_path / "slow_import.py").write_text("import time\nstarted = time.monotonic()")
+    options = [
+        "--profile",
+        "--profile-json",
+        tmp_path / "json",
+        "--profile-html",
+        tmp_path / "html",
+    ]
+    done = run(PROGRAM, *options, script(tmp_path, SLOW_PARTS))
+    report, each = json.loads((tmp_path / "json").read_text()), float(done.stdout)
+    parts = report["outside_seconds"]
+    assert sum(parts.values()) == pytest.approx(report["seconds"]["outside"])
+    assert parts["imports"] > 3 * each
+    assert min(parts["tracing"], parts["tensorflow"], parts["other"]) > each / 2
+    evidence = {finding["id"]: finding["evidence"] for finding in report["findings"]}
+    for finding, line in ("imports", 1), ("tracing", 7), ("eager-ops", 8):
+        assert f"mostly from my script.py:{line} " in evidence[finding]
+    for text in done.stderr, (tmp_path / "html").read_text():
+        assert "TensorFlow runs ops one at a time" in text and "tracing" in text

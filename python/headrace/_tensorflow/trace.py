@@ -18,10 +18,12 @@ from headrace._tensorflow.graphs import (
     VARIANT_READERS,
     all_nodes,
     draws_variants,
+    embed_sentencepiece,
     embed_table,
     is_table_op,
 )
 from headrace._tensorflow.moved_strings import MovedStrings, ops_that_only_move
+from headrace._tensorflow.rank_sums import claim_sums
 from headrace._tensorflow.variable_ops import VariableOps, op_around_python
 from headrace._types import Error, ErrorCode
 
@@ -54,6 +56,18 @@ def _static_table(handle: Any) -> Any:
     return table if isinstance(table, tf.lookup.StaticHashTable) else None
 
 
+def _sentencepiece_model(handle: Any) -> bytes | None:
+    """The model of the TensorFlow Text tokeniser behind a handle, or else None."""
+    resource: Any = getattr(handle, "_parent_trackable", lambda: None)()
+    if type(resource).__name__ != "_SentencepieceModelResource":
+        return None
+    return bytes(tf.compat.as_bytes(resource._model))
+
+
+def _is_fixed(handle: Any) -> bool:
+    return bool(_static_table(handle) or _sentencepiece_model(handle))
+
+
 class Trace:
     """A concrete function's graph, with its placeholders sorted by what stands behind them.
 
@@ -76,6 +90,7 @@ class Trace:
         self.argument_count = len(arguments)
         self.captures_vary = any(callable(capture) for capture in concrete._captured_inputs)
         self._graph_def = self._graph.as_graph_def()
+        claim_sums(self._graph_def)
         self.ops = {node.op for node in all_nodes(self._graph_def)}
         self._draws_variants = any(map(draws_variants, all_nodes(self._graph_def)))
 
@@ -93,7 +108,7 @@ class Trace:
                 self.constants.append(i)
         # The table ops run either all in the engine or all in TensorFlow.
         others = [i for i in self.fed if self._graph.inputs[i].dtype == tf.resource]
-        copied = all(not self.varies(i) and _static_table(self.values[i]) for i in others)
+        copied = all(not self.varies(i) and _is_fixed(self.values[i]) for i in others)
         self.tables = others if copied else []
         self.fed = [i for i in self.fed if i not in self.tables]
         read_only = auto_control_deps_utils.get_read_only_resource_input_indices_graph(self._graph)
@@ -148,6 +163,9 @@ class Trace:
         initializers = []
         for i in self.tables:
             name = placeholders[i].op.name
+            if model := _sentencepiece_model(self.values[i]):
+                embed_sentencepiece(self._graph_def, name, model)
+                continue
             keys, values = _static_table(self.values[i]).export()
             datatypes = keys.dtype.as_datatype_enum, values.dtype.as_datatype_enum
             initializers.append(embed_table(self._graph_def, name, *datatypes))
