@@ -1,15 +1,17 @@
 """Rewrites c/ops/signatures.txt from the ops that the installed TensorFlow has registered.
 
 The C API needs each op's operands, results and attributes to tell a graph's types and defaults.
-c/ops/signature.h explains a line of the file.
+c/ops/signature.h explains a line of the file. After `make test-text`, run it as
+
+    PYTHONPATH=.venv/text .venv/bin/python tools/write_op_signatures.py
 """
 
-import importlib.util
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import tensorflow as tf
+import tensorflow_text  # noqa: F401 (It registers the tokenisers.)
 from tensorflow.core.framework import op_def_pb2, types_pb2
 from tensorflow.python.client import pywrap_tf_session
 from tensorflow.python.framework import test_ops
@@ -77,7 +79,7 @@ def op_line(op: Any) -> str:
 
 
 def table_text() -> str:
-    """Of the internal ops, whose names start with an underscore, it has those that headrace runs."""
+    """Of the internal ops, whose names start with an underscore, it has those that can run."""
     buffer = pywrap_tf_session.TF_GetAllOpList()
     ops = op_def_pb2.OpList.FromString(pywrap_tf_session.TF_GetBuffer(buffer)).op
     runnable = (ROOT / "docs" / "ops.md").read_text()
@@ -88,6 +90,4 @@ def table_text() -> str:
 
 
 if __name__ == "__main__":
-    if importlib.util.find_spec("tensorflow_text"):
-        importlib.import_module("tensorflow_text")  # It registers the tokenisers.
     TABLE.write_text(table_text())

@@ -228,7 +228,7 @@ void show_eager(void) {
   show_state();
   show_functions(x);
   while (num_handles > 0) TFE_DeleteTensorHandle(handles[--num_handles]);
-  }
+}
 
 void delete_at_exit(void) {
   TF_Status* own = TF_NewStatus();

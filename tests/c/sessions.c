@@ -175,8 +175,8 @@ static void show_saved_model(TF_SessionOptions* options) {
   const TF_Output read = output_named(graph, "StatefulPartitionedCall_1", 0);
   binary(graph, "AddV2", "late", read, read);
   show_run("read_x", pair(1, 2), "late", NULL);
- last_session = session;
- TF_DeleteGraph(graph);
+  last_session = session;
+  TF_DeleteGraph(graph);
 }
 
 void show_sessions(void) {

@@ -163,8 +163,8 @@ int main(int argc, char** argv) {
     show_models(argv[1]);
   } else {
     /* It comes first, so it runs after the destructors of all that the library makes. */
- atexit(delete_at_exit);
- show_values();
+    atexit(delete_at_exit);
+    show_values();
     show_building();
     show_importing();
     show_sessions();

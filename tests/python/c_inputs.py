@@ -44,7 +44,9 @@ def training_graph(folder):
     tf.identity(table.lookup(words), "ids")
     tf.identity(tf.strings.upper(words), "shouted")
     tf.gather([1.0, 2.0], tf1.placeholder(tf.int32, [], "index"), name="picked")
-    tf.identity(tf.cond(tf1.placeholder(tf.bool, [], "flag"), lambda: bias, lambda: -bias), "chosen")
+    tf.identity(
+        tf.cond(tf1.placeholder(tf.bool, [], "flag"), lambda: bias, lambda: -bias), "chosen"
+    )
     tf.identity(tf.bitcast(tf.cast(x, tf.int8), tf.qint8), "quantised")
     for name, trips in ("cubed", 2), ("endless", 1 << 50):
         start = tf.constant(0, tf.int64), x

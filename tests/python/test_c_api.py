@@ -32,7 +32,7 @@ SANITISE = "-fsanitize=address,undefined", "-fno-sanitize=function", "-fno-sanit
 
 
 def normalise(message):
-    """Drops what headrace does not keep: an op's hints to optimisers, and how a tensor is stored."""
+    """Drops what headrace does not keep: hints to optimisers, and how a tensor is stored."""
     if message.DESCRIPTOR.name == "TensorProto":
         message.CopyFrom(tf.make_tensor_proto(tf.make_ndarray(message), message.dtype))
     for field, value in message.ListFields():
@@ -124,7 +124,8 @@ def test_a_program_that_was_linked_against_tensorflow_runs_unchanged(theirs, exp
 def test_the_library_is_clean_under_the_sanitisers(folder, expected):
     run("cmake", "--build", ROOT / "build/make", "--target", "tensorflow_sanitized")
     built = ROOT / "build/make/c"
-    flags = *SANITISE, *our_flags("--cflags"), built / "libtensorflow_sanitized.so"
+    flags = *SANITISE, "-fsanitize-link-c++-runtime", "-lstdc++", *our_flags("--cflags")
+    flags += (built / "libtensorflow_sanitized.so",)
     program = c_clients.build_transcript(folder / "sanitised", *flags, f"-Wl,-rpath,{built}")
     assert_same_transcript(transcript_of(program), expected)
 
@@ -164,7 +165,9 @@ def test_the_other_functions_give_their_names(tmp_path):
             calls[name] = f"{name}({', '.join(arguments)});"
     report = 'printf("%d %s\\n", TF_GetCode(status), TF_Message(status));'
     body = "".join(call + report for call in calls.values())
-    source = f"#include <stdio.h>\n{includes}int main() {{TF_Status* status = TF_NewStatus();{body}}}"
+    source = (
+        f"#include <stdio.h>\n{includes}int main() {{TF_Status* status = TF_NewStatus();{body}}}"
+    )
     flags = f"-I{TENSORFLOW}/include", *our_flags("--libs")
     run("clang-19", "-xc", "-", "-o", tmp_path / "calls", *flags, input=source)
     assert len(calls) > 50
@@ -189,7 +192,7 @@ def test_a_session_keeps_to_its_threads(ours, tmp_path, threads):
 
 
 def corpus_job(case, source, folder):
-    """The lines that run a model of the corpus, and the outputs that it must give, by their files."""
+    """The lines that run a model of the corpus, and the outputs that it must give, by file."""
     values = np.load(source / "values.npz")
     path = source / case["model"]
     tensors = {key: key.partition(":")[2] for key in values}
@@ -226,7 +229,9 @@ def test_the_models_of_the_corpus(shared, ours, theirs, tmp_path):
     lines, outputs = [], {}
     for n, case in enumerate(case for case in cases if case["name"].startswith("models/")):
         (tmp_path / str(n)).mkdir()
-        more_lines, more_outputs = corpus_job(case, shared / "corpus" / case["name"], tmp_path / str(n))
+        more_lines, more_outputs = corpus_job(
+            case, shared / "corpus" / case["name"], tmp_path / str(n)
+        )
         lines += more_lines
         outputs |= more_outputs
     (tmp_path / "list").write_text("\n".join(lines))

@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-
 from c_clients import ROOT, our_flags, our_folder, run
 from program import headrace, headrace_json
 
@@ -108,11 +107,14 @@ def test_essentia_with_its_library_swapped(tmp_path):
         x = tf1.placeholder(tf.float32, [None, 32, 16], "x")
         image = tf.nn.relu(tf.nn.conv2d(x[..., None], kernel, 1, "SAME"))
         rows = tf.reshape(tf.nn.max_pool2d(image, 2, 2, "VALID"), [tf.shape(x)[0], 8 * 8 * 16])
-        y = tf.sigmoid(rows @ dense, "y")
+        tf.sigmoid(rows @ dense, "y")
         session.run(tf1.global_variables_initializer())
-        tf1.saved_model.simple_save(session, str(tmp_path / "model"), {"x": x}, {"y": y})
         frozen = tf1.graph_util.convert_variables_to_constants(session, graph.as_graph_def(), ["y"])
     (tmp_path / "frozen.pb").write_bytes(frozen.SerializeToString())
+    # It starts a second session on a SavedModel's graph, so that too must have no variables.
+    with tf.Graph().as_default(), tf1.Session() as session:
+        x, y = tf.import_graph_def(frozen, name="", return_elements=["x:0", "y:0"])
+        tf1.saved_model.simple_save(session, str(tmp_path / "model"), {"x": x}, {"y": y})
 
     # A site-packages with both, in which our library has the name of the one that was bundled.
     swapped = tmp_path / "packages"
