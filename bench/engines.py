@@ -123,6 +123,19 @@ def drjit_simulation(workload: str, threads: int) -> tuple[Any, Any]:
     return drjit_simulations.load(workload, arguments, threads), lambda output: [output]
 
 
+def without_fallback():
+    """Gives `list`, but fails if TensorFlow has run part of an input pipeline, as it may quietly."""
+    from headrace._notices import ledger
+
+    def outputs(result):
+        if ledger.fallbacks:
+            raise RuntimeError(f"TensorFlow ran {ledger.fallbacks}")
+        return list(result)
+
+    ledger.enabled = True
+    return outputs
+
+
 def fit(workload, engine, threads):
     """headrace gets Keras's defaults, progress bar included. TensorFlow is spared the bar."""
     import programs
@@ -130,13 +143,25 @@ def fit(workload, engine, threads):
     if engine.startswith("headrace"):
         import headrace
 
-        return programs.epoch(workload, headrace.accelerate), list
+        return programs.epoch(workload, headrace.accelerate), without_fallback()
 
     def configure(model):
         model.jit_compile = engine.startswith("xla")
         model.steps_per_execution = 125 if engine.endswith("-125") else 1
 
     return programs.epoch(workload, configure, verbose=0), list
+
+
+def dataset(workload, engine, threads):
+    import tensorflow as tf
+
+    import data_workloads
+
+    if engine.startswith("headrace"):
+        import headrace
+
+        return data_workloads.LOOPS[workload](headrace.function), without_fallback()
+    return data_workloads.LOOPS[workload](tf.function, jit_compile=engine == "xla"), list
 
 
 def session(workload, engine, threads):
@@ -158,5 +183,6 @@ def load(workload: str, engine: str, threads: int):
         "onednn3": onednn_kernel,
     }
     by_kind["session"] = session
+    by_kind["dataset"] = dataset
     loader = by_kind.get(KIND[workload]) or by_family.get(engine.split("-")[0], tensorflow_model)
     return loader(workload, engine, threads)

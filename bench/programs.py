@@ -3,6 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
+import data_workloads
 import extra_workloads
 import finance_workloads
 import science_workloads
@@ -11,7 +12,7 @@ from catalogue import KERNELS, Convolution, Product
 
 FUNCTIONS = workloads.FUNCTIONS | extra_workloads.FUNCTIONS | science_workloads.FUNCTIONS
 FUNCTIONS |= finance_workloads.FUNCTIONS
-FITS = workloads.FITS | extra_workloads.FITS
+FITS = workloads.FITS | extra_workloads.FITS | data_workloads.FITS
 EPOCH_SIZE = {"mnist_cnn": 16_000}
 
 

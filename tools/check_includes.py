@@ -12,7 +12,7 @@ API = "include"
 FRONTS = {
     "c": ["formats"],
     "cli": ["formats", "observe", "hotspots", "serve"],
-    "python": ["base", "runtime"],
+    "python": ["base", "runtime", "data"],
 }
 # Libraries that one folder keeps to itself.
 KEEPERS = {

@@ -49,6 +49,7 @@ NB_MODULE(_core, module) {
   bind_tensorflow(module);
   bind_program(module);
   bind_string_pool(module);
+  bind_pipelines(module);
   bind_profile(module);
   bind_ranks(module);
   bind_session(module);
