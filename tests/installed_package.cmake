@@ -1,4 +1,4 @@
-# Installs the build, then builds and runs the C++ example and the program against that copy.
+# Installs the build, then builds the examples and runs the program against that copy.
 set(scratch ${BUILD}/installed_package)
 file(REMOVE_RECURSE ${scratch})
 
@@ -17,6 +17,14 @@ run(${CMAKE_COMMAND} --build ${scratch}/example)
 run(${scratch}/example/score ${SOURCE}/examples/cpp/linear.pbtxt 1 2 3)
 if(NOT output STREQUAL "y = 4.5\n")
   message(FATAL_ERROR "The example printed:\n${output}")
+endif()
+run(${CMAKE_COMMAND} -S ${SOURCE}/examples/c -B ${scratch}/c_example -G Ninja
+    -DCMAKE_PREFIX_PATH=${scratch}/prefix)
+run(${CMAKE_COMMAND} --build ${scratch}/c_example)
+run(${scratch}/prefix/bin/headrace env --cflags)
+file(REAL_PATH ${scratch}/prefix/include includes)
+if(NOT output STREQUAL "-I${includes}\n")
+  message(FATAL_ERROR "headrace env printed:\n${output}")
 endif()
 run(${scratch}/prefix/bin/headrace show ${SOURCE}/examples/cpp/linear.pbtxt)
 file(REMOVE_RECURSE ${scratch})
