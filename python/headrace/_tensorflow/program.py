@@ -66,11 +66,11 @@ class Program:
     ) -> None:
         self._precision = precision
         self.concrete = concrete
-        self._owner = owner
-        self._may_use_xla = may_use_xla
+        self.owner = owner
+        self.may_use_xla = may_use_xla
         self._under_xla: Callable[..., Any] | None = None
         self._native: _core.Program | None = None
-        self._left_to_tensorflow = False
+        self.is_left_to_tensorflow = False
         self._warned_of_alias = False
         # Whether a call has succeeded on headrace. Until one has, TensorFlow checks each error.
         self._proven = False
@@ -82,9 +82,9 @@ class Program:
     def leave_to_tensorflow(self, reason: str | None) -> None:
         """Makes TensorFlow run all later calls, and says why unless `reason` is None."""
         if reason is not None:
-            report_fallback(self._owner.title, reason)
+            report_fallback(self.owner.title, reason)
         self._native = None
-        self._left_to_tensorflow = True
+        self.is_left_to_tensorflow = True
 
     @property
     def can_loop(self) -> bool:
@@ -107,7 +107,7 @@ class Program:
     def __call__(self, inputs: list[Any]) -> Any:
         consumed, python_calls = self._runner.consumed, self._runner.python_calls
         try:
-            if self._native is None and not self._left_to_tensorflow:
+            if self._native is None and not self.is_left_to_tensorflow:
                 self._load(inputs)
             native = self._native
             if native is not None and not (self._handles and _core.visiting()):
@@ -117,14 +117,14 @@ class Program:
                 elif split := self._split(inputs):
                     outputs = self._call_translated(native, *split)
                 else:
-                    return self._run_in_tensorflow(inputs)
+                    return self.run_in_tensorflow(inputs)
                 if not self._proven:
                     self._note_first_success()
                 return self._pack(outputs)
         except Error as error:
             failure = error
         else:
-            return self._run_in_tensorflow(inputs)
+            return self.run_in_tensorflow(inputs)
         harm = None
         if self._native is not None:
             if self._runner.consumed > consumed and self._has_foreign_resources:
@@ -172,7 +172,7 @@ class Program:
         in_tensorflow = _core.fallback_ops(self._model)
         self._missing_ops = [op for op in in_tensorflow if not op.startswith(IN_TENSORFLOW)]
         if strict():
-            report_missing_ops(self._missing_ops, self._owner.title)
+            report_missing_ops(self._missing_ops, self.owner.title)
         # TensorFlow cannot run a single op on one of the engine's variables. Refuse that now, since
         # the engine would notice only in mid-call, after earlier ops have had their effects.
         for op in self._missing_ops:
@@ -211,7 +211,7 @@ class Program:
         handles = [values[i] for i in self._variables]
         if self._written and len(set(map(id, handles))) < len(handles):
             if not self._warned_of_alias:
-                report_fallback(self._owner.title, "it captures a variable that it was also passed")
+                report_fallback(self.owner.title, "it captures a variable that it was also passed")
                 self._warned_of_alias = True
             return None
         return [values[i] for i in self._fed], handles
@@ -225,8 +225,8 @@ class Program:
 
     def _note_first_success(self) -> None:
         self._proven = True
-        ledger.note_native(self._owner)
-        report_missing_ops(self._missing_ops, self._owner.title)
+        ledger.note_native(self.owner)
+        report_missing_ops(self._missing_ops, self.owner.title)
 
     def _pack(self, outputs: list[Any]) -> Any:
         if self._quantized_outputs:
@@ -250,7 +250,7 @@ class Program:
                     f"{error}; TensorFlow will run later calls, but to repeat this one would {harm}"
                 )
                 raise bridge.tensorflow_error(message, error.code) from None
-            return self._run_in_tensorflow(inputs)
+            return self.run_in_tensorflow(inputs)
         if strict() or self._proven or self._runner.has_effects:
             raise bridge.tensorflow_error(str(error), error.code) from None
 
@@ -258,7 +258,7 @@ class Program:
         try:
             if self._written:
                 self._rehearse(inputs)
-            outputs = self._run_in_tensorflow(inputs)
+            outputs = self.run_in_tensorflow(inputs)
         except tf.errors.OpError as theirs:
             raise bridge.tensorflow_error(str(error), theirs.error_code) from None
         self.leave_to_tensorflow(str(error))
@@ -266,7 +266,7 @@ class Program:
 
     def _rehearse(self, inputs: list[Any]) -> None:
         """Runs a call in TensorFlow on copies of the variables, so a failure changes none."""
-        values = self._as_tensors(inputs) + self.concrete.captured_inputs
+        values = self.as_tensors(inputs) + self.concrete.captured_inputs
         copies = {
             i: tf.Variable(read_variable(values[i]), shape=tf.TensorShape(None))
             for i in self._written
@@ -285,14 +285,14 @@ class Program:
                 raise
 
     def _needs_xla(self, error: Any) -> bool:
-        return self._may_use_xla and bool(_ONLY_XLA_HAS_IT.search(error.message))
+        return self.may_use_xla and bool(_ONLY_XLA_HAS_IT.search(error.message))
 
-    def _as_tensors(self, inputs: list[Any]) -> list[Any]:
+    def as_tensors(self, inputs: list[Any]) -> list[Any]:
         placeholders = self.concrete.graph.inputs
         return [tf.convert_to_tensor(x, p.dtype) for x, p in zip(inputs, placeholders)]
 
-    def _run_in_tensorflow(self, inputs: list[Any]) -> Any:
-        tensors = self._as_tensors(inputs)
+    def run_in_tensorflow(self, inputs: list[Any]) -> Any:
+        tensors = self.as_tensors(inputs)
         concrete = self.concrete
         if self._under_xla is None:
             try:

@@ -48,7 +48,7 @@ def read_variable(handle: Any) -> Any:
     return tf.raw_ops.ReadVariableOp(resource=handle, dtype=variable_dtype(handle))
 
 
-def _static_table(handle: Any) -> Any:
+def static_table(handle: Any) -> Any:
     """The table behind a handle if it can never change, or else None."""
     table = getattr(handle, "_parent_trackable", lambda: None)()
     return table if isinstance(table, tf.lookup.StaticHashTable) else None
@@ -93,7 +93,7 @@ class Trace:
                 self.constants.append(i)
         # The table ops run either all in the engine or all in TensorFlow.
         others = [i for i in self.fed if self._graph.inputs[i].dtype == tf.resource]
-        copied = all(not self.varies(i) and _static_table(self.values[i]) for i in others)
+        copied = all(not self.varies(i) and static_table(self.values[i]) for i in others)
         self.tables = others if copied else []
         self.fed = [i for i in self.fed if i not in self.tables]
         read_only = auto_control_deps_utils.get_read_only_resource_input_indices_graph(self._graph)
@@ -148,7 +148,7 @@ class Trace:
         initializers = []
         for i in self.tables:
             name = placeholders[i].op.name
-            keys, values = _static_table(self.values[i]).export()
+            keys, values = static_table(self.values[i]).export()
             datatypes = keys.dtype.as_datatype_enum, values.dtype.as_datatype_enum
             initializers.append(embed_table(self._graph_def, name, *datatypes))
             constants |= {f"{name}/table/keys": keys, f"{name}/table/values": values}

@@ -1,0 +1,326 @@
+"""Runs a trace under the caller's GradientTapes and ForwardAccumulators.
+
+A call is one op to a tape. Its forward program returns the trace's outputs and the values that the
+gradient reads. Its backward program is a trace like any other, so a tape that watches the backward
+call gets second derivatives in the same way. An accumulator derives its tangents from those.
+"""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.eager import context, forwardprop_util, record
+from tensorflow.python.ops import gradients_util, handle_data_util, resource_variable_ops
+
+from headrace._notices import ledger, report_fallback
+from headrace._precision import PrecisionChoice
+from headrace._tensorflow import gradients
+from headrace._tensorflow.bridge import EagerTensor
+from headrace._tensorflow.gradients import Backward, is_differentiable
+from headrace._tensorflow.program import Program
+from headrace._tensorflow.state_ops import hidden_state
+from headrace._tensorflow.trace import (
+    is_variable_handle,
+    outputs_of,
+    read_variable,
+    static_table,
+)
+
+_order_of = gradients_util.PossibleTapeGradientTypes
+_HIGHER_ORDER = gradients_util.POSSIBLE_GRADIENT_TYPES_HIGHER_ORDER
+# Building a gradient adds to the forward graph, which several threads may share.
+_building = threading.RLock()
+
+
+class Unrecordable(Exception):
+    """Says why headrace cannot run a call under the present tapes. Nothing has run yet."""
+
+
+def call(program: Program, inputs: list[Any]) -> Any:
+    """Runs a trace, and leaves on the tapes what a tf.function would."""
+    try:
+        return call_recorded(program, inputs, like_eager_ops=False)
+    except Unrecordable as obstacle:
+        if obstacle.__cause__ is not None:
+            raise obstacle.__cause__ from None
+        program.report_once(str(obstacle))
+    return program.run_in_tensorflow(inputs)
+
+
+def call_recorded(program: Program, inputs: list[Any], like_eager_ops: bool) -> Any:
+    """Runs a trace, and records it on any tapes that watch one of its inputs or variables.
+
+    With `like_eager_ops`, an input whose outputs all lack a gradient gets None. A tf.function gives
+    it zeros.
+    """
+    if not record.could_possibly_record():
+        return program(inputs)
+    concrete = program.concrete
+    for variable in concrete.graph.variables:
+        resource_variable_ops.variable_accessed(variable)
+    inputs = program.as_tensors(inputs)
+    values = inputs + concrete.captured_inputs
+    order = _order_of(values)
+    if not order:
+        return program(inputs)
+    if program.is_left_to_tensorflow:
+        return program.run_in_tensorflow(inputs)
+    if program.under_tapes is None:
+        program.under_tapes = _Variants(program, like_eager_ops)
+    forward: _Forward = program.under_tapes.forward_for(values, order == _HIGHER_ORDER)
+    return forward.record(inputs, values)
+
+
+class _Variants:
+    """The forward programs of one trace, for each set of watched inputs and order of derivative."""
+
+    def __init__(self, program: Program, like_eager_ops: bool) -> None:
+        self._program = program
+        self._like_eager_ops = like_eager_ops
+        graph = program.concrete.graph
+        self._hidden_state = hidden_state(graph)
+        self._candidates = tuple(i for i, x in enumerate(graph.inputs) if is_differentiable(x))
+        self._forwards: dict[tuple[tuple[int, ...], bool], _Forward | Unrecordable] = {}
+
+    def forward_for(self, values: list[Any], is_higher_order: bool) -> _Forward:
+        # Each program has random streams of its own, and so does each of TensorFlow's forward
+        # functions. It has one for all sets of watched inputs, so then there must be one here.
+        watched = self._candidates
+        if self._hidden_state is None:
+            watched = tuple([i for i in watched if _order_of([values[i]])])
+        key = watched, is_higher_order
+        if key not in self._forwards:
+            with _building:
+                if key not in self._forwards:
+                    self._forwards[key] = self._build(values, *key)
+        forward = self._forwards[key]
+        if isinstance(forward, Unrecordable):
+            raise Unrecordable(str(forward)) from forward.__cause__
+        return forward
+
+    def _build(
+        self, values: list[Any], watched: tuple[int, ...], is_higher_order: bool
+    ) -> _Forward | Unrecordable:
+        try:
+            derivatives = _Derivatives(self._program.concrete, watched)
+            if not derivatives.save_values(is_higher_order):
+                if obstacle := self._hidden_state or _changing_resource(values):
+                    return Unrecordable(
+                        "its gradient runs through a loop or a branch, for which headrace would run"
+                        f" it again, and its {obstacle} cannot be repeated"
+                    )
+                derivatives.recompute()
+        except Exception as error:  # An op may have no gradient, or a custom one may raise.
+            failure = Unrecordable(f"building its gradient raised {type(error).__name__}")
+            failure.__cause__ = error
+            return failure
+        return _Forward(self._program, derivatives, self._like_eager_ops)
+
+
+def _changing_resource(values: list[Any]) -> str | None:
+    resources = (x for x in values if x.dtype == tf.resource)
+    is_fixed = all(is_variable_handle(x) or static_table(x) is not None for x in resources)
+    return None if is_fixed else "use of a mutable table or the like"
+
+
+class _Derivatives:
+    """The backward functions of a trace for some of its inputs, and what they need of a call.
+
+    Attributes:
+        sources: The positions of those inputs.
+        targets: The positions of the differentiable outputs.
+        saved: The tensors, other than inputs, that the forward program must return too.
+        of_outputs: The backward function, unless nothing is differentiable.
+        of_saved: The same for `saved_targets`. A second derivative reaches the inputs through the
+            saved values, so a call that may have one records them as the outputs of a second op.
+        recomputes: Whether the backward function runs the trace again.
+    """
+
+    def __init__(self, concrete: Any, sources: tuple[int, ...]) -> None:
+        self._concrete = concrete
+        self._graph = concrete.graph
+        self._inputs = [self._graph.inputs[i] for i in sources]
+        self.sources = sources
+        self.outputs = outputs_of(concrete)
+        self.targets = [k for k, y in enumerate(self.outputs) if is_differentiable(y)]
+        self.saved: list[Any] = []
+        self.saved_targets: list[int] = []
+        self.of_outputs: Backward | None = None
+        self.of_saved: Backward | None = None
+        self.recomputes = False
+        self._places = {id(x): i for i, x in enumerate(self._graph.inputs)}
+
+    def places_of(self, backward: Backward) -> list[int]:
+        """Where its needs are in a list of the inputs and then the saved values."""
+        return [self._places[id(x)] for x in backward.needs]
+
+    def save_values(self, is_higher_order: bool) -> bool:
+        """False if the gradient needs the lists that a loop keeps, or a branch's optionals."""
+        if not (self.targets and self.sources):
+            return True
+        outputs = [self.outputs[k] for k in self.targets]
+        self.of_outputs = backward = gradients.from_saved(self._graph, outputs, self._inputs)
+        while new := [x for x in backward.needs if id(x) not in self._places]:
+            if any(x.dtype in (tf.variant, tf.resource) for x in new):
+                return False
+            for x in new:
+                self._places[id(x)] = len(self._graph.inputs) + len(self.saved)
+                self.saved.append(x)
+            if not is_higher_order:
+                break
+            # The gradient of the saved values may need further values, which have a gradient too.
+            reached = gradients.ops_after(self._inputs)
+            targets = [
+                k for k, x in enumerate(self.saved) if is_differentiable(x) and x.op in reached
+            ]
+            if targets != self.saved_targets:
+                self.saved_targets = targets
+                saved = [self.saved[k] for k in targets]
+                self.of_saved = backward = gradients.from_saved(self._graph, saved, self._inputs)
+        return True
+
+    def recompute(self) -> None:
+        """Lists cannot leave a program, so the backward one makes them again from the inputs."""
+        outputs = [self.outputs[k] for k in self.targets]
+        self.of_outputs = gradients.from_inputs(self._concrete, outputs, self._inputs)
+        self.saved, self.saved_targets, self.of_saved = [], [], None
+        self.recomputes = True
+
+    def reach(self) -> list[set[int]] | None:
+        """For each target, which of the sources it depends on. None if all depend on the same."""
+        if len(self.targets) < 2:
+            return None
+        behind = [gradients.ops_behind([self.outputs[k].op]) for k in self.targets]
+        sets = [{n for n, x in enumerate(self._inputs) if x.op in ops} for ops in behind]
+        return None if all(one == sets[0] for one in sets) else sets
+
+
+class _BackwardProgram:
+    """A backward function as a tape calls it."""
+
+    def __init__(self, forward: Program, derivatives: _Derivatives, backward: Backward) -> None:
+        owner = forward.owner._replace(title=f"the gradient of {forward.owner.title}")
+        self._program = Program(backward.concrete, owner, forward.may_use_xla, PrecisionChoice())
+        self.places = derivatives.places_of(backward)
+
+    def __call__(self, arriving: tuple[Any, ...], needed: list[Any]) -> list[Any]:
+        inputs = [x if type(x) is EagerTensor else tf.convert_to_tensor(x) for x in arriving]
+        inputs += needed
+        if context.executing_eagerly():
+            return list(call(self._program, inputs))
+        # `jacobian` traces the backward call, to vectorise it.
+        if not ledger.enabled:
+            self._program.report_once("it was called inside another trace")
+        concrete = self._program.concrete
+        return list(concrete._call_flat(inputs, concrete.captured_inputs))
+
+
+class _Forward(Program):
+    """The trace with its saved values as further outputs."""
+
+    def __init__(self, plain: Program, derivatives: _Derivatives, like_eager_ops: bool) -> None:
+        # Rounded layers would not be the ones that the gradient describes.
+        super().__init__(plain.concrete, plain.owner, plain.may_use_xla, PrecisionChoice())
+        self._return_also(derivatives.saved)
+        self._derivatives = derivatives
+        self._of_outputs, self._of_saved = (
+            backward and _BackwardProgram(plain, derivatives, backward)
+            for backward in (derivatives.of_outputs, derivatives.of_saved)
+        )
+        self._reach = derivatives.reach() if like_eager_ops else None
+
+    def _pack(self, outputs: list[Any]) -> Any:
+        return _Flat(self._with_dtypes(outputs))
+
+    def record(self, inputs: list[Any], values: list[Any]) -> Any:
+        """Runs a call. `values` has the inputs and then the captures."""
+        derivatives = self._derivatives
+        kept = list(map(_kept_for_later, values)) if derivatives.recomputes else values
+        results = self(inputs)
+        if type(results) is not _Flat:
+            return results  # TensorFlow has run the call, and recorded it.
+        count = len(derivatives.outputs)
+        outputs, saved = results[:count], results[count:]
+        sources = [values[i] for i in derivatives.sources]
+        has_tangents = bool(forwardprop_util.pack_tangents(sources).indices)
+        arrived: set[int] = set()
+
+        def note(backward: _BackwardProgram, targets: list[Any]) -> None:
+            needed = [kept[i] if i < len(kept) else saved[i - len(kept)] for i in backward.places]
+            reach = self._reach if backward is self._of_outputs else None
+            gradient = functools.partial(_gradient, backward, needed, has_tangents, reach, arrived)
+            record.record_operation("HeadraceCall", targets, sources, gradient)
+
+        if self._of_outputs:
+            note(self._of_outputs, [outputs[k] for k in derivatives.targets])
+        if self._of_saved:
+            note(self._of_saved, [saved[k] for k in derivatives.saved_targets])
+        for n, k in enumerate(derivatives.targets if self._reach else ()):
+            outputs[k] = _watched_by(functools.partial(arrived.add, n), outputs[k])
+        return self._structured(outputs)
+
+
+class _Flat(list[Any]):
+    """The outputs and the saved values of a call that ran on headrace."""
+
+
+def _gradient(
+    backward: _BackwardProgram,
+    needed: list[Any],
+    has_tangents: bool,
+    reach: list[set[int]] | None,
+    arrived: set[int],
+    *arriving: Any,
+) -> list[Any]:
+    results = backward(arriving, [x.variable() if type(x) is _Snapshot else x for x in needed])
+    if has_tangents:  # An accumulator cannot differentiate IndexedSlices.
+        results = [None if x is None else tf.convert_to_tensor(x) for x in results]
+    if reach and arrived:
+        reached = set().union(*(reach[n] for n in arrived))
+        arrived.clear()
+        results = [x if n in reached else None for n, x in enumerate(results)]
+    return results
+
+
+def _watched_by(on_gradient: Callable[[], None], tensor: Any) -> Any:
+    """An equal tensor that tells when it gets a gradient. An op sees zeros for those with none."""
+    with record.stop_recording():
+        result = tf.identity(tensor)
+
+    def backward(gradient: Any) -> list[Any]:
+        on_gradient()
+        return [gradient]
+
+    record.record_operation("HeadraceOutput", [result], [tensor], backward, lambda x: [x])
+    return result
+
+
+class _Snapshot:
+    """A variable as it was before a call. It shares the buffer until the variable is written."""
+
+    def __init__(self, handle: Any) -> None:
+        self._handle = handle
+        with record.stop_recording():
+            self._value = read_variable(handle)
+
+    def variable(self) -> Any:
+        """The handle of a new variable with that value, which tapes take for the original."""
+        value = self._value
+        with tf.init_scope():
+            handle = tf.raw_ops.VarHandleOp(
+                dtype=value.dtype, shape=value.shape, shared_name=context.anonymous_name()
+            )
+            handle_data_util.copy_handle_data(self._handle, handle)
+            tf.raw_ops.AssignVariableOp(resource=handle, value=value)
+        record.record_operation(
+            "HeadraceSnapshot", [handle], [self._handle], lambda x: [x], lambda x: [x]
+        )
+        return handle
+
+
+def _kept_for_later(value: Any) -> Any:
+    return _Snapshot(value) if is_variable_handle(value) else value
