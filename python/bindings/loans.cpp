@@ -71,8 +71,7 @@ std::vector<Tensor> Loans::read_all() const {
   values.reserve(count);
   for (const RawVariable& variable : raw_) values.push_back(variable.read());
   if (values.size() == count) return values;
-  for (const nb::handle value :
-       execute(nb::str("_ReadVariablesOp"), handles_, written_.read_attributes, count)) {
+  for (const nb::handle value : read_variables(handles_, written_.read_attributes)) {
     values.push_back(from_tensorflow(value));
   }
   return values;

@@ -182,6 +182,22 @@ nb::object execute(nb::handle op, nb::handle inputs, nb::handle attributes, size
   return connection.execute(connection.context, "", op, inputs, attributes, results);
 }
 
+nb::object read_variables(const nb::list& handles, nb::handle attributes) {
+  try {
+    return execute(nb::str("_ReadVariablesOp"), handles, attributes, handles.size());
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_Exception)) throw;
+  }
+  // One op cannot read on several devices. Any other failure will show again.
+  const nb::object datatypes = attributes[3];
+  nb::list values;
+  for (size_t i = 0; i < handles.size(); ++i) {
+    values.append(execute(nb::str("ReadVariableOp"), list_of({nb::object(handles[i])}),
+                          nb::make_tuple("dtype", datatypes[i]), 1)[0]);
+  }
+  return values;
+}
+
 void wait_for_pending_ops() {
   const nb::object executor = connection.thread_executor(connection.context);
   try {

@@ -27,6 +27,8 @@ nb::object to_tensorflow(const Tensor& tensor);
 /// Runs an op or a function eagerly, and returns the list of its results. No Python code runs, so
 /// no signal handler can raise between two of these calls.
 nb::object execute(nb::handle op, nb::handle inputs, nb::handle attributes, size_t results);
+/// The values of variables. `attributes` are those of `_ReadVariablesOp`: "N" and then "dtypes".
+nb::object read_variables(const nb::list& handles, nb::handle attributes);
 
 /// Waits for the ops that this thread has started, which matters if execution is asynchronous.
 void wait_for_pending_ops();

@@ -185,8 +185,7 @@ void Visit::refresh(const nb::list& handles) const {
     inputs = nb::list();
     for (const size_t position : set_.read_) inputs.append(handles[position]);
   }
-  const nb::object values =
-      execute(nb::str("_ReadVariablesOp"), inputs, set_.read_attributes_, inputs.size());
+  const nb::object values = read_variables(inputs, set_.read_attributes_);
   for (size_t i = 0; i < set_.read_.size(); ++i) {
     const VariableUse& use = set_.uses_[set_.read_[i]];
     Mirror& mirror = *use.mirror;

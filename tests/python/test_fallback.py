@@ -337,15 +337,19 @@ def test_a_mistake_on_the_first_call_is_not_a_fallback():
         assert pick(tf.constant(1)) == 1
 
 
-def test_gradients_stay_right_under_a_tape():
+def test_a_gradient_through_a_loop_that_draws_stays_right():
     v = tf.Variable(3.0)
-    square = function(lambda: v * v)
-    assert square() == 9
-    with warns_once("GradientTape"):
+
+    @function
+    def scaled():
+        step = lambda i, y: (i + 1, y * tf.random.uniform([], 1, 2))
+        return tf.while_loop(lambda i, _: i < 3, step, (0, v + 0))[1]
+
+    with warns_once("RandomUniform cannot be repeated"):
         for _ in range(2):
             with tf.GradientTape() as tape:
-                y = square()
-            assert tape.gradient(y, v) == 6
+                y = scaled()
+            np.testing.assert_allclose(3 * tape.gradient(y, v), y, rtol=1e-6)
 
 
 def test_inside_another_trace():
@@ -362,8 +366,6 @@ def test_strict_forbids_each_kind(monkeypatch):
             ours(X)
     with pytest.raises(hr.Error, match="dataset"):
         function(lambda dataset: dataset.cardinality())(tf.data.Dataset.range(2))
-    with pytest.raises(hr.Error, match="GradientTape"), tf.GradientTape():
-        function(tf.square)(X)
 
 
 def graph_file(folder, body):

@@ -338,8 +338,5 @@ def test_what_is_left_to_tensorflow(monkeypatch):
     model = hr.accelerate(classifier(keras3, run_eagerly=True))
     with pytest.warns(hr.FallbackWarning, match="run_eagerly"):
         assert model.evaluate(X[:4], Y[:4], verbose=0) > 0
-    with pytest.warns(hr.FallbackWarning, match="GradientTape"), tf.GradientTape() as tape:
-        y = model(X)[0, 0]
-    assert tape.gradient(y, model.trainable_weights)[1][0] > 0
     with pytest.raises(hr.Error, match="Keras model"):
         hr.accelerate(keras3.layers.Dense(1))

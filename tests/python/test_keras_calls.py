@@ -215,13 +215,20 @@ def test_dropout_that_is_always_on_follows_its_rate_and_seed(replays):
     assert len(replays) == 3
 
 
-@pytest.mark.parametrize("seed", [None, 3])
-def test_tf_keras_draws_its_own_eager_masks(seed, falls_back):
-    def build():
-        x = tf_keras.Input((4,))
-        return tf_keras.Model(x, tf_keras.layers.Dropout(0.5, seed=seed)(x, training=True))
+def always_dropping(seed):
+    x = tf_keras.Input((4,))
+    noisy = tf_keras.layers.GaussianNoise(0.1)(x, training=True)
+    return tf_keras.Model(x, tf_keras.layers.Dropout(0.5, seed=seed)(noisy, training=True))
 
-    assert_same_story(tf_keras, build, lambda model: [model(X), model(X)])
+
+def test_tf_keras_gets_its_eager_masks(replays):
+    story = lambda model: [model(X), tf.random.uniform([2]), model(X)]
+    assert_same_story(tf_keras, lambda: always_dropping(None), story)
+    assert len(replays) == 2
+
+
+def test_tf_keras_draws_for_a_layer_with_a_seed(falls_back):
+    assert_same_story(tf_keras, lambda: always_dropping(3), lambda model: [model(X), model(X)])
 
 
 @both

@@ -49,6 +49,8 @@ class Arguments:
         if kind is dict:
             self._form.append((kind, *value))
             return all(map(self._add, value.values()))
+        if isinstance(value, tf.Variable):
+            return self._add_tensor(value.value())
         return False
 
     def _add_tensor(self, tensor: Any) -> bool:

@@ -2,26 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.framework import op_def_registry
 
+from headrace._keras import eager_draws
 from headrace._keras.call_arguments import Arguments, attachments
-from headrace._keras.graph_ops import reachable_ops
 from headrace._keras.steps import model_function
-from headrace._tensorflow.graphs import is_table_op
+from headrace._tensorflow import tapes
+from headrace._tensorflow.program import Program
+from headrace._tensorflow.state_ops import hidden_state
 
 Shape = tuple[int | None, ...]
-
-# Ops that TensorFlow calls stateful, and that do in a trace just what they do eagerly. A random op
-# with hidden state is not among them: an eager one draws from another stream.
-_REPLAYABLE = frozenset(
-    "Assert AssignAddVariableOp AssignSubVariableOp AssignVariableOp Case CheckNumerics If"
-    " ReadVariableOp ResourceGather ResourceGatherNd RngReadAndSkip StatefulPartitionedCall"
-    " VariableShape While".split()
-)
 
 
 class CallTrace:
@@ -32,11 +26,14 @@ class CallTrace:
     ) -> None:
         # For each tensor that is attached to an output: which output, and under what name.
         self._attached: list[tuple[int, str]] = []
+        # How many random ops take their seeds from a last input.
+        self._draws = 0
         waiting = [example]
 
         def call(*tensors: Any) -> Any:
             args, kwargs = waiting[0].with_tensors(tensors)
-            outputs = plain_call(model, *args, **kwargs)
+            with eager_draws.drawing_from(tensors[-1]) if self._draws else contextlib.nullcontext():
+                outputs = plain_call(model, *args, **kwargs)
             found = {
                 (position, name): tensor
                 for position, output in enumerate(tf.nest.flatten(outputs))
@@ -45,19 +42,26 @@ class CallTrace:
             self._attached = list(found)
             return (outputs, *found.values()) if found else outputs
 
-        function = model_function("call", model, call)
+        def trace(specs: list[Any]) -> Program:
+            function = model_function("call", model, call)
+            return function._program_of(function.get_concrete_function(*specs))
+
         specs = [tf.TensorSpec(shape, x.dtype) for shape, x in zip(shapes, example.tensors)]
-        self._program = function._program_of(function.get_concrete_function(*specs))
+        self._program = trace(specs)
+        self._draws = eager_draws.count_unseeded(self._program.concrete.graph)
+        if self._draws:
+            self._program = trace([*specs, tf.TensorSpec([self._draws, 3], tf.uint64)])
         waiting.clear()  # The trace must not keep its first inputs alive.
 
     def hidden_state(self) -> str | None:
         """An op of the trace that would not act as it does in an eager call."""
-        ops = set(reachable_ops(self._program.concrete.graph))
-        unknown = (op for op in sorted(ops - _REPLAYABLE) if not is_table_op(op))
-        return next((op for op in unknown if _is_stateful(op)), None)
+        return hidden_state(self._program.concrete.graph)
 
     def __call__(self, tensors: list[Any]) -> Any:
-        results = self._program(tensors)
+        """Raises `tapes.Unrecordable` if only Keras can run the call."""
+        if self._draws:
+            tensors = [*tensors, eager_draws.next_seeds(self._draws)]
+        results = tapes.call_recorded(self._program, tensors, like_eager_ops=True)
         if not self._attached:
             return results
         outputs, *extras = results
@@ -65,8 +69,3 @@ class CallTrace:
         for (position, name), tensor in zip(self._attached, extras):
             setattr(flat[position], name, tensor)
         return outputs
-
-
-def _is_stateful(op: str) -> bool:
-    definition = op_def_registry.get(op)
-    return definition is None or bool(definition.is_stateful)

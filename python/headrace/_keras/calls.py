@@ -15,7 +15,9 @@ from headrace._keras.call_trace import CallTrace, Shape
 from headrace._keras.flavour import Flavour
 from headrace._keras.survey import Survey
 from headrace._notices import report_fallback
+from headrace._tensorflow import strategies
 from headrace._tensorflow.function import reason_to_defer
+from headrace._tensorflow.tapes import Unrecordable
 from headrace._types import Error, ErrorCode
 
 _MOST_KEYS = 1024
@@ -69,7 +71,7 @@ class Caller:
         training = kwargs.get("training")
         if training is None:
             training = self._flavour.inherited_training()
-        if training is not None and training is not False:
+        if training is not None and type(training) is not bool:
             return self._leave_to_keras(arguments)
         if context.context().op_callbacks:
             return self._leave_to_keras(arguments, "a debugger is watching each op")
@@ -77,7 +79,7 @@ class Caller:
             return self._leave_to_keras(arguments, f"it was called under {scope}")
 
         traces = self._current_traces()
-        kind = arguments.form, self._flavour.settings()
+        kind = arguments.form, self._flavour.settings(), strategies.place()
         replay = traces.by_call.get((kind, *arguments.shapes))
         if replay is None:
             return self._first_call(traces, kind, arguments)
@@ -176,6 +178,8 @@ class Caller:
     def _run(self, replay: _Replay, arguments: Arguments) -> Any:
         try:
             outputs = replay.trace(arguments.tensors)
+        except Unrecordable as obstacle:
+            return self._leave_to_keras(arguments, str(obstacle))
         except Error as error:
             if error.code is not ErrorCode.INVALID_ARGUMENT:
                 raise

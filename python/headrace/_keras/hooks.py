@@ -16,8 +16,9 @@ import tensorflow as tf
 
 from headrace._keras.calls import Caller, within_accelerated_call
 from headrace._keras.flavour import Flavour
-from headrace._keras.steps import Loop, StepFunction, current_loop
+from headrace._keras.steps import Loop, StepFunction, current_loop, is_dealt_out
 from headrace._notices import report_fallback
+from headrace._tensorflow.strategies import runs_here
 from headrace._types import Error
 
 _MODES = {"fit": "train", "evaluate": "test", "predict": "predict"}
@@ -79,10 +80,8 @@ class Hooks:
             return False
         if model.run_eagerly:
             reason = "it was compiled with run_eagerly=True"
-        elif tf.distribute.has_strategy() or (
-            model.distribute_strategy is not tf.distribute.get_strategy()
-        ):
-            reason = "it uses a distribution strategy"
+        elif not (runs_here(tf.distribute.get_strategy()) and runs_here(model.distribute_strategy)):
+            reason = "it uses a distribution strategy that is not for this process's CPUs"
         else:
             return True
         self._report(model, state, reason)
@@ -115,7 +114,8 @@ class Hooks:
         @functools.wraps(plain)
         def run_loop(model: Any, *args: Any, **kwargs: Any) -> Any:
             loop = None
-            if self._takes_steps(model) and self._has_our_steps(model):
+            ours = self._takes_steps(model) and self._has_our_steps(model)
+            if ours and not is_dealt_out(model, [*args, *kwargs.values()]):
                 callbacks = args[position] if len(args) > position else kwargs.get("callbacks")
                 loop = Loop(model, mode, unwatched=not self._any_watches(callbacks, mode))
             token = current_loop.set(loop)

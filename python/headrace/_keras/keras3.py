@@ -149,7 +149,9 @@ class Keras3(Flavour):
 
         @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
         def step(data: Any) -> Any:
-            return model.distribute_strategy.run(method, args=(data,))
+            outputs = model.distribute_strategy.run(method, args=(data,))
+            reduction = "concat" if mode == "predict" else "auto"
+            return trainer.reduce_per_replica(outputs, model.distribute_strategy, reduction)
 
         return StepFunction(
             model_function(f"{mode}_step", model, step),

@@ -13,11 +13,11 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.framework import auto_control_deps
 
-from headrace._keras.graph_ops import reachable_ops
 from headrace._keras.steps import model_function
 from headrace._tensorflow.bridge import EagerTensor
 from headrace._tensorflow.graphs import PYTHON_OPS
 from headrace._tensorflow.program import Program
+from headrace._tensorflow.state_ops import reachable_ops
 from headrace._tensorflow.trace import is_variable_handle, read_variable
 from headrace._types import Error
 

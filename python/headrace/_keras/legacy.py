@@ -36,6 +36,7 @@ class Handler(data_adapter.DataHandler):  # type: ignore[misc]
     _dataset: Any
 
     def __init__(self, x: Any, **options: Any) -> None:
+        options["distribute"] = False  # A strategy has only one replica here.
         self._arrays = _arrays_of(x, options)
         if self._arrays:
             # The base class needs a dataset to count the steps. One with an element for each batch
@@ -156,7 +157,8 @@ class TfKeras(Flavour):
             outputs = run(data)
             with tf.control_dependencies(training._minimum_control_deps(outputs)):
                 getattr(model, f"_{mode}_counter").assign_add(1)
-            return outputs
+            reduction = "concat" if mode == "predict" else model.distribute_reduction_method
+            return training.reduce_per_replica(outputs, model.distribute_strategy, reduction)
 
         def steps_per_execution() -> int:
             steps = model._steps_per_execution

@@ -42,6 +42,12 @@ class Loop:
 current_loop: contextvars.ContextVar[Loop | None] = contextvars.ContextVar("loop", default=None)
 
 
+def is_dealt_out(model: Any, arguments: list[Any]) -> bool:
+    """Whether a strategy divides a loop's batches. The steps then draw from Keras's iterator."""
+    is_distributed = (isinstance(x, tf.distribute.DistributedDataset) for x in arguments)
+    return model.distribute_strategy.num_replicas_in_sync > 1 or any(is_distributed)
+
+
 def model_function(name: str, model: Any, body: Callable[..., Any]) -> Function:
     """Makes `body` a `headrace.function` that warnings and summaries name after the model."""
     # This mark keeps AutoGraph from converting `body`. It still converts what Keras asks it to.
@@ -107,8 +113,15 @@ class StepFunction:
         limit = self.steps_per_execution()
         if isinstance(source, Feed):
             return self.run(source, limit, limit)[1]
+        if isinstance(source, tf.distribute.DistributedIterator) and (self.fail_step or limit > 1):
+            # Keras has one trace for all these batches, and so one stream for each random op.
+            self._trace_once(source.element_spec)
         batches = source if isinstance(source, list) else _take(source, limit)
         return self._join([self.step(without_optionals(batch)) for batch in batches])
+
+    def _trace_once(self, spec: Any) -> None:
+        if not self.step.experimental_get_tracing_count():
+            self.step.get_concrete_function(spec)
 
     def run(self, feed: Feed, limit: int, multiple: int) -> tuple[int, Any]:
         """Runs at most `limit` steps, and returns their count and outputs.

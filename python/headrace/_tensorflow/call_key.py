@@ -34,10 +34,13 @@ class CallKeys:
         ]
 
     def split(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], place: Hashable
     ) -> tuple[Hashable | None, list[Any]]:
-        """A call's key, or None if it has none, and its tensors in a trace's order."""
-        key: list[Any] = []
+        """A call's key, or None if it has none, and its tensors in a trace's order.
+
+        `place` stands for what else the trace depends on.
+        """
+        key: list[Any] = [place]
         leaves: list[Any] = []
         try:
             self._walk(args, key, leaves)

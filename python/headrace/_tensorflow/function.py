@@ -17,7 +17,7 @@ from tensorflow.python.util import tf_decorator
 from headrace import _core
 from headrace._notices import Owner, ledger, report_fallback
 from headrace._precision import PrecisionChoice, choose_precision
-from headrace._tensorflow import bridge
+from headrace._tensorflow import bridge, strategies, tapes
 from headrace._tensorflow.call_key import CallKeys, conversions, convert, same_inputs
 from headrace._tensorflow.program import Program
 from headrace._tensorflow.trace import standalone_model
@@ -41,10 +41,8 @@ def reason_to_defer() -> str | None:
     """Why TensorFlow must run a call that is made now, or None if headrace may."""
     if not context.executing_eagerly():
         return "it was called inside another trace"
-    if record.could_possibly_record():
-        return "it was called under a GradientTape"
-    if tf.distribute.has_strategy():
-        return "it was called under a distribution strategy"
+    if not strategies.runs_here(tf.distribute.get_strategy()):
+        return "it was called under a distribution strategy that is not for this process's CPUs"
     return None
 
 
@@ -57,6 +55,9 @@ class Function(bridge.PlainFunction):  # type: ignore[misc,valid-type]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        self._start()
+
+    def _start(self) -> None:
         parameters = self._function_type.parameters.values()
         self._call_keys = CallKeys(
             [p.name for p in parameters if p.kind is not p.KEYWORD_ONLY],
@@ -87,7 +88,15 @@ class Function(bridge.PlainFunction):  # type: ignore[misc,valid-type]
             with _tracing():
                 return super().__call__(*args, **kwargs)
         program, inputs = self._resolve(args, kwargs)
-        return program(inputs)
+        return tapes.call(program, inputs) if record.could_possibly_record() else program(inputs)
+
+    def _clone(self, python_function: Callable[..., Any] | None) -> Any:
+        """MirroredStrategy's `run` calls a copy of a function, with all the replicas inside it."""
+        clone = super()._clone(python_function)
+        clone.__class__ = type(self)
+        clone._start()
+        clone._precision, clone._owner = self._precision, self._owner
+        return clone
 
     def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> Any:
         """As in tf.function. TensorFlow runs the result, and headrace that of `to_model`."""
@@ -108,7 +117,7 @@ class Function(bridge.PlainFunction):  # type: ignore[misc,valid-type]
         # Any variables must be made by this function's trace, which then keeps track of them.
         self.get_concrete_function(*args, **kwargs)
         if self._under_xla is None:
-            self._under_xla = self._clone(None)
+            self._under_xla = super()._clone(None)
             self._under_xla._jit_compile = True
         with _tracing():
             return self._under_xla.experimental_get_compiler_ir(*args, **kwargs)
@@ -138,13 +147,13 @@ class Function(bridge.PlainFunction):  # type: ignore[misc,valid-type]
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[Program | None, list[Any]]:
         """The program and the flat inputs of a call, if one like it has been seen."""
-        key, leaves = self._call_keys.split(args, kwargs)
+        key, leaves = self._call_keys.split(args, kwargs, strategies.place())
         program, wanted = self._by_key.get(key, _UNSEEN)
         return None if wanted and not convert(leaves, wanted) else program, leaves
 
     def _resolve(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Program, list[Any]]:
         """The program and the flat inputs of a call. It traces if need be."""
-        key, leaves = self._call_keys.split(args, kwargs)
+        key, leaves = self._call_keys.split(args, kwargs, strategies.place())
         program, wanted = self._by_key.get(key, _UNSEEN)
         if program is not None and (not wanted or convert(leaves, wanted)):
             return program, leaves

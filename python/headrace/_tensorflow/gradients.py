@@ -2,43 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.core.function.polymorphism import function_type
 from tensorflow.python.eager import backprop_util, record
 from tensorflow.python.eager.polymorphic_function import concrete_function
 from tensorflow.python.framework import func_graph
 from tensorflow.python.ops import default_gradient, gradients_util
 
+from headrace._tensorflow.state_ops import live_ops
+
 _READ_ONLY_SHAPES = frozenset({"Shape", "ShapeN", "Size", "Rank"})
 
 is_differentiable: Callable[[Any], bool] = backprop_util.IsTrainable
-
-
-def ops_behind(ops: Iterable[Any]) -> set[Any]:
-    """These ops of a graph, and all that must run before them."""
-    found = set(ops)
-    waiting = list(found)
-    while waiting:
-        op = waiting.pop()
-        for source in (*(x.op for x in op.inputs), *op.control_inputs):
-            if source not in found:
-                found.add(source)
-                waiting.append(source)
-    return found
-
-
-def ops_after(tensors: Iterable[Any]) -> set[Any]:
-    """The ops of a graph that depend on these tensors' values."""
-    found: set[Any] = set()
-    waiting = list(tensors)
-    while waiting:
-        for op in waiting.pop().consumers():
-            if op not in found:
-                found.add(op)
-                waiting += op.outputs
-    return found
 
 
 class Backward:
@@ -54,7 +32,7 @@ class Backward:
         specs = [tf.TensorSpec(*default_gradient.shape_and_dtype(y)) for y in targets]
         name = f"{forward.name}_gradient"
         graph = func_graph.func_graph_from_py_func(name, body, [], {}, signature=specs)
-        live = ops_behind([*(x.op for x in graph.outputs), *graph.control_outputs])
+        live = live_ops(graph)
         forward_inputs = {id(x) for x in forward.inputs}
         placeholders = graph.inputs[: len(specs)]
         self.needs: list[Any] = []
@@ -74,7 +52,10 @@ class Backward:
                 self.needs.append(outer)
                 placeholders.append(inner)
         graph.inputs = placeholders + graph.internal_captures + graph.deferred_internal_captures
-        self.concrete = concrete_function.ConcreteFunction.from_func_graph(graph, None, {})
+        signature = function_type.from_structured_signature(
+            ((), {}), graph.structured_outputs, graph.function_captures.capture_types
+        )
+        self.concrete = concrete_function.ConcreteFunction.from_func_graph(graph, signature, {})
 
 
 def from_saved(forward: Any, targets: Sequence[Any], sources: Sequence[Any]) -> Backward:
@@ -101,10 +82,15 @@ def from_inputs(concrete: Any, targets: Sequence[Any], sources: Sequence[Any]) -
         with record.stop_recording():
             inputs = {id(x): graph.capture(x) for x in forward.inputs}
             results = concrete._call_flat(list(inputs.values()), [])
-        outputs = [y for y in func_graph.flatten(results) if y is not None and is_differentiable(y)]
+        outputs = differentiable_outputs(results)
         return tf.gradients(outputs, [inputs[id(x)] for x in sources], list(gradients))
 
     return Backward(forward, targets, body)
+
+
+def differentiable_outputs(results: Any) -> list[Any]:
+    """Those of the tensors in a call's results that can have a gradient."""
+    return [y for y in func_graph.flatten(results) if y is not None and is_differentiable(y)]
 
 
 def _constant(tensor: Any) -> Any:
@@ -131,7 +117,7 @@ def _pass_only_shape(outer: Any, inner: Any, readers: list[Any]) -> tuple[Any, A
     shape = inner.shape
     if not shape.is_fully_defined():
         # A graph's second backward function finds the tensor that the first one made.
-        made = vars(outer.graph).setdefault("_headrace_shapes", {})
+        made = outer.graph._headrace_shapes = getattr(outer.graph, "_headrace_shapes", {})
         if outer.name not in made:
             with outer.graph.as_default():
                 made[outer.name] = tf.fill(tf.concat([tf.shape(outer), [0]], 0), False)

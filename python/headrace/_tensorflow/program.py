@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -16,7 +16,7 @@ from headrace._precision import PrecisionChoice
 from headrace._tensorflow import bridge
 from headrace._tensorflow.fallback import OpRunner
 from headrace._tensorflow.file_schemes import IN_TENSORFLOW, met_a_scheme
-from headrace._tensorflow.trace import Trace, read_variable, variable_dtype
+from headrace._tensorflow.trace import Trace, outputs_of, read_variable, variable_dtype
 from headrace._threads import adopt_tensorflow_threads
 from headrace._types import Error, ErrorCode
 
@@ -62,8 +62,15 @@ class Program:
     """A concrete function that takes flat inputs and returns structured outputs."""
 
     def __init__(
-        self, concrete: Any, owner: Owner, may_use_xla: bool, precision: PrecisionChoice
+        self,
+        concrete: Any,
+        owner: Owner,
+        may_use_xla: bool,
+        precision: PrecisionChoice,
+        saved: Sequence[Any] = (),
     ) -> None:
+        """`saved` has tensors of the graph that the engine is to return after the outputs."""
+        self._saved = saved
         self._precision = precision
         self.concrete = concrete
         self.owner = owner
@@ -71,11 +78,13 @@ class Program:
         self._under_xla: Callable[..., Any] | None = None
         self._native: _core.Program | None = None
         self.is_left_to_tensorflow = False
-        self._warned_of_alias = False
+        self._reported: set[str] = set()
+        # What tapes.py keeps for this trace.
+        self.under_tapes: Any = None
         # Whether a call has succeeded on headrace. Until one has, TensorFlow checks each error.
         self._proven = False
         self._returns_tensor = isinstance(concrete.function_type.output, tf.TensorSpec)
-        dtypes = [output.dtype for output in concrete.graph.outputs]
+        dtypes = [output.dtype for output in (*outputs_of(concrete), *saved)]
         self._quantized_outputs = dtypes if any(dtype.is_quantized for dtype in dtypes) else None
         self._runner = OpRunner(confined=False, title=owner.title)
 
@@ -85,6 +94,12 @@ class Program:
             report_fallback(self.owner.title, reason)
         self._native = None
         self.is_left_to_tensorflow = True
+
+    def report_once(self, reason: str) -> None:
+        """Says why TensorFlow runs one call, unless that has been said of an earlier one."""
+        if reason not in self._reported:
+            report_fallback(self.owner.title, reason)
+            self._reported.add(reason)
 
     @property
     def can_loop(self) -> bool:
@@ -165,7 +180,7 @@ class Program:
 
     def _load(self, inputs: list[Any]) -> None:
         adopt_tensorflow_threads()
-        trace = Trace(self.concrete, [x if tf.is_tensor(x) else None for x in inputs])
+        trace = Trace(self.concrete, [x if tf.is_tensor(x) else None for x in inputs], self._saved)
         uses = [_use_of(trace, i) for i in trace.variables]
         self._moved = trace.number_moved_strings()
         self._model = trace.load([mirror for mirror, _ in uses], self._runner, self._precision)
@@ -210,9 +225,7 @@ class Program:
         values = inputs + self.concrete.captured_inputs
         handles = [values[i] for i in self._variables]
         if self._written and len(set(map(id, handles))) < len(handles):
-            if not self._warned_of_alias:
-                report_fallback(self.owner.title, "it captures a variable that it was also passed")
-                self._warned_of_alias = True
+            self.report_once("it captures a variable that it was also passed")
             return None
         return [values[i] for i in self._fed], handles
 
@@ -231,6 +244,9 @@ class Program:
     def _pack(self, outputs: list[Any]) -> Any:
         if self._quantized_outputs:
             outputs = list(map(bridge.with_dtype, outputs, self._quantized_outputs))
+        return self._structured(outputs)
+
+    def _structured(self, outputs: list[Any]) -> Any:
         if self._returns_tensor:
             return outputs[0]
         return self.concrete.function_type.pack_output(outputs)
@@ -289,7 +305,10 @@ class Program:
 
     def as_tensors(self, inputs: list[Any]) -> list[Any]:
         placeholders = self.concrete.graph.inputs
-        return [tf.convert_to_tensor(x, p.dtype) for x, p in zip(inputs, placeholders)]
+        return [
+            x if type(x) is bridge.EagerTensor else tf.convert_to_tensor(x, p.dtype)
+            for x, p in zip(inputs, placeholders)
+        ]
 
     def run_in_tensorflow(self, inputs: list[Any]) -> Any:
         tensors = self.as_tensors(inputs)

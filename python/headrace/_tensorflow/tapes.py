@@ -22,7 +22,7 @@ from headrace._tensorflow import gradients
 from headrace._tensorflow.bridge import EagerTensor
 from headrace._tensorflow.gradients import Backward, is_differentiable
 from headrace._tensorflow.program import Program
-from headrace._tensorflow.state_ops import hidden_state
+from headrace._tensorflow.state_ops import hidden_state, ops_after, ops_behind
 from headrace._tensorflow.trace import (
     is_variable_handle,
     outputs_of,
@@ -141,7 +141,7 @@ class _Derivatives:
     """
 
     def __init__(self, concrete: Any, sources: tuple[int, ...]) -> None:
-        self._concrete = concrete
+        self.concrete = concrete
         self._graph = concrete.graph
         self._inputs = [self._graph.inputs[i] for i in sources]
         self.sources = sources
@@ -173,7 +173,7 @@ class _Derivatives:
             if not is_higher_order:
                 break
             # The gradient of the saved values may need further values, which have a gradient too.
-            reached = gradients.ops_after(self._inputs)
+            reached = ops_after(self._inputs)
             targets = [
                 k for k, x in enumerate(self.saved) if is_differentiable(x) and x.op in reached
             ]
@@ -186,7 +186,7 @@ class _Derivatives:
     def recompute(self) -> None:
         """Lists cannot leave a program, so the backward one makes them again from the inputs."""
         outputs = [self.outputs[k] for k in self.targets]
-        self.of_outputs = gradients.from_inputs(self._concrete, outputs, self._inputs)
+        self.of_outputs = gradients.from_inputs(self.concrete, outputs, self._inputs)
         self.saved, self.saved_targets, self.of_saved = [], [], None
         self.recomputes = True
 
@@ -194,7 +194,7 @@ class _Derivatives:
         """For each target, which of the sources it depends on. None if all depend on the same."""
         if len(self.targets) < 2:
             return None
-        behind = [gradients.ops_behind([self.outputs[k].op]) for k in self.targets]
+        behind = [ops_behind([self.outputs[k].op], only_values=True) for k in self.targets]
         sets = [{n for n, x in enumerate(self._inputs) if x.op in ops} for ops in behind]
         return None if all(one == sets[0] for one in sets) else sets
 
@@ -206,17 +206,28 @@ class _BackwardProgram:
         owner = forward.owner._replace(title=f"the gradient of {forward.owner.title}")
         self._program = Program(backward.concrete, owner, forward.may_use_xla, PrecisionChoice())
         self.places = derivatives.places_of(backward)
+        self._recomputed = derivatives if derivatives.recomputes else None
 
-    def __call__(self, arriving: tuple[Any, ...], needed: list[Any]) -> list[Any]:
-        inputs = [x if type(x) is EagerTensor else tf.convert_to_tensor(x) for x in arriving]
-        inputs += needed
+    def __call__(self, inputs: list[Any]) -> list[Any]:
         if context.executing_eagerly():
             return list(call(self._program, inputs))
         # `jacobian` traces the backward call, to vectorise it.
         if not ledger.enabled:
             self._program.report_once("it was called inside another trace")
+        if self._recomputed is not None:
+            return self._trace_without_lists(self._recomputed, inputs)
         concrete = self._program.concrete
         return list(concrete._call_flat(inputs, concrete.captured_inputs))
+
+    def _trace_without_lists(self, derivatives: _Derivatives, inputs: list[Any]) -> list[Any]:
+        """TensorFlow cannot vectorise a graph that makes lists, so the forward call runs now."""
+        count = len(derivatives.targets)
+        values = [x for _, x in sorted(zip(self.places, inputs[count:]), key=lambda pair: pair[0])]
+        sources = [values[i] for i in derivatives.sources]
+        with context.eager_mode(), tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(sources)
+            outputs = gradients.differentiable_outputs(derivatives.concrete._call_flat(values, []))
+        return list(tape.gradient(outputs, sources, inputs[:count]))
 
 
 class _Forward(Program):
@@ -224,8 +235,9 @@ class _Forward(Program):
 
     def __init__(self, plain: Program, derivatives: _Derivatives, like_eager_ops: bool) -> None:
         # Rounded layers would not be the ones that the gradient describes.
-        super().__init__(plain.concrete, plain.owner, plain.may_use_xla, PrecisionChoice())
-        self._return_also(derivatives.saved)
+        super().__init__(
+            plain.concrete, plain.owner, plain.may_use_xla, PrecisionChoice(), derivatives.saved
+        )
         self._derivatives = derivatives
         self._of_outputs, self._of_saved = (
             backward and _BackwardProgram(plain, derivatives, backward)
@@ -233,8 +245,8 @@ class _Forward(Program):
         )
         self._reach = derivatives.reach() if like_eager_ops else None
 
-    def _pack(self, outputs: list[Any]) -> Any:
-        return _Flat(self._with_dtypes(outputs))
+    def _structured(self, outputs: list[Any]) -> Any:
+        return _Flat(outputs)
 
     def record(self, inputs: list[Any], values: list[Any]) -> Any:
         """Runs a call. `values` has the inputs and then the captures."""
@@ -252,7 +264,7 @@ class _Forward(Program):
         def note(backward: _BackwardProgram, targets: list[Any]) -> None:
             needed = [kept[i] if i < len(kept) else saved[i - len(kept)] for i in backward.places]
             reach = self._reach if backward is self._of_outputs else None
-            gradient = functools.partial(_gradient, backward, needed, has_tangents, reach, arrived)
+            gradient = _Gradient(backward, targets, needed, has_tangents, reach, arrived)
             record.record_operation("HeadraceCall", targets, sources, gradient)
 
         if self._of_outputs:
@@ -261,29 +273,50 @@ class _Forward(Program):
             note(self._of_saved, [saved[k] for k in derivatives.saved_targets])
         for n, k in enumerate(derivatives.targets if self._reach else ()):
             outputs[k] = _watched_by(functools.partial(arrived.add, n), outputs[k])
-        return self._structured(outputs)
+        return super()._structured(outputs)
 
 
 class _Flat(list[Any]):
     """The outputs and the saved values of a call that ran on headrace."""
 
 
-def _gradient(
-    backward: _BackwardProgram,
-    needed: list[Any],
-    has_tangents: bool,
-    reach: list[set[int]] | None,
-    arrived: set[int],
-    *arriving: Any,
-) -> list[Any]:
-    results = backward(arriving, [x.variable() if type(x) is _Snapshot else x for x in needed])
-    if has_tangents:  # An accumulator cannot differentiate IndexedSlices.
-        results = [None if x is None else tf.convert_to_tensor(x) for x in results]
-    if reach and arrived:
-        reached = set().union(*(reach[n] for n in arrived))
-        arrived.clear()
-        results = [x if n in reached else None for n, x in enumerate(results)]
-    return results
+class _Gradient:
+    """What a tape keeps of one call, and calls with the gradients of `targets`."""
+
+    def __init__(
+        self,
+        backward: _BackwardProgram,
+        targets: list[Any],
+        needed: list[Any],
+        has_tangents: bool,
+        reach: list[set[int]] | None,
+        arrived: set[int],
+    ) -> None:
+        """`arrived` will hold the targets that get a gradient, and `reach` has their sources."""
+        self._backward = backward
+        self._types = [(y._shape_tuple(), y._datatype_enum()) for y in targets]
+        self._needed = needed
+        self._has_tangents = has_tangents
+        self._reach = reach
+        self._arrived = arrived
+
+    def __call__(self, *arriving: Any) -> list[Any]:
+        inputs = list(map(_dense, arriving, self._types))
+        inputs += [x.variable() if type(x) is _Snapshot else x for x in self._needed]
+        results = self._backward(inputs)
+        if self._has_tangents:  # An accumulator cannot differentiate IndexedSlices.
+            results = [None if x is None else tf.convert_to_tensor(x) for x in results]
+        if self._reach and self._arrived:
+            reached = set().union(*(self._reach[n] for n in self._arrived))
+            self._arrived.clear()
+            results = [x if n in reached else None for n, x in enumerate(results)]
+        return results
+
+
+def _dense(gradient: Any, shape_and_datatype: tuple[tuple[int, ...], int]) -> Any:
+    if type(gradient) is EagerTensor:
+        return gradient
+    return tf.zeros(*shape_and_datatype) if gradient is None else tf.convert_to_tensor(gradient)
 
 
 def _watched_by(on_gradient: Callable[[], None], tensor: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -54,6 +55,11 @@ def static_table(handle: Any) -> Any:
     return table if isinstance(table, tf.lookup.StaticHashTable) else None
 
 
+def outputs_of(concrete: Any) -> list[Any]:
+    """A trace's flat outputs. TensorFlow adds others to its graph when it builds a gradient."""
+    return list(concrete.graph.outputs[: len(concrete._output_shapes)])
+
+
 class Trace:
     """A concrete function's graph, with its placeholders sorted by what stands behind them.
 
@@ -68,10 +74,15 @@ class Trace:
         uses: For each of `variables`, what is done with it.
     """
 
-    def __init__(self, concrete: Any, arguments: list[Any]) -> None:
-        """`arguments` is one call's flat inputs, with None allowed for a plain tensor."""
+    def __init__(self, concrete: Any, arguments: list[Any], saved: Sequence[Any] = ()) -> None:
+        """`arguments` is one call's flat inputs, with None allowed for a plain tensor.
+
+        `saved` has tensors of the graph to return after its own outputs.
+        """
         bridge.connect()
         self._graph = concrete.graph
+        self._outputs = [*outputs_of(concrete), *saved]
+        self._own_output_count = len(self._outputs) - len(saved)
         self.values: list[Any] = [*arguments, *concrete.captured_inputs]
         self.argument_count = len(arguments)
         self.captures_vary = any(callable(capture) for capture in concrete._captured_inputs)
@@ -118,7 +129,8 @@ class Trace:
 
     def number_moved_strings(self) -> MovedStrings | None:
         """Makes `load` give a model that has numbers for the strings that it only moves."""
-        if not (moving := ops_that_only_move(self._graph)):
+        is_as_traced = len(self._outputs) == len(self._graph.outputs) == self._own_output_count
+        if not (is_as_traced and (moving := ops_that_only_move(self._graph))):
             return None
         names = [placeholder.op.name for placeholder in self._graph.inputs]
         captured = {names[i]: self.values[i] for i in self.constants}
@@ -155,10 +167,10 @@ class Trace:
         return _core.from_graph_def(
             self._graph_def.SerializeToString(),
             inputs=[placeholders[i].name for i in self.fed],
-            outputs=[output.name for output in self._graph.outputs],
+            outputs=[output.name for output in self._outputs],
             targets=[op.name for op in self._graph.control_outputs],
             input_keys=input_keys or [],
-            output_keys=output_keys or [f"output_{i}" for i in range(len(self._graph.outputs))],
+            output_keys=output_keys or [f"output_{i}" for i in range(len(self._outputs))],
             initializers=initializers,
             constants=constants,
             variables={placeholders[i].op.name: v for i, v in zip(self.variables, variables)},
@@ -178,7 +190,7 @@ class Trace:
             raise _unimplemented("it makes variants of its own besides those of an iterator")
         if any(placeholder.dtype == tf.variant for placeholder in self._graph.inputs):
             raise _unimplemented("it takes or captures a dataset, a list or another variant")
-        if any(output.dtype in (tf.variant, tf.resource) for output in self._graph.outputs):
+        if any(output.dtype in (tf.variant, tf.resource) for output in self._outputs):
             raise _unimplemented("it returns a resource or a variant")
         for i in self.variables:
             dtype = variable_dtype(self.values[i])

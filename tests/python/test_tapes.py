@@ -1,0 +1,359 @@
+"""Calls under the caller's tapes run on headrace, and give TensorFlow's derivatives."""
+
+import gc
+import weakref
+
+import keras as keras3
+import numpy as np
+import pytest
+import tensorflow as tf
+import tf_keras
+
+import headrace as hr
+
+both = pytest.mark.parametrize("keras", [keras3, tf_keras], ids=["keras3", "tf_keras"])
+RNG = np.random.default_rng(0)
+X = tf.constant(RNG.normal(size=(4, 3)), tf.float32)
+W = RNG.normal(size=(3, 3)).astype("float32")
+
+
+def assert_same(ours, theirs):
+    tf.nest.assert_same_structure(ours, theirs)
+    for a, b in zip(tf.nest.flatten(ours), tf.nest.flatten(theirs)):
+        assert (a is None) == (b is None)
+        assert isinstance(a, tf.IndexedSlices) == isinstance(b, tf.IndexedSlices)
+        if a is not None:
+            a, b = tf.convert_to_tensor(a), tf.convert_to_tensor(b)
+            assert (a.dtype, a.shape) == (b.dtype, b.shape)
+            np.testing.assert_allclose(a, b, rtol=2e-4, atol=2e-5)
+
+
+def agree(story):
+    """`story` takes a decorator, and must return the same for ours and for TensorFlow's."""
+    results = []
+    for decorate in hr.function, tf.function:
+        tf.random.set_seed(1)
+        results.append(story(decorate))
+    assert_same(*results)
+
+
+def layer(x, w):
+    return tf.tanh(x @ w) * tf.reduce_mean(x)
+
+
+def loop(x, w):
+    for _ in tf.range(3):
+        x = tf.tanh(x @ w)
+    return x
+
+
+def branch(x, w):
+    return tf.sin(x @ w) if tf.reduce_sum(x) > 0 else tf.cos(x @ w) ** 2
+
+
+def rows(x, w):
+    return tf.sin(tf.gather(w, [2, 0, 2, 1]) * x)
+
+
+def noisy(x, w):
+    return tf.nn.dropout(tf.tanh(x @ w), 0.5) * tf.random.normal([3])
+
+
+@tf.custom_gradient
+def doubling_gradient(x):
+    y = tf.sin(x)
+    return y, lambda dy: 2 * dy * y
+
+
+def custom(x, w):
+    return doubling_gradient(x @ w)
+
+
+def first_order(f, x, w):
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        y = f(x)
+        loss = tf.reduce_sum(y * y)
+    return y, tape.gradient(loss, [x, w])
+
+
+def only_weights(f, x, w):
+    with tf.GradientTape() as tape:
+        y = f(f(x.numpy()))
+    return y, tape.gradient(y, [x, w])
+
+
+def persistent(f, x, w):
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(x)
+        y = f(x)
+        z = y**2
+    first = tape.gradient(y, w)
+    w.assign(w * 0.5)
+    return first, tape.gradient(z, [x, w])
+
+
+def nested(f, x, w):
+    with tf.GradientTape() as outer:
+        outer.watch(x)
+        with tf.GradientTape() as inner:
+            inner.watch(x)
+            y = f(x) ** 2
+        penalty = tf.reduce_sum(inner.gradient(y, x) ** 2)
+    return penalty, outer.gradient(penalty, [x, w])
+
+
+def forward_mode(f, x, w):
+    with tf.autodiff.ForwardAccumulator([x, w], [x * 0.5, tf.constant(W.T)]) as accumulator:
+        y = f(x)
+    return y, accumulator.jvp(y)
+
+
+def forward_over_backward(f, x, w):
+    with tf.autodiff.ForwardAccumulator(x, x * 0.5) as accumulator:
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = f(x) ** 2
+        slope = tape.gradient(y, x)
+    return accumulator.jvp(slope)
+
+
+def backward_over_forward(f, x, w):
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        with tf.autodiff.ForwardAccumulator(x, tf.ones_like(x)) as accumulator:
+            y = f(x)
+        tangent = accumulator.jvp(y)
+    return tape.gradient(tangent, [x, w])
+
+
+def jacobian_by_rows(f, x, w):
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(x)
+        y = f(x)[0]
+    return tape.jacobian(y, x, experimental_use_pfor=False)
+
+
+USES = [first_order, only_weights, persistent, nested, forward_mode, jacobian_by_rows]
+
+
+@pytest.mark.parametrize(
+    ("body", "use"),
+    [(body, use) for body in (layer, noisy) for use in [*USES, forward_over_backward]]
+    + [(body, use) for body in (branch, rows, custom) for use in (first_order, nested)]
+    + [(loop, use) for use in (only_weights, persistent)]
+    + [(rows, forward_mode), (branch, forward_mode)]
+    + [pytest.param(loop, use, marks=pytest.mark.slow) for use in (nested, forward_mode)],
+)
+def test_derivatives_are_tensorflows(body, use):
+    def story(decorate):
+        w = tf.Variable(W)
+        f = decorate(lambda x: body(x, w))
+        f.get_concrete_function(X)  # TensorFlow cannot trace a branch under an accumulator.
+        return [use(f, x, w) for x in (X, -X)]
+
+    agree(story)
+
+
+def test_the_gradient_of_a_tangent():
+    w = tf.Variable(W)
+    eager = lambda x: layer(x, w)  # A tf.function cannot do this.
+    assert_same(*(backward_over_forward(f, X, w) for f in (hr.function(eager), eager)))
+
+
+def test_a_third_derivative():
+    def story(decorate):
+        x = tf.Variable(0.7)
+        with tf.GradientTape() as a:
+            with tf.GradientTape() as b:
+                with tf.GradientTape() as c:
+                    y = decorate(lambda: tf.exp(tf.sin(x) * x))()
+                first = c.gradient(y, x)
+            second = b.gradient(first, x)
+        return first, second, a.gradient(second, x)
+
+    agree(story)
+
+
+@pytest.mark.parametrize("body", [layer, loop])
+def test_open_sizes_and_written_variables(body):
+    def story(decorate):
+        w, calls = tf.Variable(W), tf.Variable(0.0)
+
+        @decorate(input_signature=[tf.TensorSpec([None, 3])])
+        def f(x):
+            y = body(x + w[0], w) * calls.assign_add(1.0)
+            w.assign(w * 0.9)
+            return y
+
+        return [first_order(f, X[:n], w) for n in (4, 1, 3)], w.value(), calls.value()
+
+    agree(story)
+
+
+def test_structures_captures_and_passed_variables():
+    def story(decorate):
+        w, idle, frozen = tf.Variable(W), tf.Variable(1.0), tf.Variable(2.0, trainable=False)
+        scale = tf.constant(3.0)
+
+        @decorate
+        def f(inputs, w):
+            ragged = inputs["ragged"] * scale * frozen
+            return {"y": inputs["x"] @ w, "n": tf.size(w), "idle": idle * 2, "r": ragged, "no": None}
+
+        ragged = tf.ragged.constant([[1.0], [2.0, 3.0]])
+        with tf.GradientTape() as tape:
+            tape.watch([scale, ragged])
+            out = f({"x": X, "ragged": ragged}, w)
+            loss = tf.reduce_sum(out["y"]) * tf.reduce_sum(out["r"])
+        return out["n"], tape.gradient(loss, [w, idle, frozen, scale, ragged.values, X])
+
+    agree(story)
+
+
+def test_a_stopped_or_idle_tape_records_nothing_and_plain_calls_go_on():
+    def story(decorate):
+        w = tf.Variable(W)
+        f = decorate(lambda x: layer(x, w))
+        with tf.GradientTape() as tape, tape.stop_recording():
+            y = f(X)
+        with tf.GradientTape(watch_accessed_variables=False) as idle:
+            z = f(X)
+        return tape.gradient(y, w), idle.gradient(z, w), first_order(f, X, w), f(X)
+
+    agree(story)
+
+
+def test_a_function_that_tensorflow_has_differentiated_still_runs():
+    f = hr.function(lambda x: tf.sin(x) ** 2)
+    with tf.GradientTape() as tape:
+        tape.watch(X)
+        expected = f.get_concrete_function(X)(X)
+    assert_same(f(X), expected)
+
+
+def test_an_op_without_a_gradient_matters_only_if_it_is_watched():
+    w = tf.Variable(2.0)
+    f = hr.function(lambda x: tf.raw_ops.Dawsn(x=w) * tf.image.adjust_hue(x[None], 0.1))
+    with tf.GradientTape() as tape:
+        y = f(X)
+    assert tape.gradient(y, w) is not None
+    with pytest.raises(LookupError, match="AdjustHue"), tf.GradientTape() as tape:
+        tape.watch(X)
+        f(X)
+
+
+@pytest.mark.filterwarnings("ignore::headrace.FallbackWarning")
+@pytest.mark.parametrize("body", [layer, branch, pytest.param(loop, marks=pytest.mark.slow)])
+def test_a_vectorised_jacobian(body, monkeypatch):
+    monkeypatch.delenv("HEADRACE_STRICT")
+
+    def story(decorate):
+        w = tf.Variable(W)
+        with tf.GradientTape() as tape:
+            y = decorate(lambda x: body(x, w))(X)
+        return tape.jacobian(y, w)
+
+    agree(story)
+
+
+@pytest.mark.filterwarnings("ignore:TensorFlow runs EagerPyFunc")
+def test_a_gradient_through_python(monkeypatch):
+    monkeypatch.delenv("HEADRACE_STRICT")
+
+    def story(decorate):
+        w = tf.Variable(W)
+        f = decorate(lambda x: tf.py_function(tf.sin, [x @ w], tf.float32) * 2)
+        return [first_order(f, x, w) for x in (X, -X)]
+
+    agree(story)
+
+
+def test_saved_values_go_with_the_tape():
+    f = hr.function(lambda x: tf.sin(x) * x)
+    x = X + 1
+    reference = weakref.ref(x)
+    first_order(f, X, X)
+    gc.disable()
+    try:
+        first_order(f, x, X)
+        del x
+        assert reference() is None
+    finally:
+        gc.enable()
+
+
+def models_agree(keras, build, story):
+    results = []
+    for prepare in hr.accelerate, lambda model: model:
+        keras.utils.set_random_seed(1)
+        model = prepare(build(keras.layers))
+        results.append([story(model), model.get_weights()])
+    assert_same(*results)
+
+
+@both
+def test_a_tape_loop_trains_as_in_keras(keras):
+    images = RNG.normal(size=(3, 6, 8, 8, 2)).astype("float32")
+    labels = RNG.integers(3, size=(3, 6))
+
+    def build(layers):
+        stack = [layers.Conv2D(4, 3, use_bias=False), layers.BatchNormalization(), layers.ReLU()]
+        stack += [layers.MaxPooling2D(), layers.Flatten(), layers.Dropout(0.5)]
+        head = layers.Dense(3, activation="softmax", kernel_regularizer="l2")
+        return keras.Sequential([keras.Input((8, 8, 2)), *stack, head])
+
+    def story(model):
+        optimizer, losses = keras.optimizers.Adam(0.01), []
+        loss_of = keras.losses.SparseCategoricalCrossentropy()
+        for x, y, size in zip(images, labels, [6, 6, 4]):
+            with tf.GradientTape() as tape:
+                loss = loss_of(y[:size], model(x[:size], training=True)) + sum(model.losses)
+            weights = model.trainable_weights
+            optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights))
+            losses.append(loss)
+        return losses, model(images[0])
+
+    models_agree(keras, build, story)
+
+
+@both
+def test_an_unused_head_and_a_frozen_layer_get_no_gradient(keras):
+    def build(layers):
+        x = keras.Input((3,))
+        trunk = layers.Dense(4, activation="tanh")(layers.Dense(3, trainable=False)(x))
+        return keras.Model(x, [layers.Dense(2)(trunk), layers.Dense(1)(trunk)])
+
+    def story(model):
+        image = tf.Variable(X)
+        with tf.GradientTape(persistent=True) as tape:
+            first, second = model(image)
+        sources = [image, *model.weights]
+        return [tape.gradient(y, sources) for y in (first, second, [first, second])]
+
+    models_agree(keras, build, story)
+
+
+@pytest.mark.parametrize("use", [nested, forward_over_backward])
+def test_second_derivatives_of_a_model(use):
+    def build(layers):
+        stack = [layers.Dense(4, activation="tanh"), layers.Dropout(0.3), layers.Dense(1)]
+        return keras3.Sequential([keras3.Input((3,)), *stack])
+
+    story = lambda model: use(lambda x: model(x, training=True), X, model.weights[0])
+    models_agree(keras3, build, story)
+
+
+@pytest.mark.slow
+@both
+def test_a_recurrent_model(keras):
+    def build(layers):
+        stack = [layers.Embedding(5, 3), layers.Dropout(0.2), layers.LSTM(4), layers.Dense(1)]
+        return keras.Sequential([keras.Input((6,), dtype="int32"), *stack])
+
+    def story(model):
+        with tf.GradientTape() as tape:
+            y = model(np.arange(12, dtype="int32").reshape(2, 6) % 5, training=True)
+        return y, tape.gradient(y, model.trainable_weights)
+
+    models_agree(keras, build, story)
