@@ -80,6 +80,7 @@ _GROUPS = {
         "fit",
         "residual_net embedding_lstm small_transformer large_embedding augmented_images",
     ),
+    "sessions": ("session", "tf1_mnist_softmax tf1_mnist_mlp tf1_mnist_cnn"),
     "kernels": ("kernel", " ".join(KERNELS)),
 }
 GROUPS = {group: names.split() for group, (_, names) in _GROUPS.items()}
@@ -91,6 +92,7 @@ ENGINES = {
     "model": [*_TENSORFLOW, *CONVERTED, "headrace", "headrace-frozen", "headrace-function"],
     "simulation": ["tensorflow", "xla", "headrace"],
     "fit": [*_TENSORFLOW, *(f"{engine}-125" for engine in _TENSORFLOW), "headrace"],
+    "session": [*_TENSORFLOW, *(f"{engine}-inline" for engine in _TENSORFLOW), "headrace"],
     "kernel": ["onednn3", "headrace"],
 }
 if BASELINE:
@@ -145,6 +147,8 @@ def tolerance(workload: str, engine: str) -> float:
         return 0.25  # Random weights magnify rounding. accuracy.py measures trained models.
     if KIND[workload] == "fit":
         return 0.05  # The first epoch's loss. Rounding makes runs drift apart.
+    if KIND[workload] == "session":
+        return 0.1 if engine.startswith("xla") else 1e-3  # XLA draws other dropout masks.
     if KIND[workload] == "simulation" and engine == "xla":
         return 0.1  # XLA draws other random numbers.
     return 1e-2 if workload == "hmc" else 1e-4  # A last bit can flip a proposal's acceptance.

@@ -139,6 +139,12 @@ def fit(workload, engine, threads):
     return programs.epoch(workload, configure, verbose=0), list
 
 
+def session(workload, engine, threads):
+    import session_workloads
+
+    return session_workloads.load(workload, engine), list
+
+
 def load(workload: str, engine: str, threads: int):
     if engine == "headrace-function":
         return headrace_function(workload, engine, threads)
@@ -151,5 +157,6 @@ def load(workload: str, engine: str, threads: int):
         "openvino": openvino_model,
         "onednn3": onednn_kernel,
     }
+    by_kind["session"] = session
     loader = by_kind.get(KIND[workload]) or by_family.get(engine.split("-")[0], tensorflow_model)
     return loader(workload, engine, threads)

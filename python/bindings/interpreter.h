@@ -56,6 +56,8 @@ class Signals {
 
   /// Call it without the GIL. Throws the handler's exception in place of the engine's Cancelled.
   void run(const Model& model, std::span<const Tensor> inputs, std::span<Tensor> outputs);
+  /// The same for any work that takes RunOptions.
+  void run(const std::function<void(const RunOptions&)>& work);
 
  private:
   bool handler_raised();

@@ -60,7 +60,8 @@ def custom_loop(strategy, decorate, accelerate):
 def fit(keras, strategy, accelerate, **options):
     with strategy.scope():
         layers = keras.layers
-        stack = [layers.Dense(5), layers.BatchNormalization(), layers.Dropout(0.3), layers.Dense(1)]
+        stack = [layers.Dense(5, use_bias=False), layers.BatchNormalization()]
+        stack += [layers.Dropout(0.3), layers.Dense(1)]
         model = accelerate(keras.Sequential([keras.Input((4,)), *stack]))
         model.compile("adam", "mse", metrics=["mae"], **options)
     history = model.fit(X, Y, 8, 2, verbose=0, shuffle=False, validation_data=(X, Y)).history

@@ -127,6 +127,14 @@ def backward_over_forward(f, x, w):
     return tape.gradient(tangent, [x, w])
 
 
+def forward_over_forward(f, x, w):
+    with tf.autodiff.ForwardAccumulator(x, x * 0.5) as outer:
+        with tf.autodiff.ForwardAccumulator(x, tf.ones_like(x)) as inner:
+            y = f(x)
+        tangent = inner.jvp(y)
+    return outer.jvp(tangent)
+
+
 def jacobian_by_rows(f, x, w):
     with tf.GradientTape(persistent=True) as tape:
         tape.watch(x)
@@ -155,10 +163,11 @@ def test_derivatives_are_tensorflows(body, use):
     agree(story)
 
 
-def test_the_gradient_of_a_tangent():
+@pytest.mark.parametrize("use", [backward_over_forward, forward_over_forward])
+def test_derivatives_of_a_tangent(use):
     w = tf.Variable(W)
-    eager = lambda x: layer(x, w)  # A tf.function cannot do this.
-    assert_same(*(backward_over_forward(f, X, w) for f in (hr.function(eager), eager)))
+    eager = lambda x: layer(x, w)  # A tf.function raises for the first of these.
+    assert_same(*(use(f, X, w) for f in (hr.function(eager), eager)))
 
 
 def test_a_third_derivative():

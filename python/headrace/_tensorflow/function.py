@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import contextvars
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
@@ -20,21 +19,21 @@ from headrace._precision import PrecisionChoice, choose_precision
 from headrace._tensorflow import bridge, strategies, tapes
 from headrace._tensorflow.call_key import CallKeys, conversions, convert, same_inputs
 from headrace._tensorflow.program import Program
+from headrace._tensorflow.strategies import within_our_trace
 from headrace._tensorflow.trace import standalone_model
 
 _MOST_CALL_KEYS = 1024
 _UNSEEN: tuple[None, list[tuple[int, int]]] = None, []
 
-_within_our_trace = contextvars.ContextVar("within_our_trace", default=False)
-
 
 @contextlib.contextmanager
 def _tracing() -> Iterator[None]:
-    token = _within_our_trace.set(True)
+    strategies.sum_without_collectives()
+    token = within_our_trace.set(True)
     try:
         yield
     finally:
-        _within_our_trace.reset(token)
+        within_our_trace.reset(token)
 
 
 def reason_to_defer() -> str | None:
@@ -199,7 +198,7 @@ class Function(bridge.PlainFunction):  # type: ignore[misc,valid-type]
 
     def _report_deferral(self, reason: str) -> None:
         # Within our own trace the call is inlined and compiled, and a save runs nothing.
-        if self._has_deferred or _within_our_trace.get() or save_context.in_save_context():
+        if self._has_deferred or within_our_trace.get() or save_context.in_save_context():
             return
         # `headrace python` replaces every tf.function, so one that is traced inside TensorFlow's
         # own graphs, such as an input pipeline, is nothing to report.

@@ -6,11 +6,13 @@ engine has one pool for all of a machine's cores, so it ignores which CPU device
 
 from __future__ import annotations
 
+import contextvars
+import functools
 from collections.abc import Hashable
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.distribute import distribute_lib
+from tensorflow.python.distribute import distribute_lib, mirrored_strategy
 from tensorflow.python.eager import context
 
 _IN_ONE_PROCESS = (
@@ -19,6 +21,9 @@ _IN_ONE_PROCESS = (
     tf.compat.v1.distribute.MirroredStrategy,
     tf.compat.v1.distribute.OneDeviceStrategy,
 )
+
+# Whether TensorFlow is tracing a function for headrace.
+within_our_trace = contextvars.ContextVar("within_our_trace", default=False)
 
 
 def runs_here(strategy: Any) -> bool:
@@ -33,6 +38,26 @@ def runs_here(strategy: Any) -> bool:
         )
         vars(strategy)["_headrace_runs_here"] = verdict
     return verdict
+
+
+@functools.cache
+def sum_without_collectives() -> None:
+    """Makes MirroredStrategy add its replicas' tensors with plain ops in headrace's traces.
+
+    Its default is a collective op for each replica. Those wait for each other, so they need an
+    executor that runs the replicas at the same time.
+    """
+    extended = mirrored_strategy.MirroredExtended
+    plain = extended._get_cross_device_ops
+
+    def cross_device_ops(self: Any, value: Any) -> Any:
+        theirs = plain(self, value)
+        is_ours = within_our_trace.get() and not context.executing_eagerly()
+        if is_ours and theirs is self._collective_ops and runs_here(self._container_strategy()):
+            return tf.distribute.ReductionToOneDevice()
+        return theirs
+
+    extended._get_cross_device_ops = cross_device_ops
 
 
 def place() -> Hashable:

@@ -261,19 +261,34 @@ class _Forward(Program):
         has_tangents = bool(forwardprop_util.pack_tangents(sources).indices)
         arrived: set[int] = set()
 
-        def note(backward: _BackwardProgram, targets: list[Any]) -> None:
+        def op(backward: _BackwardProgram, targets: list[Any]) -> tuple[Any, ...]:
             needed = [kept[i] if i < len(kept) else saved[i - len(kept)] for i in backward.places]
             reach = self._reach if backward is self._of_outputs else None
             gradient = _Gradient(backward, targets, needed, has_tangents, reach, arrived)
-            record.record_operation("HeadraceCall", targets, sources, gradient)
+            return "HeadraceCall", targets, sources, gradient
 
-        if self._of_outputs:
-            note(self._of_outputs, [outputs[k] for k in derivatives.targets])
+        ops = []
         if self._of_saved:
-            note(self._of_saved, [saved[k] for k in derivatives.saved_targets])
+            ops.append(op(self._of_saved, [saved[k] for k in derivatives.saved_targets]))
+        if self._of_outputs:
+            ops.append(op(self._of_outputs, [outputs[k] for k in derivatives.targets]))
+        _record_ops(ops, has_tangents)
         for n, k in enumerate(derivatives.targets if self._reach else ()):
             outputs[k] = _watched_by(functools.partial(arrived.add, n), outputs[k])
         return super()._structured(outputs)
+
+
+def _record_ops(ops: list[tuple[Any, ...]], has_tangents: bool) -> None:
+    if not has_tangents:
+        for op in ops:
+            record.record_operation(*op)
+        return
+    # An accumulator runs the backward function at once. A tape that is to differentiate that call
+    # must already know where the saved values come from.
+    for op in ops:
+        record.record_operation_backprop_only(*op)
+    for op in ops:
+        record.record_operation_forwardprop_only(*op, None)
 
 
 class _Flat(list[Any]):

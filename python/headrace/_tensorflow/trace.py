@@ -19,10 +19,12 @@ from headrace._tensorflow.graphs import (
     VARIANT_READERS,
     all_nodes,
     draws_variants,
+    embed_sentencepiece,
     embed_table,
     is_table_op,
 )
 from headrace._tensorflow.moved_strings import MovedStrings, ops_that_only_move
+from headrace._tensorflow.rank_sums import claim_sums
 from headrace._tensorflow.variable_ops import VariableOps, op_around_python
 from headrace._types import Error, ErrorCode
 
@@ -60,6 +62,14 @@ def outputs_of(concrete: Any) -> list[Any]:
     return list(concrete.graph.outputs[: len(concrete._output_shapes)])
 
 
+def _sentencepiece_model(handle: Any) -> bytes | None:
+    """The model of the TensorFlow Text tokeniser behind a handle, or else None."""
+    resource = getattr(handle, "_parent_trackable", lambda: None)()
+    if type(resource).__name__ != "_SentencepieceModelResource":
+        return None
+    return bytes(tf.compat.as_bytes(resource._model))
+
+
 class Trace:
     """A concrete function's graph, with its placeholders sorted by what stands behind them.
 
@@ -87,6 +97,7 @@ class Trace:
         self.argument_count = len(arguments)
         self.captures_vary = any(callable(capture) for capture in concrete._captured_inputs)
         self._graph_def = self._graph.as_graph_def()
+        claim_sums(self._graph_def)
         self.ops = {node.op for node in all_nodes(self._graph_def)}
         self._draws_variants = any(map(draws_variants, all_nodes(self._graph_def)))
 
@@ -104,7 +115,8 @@ class Trace:
                 self.constants.append(i)
         # The table ops run either all in the engine or all in TensorFlow.
         others = [i for i in self.fed if self._graph.inputs[i].dtype == tf.resource]
-        copied = all(not self.varies(i) and static_table(self.values[i]) for i in others)
+        is_fixed = lambda handle: static_table(handle) or _sentencepiece_model(handle)
+        copied = all(not self.varies(i) and is_fixed(self.values[i]) for i in others)
         self.tables = others if copied else []
         self.fed = [i for i in self.fed if i not in self.tables]
         read_only = auto_control_deps_utils.get_read_only_resource_input_indices_graph(self._graph)
@@ -160,6 +172,9 @@ class Trace:
         initializers = []
         for i in self.tables:
             name = placeholders[i].op.name
+            if model := _sentencepiece_model(self.values[i]):
+                embed_sentencepiece(self._graph_def, name, model)
+                continue
             keys, values = static_table(self.values[i]).export()
             datatypes = keys.dtype.as_datatype_enum, values.dtype.as_datatype_enum
             initializers.append(embed_table(self._graph_def, name, *datatypes))
@@ -200,6 +215,9 @@ class Trace:
                 raise _unimplemented("it uses a variable on a device other than the CPU")
         if self.variables and self.runs_python and (op := op_around_python(self._graph_def)):
             raise _unimplemented(f"{op} runs Python code, which could use its variables")
+        collectives = [x for x in all_nodes(self._graph_def) if x.op.startswith("Collective")]
+        if len({node.device for node in collectives}) > 1:
+            raise _unimplemented("its collective ops on several devices must run at the same time")
         if "VarHandleOp" in self.ops:
             raise _unimplemented("it makes a variable of its own")
 
