@@ -22,6 +22,13 @@ STRATEGIES = {
 }
 
 
+def batches(size):
+    # TensorFlow's distributed iterator can hang if it is dropped just as its tuning thread starts.
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return tf.data.Dataset.from_tensor_slices((X, Y)).batch(size).with_options(options)
+
+
 def copies(strategy, values):
     return [[np.asarray(x) for x in strategy.experimental_local_results(v)] for v in values]
 
@@ -45,9 +52,8 @@ def custom_loop(strategy, decorate, accelerate):
 
     around = decorate(lambda batch: strategy.reduce("SUM", strategy.run(step, batch), axis=None))
     inside, total = decorate(step), decorate(lambda: seen + 0)
-    batches = tf.data.Dataset.from_tensor_slices((X, Y)).batch(8)
     results = []
-    for batch in strategy.experimental_distribute_dataset(batches):
+    for batch in strategy.experimental_distribute_dataset(batches(8)):
         results += [around(batch), strategy.reduce("SUM", strategy.run(inside, batch), axis=None)]
         scale.assign(scale * 0.9)
         with strategy.scope():
@@ -64,10 +70,11 @@ def fit(keras, strategy, accelerate, **options):
         stack += [layers.Dropout(0.3), layers.Dense(1)]
         model = accelerate(keras.Sequential([keras.Input((4,)), *stack]))
         model.compile("adam", "mse", metrics=["mae"], **options)
-    history = model.fit(X, Y, 8, 2, verbose=0, shuffle=False, validation_data=(X, Y)).history
-    dataset = tf.data.Dataset.from_tensor_slices((X, Y)).batch(6)
-    loss = model.evaluate(dataset, verbose=0)
-    return history, loss, model.predict(X, 8, verbose=0), model(X), model.get_weights()
+    history = model.fit(batches(8), epochs=2, verbose=0, validation_data=batches(7)).history
+    if strategy.num_replicas_in_sync == 1:
+        model.fit(X, Y, 8, verbose=0)
+    loss = model.evaluate(strategy.experimental_distribute_dataset(batches(6)), steps=4, verbose=0)
+    return history, loss, model.predict(batches(5), verbose=0), model(X), model.get_weights()
 
 
 def keras3_fit(strategy, decorate, accelerate):
@@ -101,7 +108,8 @@ def compare(story, strategy):
 
 
 def run(*cases):
-    done = subprocess.run([sys.executable, __file__, *cases], capture_output=True, text=True)
+    command = [sys.executable, __file__, *cases]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stderr[-4000:]
 
 

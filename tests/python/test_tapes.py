@@ -366,3 +366,62 @@ def test_a_recurrent_model(keras):
         return y, tape.gradient(y, model.trainable_weights)
 
     models_agree(keras, build, story)
+
+
+def eager_loop(keras, model, optimizer, between=lambda step: None):
+    loss_of, losses = keras.losses.MeanSquaredError(), []
+    error, mean = keras.metrics.MeanAbsoluteError(), keras.metrics.Mean()
+    for step in range(5):
+        with tf.GradientTape() as tape:
+            y = model(np.int32([[0, 1], [2, 2], [3, step]]))
+            loss = loss_of(tf.ones_like(y), y, sample_weight=tf.constant([1.0, 2.0, 0.5]))
+        weights = model.trainable_weights
+        optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights))
+        error.update_state(tf.zeros_like(y), y)
+        losses.append([loss, mean(loss)])
+        between(step)
+    return losses, error.result(), np.array(optimizer.iterations)
+
+
+def embedding(keras, **options):
+    stack = lambda layers: [layers.Embedding(5, 3), layers.Flatten(), layers.Dense(1, **options)]
+    return lambda layers: keras.Sequential([keras.Input((2,), dtype="int32"), *stack(layers)])
+
+
+@both
+def test_the_optimiser_and_the_loss_run_on_headrace_and_follow_changes(keras):
+    def story(model):
+        optimizer = keras.optimizers.AdamW(0.1, global_clipnorm=1.0)
+
+        def change(step):
+            optimizer.learning_rate = 0.1 / (step + 1)
+            optimizer.beta_1 = 0.5 if step > 2 else 0.9
+
+        return eager_loop(keras, model, optimizer, change)
+
+    with hr.profile() as report:
+        models_agree(keras, embedding(keras), story)
+    steps = report.json()
+    assert "Sqrt" in str(steps) and "mean_squared_error" in str(steps)
+
+
+@pytest.mark.parametrize("kind", ["subclass", "rate", "constraint"])
+def test_a_users_code_in_an_update_runs_at_every_step(kind):
+    calls = []
+
+    def count(value):
+        calls.append(None)
+        return value * (1 - 0.01 * len(calls))
+
+    class Counting(keras3.optimizers.SGD):
+        def update_step(self, gradient, variable, learning_rate):
+            super().update_step(gradient, variable, count(learning_rate))
+
+    def story(model):
+        calls.clear()
+        rate = (lambda: count(0.1)) if kind == "rate" else 0.1
+        optimizer = (Counting if kind == "subclass" else keras3.optimizers.SGD)(rate)
+        return eager_loop(keras3, model, optimizer), len(calls)
+
+    constraint = {"kernel_constraint": count} if kind == "constraint" else {}
+    models_agree(keras3, embedding(keras3, **constraint), story)

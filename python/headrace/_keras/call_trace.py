@@ -7,23 +7,38 @@ from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.eager import record
 
 from headrace._keras import eager_draws
 from headrace._keras.call_arguments import Arguments, attachments
 from headrace._keras.steps import model_function
 from headrace._tensorflow import tapes
+from headrace._tensorflow.bridge import EagerTensor
 from headrace._tensorflow.program import Program
 from headrace._tensorflow.state_ops import hidden_state
 
 Shape = tuple[int | None, ...]
+
+_MARK = "_headrace_made"
+
+
+def came_from_headrace(value: Any) -> bool:
+    """Whether a value is the output of a traced call that was made under a tape."""
+    return type(value) is EagerTensor and _MARK in value.__dict__
 
 
 class CallTrace:
     """Takes the tensors of `Arguments`, and returns what the model's eager call would."""
 
     def __init__(
-        self, model: Any, plain_call: Callable[..., Any], example: Arguments, shapes: list[Shape]
+        self,
+        model: Any,
+        plain_call: Callable[..., Any],
+        example: Arguments,
+        shapes: list[Shape],
+        is_model: bool = True,
     ) -> None:
+        """`is_model` is false for an optimiser or the like, which no summary counts."""
         # For each tensor that is attached to an output: which output, and under what name.
         self._attached: list[tuple[int, str]] = []
         # How many random ops take their seeds from a last input.
@@ -44,6 +59,8 @@ class CallTrace:
 
         def trace(specs: list[Any]) -> Program:
             function = model_function("call", model, call)
+            if not is_model:
+                function._owner = function._owner._replace(kind="")
             return function._program_of(function.get_concrete_function(*specs))
 
         specs = [tf.TensorSpec(shape, x.dtype) for shape, x in zip(shapes, example.tensors)]
@@ -62,10 +79,14 @@ class CallTrace:
         if self._draws:
             tensors = [*tensors, eager_draws.next_seeds(self._draws)]
         results = tapes.call_recorded(self._program, tensors, like_eager_ops=True)
-        if not self._attached:
+        is_recorded = record.could_possibly_record()
+        if not (self._attached or is_recorded):
             return results
-        outputs, *extras = results
-        flat = [outputs] if isinstance(outputs, tf.Tensor) else tf.nest.flatten(outputs)
+        outputs, *extras = results if self._attached else (results,)
+        flat = [outputs] if type(outputs) is EagerTensor else tf.nest.flatten(outputs)
+        for output in flat if is_recorded else ():
+            if type(output) is EagerTensor:
+                setattr(output, _MARK, True)
         for (position, name), tensor in zip(self._attached, extras):
             setattr(flat[position], name, tensor)
         return outputs

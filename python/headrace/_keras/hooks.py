@@ -15,8 +15,9 @@ from typing import Any
 import tensorflow as tf
 
 from headrace._keras.calls import Caller, within_accelerated_call
+from headrace._keras.companions import Companions
 from headrace._keras.flavour import Flavour
-from headrace._keras.steps import Division, Loop, StepFunction, current_loop, is_dealt_out
+from headrace._keras.steps import Division, Loop, StepFunction, current_loop
 from headrace._notices import report_fallback
 from headrace._tensorflow.strategies import runs_here
 from headrace._types import Error
@@ -53,6 +54,7 @@ class Hooks:
         self._division: Division | None = None
         self._flavour = flavour
         flavour.hook_data()
+        Companions(flavour)
         trainer = flavour.trainer_class
         for method, mode in _MODES.items():
             maker = f"make_{mode}_function"
@@ -125,8 +127,7 @@ class Hooks:
         @functools.wraps(plain)
         def run_loop(model: Any, *args: Any, **kwargs: Any) -> Any:
             loop = None
-            ours = self._takes_steps(model) and self._has_our_steps(model)
-            if ours and not is_dealt_out(model, [*args, *kwargs.values()]):
+            if self._takes_steps(model) and self._has_our_steps(model):
                 callbacks = args[position] if len(args) > position else kwargs.get("callbacks")
                 is_watched = self._any_watches(callbacks, mode)
                 if self._division and mode != "predict":

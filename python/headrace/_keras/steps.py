@@ -44,12 +44,6 @@ class Loop:
 current_loop: contextvars.ContextVar[Loop | None] = contextvars.ContextVar("loop", default=None)
 
 
-def is_dealt_out(model: Any, arguments: list[Any]) -> bool:
-    """Whether a strategy divides a loop's batches. The steps then draw from Keras's iterator."""
-    is_distributed = (isinstance(x, tf.distribute.DistributedDataset) for x in arguments)
-    return model.distribute_strategy.num_replicas_in_sync > 1 or any(is_distributed)
-
-
 class Division(abc.ABC):
     """How several processes share the steps of `fit` and `evaluate`."""
 
@@ -162,15 +156,8 @@ class StepFunction:
         limit = self.steps_per_execution()
         if isinstance(source, Feed):
             return self.run(source, limit, limit)[1]
-        if isinstance(source, tf.distribute.DistributedIterator) and (self.fail_step or limit > 1):
-            # Keras has one trace for all these batches, and so one stream for each random op.
-            self._trace_once(source.element_spec)
         batches = source if isinstance(source, list) else _take(source, limit)
         return self._join([self.step(without_optionals(batch)) for batch in batches])
-
-    def _trace_once(self, spec: Any) -> None:
-        if not self.step.experimental_get_tracing_count():
-            self.step.get_concrete_function(spec)
 
     def run(self, feed: Feed, limit: int, multiple: int) -> tuple[int, Any]:
         """Runs at most `limit` steps, and returns their count and outputs.

@@ -170,6 +170,10 @@ class Survey:
                 self._facts.append(name)
                 self._visit(value, layer)
 
+    def _refuse_overrides(self, helper: Any) -> None:
+        if name := self._overrides.first(type(helper)):
+            raise _Impure(f"{type(helper).__name__} has a `{name}` of its own")
+
     def _visit_model(self, model: Any, attributes: list[tuple[str, Any]]) -> None:
         """A model also holds its optimiser, its loss and more, which its call does not read."""
         for name, value in attributes:

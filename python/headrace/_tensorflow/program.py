@@ -238,7 +238,8 @@ class Program:
 
     def _note_first_success(self) -> None:
         self._proven = True
-        ledger.note_native(self.owner)
+        if self.owner.kind:
+            ledger.note_native(self.owner)
         report_missing_ops(self._missing_ops, self.owner.title)
 
     def _pack(self, outputs: list[Any]) -> Any:

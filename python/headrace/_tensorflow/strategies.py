@@ -49,12 +49,13 @@ def sum_without_collectives() -> None:
     """
     extended = mirrored_strategy.MirroredExtended
     plain = extended._get_cross_device_ops
+    plain_ops = tf.distribute.ReductionToOneDevice()
 
     def cross_device_ops(self: Any, value: Any) -> Any:
         theirs = plain(self, value)
         is_ours = within_our_trace.get() and not context.executing_eagerly()
         if is_ours and theirs is self._collective_ops and runs_here(self._container_strategy()):
-            return tf.distribute.ReductionToOneDevice()
+            return plain_ops
         return theirs
 
     extended._get_cross_device_ops = cross_device_ops

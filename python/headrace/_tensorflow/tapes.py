@@ -24,10 +24,10 @@ from headrace._tensorflow.gradients import Backward, is_differentiable
 from headrace._tensorflow.program import Program
 from headrace._tensorflow.state_ops import hidden_state, ops_after, ops_behind
 from headrace._tensorflow.trace import (
+    is_fixed,
     is_variable_handle,
     outputs_of,
     read_variable,
-    static_table,
 )
 
 _order_of = gradients_util.PossibleTapeGradientTypes
@@ -123,8 +123,8 @@ class _Variants:
 
 def _changing_resource(values: list[Any]) -> str | None:
     resources = (x for x in values if x.dtype == tf.resource)
-    is_fixed = all(is_variable_handle(x) or static_table(x) is not None for x in resources)
-    return None if is_fixed else "use of a mutable table or the like"
+    are_known = all(is_variable_handle(x) or is_fixed(x) for x in resources)
+    return None if are_known else "use of a mutable table or the like"
 
 
 class _Derivatives:
