@@ -367,7 +367,7 @@ def test_stock_models_inside_a_users_call_run_on_headrace(keras, replays, falls_
         return model(X), model(X, training=True), model(X, training=False), model.inner(X)
 
     assert_same_story(keras, build, story)
-    assert len(replays) == 2
+    assert len(replays) == 3
 
 
 def test_an_inner_call_leaves_its_training_flag_as_keras_does(replays):

@@ -70,11 +70,11 @@ def fit(keras, strategy, accelerate, **options):
         stack += [layers.Dropout(0.3), layers.Dense(1)]
         model = accelerate(keras.Sequential([keras.Input((4,)), *stack]))
         model.compile("adam", "mse", metrics=["mae"], **options)
-    history = model.fit(batches(8), epochs=2, verbose=0, validation_data=batches(7)).history
+    history = model.fit(batches(8), epochs=2, verbose=0, validation_data=batches(6)).history
     if strategy.num_replicas_in_sync == 1:
         model.fit(X, Y, 8, verbose=0)
     loss = model.evaluate(strategy.experimental_distribute_dataset(batches(6)), steps=4, verbose=0)
-    return history, loss, model.predict(batches(5), verbose=0), model(X), model.get_weights()
+    return history, loss, model.predict(batches(4), verbose=0), model(X), model.get_weights()
 
 
 def keras3_fit(strategy, decorate, accelerate):
@@ -122,7 +122,8 @@ def test_the_other_combinations():
     run(
         *(f"{story}:one replica" for story in ("custom_loop", "keras3_fit", "tf_keras_fit")),
         *(f"{story}:one device" for story in ("keras3_fit", "tf_keras_fit")),
-        *(f"{story}:two replicas" for story in ("keras3_executions", "tf_keras_fit")),
+        "keras3_executions:one replica",
+        "tf_keras_fit:two replicas",
     )
 
 

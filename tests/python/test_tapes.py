@@ -380,7 +380,7 @@ def eager_loop(keras, model, optimizer, between=lambda step: None):
         error.update_state(tf.zeros_like(y), y)
         losses.append([loss, mean(loss)])
         between(step)
-    return losses, error.result(), np.array(optimizer.iterations)
+    return losses, error.result(), optimizer.iterations.numpy()
 
 
 def embedding(keras, **options):
@@ -401,7 +401,7 @@ def test_the_optimiser_and_the_loss_run_on_headrace_and_follow_changes(keras):
 
     with hr.profile() as report:
         models_agree(keras, embedding(keras), story)
-    steps = report.json()
+    steps = report.to_dict()
     assert "Sqrt" in str(steps) and "mean_squared_error" in str(steps)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import tensorflow as tf
-from tensorflow.python.eager import context
+from tensorflow.python.eager import context, record
 
 from headrace._keras import stock
 from headrace._keras.call_arguments import Arguments
@@ -113,7 +113,7 @@ class Caller:
                 traces.needing_sizes.add(kind)
             else:
                 traces.refusals[kind] = replay
-                self._report(replay)
+                self._report(replay, arguments)
             return outputs
         _remember(traces.by_call, (kind, *arguments.shapes), replay, _MOST_KEYS)
         return self._run(replay, arguments)
@@ -194,15 +194,20 @@ class Caller:
 
     def _leave_to_keras(self, arguments: Arguments, reason: str | None = None) -> Any:
         if reason is not None:
-            self._report(reason)
+            self._report(reason, arguments)
         token = within_accelerated_call.set(True)
         try:
             return self._plain_call(self._model, *arguments.args, **arguments.kwargs)
         finally:
             within_accelerated_call.reset(token)
 
-    def _report(self, reason: str) -> None:
-        """Only the outermost model reports, since the models inside it are part of its call."""
+    def _report(self, reason: str, arguments: Arguments) -> None:
+        """Only the outermost model reports, since the models inside it are part of its call.
+
+        A training call outside of any tape is no part of training, and is not worth a warning.
+        """
+        if arguments.kwargs.get("training") and not record.could_possibly_record():
+            return
         if reason not in self._reported and not within_accelerated_call.get():
             report_fallback(f"{self._model.name}.call", reason)
             self._reported.add(reason)
