@@ -15,14 +15,9 @@ ARENA_TESTS := $(wildcard $(addprefix tests/python/test_,ops_*.py loop_plans.py 
                  simulations.py shortcuts.py found_*.py open_*.py))
 ONE_OF_EACH_FAMILY := distilbert or gpt2 or MobileNetV2 or raw_input
 # Folders are listed too, so that removing a file counts as a change.
-<<<<<<< HEAD
-SOURCES := CMakeLists.txt $(shell find c cli cmake include src python/bindings python/CMakeLists.txt)
-CXX_FILES = $(shell find bench c cli examples fuzz include python src tests tools -regex '.*\.\(c\|cpp\|h\)')
-=======
-SOURCES := CMakeLists.txt $(shell find cli cmake include src python/bindings python/CMakeLists.txt) \
+SOURCES := CMakeLists.txt $(shell find c cli cmake include src python/bindings python/CMakeLists.txt) \
            python/headrace/_keras/export.py
-CXX_FILES = $(shell find bench cli examples fuzz include python src tests tools -regex '.*\.\(c\|cpp\|h\)')
->>>>>>> main
+CXX_FILES = $(shell find bench c cli examples fuzz include python src tests tools -regex '.*\.\(c\|cpp\|h\)')
 
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 # pip would otherwise choose the compiler that built Python.
@@ -30,13 +25,8 @@ export CXX := $(if $(filter default,$(origin CXX)),clang++-19,$(CXX))
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 export CTEST_PARALLEL_LEVEL := $(JOBS)
 
-<<<<<<< HEAD
-.PHONY: build demo test test-cpp test-models test-text test-programs test-emulated test-arm test-all asan tsan tsan-quick gcc fuzz lint \
-        format bench bench-ops bench-streams bench-generation bench-serving bench-text bench-c bench-kernels chart wheel packages clean
-=======
 .PHONY: build demo test test-cpp test-models test-text test-programs test-pipelines test-emulated test-arm test-all asan tsan tsan-quick gcc fuzz lint \
-        format bench bench-ops bench-streams bench-generation bench-serving bench-text bench-kernels chart wheel packages clean
->>>>>>> main
+        format bench bench-ops bench-streams bench-generation bench-serving bench-text bench-c bench-kernels chart wheel packages clean
 .NOTPARALLEL:
 # Make would otherwise try to build a folder of SOURCES from a newer .cpp file of the same name.
 .SUFFIXES:
