@@ -20,6 +20,10 @@ class Flavour(abc.ABC):
     symbolic_class: Any
     # Classes of objects that layers hold, and in which no change can outdate a trace.
     inert: tuple[type, ...]
+    # The classes and the names of the methods that score a model's outputs in an eager loop, and
+    # of the one that applies gradients.
+    scoring_methods: tuple[tuple[Any, str], ...]
+    update_method: tuple[Any, str]
 
     @abc.abstractmethod
     def hook_data(self) -> None:

@@ -15,9 +15,11 @@ from typing import Any
 import tensorflow as tf
 
 from headrace._keras.calls import Caller, within_accelerated_call
+from headrace._keras.companions import Companions
 from headrace._keras.flavour import Flavour
 from headrace._keras.steps import Division, Loop, StepFunction, current_loop
 from headrace._notices import report_fallback
+from headrace._tensorflow.strategies import runs_here
 from headrace._types import Error
 
 _MODES = {"fit": "train", "evaluate": "test", "predict": "predict"}
@@ -52,6 +54,7 @@ class Hooks:
         self._division: Division | None = None
         self._flavour = flavour
         flavour.hook_data()
+        Companions(flavour)
         trainer = flavour.trainer_class
         for method, mode in _MODES.items():
             maker = f"make_{mode}_function"
@@ -88,10 +91,8 @@ class Hooks:
             return False
         if model.run_eagerly:
             reason = "it was compiled with run_eagerly=True"
-        elif tf.distribute.has_strategy() or (
-            model.distribute_strategy is not tf.distribute.get_strategy()
-        ):
-            reason = "it uses a distribution strategy"
+        elif not (runs_here(tf.distribute.get_strategy()) and runs_here(model.distribute_strategy)):
+            reason = "it uses a distribution strategy that is not for this process's CPUs"
         else:
             return True
         self._report(model, state, reason)

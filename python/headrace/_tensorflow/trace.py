@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -51,10 +52,15 @@ def read_variable(handle: Any) -> Any:
     return tf.raw_ops.ReadVariableOp(resource=handle, dtype=variable_dtype(handle))
 
 
-def _static_table(handle: Any) -> Any:
+def static_table(handle: Any) -> Any:
     """The table behind a handle if it can never change, or else None."""
     table = getattr(handle, "_parent_trackable", lambda: None)()
     return table if isinstance(table, tf.lookup.StaticHashTable) else None
+
+
+def outputs_of(concrete: Any) -> list[Any]:
+    """A trace's flat outputs. TensorFlow adds others to its graph when it builds a gradient."""
+    return list(concrete.graph.outputs[: len(concrete._output_shapes)])
 
 
 def _sentencepiece_model(handle: Any) -> bytes | None:
@@ -67,7 +73,7 @@ def _sentencepiece_model(handle: Any) -> bytes | None:
 
 def is_fixed(handle: Any) -> bool:
     """Whether the resource behind a handle can never change, so that the engine may have a copy."""
-    return bool(_static_table(handle) or _sentencepiece_model(handle))
+    return bool(static_table(handle) or _sentencepiece_model(handle))
 
 
 def embed_fixed(graph_def: Any, name: str, handle: Any, constants: dict[str, Any]) -> list[str]:
@@ -75,7 +81,7 @@ def embed_fixed(graph_def: Any, name: str, handle: Any, constants: dict[str, Any
     if model := _sentencepiece_model(handle):
         embed_sentencepiece(graph_def, name, model)
         return []
-    keys, values = _static_table(handle).export()
+    keys, values = static_table(handle).export()
     constants |= {f"{name}/table/keys": keys, f"{name}/table/values": values}
     datatypes = keys.dtype.as_datatype_enum, values.dtype.as_datatype_enum
     return [embed_table(graph_def, name, *datatypes)]
@@ -100,10 +106,15 @@ class Trace:
         uses: For each of `variables`, what is done with it.
     """
 
-    def __init__(self, concrete: Any, arguments: list[Any]) -> None:
-        """`arguments` is one call's flat inputs, with None allowed for a plain tensor."""
+    def __init__(self, concrete: Any, arguments: list[Any], saved: Sequence[Any] = ()) -> None:
+        """`arguments` is one call's flat inputs, with None allowed for a plain tensor.
+
+        `saved` has tensors of the graph to return after its own outputs.
+        """
         bridge.connect()
         self._graph = concrete.graph
+        self._outputs = [*outputs_of(concrete), *saved]
+        self._own_output_count = len(self._outputs) - len(saved)
         self.values: list[Any] = [*arguments, *concrete.captured_inputs]
         self.argument_count = len(arguments)
         self.captures_vary = any(callable(capture) for capture in concrete._captured_inputs)
@@ -155,7 +166,8 @@ class Trace:
 
     def number_moved_strings(self) -> MovedStrings | None:
         """Makes `load` give a model that has numbers for the strings that it only moves."""
-        if not (moving := ops_that_only_move(self._graph)):
+        is_as_traced = len(self._outputs) == len(self._graph.outputs) == self._own_output_count
+        if not (is_as_traced and (moving := ops_that_only_move(self._graph))):
             return None
         names = [placeholder.op.name for placeholder in self._graph.inputs]
         captured = {names[i]: self.values[i] for i in self.constants}
@@ -193,10 +205,10 @@ class Trace:
         return _core.from_graph_def(
             self._graph_def.SerializeToString(),
             inputs=[placeholders[i].name for i in self.fed],
-            outputs=[output.name for output in self._graph.outputs],
+            outputs=[output.name for output in self._outputs],
             targets=[op.name for op in self._graph.control_outputs],
             input_keys=input_keys or [],
-            output_keys=output_keys or [f"output_{i}" for i in range(len(self._graph.outputs))],
+            output_keys=output_keys or [f"output_{i}" for i in range(len(self._outputs))],
             initializers=initializers,
             constants=constants,
             variables={placeholders[i].op.name: v for i, v in zip(self.variables, variables)},
@@ -217,7 +229,7 @@ class Trace:
         variants = [x for x, p in zip(self.values, self._graph.inputs) if p.dtype == tf.variant]
         if not all(_holds(variant, "Dataset") for variant in variants):
             raise _unimplemented("it takes or captures a list, an optional or another variant")
-        if any(output.dtype in (tf.variant, tf.resource) for output in self._graph.outputs):
+        if any(output.dtype in (tf.variant, tf.resource) for output in self._outputs):
             raise _unimplemented("it returns a resource or a variant")
         for i in self.variables:
             dtype = variable_dtype(self.values[i])
@@ -227,6 +239,9 @@ class Trace:
                 raise _unimplemented("it uses a variable on a device other than the CPU")
         if self.variables and self.runs_python and (op := op_around_python(self._graph_def)):
             raise _unimplemented(f"{op} runs Python code, which could use its variables")
+        collectives = [x for x in all_nodes(self._graph_def) if x.op.startswith("Collective")]
+        if len({node.device for node in collectives}) > 1:
+            raise _unimplemented("its collective ops on several devices must run at the same time")
         if self._makes_variable:
             raise _unimplemented("it makes a variable of its own")
 
