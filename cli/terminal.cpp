@@ -12,16 +12,12 @@
 #include <thread>
 #include <utility>
 
+#include "base/compile_progress.h"
 #include "base/error.h"
 #include "base/text.h"
 
 namespace headrace::cli {
 namespace {
-
-bool is_terminal(int descriptor) {
-  const char* kind = std::getenv("TERM");
-  return isatty(descriptor) != 0 && (kind == nullptr || std::string_view(kind) != "dumb");
-}
 
 std::string styled(int descriptor, std::string_view style, std::string_view text) {
   const char* no_color = std::getenv("NO_COLOR");
@@ -78,6 +74,7 @@ class Progress::Display {
     size_t width = 0;
     for (std::chrono::seconds age(2); !wake_.wait_until(lock, start + age, [&] { return done_; });
          ++age) {
+      if (CompileProgress::is_shown()) continue;
       std::string line = fmt::format("{}... {} s", printable(label_), age.count());
       width = std::max(width, line.size());
       line.resize(width, ' ');

@@ -5,6 +5,7 @@
 #include <chrono>
 
 #include "base/cache_folder.h"
+#include "base/compile_progress.h"
 #include "base/dump.h"
 #include "base/error.h"
 #include "base/termination.h"
@@ -180,10 +181,12 @@ std::vector<Code> KernelCache::compile(std::span<const tile::Kernel* const> kern
   });
   std::vector<Code> codes(kernels.size());
   std::atomic<size_t> next = 0;
+  CompileProgress::expect_kernels(std::ssize(missing));
   workers.parallel_for(std::ssize(missing), kCyclesPerCompilation, [&](int64_t, int64_t) {
     for (size_t i = next++; i < missing.size(); i = next++) {
       workers.poll();
       codes[missing[i]] = build(requests[missing[i]]);
+      CompileProgress::finish_kernel();
     }
   });
   for (size_t i = 0; i < codes.size(); ++i) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/compile_progress.h"
 #include "engine/request_timer.h"
 #include "kernels/results.h"
 #include "lower/stages/python_ops.h"
@@ -292,6 +293,8 @@ bool Runner::rows_are_independent(std::span<const Tensor> arguments, int64_t mos
 CompiledStagePtr Runner::build(const StageInput& input, Transaction& variables, Workers& workers) {
   const bool is_compiled = mode_ == Mode::Compiled;
   const observe::PhaseScope lowering(is_compiled ? observe::Phase::Lower : observe::Phase::Load);
+  std::optional<CompileProgress> progress;
+  if (is_compiled) progress.emplace();
   const int earlier_builds = cache_.count_build(input);
   const SizePattern pattern = cache_.pattern_for(input);
   const bool is_keyed_on_values =

@@ -146,3 +146,22 @@ def test_a_stop_at_the_start_of_an_epoch_allows_one_execution(keras):
         return fit(model, "arrays", callbacks=[keras.callbacks.LambdaCallback(on_epoch_begin=stop)])
 
     assert_same_story(keras, lambda: noisy_model(keras, 2), story)
+
+
+@pytest.mark.parametrize(("has_own_loss", "traces"), [(False, 1), (True, 2)])
+def test_only_a_step_of_stock_code_is_spared_its_second_trace(has_own_loss, traces):
+    import keras
+
+    x = np.linspace(-1, 1, 24, dtype="float32").reshape(8, 3)
+    results = []
+    for prepare in (lambda model: model), hr.accelerate:
+        keras.utils.set_random_seed(0)
+        layers = [keras.layers.Dense(3, kernel_regularizer="l2"), keras.layers.Dropout(0.5)]
+        model = prepare(keras.Sequential([keras.Input((3,)), *layers]))
+        own_loss = lambda y, guess: (y - guess) ** 2 * np.random.uniform()
+        model.compile("adam", own_loss if has_own_loss else "mse", metrics=["mae"])
+        history = model.fit(x, x, 4, epochs=2, shuffle=False, verbose=0).history
+        results.append(tf.nest.flatten([history, model.get_weights()]))
+    assert model.train_function.step.experimental_get_tracing_count() == traces
+    for theirs, ours in zip(*results, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-6)

@@ -8,7 +8,6 @@ In any doubt Keras runs it as always, which is no fallback: the user has asked o
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -18,7 +17,7 @@ from tensorflow.python.eager import context, record
 from headrace._keras.call_arguments import Arguments
 from headrace._keras.call_trace import CallTrace, came_from_headrace
 from headrace._keras.flavour import Flavour
-from headrace._keras.survey import Survey
+from headrace._keras.survey import HelperSurvey, Survey
 from headrace._tensorflow import strategies
 from headrace._tensorflow.bridge import EagerTensor
 from headrace._tensorflow.program import is_mirrored
@@ -29,17 +28,6 @@ from headrace._types import Error
 # object that keeps changing gets no more than this.
 _MOST_TRACES = 8
 _STATE = "_headrace"
-
-
-class _HelperSurvey(Survey):
-    """A survey that starts from an optimiser, a loss or a metric."""
-
-    def _visit_helper(self, helper: Any, layer: Any) -> None:
-        if isinstance(helper, re.Pattern | tf.distribute.Strategy):
-            return
-        if not isinstance(helper, tf.Variable) and not isinstance(helper, self._flavour.inert):
-            self._refuse_overrides(helper)
-        super()._visit_helper(helper, layer)
 
 
 class _Replays:
@@ -166,7 +154,7 @@ class Companions:
         if replays.traces_left == 0 and not replays.traces:
             return False
         if replays.survey is None or not replays.survey.untouched():
-            survey = _HelperSurvey(owner, self._flavour)
+            survey = HelperSurvey(owner, self._flavour)
             if replays.survey is None or not survey.agrees_with(replays.survey):
                 replays.traces.clear()
             replays.survey = survey

@@ -30,6 +30,7 @@ from headrace._keras.steps import (
     model_function,
     replica_step,
 )
+from headrace._keras.stock_steps import has_stock_steps
 
 PlainEpochs = trainer.TFEpochIterator
 # Before Keras 3.7, loops call `enumerate_epoch`.
@@ -197,8 +198,10 @@ class Keras3(Flavour):
             reduction = "concat" if mode == "predict" else "auto"
             return trainer.reduce_per_replica(run(data), model.distribute_strategy, reduction)
 
+        function = model_function(f"{mode}_step", model, step, division)
+        function.traces_alike = lambda: not division and has_stock_steps(model, self)
         return StepFunction(
-            model_function(f"{mode}_step", model, step, division),
+            function,
             lambda: model.steps_per_execution,
             trainer.concat if mode == "predict" else None,
         )

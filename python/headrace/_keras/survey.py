@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import itertools
 import operator
+import re
 import types
 from collections.abc import Collection
 from typing import Any
@@ -170,10 +171,6 @@ class Survey:
                 self._facts.append(name)
                 self._visit(value, layer)
 
-    def _refuse_overrides(self, helper: Any) -> None:
-        if name := self._overrides.first(type(helper)):
-            raise _Impure(f"{type(helper).__name__} has a `{name}` of its own")
-
     def _visit_model(self, model: Any, attributes: list[tuple[str, Any]]) -> None:
         """A model also holds its optimiser, its loss and more, which its call does not read."""
         for name, value in attributes:
@@ -200,7 +197,7 @@ class Survey:
             self._visit(function.__self__, layer)
             self._visit(function.__func__, layer)
         elif not stock.is_library_code(function):
-            raise _Impure(f"{layer.name} holds the function {function.__name__}")
+            raise _Impure(f"{_name_of(layer)} holds the function {function.__name__}")
         elif not stock.is_library_export(function):
             for cell in function.__closure__ or ():
                 self._visit(cell.cell_contents, layer)
@@ -213,12 +210,28 @@ class Survey:
         if not (
             kind.__module__.startswith(("keras.", "tf_keras.")) and hasattr(helper, "__dict__")
         ):
-            raise _Impure(f"{layer.name} holds a {kind.__name__}")
+            raise _Impure(f"{_name_of(layer)} holds a {kind.__name__}")
         for name, value in self._attributes(helper):
             self._facts.append(name)
             self._visit(value, layer)
             if type(value) is int:
                 self._counters.append((vars(helper), name, value))
+
+
+class HelperSurvey(Survey):
+    """A survey of optimisers, losses, metrics and the like, in place of a model."""
+
+    def _visit_helper(self, helper: Any, layer: Any) -> None:
+        if isinstance(helper, re.Pattern | tf.distribute.Strategy):
+            return
+        if not isinstance(helper, _RESOURCES + self._flavour.inert):
+            if name := self._overrides.first(type(helper)):
+                raise _Impure(f"{type(helper).__name__} has a `{name}` of its own")
+        super()._visit_helper(helper, layer)
+
+
+def _name_of(holder: Any) -> str:
+    return str(getattr(holder, "name", "it"))
 
 
 def _is_dtype_or_backend(value: Any) -> bool:

@@ -54,6 +54,8 @@ class Function(bridge.PlainFunction):  # type: ignore[misc,valid-type]
     _may_use_xla = False
     _precision = PrecisionChoice()
     _created_variables: Any
+    # Asked after a first trace that has made variables: would a second one give the same graph?
+    traces_alike: Callable[[], bool] | None = None
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -91,6 +93,14 @@ class Function(bridge.PlainFunction):  # type: ignore[misc,valid-type]
                 return super().__call__(*args, **kwargs)
         program, inputs = self._resolve(args, kwargs)
         return tapes.call(program, inputs) if record.could_possibly_record() else program(inputs)
+
+    def _initialize(self, args: Any, kwds: Any, add_initializers_to: Any = None) -> None:
+        """TensorFlow traces again after making variables, which may take seconds for nothing."""
+        super()._initialize(args, kwds, add_initializers_to)
+        # With that list, the variables' initialisers run apart from the trace.
+        if self._created_variables and add_initializers_to is not None:
+            if self.traces_alike and self.traces_alike():
+                self._created_variables.clear()
 
     def _clone(self, python_function: Callable[..., Any] | None) -> Any:
         """MirroredStrategy's `run` calls a copy of a function, with all the replicas inside it."""
