@@ -17,16 +17,17 @@ import headrace as hr
 
 model = hr.load(sys.argv[1])
 signal.signal(signal.SIGALRM, lambda *_: time.sleep(float(sys.argv[2])))
-signal.setitimer(signal.ITIMER_REAL, 0.01)
-model(x=np.ones(200, "float32"))
+signal.setitimer(signal.ITIMER_REAL, 0.05)
+model(x=np.ones((7, 200), "float32"))
 """
 
 
 @pytest.fixture(scope="module")
 def many_kernels(tmp_path_factory):
     with tf.Graph().as_default() as graph:
-        x = tf.compat.v1.placeholder(tf.float32, [200], "x")
-        tf.add_n([tf.reduce_sum(tf.sin(x[:size])) for size in range(100, 160)])
+        x = tf.compat.v1.placeholder(tf.float32, [7, 200], "x")
+        for size in range(199, 119, -1):
+            x = tf.tanh(x @ tf.eye(size + 1, size))
     path = tmp_path_factory.mktemp("progress") / "graph.pb"
     path.write_bytes(graph.as_graph_def().SerializeToString())
     return path
