@@ -1,7 +1,9 @@
 """Calls under the caller's tapes run on headrace, and give TensorFlow's derivatives."""
 
 import gc
+import mmap
 import weakref
+from pathlib import Path
 
 import keras as keras3
 import numpy as np
@@ -17,7 +19,7 @@ X = tf.constant(RNG.normal(size=(4, 3)), tf.float32)
 W = RNG.normal(size=(3, 3)).astype("float32")
 
 
-def assert_same(ours, theirs):
+def assert_same(ours, theirs, tolerance=2e-5):
     tf.nest.assert_same_structure(ours, theirs)
     for a, b in zip(tf.nest.flatten(ours), tf.nest.flatten(theirs)):
         assert (a is None) == (b is None)
@@ -25,7 +27,7 @@ def assert_same(ours, theirs):
         if a is not None:
             a, b = tf.convert_to_tensor(a), tf.convert_to_tensor(b)
             assert (a.dtype, a.shape) == (b.dtype, b.shape)
-            np.testing.assert_allclose(a, b, rtol=2e-4, atol=2e-5)
+            np.testing.assert_allclose(a, b, rtol=10 * tolerance, atol=tolerance)
 
 
 def agree(story):
@@ -67,6 +69,14 @@ def doubling_gradient(x):
 
 def custom(x, w):
     return doubling_gradient(x @ w)
+
+
+def inner_function(x, w):
+    return tf.function(lambda x: tf.sin(layer(x, w)))(x) ** 2
+
+
+def checkpointed(x, w):
+    return tf.recompute_grad(lambda x: layer(x, w))(x * 2)
 
 
 def first_order(f, x, w):
@@ -148,9 +158,9 @@ USES = [first_order, only_weights, persistent, nested, forward_mode, jacobian_by
 @pytest.mark.parametrize(
     ("body", "use"),
     [(body, use) for body in (layer, noisy) for use in [*USES, forward_over_backward]]
-    + [(body, use) for body in (branch, rows, custom) for use in (first_order, nested)]
+    + [(body, use) for body in (branch, rows, custom, inner_function) for use in (first_order, nested)]
     + [(loop, use) for use in (only_weights, persistent)]
-    + [(rows, forward_mode), (branch, forward_mode)]
+    + [(checkpointed, first_order), (rows, forward_mode), (branch, forward_mode)]
     + [pytest.param(loop, use, marks=pytest.mark.slow) for use in (nested, forward_mode)],
 )
 def test_derivatives_are_tensorflows(body, use):
@@ -278,6 +288,18 @@ def test_a_gradient_through_python(monkeypatch):
     agree(story)
 
 
+def test_a_weight_is_not_copied_for_each_call():
+    w = tf.Variable(tf.ones([2048, 2048]))
+    f = hr.function(lambda x: x @ w / 2048)
+    resident = lambda: int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+    with tf.GradientTape():
+        x = f(f(tf.ones([2, 2048])))
+        before = resident()
+        for _ in range(20):
+            x = f(x)
+        assert resident() - before < 5 * 2048 * 2048 * 4
+
+
 def test_saved_values_go_with_the_tape():
     f = hr.function(lambda x: tf.sin(x) * x)
     x = X + 1
@@ -341,6 +363,31 @@ def test_an_unused_head_and_a_frozen_layer_get_no_gradient(keras):
         return [tape.gradient(y, sources) for y in (first, second, [first, second])]
 
     models_agree(keras, build, story)
+
+
+@pytest.mark.slow
+@both
+@pytest.mark.parametrize("policy", ["float32", "mixed_bfloat16"])
+def test_two_tapes_around_a_generator_and_a_critic(keras, policy):
+    def build(layers):
+        grow = layers.Conv2DTranspose(2, 2, 2, dtype=policy)
+        maker = [layers.Reshape((1, 1, 3)), grow, layers.BatchNormalization(), layers.LeakyReLU()]
+        critic = [layers.Conv2D(2, 2), layers.Dropout(0.3), layers.Flatten(), layers.Dense(1)]
+        parts = [keras.Sequential([keras.Input((3,)), *maker]), keras.Sequential(critic)]
+        return keras.Sequential([keras.Input((3,)), *parts])
+
+    def story(model, accelerate):
+        maker, critic = map(accelerate, model.layers)
+        with tf.GradientTape() as first, tf.GradientTape() as second:
+            fake = critic(maker(X, training=True), training=True)
+            loss = fake**2 - critic(tf.ones([4, 2, 2, 2]), training=True)
+        return first.gradient(fake, maker.weights), second.gradient(loss, critic.weights)
+
+    results = []
+    for accelerate in hr.accelerate, lambda model: model:
+        keras.utils.set_random_seed(1)
+        results.append(story(build(keras.layers), accelerate))
+    assert_same(*results, tolerance=1e-4 if policy == "float32" else 5e-2)
 
 
 @pytest.mark.parametrize("use", [nested, forward_over_backward])

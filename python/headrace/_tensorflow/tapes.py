@@ -14,19 +14,24 @@ from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.eager import context, forwardprop_util, record
-from tensorflow.python.ops import gradients_util, handle_data_util, resource_variable_ops
+from tensorflow.python.ops import (
+    gen_resource_variable_ops,
+    gradients_util,
+    handle_data_util,
+    resource_variable_ops,
+)
 
 from headrace._notices import ledger, report_fallback
 from headrace._precision import PrecisionChoice
 from headrace._tensorflow import gradients
 from headrace._tensorflow.bridge import EagerTensor
+from headrace._tensorflow.derivatives import Derivatives, Kept
 from headrace._tensorflow.gradients import Backward, is_differentiable
 from headrace._tensorflow.program import Program
-from headrace._tensorflow.state_ops import hidden_state, ops_after, ops_behind
+from headrace._tensorflow.state_ops import hidden_state
 from headrace._tensorflow.trace import (
     is_fixed,
     is_variable_handle,
-    outputs_of,
     read_variable,
 )
 
@@ -45,10 +50,12 @@ def call(program: Program, inputs: list[Any]) -> Any:
     try:
         return call_recorded(program, inputs, like_eager_ops=False)
     except Unrecordable as obstacle:
-        if obstacle.__cause__ is not None:
-            raise obstacle.__cause__ from None
-        program.report_once(str(obstacle))
-    return program.run_in_tensorflow(inputs)
+        reason, may_be_users = str(obstacle), obstacle.__cause__ is not None
+    if not may_be_users:
+        program.report_once(reason)
+    results = program.run_in_tensorflow(inputs)  # It raises for an op that has no gradient.
+    program.report_once(reason)
+    return results
 
 
 def call_recorded(program: Program, inputs: list[Any], like_eager_ops: bool) -> Any:
@@ -106,7 +113,7 @@ class _Variants:
         self, values: list[Any], watched: tuple[int, ...], is_higher_order: bool
     ) -> _Forward | Unrecordable:
         try:
-            derivatives = _Derivatives(self._program.concrete, watched)
+            derivatives = Derivatives(self._program.concrete, watched)
             if not derivatives.save_values(is_higher_order):
                 if obstacle := self._hidden_state or _changing_resource(values):
                     return Unrecordable(
@@ -127,82 +134,10 @@ def _changing_resource(values: list[Any]) -> str | None:
     return None if are_known else "use of a mutable table or the like"
 
 
-class _Derivatives:
-    """The backward functions of a trace for some of its inputs, and what they need of a call.
-
-    Attributes:
-        sources: The positions of those inputs.
-        targets: The positions of the differentiable outputs.
-        saved: The tensors, other than inputs, that the forward program must return too.
-        of_outputs: The backward function, unless nothing is differentiable.
-        of_saved: The same for `saved_targets`. A second derivative reaches the inputs through the
-            saved values, so a call that may have one records them as the outputs of a second op.
-        recomputes: Whether the backward function runs the trace again.
-    """
-
-    def __init__(self, concrete: Any, sources: tuple[int, ...]) -> None:
-        self.concrete = concrete
-        self._graph = concrete.graph
-        self._inputs = [self._graph.inputs[i] for i in sources]
-        self.sources = sources
-        self.outputs = outputs_of(concrete)
-        self.targets = [k for k, y in enumerate(self.outputs) if is_differentiable(y)]
-        self.saved: list[Any] = []
-        self.saved_targets: list[int] = []
-        self.of_outputs: Backward | None = None
-        self.of_saved: Backward | None = None
-        self.recomputes = False
-        self._places = {id(x): i for i, x in enumerate(self._graph.inputs)}
-
-    def places_of(self, backward: Backward) -> list[int]:
-        """Where its needs are in a list of the inputs and then the saved values."""
-        return [self._places[id(x)] for x in backward.needs]
-
-    def save_values(self, is_higher_order: bool) -> bool:
-        """False if the gradient needs the lists that a loop keeps, or a branch's optionals."""
-        if not (self.targets and self.sources):
-            return True
-        outputs = [self.outputs[k] for k in self.targets]
-        self.of_outputs = backward = gradients.from_saved(self._graph, outputs, self._inputs)
-        while new := [x for x in backward.needs if id(x) not in self._places]:
-            if any(x.dtype in (tf.variant, tf.resource) for x in new):
-                return False
-            for x in new:
-                self._places[id(x)] = len(self._graph.inputs) + len(self.saved)
-                self.saved.append(x)
-            if not is_higher_order:
-                break
-            # The gradient of the saved values may need further values, which have a gradient too.
-            reached = ops_after(self._inputs)
-            targets = [
-                k for k, x in enumerate(self.saved) if is_differentiable(x) and x.op in reached
-            ]
-            if targets != self.saved_targets:
-                self.saved_targets = targets
-                saved = [self.saved[k] for k in targets]
-                self.of_saved = backward = gradients.from_saved(self._graph, saved, self._inputs)
-        return True
-
-    def recompute(self) -> None:
-        """Lists cannot leave a program, so the backward one makes them again from the inputs."""
-        outputs = [self.outputs[k] for k in self.targets]
-        self.of_outputs = gradients.from_inputs(self.concrete, outputs, self._inputs)
-        self.saved, self.saved_targets, self.of_saved = [], [], None
-        self.recomputes = True
-
-    def reach(self) -> list[set[int]] | None:
-        """For each target, which of the sources it depends on. None if all depend on the same."""
-        if len(self.targets) < 2:
-            return None
-        behind = [ops_behind([self.outputs[k].op], only_values=True) for k in self.targets]
-        sets = [{n for n, x in enumerate(self._inputs) if x.op in ops} for ops in behind]
-        return None if all(one == sets[0] for one in sets) else sets
-
-
 class _BackwardProgram:
     """A backward function as a tape calls it."""
 
-    def __init__(self, forward: Program, derivatives: _Derivatives, backward: Backward) -> None:
+    def __init__(self, forward: Program, derivatives: Derivatives, backward: Backward) -> None:
         owner = forward.owner._replace(title=f"the gradient of {forward.owner.title}")
         self._program = Program(backward.concrete, owner, forward.may_use_xla, PrecisionChoice())
         self.places = derivatives.places_of(backward)
@@ -219,10 +154,11 @@ class _BackwardProgram:
         concrete = self._program.concrete
         return list(concrete._call_flat(inputs, concrete.captured_inputs))
 
-    def _trace_without_lists(self, derivatives: _Derivatives, inputs: list[Any]) -> list[Any]:
+    def _trace_without_lists(self, derivatives: Derivatives, inputs: list[Any]) -> list[Any]:
         """TensorFlow cannot vectorise a graph that makes lists, so the forward call runs now."""
         count = len(derivatives.targets)
-        values = [x for _, x in sorted(zip(self.places, inputs[count:]), key=lambda pair: pair[0])]
+        by_position = {i: x for (_, i), x in zip(self.places, inputs[count:])}
+        values = [by_position[i] for i in range(len(by_position))]
         sources = [values[i] for i in derivatives.sources]
         with context.eager_mode(), tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(sources)
@@ -233,7 +169,7 @@ class _BackwardProgram:
 class _Forward(Program):
     """The trace with its saved values as further outputs."""
 
-    def __init__(self, plain: Program, derivatives: _Derivatives, like_eager_ops: bool) -> None:
+    def __init__(self, plain: Program, derivatives: Derivatives, like_eager_ops: bool) -> None:
         # Rounded layers would not be the ones that the gradient describes.
         super().__init__(
             plain.concrete, plain.owner, plain.may_use_xla, PrecisionChoice(), derivatives.saved
@@ -243,6 +179,12 @@ class _Forward(Program):
             backward and _BackwardProgram(plain, derivatives, backward)
             for backward in (derivatives.of_outputs, derivatives.of_saved)
         )
+        self._weight_dtypes = {
+            i: need.dtype
+            for backward in filter(None, (derivatives.of_outputs, derivatives.of_saved))
+            for need, (how, i) in zip(backward.needs, derivatives.places_of(backward))
+            if how is Kept.WEIGHT
+        }
         self._reach = derivatives.reach() if like_eager_ops else None
 
     def _structured(self, outputs: list[Any]) -> Any:
@@ -261,8 +203,15 @@ class _Forward(Program):
         has_tangents = bool(forwardprop_util.pack_tangents(sources).indices)
         arrived: set[int] = set()
 
+        def weight(position: int) -> Any:
+            dtype = self._weight_dtypes[position]
+            return gen_resource_variable_ops.read_variable_op(values[position], dtype)
+
         def op(backward: _BackwardProgram, targets: list[Any]) -> tuple[Any, ...]:
-            needed = [kept[i] if i < len(kept) else saved[i - len(kept)] for i in backward.places]
+            needed = [
+                saved[i] if how is Kept.SAVED else kept[i] if how is Kept.INPUT else weight(i)
+                for how, i in backward.places
+            ]
             reach = self._reach if backward is self._of_outputs else None
             gradient = _Gradient(backward, targets, needed, has_tangents, reach, arrived)
             return "HeadraceCall", targets, sources, gradient
