@@ -25,7 +25,7 @@ export CXX := $(if $(filter default,$(origin CXX)),clang++-19,$(CXX))
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 export CTEST_PARALLEL_LEVEL := $(JOBS)
 
-.PHONY: build demo test test-cpp test-models test-text test-programs test-pipelines test-emulated test-arm test-all asan tsan tsan-quick gcc fuzz lint \
+.PHONY: build demo test test-cpp test-models test-text test-wheel test-programs test-pipelines test-emulated test-arm test-all asan tsan tsan-quick gcc fuzz lint \
         format bench bench-ops bench-streams bench-generation bench-serving bench-text bench-c bench-kernels chart wheel packages clean
 .NOTPARALLEL:
 # Make would otherwise try to build a folder of SOURCES from a newer .cpp file of the same name.
@@ -178,6 +178,11 @@ wheel: $(STAMPS)/group-wheel
 	rm -rf build/unrepaired
 	$(BIN)/python -m build --no-isolation --wheel --outdir build/unrepaired -Cbuild-dir=build/wheel
 	$(BIN)/python tools/repair_wheel.py build/unrepaired/*.whl dist
+
+# WHAT=git+file://$(CURDIR) tests an install from source instead.
+test-wheel: build $(if $(WHAT),,wheel)
+	HEADRACE_INSTALL=$(or $(WHAT),$$(ls -t dist/*.whl | head -1)) \
+	  $(BIN)/python -m pytest tests/python/test_wheel.py
 
 clean:
 	rm -rf build dist $(STAMPS)/headrace

@@ -10,6 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+MOST_BYTES = 50_000_000
 PACKAGES = Path(__file__).with_name("packages.txt")
 DOCUMENTS = Path("/usr/share/doc")
 COMMON_LICENCES = Path("/usr/share/common-licenses")
@@ -74,7 +75,13 @@ def main(wheel: str, destination: str) -> None:
         search_path = [folder + suffix for folder in packages for suffix in ("", ".libs")]
         move_program(tree / "headrace" / "program", tree / program, search_path)
         add_licences(tree)
-        print(pack(tree, Path(destination)))
+        pack(tree, scratch / "finished")
+        (finished,) = scratch.glob("finished/*")
+        size = finished.stat().st_size
+        if size >= MOST_BYTES:
+            sys.exit(f"the wheel has {size:,} bytes, but is to stay under {MOST_BYTES:,}")
+        Path(destination).mkdir(parents=True, exist_ok=True)
+        print(f"{shutil.copy(finished, destination)}: {size / 1e6:.1f} MB")
 
 
 if __name__ == "__main__":
