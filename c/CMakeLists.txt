@@ -55,9 +55,9 @@ endif()
 
 # Many clients link libtensorflow_framework too, where TensorFlow keeps some of these functions. Ours
 # has no code, and only leads to the library above.
-file(CONFIGURE OUTPUT ${generated}/framework.c CONTENT "typedef int nothing;\n")
-add_library(tensorflow_framework SHARED ${generated}/framework.c)
-set_target_properties(tensorflow_framework PROPERTIES SOVERSION 2 INSTALL_RPATH $ORIGIN LINKER_LANGUAGE CXX)
+file(CONFIGURE OUTPUT ${generated}/framework.cpp CONTENT "")
+add_library(tensorflow_framework SHARED ${generated}/framework.cpp)
+set_target_properties(tensorflow_framework PROPERTIES SOVERSION 2 INSTALL_RPATH $ORIGIN)
 target_link_libraries(tensorflow_framework PRIVATE tensorflow)
 target_link_options(tensorflow_framework PRIVATE LINKER:--no-as-needed)
 

@@ -22,8 +22,8 @@ struct TFE_Op {
 namespace {
 
 // As in TensorFlow, the first value that an attribute is given stays.
-void set(const TFE_Op* op, const char* name, AttrValue value) {
-  op->attrs.try_emplace(name, std::move(value));
+void set(const TFE_Op* op, const char* name, const AttrValue& value) {
+  op->attrs.try_emplace(name, value);
 }
 
 void add_operand(TFE_Op* op, TFE_TensorHandle* const* handles, int count, bool is_list) {
@@ -180,7 +180,7 @@ void TFE_OpSetAttrFunction(TFE_Op* op, const char* name, const TFE_Op* value) {
 void TFE_OpSetAttrFunctionList(TFE_Op* op, const char* name, const TFE_Op** values, int count) {
   AttrValue list{.is_list = true};
   for (int i = 0; i < count; ++i) list.functions.push_back(reference_to(values[i]));
-  set(op, name, std::move(list));
+  set(op, name, list);
 }
 
 void TFE_OpSetAttrFunctionName(TFE_Op* op, const char* name, const char* function, size_t length) {
