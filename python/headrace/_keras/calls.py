@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import tensorflow as tf
-from tensorflow.python.eager import context
+from tensorflow.python.eager import context, record
 
 from headrace._keras import stock
 from headrace._keras.call_arguments import Arguments
@@ -15,7 +15,9 @@ from headrace._keras.call_trace import CallTrace, Shape
 from headrace._keras.flavour import Flavour
 from headrace._keras.survey import Survey
 from headrace._notices import report_fallback
+from headrace._tensorflow import strategies
 from headrace._tensorflow.function import reason_to_defer
+from headrace._tensorflow.tapes import Unrecordable
 from headrace._types import Error, ErrorCode
 
 _MOST_KEYS = 1024
@@ -69,7 +71,7 @@ class Caller:
         training = kwargs.get("training")
         if training is None:
             training = self._flavour.inherited_training()
-        if training is not None and training is not False:
+        if training is not None and type(training) is not bool:
             return self._leave_to_keras(arguments)
         if context.context().op_callbacks:
             return self._leave_to_keras(arguments, "a debugger is watching each op")
@@ -77,7 +79,7 @@ class Caller:
             return self._leave_to_keras(arguments, f"it was called under {scope}")
 
         traces = self._current_traces()
-        kind = arguments.form, self._flavour.settings()
+        kind = arguments.form, self._flavour.settings(), strategies.place()
         replay = traces.by_call.get((kind, *arguments.shapes))
         if replay is None:
             return self._first_call(traces, kind, arguments)
@@ -111,7 +113,7 @@ class Caller:
                 traces.needing_sizes.add(kind)
             else:
                 traces.refusals[kind] = replay
-                self._report(replay)
+                self._report(replay, arguments)
             return outputs
         _remember(traces.by_call, (kind, *arguments.shapes), replay, _MOST_KEYS)
         return self._run(replay, arguments)
@@ -176,6 +178,8 @@ class Caller:
     def _run(self, replay: _Replay, arguments: Arguments) -> Any:
         try:
             outputs = replay.trace(arguments.tensors)
+        except Unrecordable as obstacle:
+            return self._leave_to_keras(arguments, str(obstacle))
         except Error as error:
             if error.code is not ErrorCode.INVALID_ARGUMENT:
                 raise
@@ -190,15 +194,20 @@ class Caller:
 
     def _leave_to_keras(self, arguments: Arguments, reason: str | None = None) -> Any:
         if reason is not None:
-            self._report(reason)
+            self._report(reason, arguments)
         token = within_accelerated_call.set(True)
         try:
             return self._plain_call(self._model, *arguments.args, **arguments.kwargs)
         finally:
             within_accelerated_call.reset(token)
 
-    def _report(self, reason: str) -> None:
-        """Only the outermost model reports, since the models inside it are part of its call."""
+    def _report(self, reason: str, arguments: Arguments) -> None:
+        """Only the outermost model reports, since the models inside it are part of its call.
+
+        A training call outside of any tape is no part of training, and is not worth a warning.
+        """
+        if arguments.kwargs.get("training") and not record.could_possibly_record():
+            return
         if reason not in self._reported and not within_accelerated_call.get():
             report_fallback(f"{self._model.name}.call", reason)
             self._reported.add(reason)

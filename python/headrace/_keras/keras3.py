@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
@@ -12,12 +13,14 @@ from keras.src import tree
 from keras.src.backend import config
 from keras.src.backend.common import global_state
 from keras.src.backend.tensorflow import trainer
+from keras.src.optimizers.base_optimizer import BaseOptimizer
 from keras.src.trainers.data_adapters import array_slicing
 from keras.src.trainers.data_adapters.array_data_adapter import ArrayDataAdapter
 from keras.src.trainers.epoch_iterator import EpochIterator
 
 from headrace._keras.feeds import Arrays, Pipeline, shuffled_orders
 from headrace._keras.flavour import Flavour
+from headrace._keras.replicas import ReplicaBatches, is_dealt_out
 from headrace._keras.steps import (
     NO_LIMIT,
     Division,
@@ -54,14 +57,10 @@ class Epochs(PlainEpochs):  # type: ignore[misc,valid-type]
         # Keras traces a loop over the iterator only for several steps of training or evaluation.
         loop = current_loop.get()
         in_graph = self.steps_per_execution > 1 and loop is not None and loop.mode != "predict"
-        self._source = _arrays_of(self.data_adapter, fixes_batch_size=not in_graph) or Pipeline(
-            self.data_adapter.get_tf_dataset(),
-            traces_spec=in_graph,
-            is_users=type(self.data_adapter).__name__ == "TFDatasetAdapter",
-        )
+        self._source = _source_of(self.data_adapter, distribute_strategy, in_graph)
         self._distributed_dataset, self._steps_seen = self._source, 0
 
-    def _get_iterator(self) -> Arrays | Pipeline:
+    def _get_iterator(self) -> Arrays | Pipeline | ReplicaBatches:
         return self._source
 
     def __iter__(self) -> Any:
@@ -115,6 +114,40 @@ class Epochs(PlainEpochs):  # type: ignore[misc,valid-type]
         return int(min(in_epoch, in_data))
 
 
+def _source_of(adapter: Any, strategy: Any, in_graph: bool) -> Arrays | Pipeline | ReplicaBatches:
+    is_users = type(adapter).__name__ == "TFDatasetAdapter"
+    if strategy and is_dealt_out(strategy, adapter.get_tf_dataset() if is_users else None):
+        dataset = adapter.get_tf_dataset()
+        if not isinstance(dataset, tf.distribute.DistributedDataset):
+            dataset = strategy.experimental_distribute_dataset(dataset)
+        return ReplicaBatches(dataset, traces_spec=in_graph)
+    return _arrays_of(adapter, fixes_batch_size=not in_graph) or Pipeline(
+        adapter.get_tf_dataset(), traces_spec=in_graph, is_users=is_users
+    )
+
+
+def _hook_symbolic_build(plain: Callable[..., Any]) -> Callable[..., Any]:
+    """Under a strategy, Keras builds a model from the first batch of a pass that it then drops.
+
+    That pass must run no step, and must not use up the first epoch's order.
+    """
+
+    @functools.wraps(plain)
+    def build(model: Any, iterator: Any = None, data_batch: Any = None) -> Any:
+        source = getattr(iterator, "_source", None)
+        if isinstance(source, Arrays):
+            orders, source.orders = source.orders, None
+        token = current_loop.set(None)
+        try:
+            return plain(model, iterator=iterator, data_batch=data_batch)
+        finally:
+            current_loop.reset(token)
+            if isinstance(source, Arrays):
+                source.orders = orders
+
+    return build
+
+
 def _arrays_of(adapter: Any, fixes_batch_size: bool) -> Arrays | None:
     if type(adapter) is not ArrayDataAdapter or adapter._shuffle == "batch":
         return None
@@ -141,19 +174,28 @@ class Keras3(Flavour):
     operation_class = keras.Operation
     symbolic_class = keras.KerasTensor
     inert = (keras.Variable,)
+    scoring_methods = (
+        (keras.losses.Loss, "__call__"),
+        (keras.metrics.Mean, "update_state"),
+        (keras.metrics.MeanMetricWrapper, "update_state"),
+    )
+    update_method = BaseOptimizer, "apply"
 
     def hook_data(self) -> None:
         def epochs(*args: Any, **kwargs: Any) -> Any:
             return (Epochs if current_loop.get() else PlainEpochs)(*args, **kwargs)
 
         trainer.TFEpochIterator = epochs
+        if build := getattr(self.trainer_class, "_maybe_symbolic_build", None):
+            self.trainer_class._maybe_symbolic_build = _hook_symbolic_build(build)
 
     def step_function(self, model: Any, mode: str, division: Division | None) -> StepFunction:
         run = replica_step(model, mode, division)
 
         @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
         def step(data: Any) -> Any:
-            return run(data)
+            reduction = "concat" if mode == "predict" else "auto"
+            return trainer.reduce_per_replica(run(data), model.distribute_strategy, reduction)
 
         return StepFunction(
             model_function(f"{mode}_step", model, step, division),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import contextvars
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
@@ -18,9 +17,10 @@ from headrace import _core
 from headrace._data.hooks import describe_datasets
 from headrace._notices import Owner, ledger, report_fallback
 from headrace._precision import PrecisionChoice, choose_precision
-from headrace._tensorflow import bridge
+from headrace._tensorflow import bridge, strategies, tapes
 from headrace._tensorflow.call_key import CallKeys, conversions, convert, same_inputs
 from headrace._tensorflow.program import Program
+from headrace._tensorflow.strategies import within_our_trace
 from headrace._tensorflow.trace import standalone_model
 
 describe_datasets()
@@ -28,26 +28,23 @@ describe_datasets()
 _MOST_CALL_KEYS = 1024
 _UNSEEN: tuple[None, list[tuple[int, int]]] = None, []
 
-_within_our_trace = contextvars.ContextVar("within_our_trace", default=False)
-
 
 @contextlib.contextmanager
 def _tracing() -> Iterator[None]:
-    token = _within_our_trace.set(True)
+    strategies.sum_without_collectives()
+    token = within_our_trace.set(True)
     try:
         yield
     finally:
-        _within_our_trace.reset(token)
+        within_our_trace.reset(token)
 
 
 def reason_to_defer() -> str | None:
     """Why TensorFlow must run a call that is made now, or None if headrace may."""
     if not context.executing_eagerly():
         return "it was called inside another trace"
-    if record.could_possibly_record():
-        return "it was called under a GradientTape"
-    if tf.distribute.has_strategy():
-        return "it was called under a distribution strategy"
+    if not strategies.runs_here(tf.distribute.get_strategy()):
+        return "it was called under a distribution strategy that is not for this process's CPUs"
     return None
 
 
@@ -60,6 +57,9 @@ class Function(bridge.PlainFunction):  # type: ignore[misc,valid-type]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        self._start()
+
+    def _start(self) -> None:
         parameters = self._function_type.parameters.values()
         self._call_keys = CallKeys(
             [p.name for p in parameters if p.kind is not p.KEYWORD_ONLY],
@@ -90,7 +90,15 @@ class Function(bridge.PlainFunction):  # type: ignore[misc,valid-type]
             with _tracing():
                 return super().__call__(*args, **kwargs)
         program, inputs = self._resolve(args, kwargs)
-        return program(inputs)
+        return tapes.call(program, inputs) if record.could_possibly_record() else program(inputs)
+
+    def _clone(self, python_function: Callable[..., Any] | None) -> Any:
+        """MirroredStrategy's `run` calls a copy of a function, with all the replicas inside it."""
+        clone = super()._clone(python_function)
+        clone.__class__ = type(self)
+        clone._start()
+        clone._precision, clone._owner = self._precision, self._owner
+        return clone
 
     def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> Any:
         """As in tf.function. TensorFlow runs the result, and headrace that of `to_model`."""
@@ -111,7 +119,7 @@ class Function(bridge.PlainFunction):  # type: ignore[misc,valid-type]
         # Any variables must be made by this function's trace, which then keeps track of them.
         self.get_concrete_function(*args, **kwargs)
         if self._under_xla is None:
-            self._under_xla = self._clone(None)
+            self._under_xla = super()._clone(None)
             self._under_xla._jit_compile = True
         with _tracing():
             return self._under_xla.experimental_get_compiler_ir(*args, **kwargs)
@@ -141,13 +149,13 @@ class Function(bridge.PlainFunction):  # type: ignore[misc,valid-type]
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[Program | None, list[Any]]:
         """The program and the flat inputs of a call, if one like it has been seen."""
-        key, leaves = self._call_keys.split(args, kwargs)
+        key, leaves = self._call_keys.split(args, kwargs, strategies.place())
         program, wanted = self._by_key.get(key, _UNSEEN)
         return None if wanted and not convert(leaves, wanted) else program, leaves
 
     def _resolve(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Program, list[Any]]:
         """The program and the flat inputs of a call. It traces if need be."""
-        key, leaves = self._call_keys.split(args, kwargs)
+        key, leaves = self._call_keys.split(args, kwargs, strategies.place())
         program, wanted = self._by_key.get(key, _UNSEEN)
         if program is not None and (not wanted or convert(leaves, wanted)):
             return program, leaves
@@ -193,7 +201,7 @@ class Function(bridge.PlainFunction):  # type: ignore[misc,valid-type]
 
     def _report_deferral(self, reason: str) -> None:
         # Within our own trace the call is inlined and compiled, and a save runs nothing.
-        if self._has_deferred or _within_our_trace.get() or save_context.in_save_context():
+        if self._has_deferred or within_our_trace.get() or save_context.in_save_context():
             return
         # `headrace python` replaces every tf.function, so one that is traced inside TensorFlow's
         # own graphs, such as an input pipeline, is nothing to report.
