@@ -99,9 +99,8 @@ TEST(Interrupts, Decompositions) {
 
 TEST(Interrupts, Sequences) {
   EXPECT_TRUE(is_interrupted([](Workers& w) {
-    const std::vector<double> scores(2048);
-    std::vector<double> gradient(scores.size());
-    ctc_loss({scores.data(), 2, 1024, 2}, Shape(256), true, gradient.data(), w);
+    const Tensor logits = Tensor::zeros(DType::F64, {1024, 1, 2});
+    ctc_loss(logits, 0, 1024, Shape(256), true, logits.clone(), w);
   }));
   EXPECT_TRUE(is_interrupted([](Workers& w) {
     const Tensor text = Tensor::of(Strings{std::string(kMany, 'a')});
