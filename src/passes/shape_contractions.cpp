@@ -28,24 +28,22 @@ int64_t parts_of(int64_t extent, int64_t length) {
   return 1;
 }
 
-// The extent of the outermost of the axes that a view has flattened into `extent`, so that parts
-// begin on its boundaries.
-int64_t outer_extent(Value x, int64_t extent) {
+// The elements in the inner axes that a view has flattened into `extent`, so that parts can begin
+// on their boundaries.
+int64_t inner_extent(Value x, const Extent& extent) {
   while (x.prim() == Prim::Reshape) x = x.input(0);
-  if (x.prim() != Prim::View) return extent;
+  if (x.prim() != Prim::View) return 1;
   int64_t inner = 1;
   const Extents extents = ir::strided_of(x.graph(), x.node()).extents;
   for (auto axis = extents.rbegin(); axis != extents.rend() && axis->is_fixed(); ++axis) {
     const int64_t wider = inner * axis->fixed();
-    if (extent % wider != 0 || wider > SumParts::kLength / 2) break;
+    if (!exact_quotient(extent, wider) || wider > SumParts::kLength / 2) break;
     inner = wider;
   }
-  return extent / inner;
+  return inner;
 }
 
-int64_t parts_for(Value x, int64_t extent) {
-  const int64_t outer = outer_extent(x, extent);
-  const int64_t length = std::max<int64_t>(SumParts::kLength / (extent / outer), 1);
+int64_t parts_for(int64_t outer, int64_t length) {
   if (length >= 16) return parts_of(outer, length);
   int64_t each = length;
   while (outer % each != 0) --each;
@@ -59,10 +57,13 @@ struct Split {
 };
 
 Split split_of(Value x, const Extent& extent) {
+  const int64_t inner = extent.depends_on_data() ? 1 : inner_extent(x, extent);
   if (extent.is_fixed()) {
-    const int64_t parts = parts_for(x, extent.fixed());
+    const int64_t parts = parts_for(extent.fixed() / inner, SumParts::kLength / inner);
     if (parts > 1) return {parts, extent};
   }
+  // An open batch of images is best divided image by image, which leaves none over.
+  if (inner >= SumParts::kLength / 16) return {extent / inner, extent};
   return {extent / SumParts::kLength, extent / SumParts::kLength * SumParts::kLength};
 }
 

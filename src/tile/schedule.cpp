@@ -47,6 +47,10 @@ int lanes_for(const Emitter& emitter, const Extent& positions, bool one_register
     if (is_float(graph[id].type.dtype))
       native = std::min(native, emitter.native_lanes(graph[id].type.dtype));
   }
+  // Philox on one register leaves the CPU idle, which costs more than a masked last pass does.
+  if (!one_register && has(graph, group, Prim::Random) &&
+      positions.typical() >= 8 * int64_t{native})
+    return 4 * native;
   if (!positions.is_fixed() || one_register) return native;
   const int64_t extent = positions.fixed();
   if (extent <= native) return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(extent)));
@@ -55,8 +59,6 @@ int lanes_for(const Emitter& emitter, const Extent& positions, bool one_register
     return graph[id].prim == Prim::Random ||
            (graph[id].fn == Fn::Erfc && graph[id].prim == Prim::Map);
   });
-  // Philox on one register leaves the CPU idle, which costs more than a masked last pass does.
-  if (has(graph, group, Prim::Random) && extent >= 8 * int64_t{native}) return 4 * native;
   int registers = has_long_chain || terms > 32 ? 4 : 2;
   if (group.kind == Group::Kind::Stack || graph[group.anchor].typical_size() * terms < 256)
     registers = 1;
