@@ -38,7 +38,7 @@ def agree(build):
         np.testing.assert_allclose(ours, theirs, rtol=1e-5)
 
 
-@pytest.mark.parametrize("size", [3, 100_000])
+@pytest.mark.parametrize("size", [3, pytest.param(100_000, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("python", KINDS)
 @pytest.mark.parametrize("form", ["plain", "nested", "loop", "branch"])
 def test_both_sides_see_each_others_writes(form, python, size):

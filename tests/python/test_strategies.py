@@ -113,8 +113,8 @@ def run(*cases):
     assert done.returncode == 0, done.stderr[-4000:]
 
 
-def test_a_custom_loop_and_fit_on_two_devices():
-    run("custom_loop:two replicas", "custom_loop:one device", "keras3_fit:two replicas")
+def test_a_custom_loop_on_two_devices():
+    run("custom_loop:two replicas", "custom_loop:one device")
 
 
 @pytest.mark.slow
@@ -123,7 +123,7 @@ def test_the_other_combinations():
         *(f"{story}:one replica" for story in ("custom_loop", "keras3_fit", "tf_keras_fit")),
         *(f"{story}:one device" for story in ("keras3_fit", "tf_keras_fit")),
         "keras3_executions:one replica",
-        "tf_keras_fit:two replicas",
+        *(f"{story}:two replicas" for story in ("keras3_fit", "tf_keras_fit")),
     )
 
 

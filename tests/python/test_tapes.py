@@ -153,15 +153,27 @@ def jacobian_by_rows(f, x, w):
 
 
 USES = [first_order, only_weights, persistent, nested, forward_mode, jacobian_by_rows]
+CASES = {
+    layer: [*USES, forward_over_backward],
+    noisy: [*USES, forward_over_backward],
+    loop: [only_weights, persistent, nested, forward_mode],
+    branch: [first_order, nested, forward_mode],
+    rows: [first_order, nested, forward_mode],
+    custom: [first_order, nested],
+    inner_function: [first_order, nested],
+    checkpointed: [first_order],
+}
+QUICK = {(layer, use) for use in USES} | {(noisy, persistent), (loop, persistent)}
+QUICK |= {(body, first_order) for body in CASES}
 
 
 @pytest.mark.parametrize(
     ("body", "use"),
-    [(body, use) for body in (layer, noisy) for use in [*USES, forward_over_backward]]
-    + [(body, use) for body in (branch, rows, custom, inner_function) for use in (first_order, nested)]
-    + [(loop, use) for use in (only_weights, persistent)]
-    + [(checkpointed, first_order), (rows, forward_mode), (branch, forward_mode)]
-    + [pytest.param(loop, use, marks=pytest.mark.slow) for use in (nested, forward_mode)],
+    [
+        pytest.param(body, use, marks=[] if (body, use) in QUICK else pytest.mark.slow)
+        for body, uses in CASES.items()
+        for use in uses
+    ],
 )
 def test_derivatives_are_tensorflows(body, use):
     def story(decorate):
@@ -218,7 +230,13 @@ def test_structures_captures_and_passed_variables():
         @decorate
         def f(inputs, w):
             ragged = inputs["ragged"] * scale * frozen
-            return {"y": inputs["x"] @ w, "n": tf.size(w), "idle": idle * 2, "r": ragged, "no": None}
+            return {
+                "y": inputs["x"] @ w,
+                "n": tf.size(w),
+                "idle": idle * 2,
+                "r": ragged,
+                "no": None,
+            }
 
         ragged = tf.ragged.constant([[1.0], [2.0, 3.0]])
         with tf.GradientTape() as tape:
@@ -263,7 +281,8 @@ def test_an_op_without_a_gradient_matters_only_if_it_is_watched():
 
 
 @pytest.mark.filterwarnings("ignore::headrace.FallbackWarning")
-@pytest.mark.parametrize("body", [layer, branch, pytest.param(loop, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("body", [layer, branch, loop])
+@pytest.mark.slow
 def test_a_vectorised_jacobian(body, monkeypatch):
     monkeypatch.delenv("HEADRACE_STRICT")
 
@@ -390,6 +409,7 @@ def test_two_tapes_around_a_generator_and_a_critic(keras, policy):
     assert_same(*results, tolerance=1e-4 if policy == "float32" else 5e-2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("use", [nested, forward_over_backward])
 def test_second_derivatives_of_a_model(use):
     def build(layers):
@@ -472,3 +492,18 @@ def test_a_users_code_in_an_update_runs_at_every_step(kind):
 
     constraint = {"kernel_constraint": count} if kind == "constraint" else {}
     models_agree(keras3, embedding(keras3, **constraint), story)
+
+
+def test_a_call_that_fails_leaves_the_tape_usable():
+    w = tf.Variable(2.0)
+
+    @hr.function
+    def f(x):
+        tf.debugging.assert_positive(x)
+        return x * w
+
+    with tf.GradientTape() as tape:
+        y = f(tf.constant(3.0))
+        with pytest.raises(tf.errors.InvalidArgumentError):
+            f(tf.constant(-1.0))
+    assert tape.gradient(y, w) == 3

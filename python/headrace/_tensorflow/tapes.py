@@ -21,7 +21,7 @@ from tensorflow.python.ops import (
     resource_variable_ops,
 )
 
-from headrace._notices import ledger, report_fallback
+from headrace._notices import ledger
 from headrace._precision import PrecisionChoice
 from headrace._tensorflow import gradients
 from headrace._tensorflow.bridge import EagerTensor
