@@ -21,7 +21,6 @@ from tensorflow.python.ops import (
     resource_variable_ops,
 )
 
-from headrace._notices import ledger
 from headrace._precision import PrecisionChoice
 from headrace._tensorflow import gradients
 from headrace._tensorflow.bridge import EagerTensor
@@ -147,8 +146,7 @@ class _BackwardProgram:
         if context.executing_eagerly():
             return list(call(self._program, inputs))
         # `jacobian` traces the backward call, to vectorise it.
-        if not ledger.enabled:
-            self._program.report_once("it was called inside another trace")
+        self._program.report_once("it was called inside another trace, such as `jacobian`'s")
         if self._recomputed is not None:
             return self._trace_without_lists(self._recomputed, inputs)
         concrete = self._program.concrete
