@@ -21,10 +21,20 @@ function(headrace_fuzzer name)
   headrace_tune(fuzz_${name} TEST)
 endfunction()
 
-foreach(parser checkpoint csv graph_def json npy saved_model text_proto)
+foreach(parser archive checkpoint csv graph_def json npy saved_model text_proto)
   headrace_fuzzer(${parser} formats)
 endforeach()
 headrace_fuzzer(log observe runtime)
+
+# The fast tokenisers alone, since the rest of the kernels' folder is not built with the sanitisers.
+set(kernels ${PROJECT_SOURCE_DIR}/src/kernels)
+file(GLOB fast_tokenizers CONFIGURE_DEPENDS ${kernels}/tokenizers/fast_*.cpp)
+headrace_fuzzer(tokenizers)
+target_sources(fuzz_tokenizers PRIVATE ${fast_tokenizers}
+  ${kernels}/tokenizers/flat_model.cpp ${kernels}/tokenizers/pieces.cpp ${kernels}/interrupts.cpp
+  ${kernels}/results.cpp ${kernels}/support.cpp ${kernels}/text/unicode_versions.cpp)
+target_link_libraries(fuzz_tokenizers PRIVATE ICU::uc)
+target_compile_options(fuzz_tokenizers PRIVATE -fsanitize=fuzzer-no-link)
 
 # The server's readers, without its models and sockets.
 set(serve ${PROJECT_SOURCE_DIR}/src/serve)
@@ -52,7 +62,7 @@ target_compile_options(fuzz_lowering PRIVATE -fsanitize=fuzzer-no-link)
 # Lowering is much code, little of it hot: optimising it would only slow the build.
 headrace_precompile(fuzz_headers "-O0;-fsanitize=${HEADRACE_SANITIZE},fuzzer-no-link"
                     ${HEADRACE_COMMON_HEADERS})
-foreach(target hr_ir hr_reference hr_lower fuzz_lowering fuzz_request fuzz_connection)
+foreach(target hr_ir hr_reference hr_lower fuzz_lowering fuzz_request fuzz_connection fuzz_tokenizers)
   target_compile_options(${target} PRIVATE -O0)
   target_precompile_headers(${target} REUSE_FROM fuzz_headers)
 endforeach()

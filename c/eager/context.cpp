@@ -2,6 +2,7 @@
 
 #include "base/shape.h"
 #include "base/text.h"
+#include "tensorflow/c/eager/c_api_experimental.h"
 
 using namespace headrace;
 using namespace headrace::c;
@@ -171,6 +172,18 @@ int64_t TFE_TensorHandleNumElements(TFE_TensorHandle* handle, TF_Status* status)
 
 const char* TFE_TensorHandleDeviceName(TFE_TensorHandle* handle, TF_Status* status) {
   return guarded(status, [&] { return tensor_in(handle), kDeviceName; }, nullptr);
+}
+
+const char* TFE_TensorHandleDeviceType(TFE_TensorHandle* handle, TF_Status* status) {
+  return guarded(status, [&]() -> const char* { return tensor_in(handle), "CPU"; }, nullptr);
+}
+
+int TFE_TensorHandleDeviceID(TFE_TensorHandle* handle, TF_Status* status) {
+  return guarded(status, [&] { return tensor_in(handle), 0; }, -1);
+}
+
+void TFE_TensorHandleGetStatus(TFE_TensorHandle* handle, TF_Status* status) {
+  guarded(status, [&] { tensor_in(handle); });
 }
 
 const char* TFE_TensorHandleBackingDeviceName(TFE_TensorHandle* handle, TF_Status* status) {

@@ -153,6 +153,8 @@ class Runner::Call {
         values.push_back({std::move(results[source.index]), true});
       } else if (source.kind == Source::Kind::Given) {
         values.push_back({given[source.index].clone(), true});
+      } else if (source.kind == Source::Kind::Constant && !source.constant) {
+        values.emplace_back();  // The variable has been destroyed.
       } else {
         values.push_back({fetch(source, given, results), false});
       }

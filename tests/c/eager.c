@@ -3,9 +3,23 @@
 #include "tensorflow/c/eager/c_api.h"
 #include "transcript.h"
 
-/* TensorFlow's header for these two is not C. */
+/* TensorFlow's header for these is not C. */
 void TFE_OpReset(TFE_Op*, const char*, const char*, TF_Status*);
 void TFE_OpSetAttrValueProto(const TFE_Op*, const char*, const void*, size_t, TF_Status*);
+const char* TFE_TensorHandleDeviceType(TFE_TensorHandle*, TF_Status*);
+int TFE_TensorHandleDeviceID(TFE_TensorHandle*, TF_Status*);
+void TFE_TensorHandleGetStatus(TFE_TensorHandle*, TF_Status*);
+void TFE_ContextSetSoftDevicePlacement(TFE_Context*, unsigned char, TF_Status*);
+void TFE_ContextSetLogDevicePlacement(TFE_Context*, unsigned char, TF_Status*);
+typedef struct TFE_Executor TFE_Executor;
+TFE_Executor* TFE_NewExecutor(bool, bool, int);
+TFE_Executor* TFE_ContextGetExecutorForThread(TFE_Context*);
+void TFE_ContextSetExecutorForThread(TFE_Context*, TFE_Executor*);
+void TFE_DeleteExecutor(TFE_Executor*);
+bool TFE_ExecutorIsAsync(TFE_Executor*);
+void TFE_ExecutorWaitForAllPendingNodes(TFE_Executor*, TF_Status*);
+void TFE_ExecutorClearError(TFE_Executor*);
+void TFE_ContextAsyncWait(TFE_Context*, TF_Status*);
 
 static TFE_Context* context;
 /* Every handle is deleted at the end. */
@@ -67,6 +81,9 @@ static void show_handles(TFE_TensorHandle* x) {
   TFE_TensorHandle* y = show_op(op_on("Neg", x, NULL));
   SHOW_TEXT(TFE_TensorHandleDeviceName(y, status));
   SHOW_TEXT(TFE_TensorHandleBackingDeviceName(y, status));
+  SHOW_TEXT(TFE_TensorHandleDeviceType(y, status));
+  SHOW_CALL(TFE_TensorHandleDeviceID(y, status));
+  TRY(TFE_TensorHandleGetStatus(y, status));
   show_handle("shared", kept(TFE_TensorHandleCopySharingTensor(y, status)));
   show_handle("copied", kept(TFE_TensorHandleCopyToDevice(y, context, "CPU:0", status)));
   SHOW_CALL(TFE_TensorHandleCopyToDevice(y, context, "GPU:0", status) == NULL);
@@ -159,6 +176,39 @@ static TFE_TensorHandle* new_variable(TFE_TensorHandle* value) {
   return variable;
 }
 
+static void show_destroying(void) {
+  TFE_Op* named = op_on("VarHandleOp", NULL, NULL);
+  TFE_OpSetAttrType(named, "dtype", TF_INT32);
+  TFE_OpSetAttrShape(named, "shape", NULL, 0, status);
+  TFE_OpSetAttrString(named, "shared_name", "doomed", 6);
+  TFE_TensorHandle* variable = show_op(named);
+  show_op(op_on("AssignVariableOp", variable, integer(3)));
+  for (int i = 0; i < 3; ++i) {
+    TFE_Op* op = op_on("DestroyResourceOp", variable, NULL);
+    TFE_OpSetAttrBool(op, "ignore_lookup_error", i == 2);
+    show_op(op);
+    show_op(op_on("VarIsInitializedOp", variable, NULL));
+  }
+}
+
+static void show_steps(TFE_TensorHandle* x) {
+  TRY(TFE_ContextSetSoftDevicePlacement(context, 1, status));
+  TRY(TFE_ContextSetLogDevicePlacement(context, 0, status));
+  TFE_Executor* before = TFE_ContextGetExecutorForThread(context);
+  TFE_Executor* own = TFE_NewExecutor(false, true, 0);
+  TFE_ContextSetExecutorForThread(context, own);
+  SHOW(TFE_ExecutorIsAsync(own));
+  TFE_ContextStartStep(context);
+  show_op(op_on("Neg", x, NULL));
+  TFE_ContextEndStep(context);
+  TRY(TFE_ExecutorWaitForAllPendingNodes(own, status));
+  TFE_ExecutorClearError(own);
+  TRY(TFE_ContextAsyncWait(context, status));
+  TFE_ContextSetExecutorForThread(context, before);
+  TFE_DeleteExecutor(own);
+  TFE_DeleteExecutor(before);
+}
+
 static void show_state(void) {
   TFE_TensorHandle* variables[] = {new_variable(integer(1)), new_variable(integer(10))};
   for (int i = 0; i < 3; ++i) {
@@ -226,6 +276,8 @@ void show_eager(void) {
   show_attributes(x);
   show_mistakes(x);
   show_state();
+  show_destroying();
+  show_steps(x);
   show_functions(x);
   while (num_handles > 0) TFE_DeleteTensorHandle(handles[--num_handles]);
 }

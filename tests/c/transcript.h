@@ -54,6 +54,8 @@ void show_building(void);
 void show_importing(void);
 void show_sessions(void);
 void show_eager(void);
+/* Reads a checkpoint that the sessions have saved. */
+void show_checkpoint(void);
 /* Deletes a session and a context that have run, as the destructor of a global does. */
 void delete_at_exit(void);
 extern TF_Session* last_session;

@@ -8,9 +8,12 @@ import json
 import shutil
 import struct
 import sys
+import tarfile
 import tempfile
+import zipfile
 from pathlib import Path
 
+import flatbuffers
 import numpy as np
 import tensorflow as tf
 from google.protobuf import text_format
@@ -281,6 +284,68 @@ onednn_verbose,v1,graph,exec,cpu,7,conv,relu,data:NCX,in0_f32,fpm:strict,k,dnnl,
 """
 
 
+def archive_files():
+    entries = {"m/saved_model.pb": b"graph" * 9, "./m/assets/é.txt": b"a", "m\\variables\\v": b""}
+    files = {name: io.BytesIO() for name in ("zip", "tar", "gz")}
+    with zipfile.ZipFile(files["zip"], "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, data in entries.items():
+            archive.writestr(name, data)
+    for kind in "tar", "gz":
+        with tarfile.open(fileobj=files[kind], mode=f"w:{kind}") as archive:
+            for name, data in entries.items():
+                entry = tarfile.TarInfo(name)
+                entry.size = len(data)
+                archive.addfile(entry, io.BytesIO(data))
+    return {name: file.getvalue() for name, file in files.items()}
+
+
+def flat_table(builder, fields):
+    """A field is a number, bytes, an array, a list of texts, or a tuple of a table's fields."""
+
+    def add(value):
+        if isinstance(value, tuple):
+            return flat_table(builder, value)
+        if isinstance(value, bytes):
+            return builder.CreateString(value)
+        if isinstance(value, np.ndarray):
+            return builder.CreateNumpyVector(value)
+        texts = [add(item) for item in value]
+        builder.StartVector(4, len(texts), 4)
+        for offset in reversed(texts):
+            builder.PrependUOffsetTRelative(offset)
+        return builder.EndVector()
+
+    offsets = {i: add(value) for i, value in enumerate(fields) if not isinstance(value, int)}
+    builder.StartObject(len(fields))
+    for i, value in enumerate(fields):
+        if i in offsets:
+            builder.PrependUOffsetTRelativeSlot(i, offsets[i], 0)
+        else:
+            builder.PrependInt32Slot(i, value, None)
+    return builder.EndObject()
+
+
+def tokenizer_files():
+    """A model for each of TensorFlow Text's fast tokenisers, which knows only the piece "a"."""
+    trie = np.zeros(256, np.uint32)
+    trie[[0, 96, 97]] = 1 << 10, 1 << 10 | 1 << 8 | ord("a"), 1 << 31
+    dead_ends = np.full(256, 2**32 - 1, np.uint64)
+    dead_ends[96] = 1
+    piece, words = np.uint32([0]), ([b"a", b"[UNK]"], np.uint8([0, 0]))
+    models = {
+        "normalizer": (1, trie, 1 << 30 | 1, b"b"),
+        "wordpiece": (trie, dead_ends, piece, 1, 9, b"##", b"[UNK]", 1, piece, 2, 1, 1, *words),
+        "encoder": (0, 1, 2, 3, 0, 0, (trie,), np.float32([-1]), 1, 1, 1, (trie,), b"aa\0"),
+        "decoder": (0, 0, [b" a", b"b"], 1),
+    }
+    files = {}
+    for name, fields in models.items():
+        builder = flatbuffers.Builder()
+        builder.Finish(flat_table(builder, fields))
+        files[name] = bytes(builder.Output())
+    return files
+
+
 def write_seeds(folder):
     """A folder of inputs for each fuzzer."""
     scratch = Path(tempfile.mkdtemp())
@@ -300,6 +365,7 @@ def write_seeds(folder):
     large = graph_of(lambda: tf.constant(np.zeros(17000, np.float32))).SerializeToString()
     tables, documents = text_files()
     seeds = {
+        "archive": archive_files(),
         "checkpoint": {str(i): bundle(prefix) for i, prefix in enumerate(prefixes)},
         "connection": connection_seeds(),
         "csv": tables,
@@ -315,6 +381,7 @@ def write_seeds(folder):
             name: str(graphs[name]).encode() for name in ("affine", "branch", "constants")
         }
         | {"saved_model": as_text.read_bytes()},
+        "tokenizers": tokenizer_files(),
     }
     for fuzzer, files in seeds.items():
         Path(folder, fuzzer).mkdir(parents=True)

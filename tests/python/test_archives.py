@@ -71,6 +71,23 @@ def test_a_saved_model_at_any_depth(tmp_path, files, name, prefix):
     assert_runs(pack(tmp_path / name, inside(prefix, files) | extras))
 
 
+@pytest.mark.parametrize("name", ["m.zip", "m.tar"])
+def test_backslashes_in_names_of_any_encoding(tmp_path, files, name):
+    entries = inside("modQle/", {"": b"", "variables/": b""} | files)
+    path = pack(tmp_path / name, {key.replace("/", "\\"): data for key, data in entries.items()})
+    if name == "m.zip":  # As Windows writes "è".
+        path.write_bytes(path.read_bytes().replace(b"modQle", b"mod\x8ale"))
+    assert_runs(path)
+    with pytest.raises(hr.Error, match="leads out of its folder"):
+        hr.load(pack(tmp_path / name, files | {"a\\..\\..\\escaped": b"x"}))
+
+
+def test_copies_in_hidden_folders_and_among_assets_come_last(tmp_path, files):
+    others = {f"{folder}/saved_model.pb": b"?" for folder in (".backup/m", "m/assets.extra/old")}
+    assert_runs(pack(tmp_path / "m.zip", inside("m/", files) | others))
+    assert_runs(pack(tmp_path / "hidden.zip", inside(".cache/m/", files)))
+
+
 def test_the_highest_version_and_a_graph(tmp_path, files):
     assert_runs(pack(tmp_path / "m.zip", inside("10/", files) | {"9/saved_model.pb": b"old"}))
     with tf.Graph().as_default() as graph:

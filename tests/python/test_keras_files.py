@@ -105,6 +105,30 @@ def test_files_of_keras_2(tmp_path, name):
     assert_runs(tmp_path / name, model)
 
 
+@slow
+@pytest.mark.parametrize("package", ["keras", "tf_keras"])
+def test_inputs_of_any_name_and_any_batch_size(tmp_path, package):
+    flavour = pytest.importorskip(package)
+    names = "petal width (cm)", "2nd-größe", "Age"
+    inputs = [flavour.Input([4], batch_size=8, name=name) for name in names]
+    model = flavour.Model(inputs, flavour.layers.Concatenate()(inputs))
+    model.save(tmp_path / "model.keras")
+    got = hr.load(tmp_path / "model.keras")({name: X + i for i, name in enumerate(names)})
+    assert_same(got["output_0"], np.concatenate([X, X + 1, X + 2], 1))
+
+
+@slow
+@pytest.mark.parametrize("package", ["keras", "tf_keras"])
+def test_a_stateful_layer_keeps_its_state_between_calls(tmp_path, package):
+    flavour = pytest.importorskip(package)
+    x = flavour.Input([None, 4], batch_size=1, name="x")
+    model = flavour.Model(x, flavour.layers.GRU(2, stateful=True)(x))
+    model.save(tmp_path / "model.keras")
+    loaded = hr.load(tmp_path / "model.keras")
+    for steps in X[None], X[None, :1]:
+        assert_same(loaded(x=steps)["output_0"], np.asarray(model(steps)))
+
+
 class Scale(keras.layers.Layer):
     factor = 2.0
 

@@ -215,6 +215,26 @@ def test_detokenising(tmp_path):
     check(tmp_path, [bert, fast, pieces, backwards], there_and_back, sample_texts.generated(1000))
 
 
+@pytest.mark.parametrize(
+    ("training", "options"),
+    [
+        ({}, {}),
+        ({"model_type": "bpe", "byte_fallback": True}, {"add_bos": True, "reverse": True}),
+        ({"add_dummy_prefix": False, "remove_extra_whitespaces": False}, {"add_eos": True}),
+        ({"normalization_rule_name": "identity", "unk_id": 3, "pad_id": 0}, {}),
+    ],
+)
+def test_fast_sentencepiece(tmp_path, training, options):
+    pieces = text.FastSentencepieceTokenizer(sentencepiece_model(**training), **options)
+
+    def there_and_back(texts):
+        ids = pieces.tokenize(texts)
+        return ids, pieces.detokenize(ids), pieces.detokenize(ids[:, 2:])
+
+    batches = sample_texts.english(), sample_texts.generated(3000), [b"", b" ", b"a\t\n b "], []
+    check(tmp_path, pieces, there_and_back, *batches, sample_texts.every_character())
+
+
 def test_sentencepiece_gives_its_best_cuts(tmp_path):
     best = sentencepiece_tokenizer(nbest_size=3, return_nbest=True, add_eos=True)
     check(tmp_path, best, best.tokenize_with_offsets, [b"", *sample_texts.english()[3000:3050]], [])
@@ -288,7 +308,6 @@ def test_tokenisers_beside_a_mutable_table_under_hr_function(fallback_allowed):
 
 def test_other_ops_run_in_tensorflow_beside_tables(tmp_path, fallback_allowed):
     wordpiece = text.WordpieceTokenizer(table_of())
-    pieces = text.FastSentencepieceTokenizer(sentencepiece_model())
 
     def others(texts):
         words = text.UnicodeScriptTokenizer().tokenize(texts)
@@ -297,7 +316,6 @@ def test_other_ops_run_in_tensorflow_beside_tables(tmp_path, fallback_allowed):
             text.ngrams(words, 2, reduction_type=text.Reduction.STRING_JOIN),
             text.StateBasedSentenceBreaker().break_sentences(texts),
             text.ByteSplitter().split(texts),
-            pieces.tokenize(texts),
         )
 
     with pytest.warns(hr.FallbackWarning, match="UnicodeScriptTokenizeWithOffsets"):
@@ -313,7 +331,8 @@ def test_other_ops_run_in_tensorflow_beside_tables(tmp_path, fallback_allowed):
 def test_bad_ids_patterns_and_models_are_refused(tmp_path):
     ids = tf.TensorSpec([None], tf.int32, "ids")
     pieces, fast = sentencepiece_tokenizer(), fast_wordpiece(support_detokenization=True)
-    for function in pieces.detokenize, pieces.id_to_string, fast.detokenize:
+    flat = text.FastSentencepieceTokenizer(sentencepiece_model())
+    for function in pieces.detokenize, pieces.id_to_string, fast.detokenize, flat.detokenize:
         saved(tmp_path, [pieces, fast], function, ids)
         for bad in -1, 10**6:
             with pytest.raises(hr.Error, match=f"id {bad} is outside the vocabulary"):

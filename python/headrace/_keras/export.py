@@ -208,6 +208,52 @@ def _keras_for(version: str) -> Any:
     return importlib.import_module("keras")
 
 
+def _rename_inputs(folder: Path, names: dict[str, str]) -> None:
+    from tensorflow.core.protobuf import saved_model_pb2
+
+    file = folder / "saved_model.pb"
+    saved = saved_model_pb2.SavedModel.FromString(file.read_bytes())
+    for signature in saved.meta_graphs[0].signature_def.values():
+        for old in names.keys() & set(signature.inputs):
+            signature.inputs[names[old]].CopyFrom(signature.inputs[old])
+            del signature.inputs[old]
+    file.write_bytes(saved.SerializeToString())
+
+
+def _write_saved_model(keras: Any, model: Any, folder: Path) -> None:
+    """Does what `model.export` does, but for any batch size and any names of inputs.
+
+    Keras 2 keeps the batch size of the call that built the model. TensorFlow refuses a name such
+    as "petal width (cm)", so that input is exported under another, and renamed afterwards.
+    """
+    import tensorflow as tf
+
+    if not getattr(model, "inputs", None):  # The model is of a class of its own.
+        model.export(str(folder))
+        return
+    keeps_batch = keras.__name__ == "tf_keras" and model.stateful
+    real_names: dict[str, str] = {}
+
+    def spec_of(x: Any) -> Any:
+        name = x.name
+        if not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
+            name = f"renamed_input_{len(real_names)}"
+            real_names[name] = x.name
+        shape = x.shape
+        if not keeps_batch and tf.TensorShape(shape).rank:
+            shape = [None, *shape[1:]]
+        return tf.TensorSpec(shape, x.dtype, name)
+
+    is_chain = isinstance(model, keras.Sequential) and len(model.inputs) == 1
+    specs = tf.nest.map_structure(spec_of, model.inputs[0] if is_chain else model.input)
+    archive = keras.export.ExportArchive()
+    archive.track(model)
+    archive.add_endpoint("serve", model.__call__, [specs])
+    archive.write_out(str(folder))
+    if real_names:
+        _rename_inputs(folder, real_names)
+
+
 def _export(source: Path, folder: Path, most_bytes: int) -> None:
     with source.open("rb") as stream:
         is_zip = stream.read(2) == b"PK"
@@ -221,7 +267,7 @@ def _export(source: Path, folder: Path, most_bytes: int) -> None:
         link.symlink_to(source.absolute())
         model = keras.models.load_model(str(link), compile=False, safe_mode=True)
     with contextlib.redirect_stdout(io.StringIO()):
-        model.export(str(folder))
+        _write_saved_model(keras, model, folder)
 
 
 def export(source: Path, folder: Path, most_bytes: int) -> None:

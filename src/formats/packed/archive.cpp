@@ -127,9 +127,20 @@ class EntryReader {
   std::unique_ptr<archive, int (*)(archive*)> archive_{archive_read_new(), archive_read_free};
 };
 
+/// Some of Windows's programs put backslashes between the folders of a name.
+std::string name_of(archive_entry* entry) {
+  std::string name = archive_entry_pathname(entry);
+  if (name.find('/') == std::string::npos) std::ranges::replace(name, '\\', '/');
+  return name;
+}
+
+bool is_folder_entry(archive_entry* entry) {
+  return archive_entry_filetype(entry) == AE_IFDIR || name_of(entry).ends_with('/');
+}
+
 /// Where an entry goes, relative to the folder. Empty for the folder itself.
 fs::path checked_path(archive_entry* entry, const std::string& archive_path) {
-  const fs::path given = archive_entry_pathname(entry);
+  const fs::path given = name_of(entry);
   const auto refuse = [&](std::string_view reason) {
     fail(ErrorCode::PermissionDenied, "{} is refused: its entry {} {}", in_quotes(archive_path),
          in_quotes(given.string()), reason);
@@ -198,7 +209,7 @@ void unpack_archive(const InputFile& file, const fs::path& folder) {
   EntryReader reader(file);
   while (archive_entry* entry = reader.next()) {
     const fs::path path = checked_path(entry, file.path());
-    const bool is_folder = archive_entry_filetype(entry) == AE_IFDIR;
+    const bool is_folder = is_folder_entry(entry);
     // The folders that an entry only implies count as entries too.
     if (is_folder) folders.insert(path);
     for (fs::path above = path.parent_path(); folders.insert(above).second;

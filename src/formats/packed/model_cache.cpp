@@ -26,7 +26,7 @@ namespace fs = std::filesystem;
 using std::chrono::hours;
 
 /// Raise the number when the same source would give another folder.
-constexpr std::string_view kEntryPrefix = "1-";
+constexpr std::string_view kEntryPrefix = "2-";
 constexpr std::string_view kScratchPrefix = "headrace-scratch-";
 constexpr const char* kModel = "model";
 constexpr const char* kListing = "files.txt";

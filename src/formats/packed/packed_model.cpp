@@ -31,6 +31,17 @@ std::optional<Form> form_of(const fs::path& file) {
   return std::nullopt;
 }
 
+/// Whether a file is a tool's copy, as in .ipynb_checkpoints, or belongs to a SavedModel's assets.
+bool is_aside(const fs::path& file, const fs::path& folder) {
+  for (fs::path above = file.parent_path(); above != folder; above = above.parent_path()) {
+    const std::string name = above.filename();
+    if (name.starts_with('.')) return true;
+    if (name.starts_with("assets") && fs::exists(above.parent_path() / "saved_model.pb"))
+      return true;
+  }
+  return false;
+}
+
 struct Found {
   Form form;
   fs::path path;
@@ -38,7 +49,8 @@ struct Found {
 
 /// The one model beneath `folder`. Numbered versions side by side count as one.
 Found find_model(const fs::path& folder, const std::string& archive) {
-  std::map<Form, std::set<fs::path>> models;
+  // Those that lie aside come last.
+  std::map<std::pair<bool, Form>, std::set<fs::path>> models;
   for (const fs::directory_entry& item : fs::recursive_directory_iterator(folder)) {
     const fs::path& path = item.path();
     const std::optional<Form> form = form_of(path);
@@ -46,7 +58,7 @@ Found find_model(const fs::path& folder, const std::string& archive) {
     if (!form || !item.is_regular_file() || path.filename().string().starts_with("._")) continue;
     const fs::path parent = path.parent_path();
     const bool is_version = parent != folder && parse_unsigned(parent.filename().string());
-    models[*form].insert(form != Form::SavedModel ? path
+    models[{is_aside(path, folder), *form}].insert(form != Form::SavedModel ? path
                          : is_version             ? parent.parent_path()
                                                   : parent);
   }
@@ -56,12 +68,12 @@ Found find_model(const fs::path& folder, const std::string& archive) {
          "file",
          in_quotes(archive));
   }
-  const auto& [form, paths] = *models.begin();
+  const auto& [rank, paths] = *models.begin();
   std::vector<std::string> names;
   for (const fs::path& path : paths) names.push_back(path.lexically_relative(folder));
   require(paths.size() == 1, "the archive {} holds several models: {}. Unpack it and give one",
           in_quotes(archive), quoted_list(names));
-  return {form, *paths.begin()};
+  return {rank.second, *paths.begin()};
 }
 
 bool starts_hdf5(std::string_view head) { return head.starts_with("\x89HDF"); }

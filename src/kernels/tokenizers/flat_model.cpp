@@ -37,4 +37,10 @@ std::string_view FlatTable::text(int field, size_t i) const {
   return vector_at(offsets.data() - buffer_.data() + i * sizeof(uint32_t), 1);
 }
 
+std::optional<FlatTable> FlatTable::table(int field) const {
+  const size_t place = place_of(field);
+  if (place == 0) return std::nullopt;
+  return FlatTable(buffer_, place + load<uint32_t>(place));
+}
+
 }  // namespace headrace::kernels

@@ -41,9 +41,9 @@ class FlatTable {
   explicit FlatTable(const Tensor& model);
 
   template <class T>
-  T number(int field) const {
+  T number(int field, T otherwise = {}) const {
     const size_t place = place_of(field);
-    return place == 0 ? T{} : load<T>(place);
+    return place == 0 ? otherwise : load<T>(place);
   }
   template <class T>
   FlatArray<T> array(int field) const {
@@ -52,8 +52,12 @@ class FlatTable {
   std::string_view text(int field) const { return vector_at(place_of(field), 1); }
   /// One string of a vector of strings.
   std::string_view text(int field, size_t i) const;
+  /// A table within this one, unless it is left out.
+  std::optional<FlatTable> table(int field) const;
 
  private:
+  FlatTable(std::string_view buffer, size_t start) : buffer_(buffer), start_(start) {}
+
   template <class T>
   T load(size_t place) const {
     return FlatArray<T>(part(place, sizeof(T)))[0];

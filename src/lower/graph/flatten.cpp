@@ -295,7 +295,7 @@ class Flattener {
       if (const OpDef* op = variant_op(def)) return op;
       if (selection_->saves_only && is_save_op(def.op)) return &save_op();
       if (const OpDef* op = op_table().find(def.op)) return op;
-      if (const OpDef* op = numbers_ == nullptr ? nullptr : file_op(def.op)) return op;
+      if (const OpDef* op = numbers_ == nullptr ? nullptr : session_op(def.op)) return op;
     }
     if (!fallback || (writes_files(def.op) && !selection_->may_write_files)) return nullptr;
     const OpDef*& op = fallback_ops_[&def];

@@ -27,12 +27,12 @@ class NodeNumbers {
   std::map<std::string, int> numbers_;
 };
 
-/// Like `flatten`, but the program may also use the ops of `file_op`.
+/// Like `flatten`, but the program may also use the ops of `session_op`.
 std::unique_ptr<Program> flatten_for_session(std::shared_ptr<const formats::GraphDef> graph,
                                              const Selection& selection, NodeNumbers& numbers);
 
-/// The op of that name among those that write checkpoints and other files, or null. They are not in
-/// the op table, so that a loaded model cannot write files.
-const OpDef* file_op(std::string_view name);
+/// The op of that name among those that write files or destroy variables, or null. They are not in
+/// the op table, so that a loaded model can do neither.
+const OpDef* session_op(std::string_view name);
 
 }  // namespace headrace::lower

@@ -1,7 +1,9 @@
-// TensorFlow Text's SentencePiece tokeniser. Its model is a resource that never changes.
+// TensorFlow Text's SentencePiece tokenisers. The first one's model is a resource that never
+// changes, and the fast one's is a tensor of bytes.
 
 #include "kernels/tokenizers/sentencepiece.h"
 
+#include "kernels/tokenizers/fast_sentencepiece.h"
 #include "lower/compose/library.h"
 #include "lower/site.h"
 
@@ -89,9 +91,36 @@ Value pieces_to_ids(const Op& op) {
   return map_strings(op, op[1], id_of, tokenizer_of(op));
 }
 
+// TensorFlow Text's kernel ignores nbest_size and alpha, and gives only int32.
+Values tokenize_fast(const Op& op) {
+  const auto run = [](Inputs in, Workers& workers) {
+    const kernels::RaggedPieces pieces =
+        kernels::fast_sentence_pieces(in[1], in[0], extras_in(in), workers);
+    return Tensors{pieces.ids, kernels::integers_as(DType::I32, pieces.splits)};
+  };
+  require(op.attr_dtype("out_type", DType::I32) == DType::I32 &&
+              op.attr_dtype("Tsplits", DType::I32) == DType::I32,
+          "out_type and Tsplits must be int32");
+  Values results = call_dynamic(op, {op[0], op[1], op[4], op[5], op[6]},
+                                {{DType::I64, {Found{0}}}, Type{DType::I32, {op[1].count() + 1}}}, run);
+  results[0] = ir::cast(results[0], DType::I32);
+  return results;
+}
+
+Values detokenize_fast(const Op& op) {
+  const auto run = [](Inputs in, Outputs out, Workers& workers) {
+    kernels::join_fast_sentence_pieces(in[1], in[2], in[0], out[0], workers);
+  };
+  return call_validating(op, op.inputs(0, 3), {{DType::String, {greater(op[2].count() - 1, 0)}}},
+                         run);
+}
+
 }  // namespace
 
 void add_sentencepiece(OpTable& table) {
+  table.add("TFText>FastSentencepieceTokenize", tokenize_fast)
+      .outputs({{"output_values"}, {"output_splits"}});
+  table.add("TFText>FastSentencepieceDetokenize", detokenize_fast);
   table.add("SentencepieceOp", create_tokenizer);
   table.add("SentencepieceTokenizeOp", tokenize).outputs({{"output_values"}, {"output_splits"}});
   table.add("SentencepieceTokenizeWithOffsetsOp", tokenize)

@@ -118,7 +118,7 @@ class StageBuilder {
     std::vector<bool> in_place;
     for (const auto& [state, value] : writes) {
       const Value old = original_of(*state);
-      in_place.push_back((is_last || progress_->is_nested) && old.defined() &&
+      in_place.push_back((is_last || progress_->is_nested) && old.defined() && value.defined() &&
                          old.type() == value.type() && is_plain(value.dtype()) &&
                          value.prim() != ir::Prim::Constant);
       if (in_place.back()) overwritten_.insert(old.id());
@@ -227,8 +227,9 @@ class StageBuilder {
     std::vector<std::pair<State*, Value>> writes;
     for (State* state : lowering_.written_since({})) {
       if (state->role == State::Role::Local && !stores_locals) continue;
-      const Value value = packed(lowering_.read(*state));
-      if (!value.is(original_of(*state))) writes.emplace_back(state, value);
+      const Item item = lowering_.read(*state);
+      const Value value = item.is(Kind::Absent) ? Value() : packed(item);
+      if (!value.defined() || !value.is(original_of(*state))) writes.emplace_back(state, value);
     }
     return writes;
   }
@@ -290,6 +291,8 @@ class StageBuilder {
 
   /// A result that `is_kept` beyond the call is not shared with any other.
   Source source_of(Value value, bool is_kept) {
+    // A destroyed variable is given a null constant.
+    if (!value.defined()) return {.kind = Source::Kind::Constant};
     if (value.prim() == ir::Prim::Constant) {
       return {.kind = Source::Kind::Constant, .constant = value.node().constant()};
     }

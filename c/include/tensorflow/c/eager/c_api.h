@@ -40,6 +40,9 @@ void TFE_ContextOptionsSetDevicePlacementPolicy(TFE_ContextOptions* options,
 
 TFE_Context* TFE_NewContext(const TFE_ContextOptions* options, TF_Status* status);
 void TFE_DeleteContext(TFE_Context* context);
+/* These mark a step of training, and have no effect. */
+void TFE_ContextStartStep(TFE_Context* context);
+void TFE_ContextEndStep(TFE_Context* context);
 TF_DeviceList* TFE_ContextListDevices(TFE_Context* context, TF_Status* status);
 TFE_ContextDevicePlacementPolicy TFE_ContextGetDevicePlacementPolicy(TFE_Context* context);
 /* Rewinds the stateful random ops to their seeds. */
@@ -123,8 +126,6 @@ TFE_TensorHandle* TFE_OpGetFlatInput(const TFE_Op*, int, TF_Status*);
 void TFE_ContextRemoveFunction(TFE_Context*, const char*, TF_Status*);
 void TFE_ContextSetServerDef(TFE_Context*, int, const void*, size_t, TF_Status*);
 void TFE_ContextSetThreadLocalDevicePlacementPolicy(TFE_Context*, TFE_ContextDevicePlacementPolicy);
-void TFE_ContextStartStep(TFE_Context*);
-void TFE_ContextEndStep(TFE_Context*);
 void TFE_ContextEnableRunMetadata(TFE_Context*);
 void TFE_ContextDisableRunMetadata(TFE_Context*);
 void TFE_ContextExportRunMetadata(TFE_Context*, TF_Buffer*, TF_Status*);

@@ -1,10 +1,11 @@
-// The ops that write checkpoints and other files, which only a session may run.
+// The ops that only a session may run. They write checkpoints and other files, or destroy variables.
 
 #include <filesystem>
 
 #include "base/file.h"
 #include "formats/checkpoints/checkpoint.h"
 #include "lower/graph/session_flatten.h"
+#include "lower/site.h"
 
 namespace headrace::lower {
 namespace {
@@ -117,7 +118,21 @@ Tensors shard_pattern(std::span<const Tensor> in, Workers& /*workers*/) {
                                  std::string(5, '?'), one_integer(in[1], "the number of shards")))};
 }
 
-OpTable file_ops() {
+// Leaves the variable as it was before its first assignment, which frees its memory.
+void destroy_variable(const Op& op) {
+  State& variable = op.site().state_at(0);
+  // A compiled loop or branch needs a value for each variable. Ending the stage keeps this op out.
+  const auto nothing = [](std::span<const Tensor> /*in*/, Workers& /*workers*/) { return Tensors(); };
+  op.between_stages({}, nothing, /*effect=*/true);
+  Lowering& lowering = op.site().lowering();
+  if (!lowering.read(variable).is(Item::Kind::Absent)) {
+    lowering.write(variable, Item());
+  } else if (!op.attr_bool("ignore_lookup_error", true)) {
+    fail(ErrorCode::NotFound, "variable \"{}\" has no value to destroy", variable.name);
+  }
+}
+
+OpTable session_ops() {
   OpTable table;
   table.begin_family("checkpoints");
   table.add("SaveV2", [](const Op& op) { return op.between_stages(op.inputs(), save, true); })
@@ -131,13 +146,15 @@ OpTable file_ops() {
             [](const Op& op) { return op.between_stages({op[0], op[1], op[2]}, shard_name); });
   table.add("ShardedFilespec",
             [](const Op& op) { return op.between_stages({op[0], op[1]}, shard_pattern); });
+  table.begin_family("variables");
+  table.add("DestroyResourceOp", destroy_variable).writes({0});
   return table;
 }
 
 }  // namespace
 
-const OpDef* file_op(std::string_view name) {
-  static const OpTable table = file_ops();
+const OpDef* session_op(std::string_view name) {
+  static const OpTable table = session_ops();
   return table.find(name);
 }
 
