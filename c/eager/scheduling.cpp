@@ -35,4 +35,6 @@ void TFE_ExecutorWaitForAllPendingNodes(TFE_Executor* /*executor*/, TF_Status* s
   set_status(status, TF_OK);
 }
 
-void TFE_ContextAsyncWait(TFE_Context* /*context*/, TF_Status* status) { set_status(status, TF_OK); }
+void TFE_ContextAsyncWait(TFE_Context* /*context*/, TF_Status* status) {
+  set_status(status, TF_OK);
+}

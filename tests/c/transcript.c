@@ -169,7 +169,7 @@ int main(int argc, char** argv) {
     show_importing();
     show_sessions();
     show_eager();
-show_checkpoint();
+    show_checkpoint();
   }
   TF_DeleteStatus(status);
   return 0;

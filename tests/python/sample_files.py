@@ -336,7 +336,7 @@ def tokenizer_files():
         "normalizer": (1, trie, 1 << 30 | 1, b"b"),
         "wordpiece": (trie, dead_ends, piece, 1, 9, b"##", b"[UNK]", 1, piece, 2, 1, 1, *words),
         "encoder": (0, 1, 2, 3, 0, 0, (trie,), np.float32([-1]), 1, 1, 1, (trie,), b"aa\0"),
-        "decoder": (0, 0, [b" a", b"b"], 1),
+        "decoder": (0, 0, [b" a", b"b"], 0, 0, 1),
     }
     files = {}
     for name, fields in models.items():

@@ -14,6 +14,7 @@ import tensorflow as tf
 
 import headrace as hr
 from program import headrace, headrace_json
+from sample_files import write_affine
 from serving import Server
 
 
@@ -73,11 +74,14 @@ def test_a_saved_model_at_any_depth(tmp_path, files, name, prefix):
 
 @pytest.mark.parametrize("name", ["m.zip", "m.tar"])
 def test_backslashes_in_names_of_any_encoding(tmp_path, files, name):
-    entries = inside("modQle/", {"": b"", "variables/": b""} | files)
-    path = pack(tmp_path / name, {key.replace("/", "\\"): data for key, data in entries.items()})
-    if name == "m.zip":  # As Windows writes "è".
-        path.write_bytes(path.read_bytes().replace(b"modQle", b"mod\x8ale"))
-    assert_runs(path)
+    backslashed = lambda entries: {key.replace("/", "\\"): data for key, data in entries.items()}
+    assert_runs(pack(tmp_path / name, backslashed(inside("m/", {"variables/": b""} | files))))
+    model = write_affine(tmp_path / "affine")
+    plain = {str(p.relative_to(model)): p.read_bytes() for p in model.rglob("*") if p.is_file()}
+    path = pack(tmp_path / "windows.zip", backslashed(inside("modQle/", {"": b""} | plain)))
+    path.write_bytes(path.read_bytes().replace(b"modQle", b"mod\x8ale"))  # "è" in code page 437
+    x = np.ones([1, 3], np.float32)
+    np.testing.assert_equal(hr.load(path)(x=x), hr.load(model)(x=x))
     with pytest.raises(hr.Error, match="leads out of its folder"):
         hr.load(pack(tmp_path / name, files | {"a\\..\\..\\escaped": b"x"}))
 

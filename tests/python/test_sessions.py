@@ -14,7 +14,7 @@ from tensorflow.python.util import nest
 ROOT = Path(__file__).parents[2]
 NATIVE = (
     "training training_resource_variables monitored_training feeds_and_fetches stores control_flow"
-    " keras_in_a_graph exported threads"
+    " destroying keras_in_a_graph exported threads"
 ).split()
 # The other cases, and what the last line must say of each.
 FALLBACKS = {

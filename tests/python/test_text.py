@@ -219,9 +219,9 @@ def test_detokenising(tmp_path):
     ("training", "options"),
     [
         ({}, {}),
-        ({"model_type": "bpe", "byte_fallback": True}, {"add_bos": True, "reverse": True}),
+        ({"model_type": "bpe"}, {"add_bos": True, "reverse": True}),
         ({"add_dummy_prefix": False, "remove_extra_whitespaces": False}, {"add_eos": True}),
-        ({"normalization_rule_name": "identity", "unk_id": 3, "pad_id": 0}, {}),
+        ({"normalization_rule_name": "nfkc_cf", "unk_id": 3, "pad_id": 0}, {}),
     ],
 )
 def test_fast_sentencepiece(tmp_path, training, options):
@@ -231,8 +231,17 @@ def test_fast_sentencepiece(tmp_path, training, options):
         ids = pieces.tokenize(texts)
         return ids, pieces.detokenize(ids), pieces.detokenize(ids[:, 2:])
 
-    batches = sample_texts.english(), sample_texts.generated(3000), [b"", b" ", b"a\t\n b "], []
-    check(tmp_path, pieces, there_and_back, *batches, sample_texts.every_character())
+    # TensorFlow Text's kernel overruns its memory if a call gives over 32,767 tokens.
+    texts = [
+        *sample_texts.english(),
+        *sample_texts.generated(3000),
+        *sample_texts.every_character(),
+    ]
+    batches = [texts[start : start + 20] for start in range(0, len(texts), 20)]
+    model = check(tmp_path, pieces, there_and_back, *batches, [b"", b" ", b"a\t\n b "], [])
+    apart = np.concatenate([model(texts=batch)["part_0"] for batch in batches[:400]])
+    assert apart.size > 2**15
+    assert_same(model(texts=texts[:8000])["part_0"], apart)
 
 
 def test_sentencepiece_gives_its_best_cuts(tmp_path):

@@ -59,8 +59,8 @@ Found find_model(const fs::path& folder, const std::string& archive) {
     const fs::path parent = path.parent_path();
     const bool is_version = parent != folder && parse_unsigned(parent.filename().string());
     models[{is_aside(path, folder), *form}].insert(form != Form::SavedModel ? path
-                         : is_version             ? parent.parent_path()
-                                                  : parent);
+                                                   : is_version             ? parent.parent_path()
+                                                                            : parent);
   }
   if (models.empty()) {
     fail(ErrorCode::NotFound,

@@ -22,7 +22,7 @@ enum EncoderField : uint8_t {
   kReplaced,
   kReplacements,
 };
-enum DecoderField : uint8_t { kFirstDecodedId = 1, kTexts, kDropsSpace };
+enum DecoderField : uint8_t { kFirstDecodedId = 1, kTexts, kDropsSpace = 5 };
 
 FlatTable open_model(const Tensor& model) {
   const FlatTable table(model);

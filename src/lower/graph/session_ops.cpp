@@ -1,4 +1,5 @@
-// The ops that only a session may run. They write checkpoints and other files, or destroy variables.
+// The ops that only a session may run. They write checkpoints and other files, or destroy
+// variables.
 
 #include <filesystem>
 
@@ -122,7 +123,9 @@ Tensors shard_pattern(std::span<const Tensor> in, Workers& /*workers*/) {
 void destroy_variable(const Op& op) {
   State& variable = op.site().state_at(0);
   // A compiled loop or branch needs a value for each variable. Ending the stage keeps this op out.
-  const auto nothing = [](std::span<const Tensor> /*in*/, Workers& /*workers*/) { return Tensors(); };
+  const auto nothing = [](std::span<const Tensor> /*in*/, Workers& /*workers*/) {
+    return Tensors();
+  };
   op.between_stages({}, nothing, /*effect=*/true);
   Lowering& lowering = op.site().lowering();
   if (!lowering.read(variable).is(Item::Kind::Absent)) {

@@ -101,8 +101,9 @@ Values tokenize_fast(const Op& op) {
   require(op.attr_dtype("out_type", DType::I32) == DType::I32 &&
               op.attr_dtype("Tsplits", DType::I32) == DType::I32,
           "out_type and Tsplits must be int32");
-  Values results = call_dynamic(op, {op[0], op[1], op[4], op[5], op[6]},
-                                {{DType::I64, {Found{0}}}, Type{DType::I32, {op[1].count() + 1}}}, run);
+  Values results =
+      call_dynamic(op, {op[0], op[1], op[4], op[5], op[6]},
+                   {{DType::I64, {Found{0}}}, Type{DType::I32, {op[1].count() + 1}}}, run);
   results[0] = ir::cast(results[0], DType::I32);
   return results;
 }

@@ -120,6 +120,34 @@ def control_flow(folder):
                 yield session.run([loss, train], {x: X[:rows], flag: rows == 4})
 
 
+def destroying(folder):
+    flag = tf.placeholder(tf.bool, [])
+    v = tf.Variable([1.0, 2.0], use_resource=True)
+
+    def take():
+        value = v.read_value()
+        with tf.control_dependencies([value]):
+            destroy = tf.raw_ops.DestroyResourceOp(resource=v.handle)
+        with tf.control_dependencies([destroy]):
+            return value + 1
+
+    def renew(i, total):
+        with tf.control_dependencies([v.assign(total)]):
+            return i + 1, take()
+
+    results = (
+        take(),
+        tf.cond(flag, take, v.read_value),
+        tf.while_loop(lambda i, _: i < 3, renew, [0, tf.zeros(2)], parallel_iterations=1),
+    )
+    has_value = v.is_initialized()
+    with tf.Session() as session:
+        for result in results:
+            for fed in False, True:
+                session.run(v.initializer)
+                yield session.run(result, {flag: fed}), session.run(has_value)
+
+
 def keras_in_a_graph(folder):
     import tf_keras
 
