@@ -220,6 +220,12 @@ def _rename_inputs(folder: Path, names: dict[str, str]) -> None:
     file.write_bytes(saved.SerializeToString())
 
 
+def _is_stateful(layer: Any) -> bool:
+    """Whether it keeps a state for each row, which fixes the size of a batch."""
+    inner = getattr(layer, "layers", [])
+    return bool(getattr(layer, "stateful", False)) or any(map(_is_stateful, inner))
+
+
 def _write_saved_model(keras: Any, model: Any, folder: Path) -> None:
     """Does what `model.export` does, but for any batch size and any names of inputs.
 
@@ -231,7 +237,7 @@ def _write_saved_model(keras: Any, model: Any, folder: Path) -> None:
     if not getattr(model, "inputs", None):  # The model is of a class of its own.
         model.export(str(folder))
         return
-    keeps_batch = keras.__name__ == "tf_keras" and model.stateful
+    keeps_batch = _is_stateful(model)
     real_names: dict[str, str] = {}
 
     def spec_of(x: Any) -> Any:
