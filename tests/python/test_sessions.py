@@ -14,7 +14,9 @@ from tensorflow.python.util import nest
 ROOT = Path(__file__).parents[2]
 NATIVE = (
     "training training_resource_variables monitored_training feeds_and_fetches stores control_flow"
-    " keras_in_a_graph exported threads"
+    " keras_in_a_graph exported threads layers_with_updates streaming_metrics sparse_updates recurrent"
+    " variables_beside_updates reads_after_updates odd_feeds_and_fetches warm_start word_vectors"
+    " object_checkpoints runs_that_fail"
 ).split()
 # The other cases, and what the last line must say of each.
 FALLBACKS = {
@@ -24,12 +26,19 @@ FALLBACKS = {
     "takeover": r"Session.run \(headrace lacks FIFOQueueV2, QueueEnqueueV2, which depends on Var",
     "partial_run": r"Session.run \(it uses partial_run",
     "saved_with_a_scheme": r"Session.run \(the name of its file has a scheme",
+    "summaries": r"HistogramSummary, .* in Session.run \(headrace lacks",
+    "failing_python": r"PyFunc in Session.run \(headrace lacks",
+    "switched_iterators": r"IteratorGetNext in Session.run \(TensorFlow keeps[^(]*$",
+    "looked_up_in_a_pipeline": r"IteratorV2 in Session.run \(TensorFlow keeps[^(]*$",
+    "looked_up_by_a_variable": r"Session.run \(an input pipeline shares hash_table, which dep",
+    "counted_epochs": r"; (?!.*depends on).*QueueDequeueManyV2.* in Session.run",
+    "taken_over_meanwhile": r"Session.run \(headrace lacks FIFOQueueV2, QueueEnqueueV2, which",
 }
 
 DRIVER = """
 import os, pickle, sys, tempfile, traceback
 import tensorflow.compat.v1 as tf
-import session_cases
+import session_cases, session_idioms
 
 tf.disable_eager_execution()
 script = sys.modules.get("headrace._script")
@@ -39,7 +48,7 @@ for case in sys.argv[2:]:
     with tf.Graph().as_default(), tempfile.TemporaryDirectory() as folder:
         tf.set_random_seed(1)
         try:
-            values = list(getattr(session_cases, case)(folder))
+            values = list((vars(session_idioms) | vars(session_cases))[case](folder))
         except Exception:
             values = traceback.format_exc()
     results[case] = values, script and script.summary()
@@ -55,6 +64,7 @@ def results(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sessions")
     (folder / "driver.py").write_text(DRIVER)
     settings = {"PYTHONPATH": str(Path(__file__).with_name("programs")), "NATIVE": " ".join(NATIVE)}
+    settings["TF_USE_LEGACY_KERAS"] = "1"  # For tf.layers.
     found = []
     for launcher in ["-m", "headrace"], []:
         command = [sys.executable, *launcher, "driver.py", "results", *NATIVE, *FALLBACKS]

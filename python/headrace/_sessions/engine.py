@@ -57,6 +57,8 @@ class Engine:
         self._session = _core.Session(threads, self._runner)
         self._sent: set[str] = set()
         self._states: list[Any] = []
+        # The names of the variables and tables that now live in TensorFlow's session.
+        self.given_up: set[str] = set()
         # For each variable and table, what reads it here and what writes it in TensorFlow.
         self._copiers: dict[str, tuple[_core.SessionRun, list[str], str]] = {}
 
@@ -70,10 +72,12 @@ class Engine:
         self._send(ancestors(roots_of(self._graph, spec) + fed, known=self._sent))
         return self._session.prepare(list(spec.feeds), list(spec.fetches), list(spec.targets))
 
-    def copy_state(self, run_in_tensorflow: Callable[[Spec, list[Any]], Any]) -> None:
-        """Gives TensorFlow's session the variables and the tables that have values here."""
+    def copy_state(self, run_in_tensorflow: Callable[[Spec, list[Any]], Any], ops: list[Any] | None = None) -> None:
+        """Gives TensorFlow's session the values of some variables and tables, or else of all."""
         feeds, values, targets = [], [], []
-        for op in self._states:
+        for op in ops or self._states:
+            if op.name in self.given_up:
+                continue
             if op.name not in self._copiers:
                 self._copiers[op.name] = self._add_copier(op)
             read, placeholders, write = self._copiers[op.name]

@@ -33,6 +33,13 @@ class Split(NamedTuple):
     causes: set[str]
 
 
+class NeedsState(Exception):
+    """An input pipeline uses these tables or counters, which had best move to TensorFlow."""
+
+    def __init__(self, ops: list[Any]) -> None:
+        self.ops = ops
+
+
 def unimplemented(reason: str) -> Error:
     return Error(reason, ErrorCode.UNIMPLEMENTED)
 
@@ -68,24 +75,30 @@ def roots_of(graph: Any, spec: Spec) -> list[Any]:
     return fetched + [graph.get_operation_by_name(name) for name in spec.targets]
 
 
-def split(graph: Any, spec: Spec, missing: Collection[str]) -> Split | None:
+def split(graph: Any, spec: Spec, missing: Collection[str], given_up: Collection[str]) -> Split | None:
     """Gives TensorFlow the ops that keep state in its session, such as iterators and queues.
 
-    `missing` has the types of the ops that headrace lacks. The result is None if none of them keeps
-    such state. It raises Unimplemented if those ops cannot all run before the others.
+    `missing` has the types of the ops that headrace lacks, and `given_up` the names of variables and
+    tables that TensorFlow keeps. The result is None if the run needs no such state. It raises
+    NeedsState if more must be given up, and Unimplemented if those ops cannot all run first.
     """
     needed = ancestors(roots_of(graph, spec), spec.feeds)
-    foreign = _foreign_ops(needed, missing)
+    foreign = _foreign_ops(needed, missing, given_up)
     if not foreign:
         return None
     causes = {op.type for op in foreign if op.type in missing}
     first = ancestors(foreign, spec.feeds)
-    for op in first:
-        if op.type in VARIABLE_OPS or is_table(op) or op.type in _CONTROL_FLOW:
-            what = "a loop or a branch" if op.type in _CONTROL_FLOW else op.name
-            raise unimplemented(
-                f"headrace lacks {', '.join(sorted(causes))}, which depends on {what}"
-            )
+    local = {variable.op.name for variable in graph.get_collection("local_variables")}
+    states = [op for op in first if op.type in VARIABLE_OPS or is_table(op)]
+    states = [op for op in states if op.name not in given_up]
+    obstacles = ["a loop or a branch" for op in first if op.type in _CONTROL_FLOW]
+    obstacles += (op.name for op in states if not (is_table(op) or op.name in local))
+    if obstacles:
+        lacking = f"headrace lacks {', '.join(sorted(causes))}"
+        user = lacking if causes else f"an input pipeline shares {foreign[0].name}"
+        raise unimplemented(f"{user}, which depends on {obstacles[0]}")
+    if states:
+        raise NeedsState(states)
     early = {op.name for op in first if op.type != "Const"}
 
     targets = _ungrouped([graph.get_operation_by_name(name) for name in spec.targets])
@@ -106,12 +119,13 @@ def split(graph: Any, spec: Spec, missing: Collection[str]) -> Split | None:
     )
 
 
-def _foreign_ops(ops: list[Any], missing: Collection[str]) -> list[Any]:
+def _foreign_ops(ops: list[Any], missing: Collection[str], given_up: Collection[str]) -> list[Any]:
     """The missing ops that have state or make handles, and every op that gets such a handle."""
     foreign = {}
     for op in ops:
         has_state = op.op_def.is_stateful and op.type not in _SELF_CONTAINED
         is_source = op.type in missing and (has_state or any(map(is_handle, op.outputs)))
+        is_source = is_source or op.name in given_up
         if is_source or any(x.op.name in foreign and is_handle(x) for x in op.inputs):
             foreign[op.name] = op
     return list(foreign.values())

@@ -5,6 +5,7 @@ That code looks up every feed and fetch anew, which takes longer than a small mo
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
@@ -13,7 +14,6 @@ import tensorflow as tf
 from tensorflow.python.client.session import _FetchHandler
 from tensorflow.python.framework import ops
 
-from headrace import _core
 from headrace._sessions.graph import Spec
 from headrace._sessions.runs import Runs
 from headrace._types import Error
@@ -32,7 +32,7 @@ class _Feed(NamedTuple):
 
 
 class _Shortcut(NamedTuple):
-    native: _core.SessionRun
+    native: Callable[[list[Any]], Any]
     feeds: list[_Feed]
     handler: Any
     # The key has the identities of these, which must therefore stay alive.
@@ -95,11 +95,13 @@ class Shortcuts:
         except _Unusual:
             key = shortcut = None
         if shortcut is not None:
-            try:
-                return shortcut.handler.build_results(session, shortcut.native(values))
-            except Error:
-                pass  # A failed run changes nothing, and the long way knows what to do about it.
-            return long_way()
+            fetched = None
+            # A failed run changes nothing, and the long way knows what to do about it.
+            with contextlib.suppress(Error):
+                fetched = shortcut.native(values)
+            if fetched is not None:
+                return shortcut.handler.build_results(session, fetched)
+            self._known.pop(key, None)
         results = long_way()
         if key is not None and (found := self._find(session.graph, fetches, given, elements)):
             if len(self._known) >= _MOST_KEPT:

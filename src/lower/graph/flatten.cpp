@@ -4,6 +4,7 @@
 #include <map>
 #include <unordered_set>
 
+#include "lower/graph/aliases.h"
 #include "lower/graph/functions.h"
 #include "lower/graph/program.h"
 #include "lower/graph/saving.h"
@@ -175,14 +176,31 @@ class Flattener {
            kMaxNesting);
     }
     spend(1 + std::ssize(roots));
+    Aliases aliases(*scope.source, [&](const Edge& edge) { return scope.is_given(edge); });
     for (int unit : ordered(scope, roots)) {
+      aliases.note(unit, aliases.has_variables() ? dependencies(scope, unit) : std::vector<int>());
       Emitted emitted = unit < scope.source->size()
-                            ? emit_node(scope, unit)
+                            ? emit_node(scope, unit, aliases)
                             : emit_frame(scope, scope.source->frame(unit - scope.source->size()));
       scope.emitted.emplace(unit, std::move(emitted));
     }
-    resolve(scope, roots, results, targets);
+    for (const Edge& root : roots) {
+      resolve(scope, {&root, 1}, results, targets);
+      if (const auto variable = aliases.stale_result(root))
+        results.back() = read_again(scope, *variable, results.back());
+    }
     --depth_;
+  }
+
+  // The present value of a reference variable. It is dead if `earlier`, which it replaces, is dead.
+  Slot read_again(Scope& scope, int variable, Slot earlier) {
+    const std::string name = scope.prefix + (*scope.source)[variable].name;
+    OpNode gate = made_up("NoOp", name);
+    gate.inputs = {earlier};
+    OpNode read = made_up("ReadVariableOp", name);  // As it is stateful, it stays after the write.
+    read.inputs = {value_of(scope, {.node = variable})};
+    read.controls = {done_of(*scope.block, append(scope, std::move(gate)))};
+    return output_of(*scope.block, append(scope, std::move(read)), 0);
   }
 
   void resolve(Scope& scope, std::span<const Edge> edges, std::vector<Slot>& values,
@@ -305,7 +323,7 @@ class Flattener {
     return op;
   }
 
-  Emitted emit_node(Scope& scope, int unit) {
+  Emitted emit_node(Scope& scope, int unit, const Aliases& aliases) {
     SourceGraph& source = *scope.source;
     const NodeDef& def = instantiated(scope, source[unit]);
     OpNode node{.def = &def};
@@ -314,7 +332,11 @@ class Flattener {
       const int loop = scope.emitted.at(source.size() + exit.frame).node;
       node.inputs = {output_of(*scope.block, loop, exit.variable)};
     } else {
-      resolve(scope, source.inputs(unit), node.inputs, node.controls);
+      for (const Edge& input : source.inputs(unit)) {
+        resolve(scope, {&input, 1}, node.inputs, node.controls);
+        if (const auto variable = aliases.stale_input(unit, input))
+          node.inputs.back() = read_again(scope, *variable, node.inputs.back());
+      }
     }
 
     const std::string_view op = def.op;
