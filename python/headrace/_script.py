@@ -116,6 +116,11 @@ def summary(rank: Rank | None = None) -> str:
         line = f"headrace: {native} ran on headrace ({where})"
     if rank and rank.group.size > 1 and not rank.has_divided_a_step:
         line += "; every rank did all the work, since only Keras's fit and evaluate are divided"
+    if rank and (steps := rank.mismatched_steps):
+        line += (
+            f"; the ranks made different batches in {steps} step{'s' * (steps != 1)}, so rows may"
+            " have been repeated or left out: give all the ranks the same data in the same order"
+        )
     fallbacks = ", ".join(f"{what} ({'; '.join(why)})" for what, why in ledger.fallbacks.items())
     ending = f"TensorFlow ran {' '.join(fallbacks.split())}" if fallbacks else "no fallback"
     return f"{line}; {ending}"

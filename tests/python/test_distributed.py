@@ -19,6 +19,14 @@ ROOT = Path(__file__).parents[2]
 TRAIN_CASES = Path(__file__).with_name("programs") / "train_cases.py"
 CASES = ("arrays", "summed_loss_on_a_dataset", "masked_tokens", "own_step", "normalised")
 CASES += ("generated_batches", "single_batches", "convolutions")
+CASES += (
+    "own_metrics_and_loss",
+    "own_masked_loss",
+    "added_losses",
+    "unreduced_loss",
+    "two_outputs",
+)
+CASES += ("tracked_step", "step_in_a_function", "adversaries", "rare_tokens", "callbacks")
 slow = pytest.mark.slow
 
 
@@ -38,7 +46,7 @@ def on_tensorflow(tmp_path_factory):
 
 def check_cases(launcher, count, package, cases, on_tensorflow, folder):
     done = run(launcher, TRAIN_CASES, package, *cases, cwd=folder)
-    assert done.stdout == "trained\n"
+    assert done.stdout == "trained\n" and "different batches" not in done.stderr
     assert re.search(rf"headrace \({count} ranks, .*; no fallback\n$", done.stderr), done.stderr
     results, expected = np.load(folder / "results.npz"), on_tensorflow(package, cases)
     assert sorted(results) == sorted(expected)
@@ -50,7 +58,7 @@ def check_cases(launcher, count, package, cases, on_tensorflow, folder):
 @pytest.mark.parametrize(
     ("count", "package", "cases"),
     [
-        pytest.param(2, "keras", CASES[:1], id="quick"),
+        pytest.param(2, "keras", ("arrays", "own_metrics_and_loss"), id="quick"),
         pytest.param(4, "keras", CASES, marks=slow, id="keras"),
         pytest.param(4, "tf_keras", CASES, marks=slow, id="tf_keras"),
     ],
@@ -189,6 +197,41 @@ def test_a_killed_rank_ends_the_rest_and_the_run_resumes(package, tmp_path):
     assert not list(tmp_path.glob("backup/*"))
 
 
+UNSEEDED = """
+import os, random, numpy as np, keras, tensorflow as tf
+order = list(range(24))
+random.shuffle(order)
+x, y = np.random.default_rng().normal(size=(24, 1)), np.float32(order)[:, None]
+
+class Batches(keras.utils.PyDataset):
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, n):
+        return x[6 * n : 6 * n + 6], y[6 * n : 6 * n + 6]
+
+def drawn():
+    for n in np.random.permutation(4):
+        yield Batches()[n]
+
+model = keras.Sequential([keras.Input((1,)), keras.layers.Dropout(0.1), keras.layers.Dense(1)])
+mean_label = keras.metrics.MeanMetricWrapper(lambda y, _: y)
+model.compile(keras.optimizers.SGD(0.0), "mse", metrics=[mean_label])
+shuffled = tf.data.Dataset.from_tensor_slices((x, y)).shuffle(24).batch(6)
+for data in [x, y, 6], [shuffled], [Batches()], [Batches(workers=2)]:
+    print(*model.fit(*data, epochs=2, verbose=0).history["mean_metric_wrapper"])
+print(*model.fit(drawn(), steps_per_epoch=4, verbose=0).history["mean_metric_wrapper"])
+model.evaluate(x, np.roll(y, int(os.environ["OMPI_COMM_WORLD_RANK"])), 8, verbose=0)
+"""
+
+
+@slow
+def test_unseeded_shuffles_agree_and_other_differences_are_reported(tmp_path):
+    done = run(mpirun(2), script(tmp_path, UNSEEDED), cwd=tmp_path)
+    assert list(map(float, done.stdout.split())) == [11.5] * 9
+    assert "the ranks made different batches in 3 steps" in done.stderr
+
+
 UNDIVIDED = """
 import os, numpy as np, keras, headrace, tensorflow as tf
 model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
@@ -205,6 +248,13 @@ try:
     placed.fit(x, x, 2, verbose=0)
 except headrace.Error as error:
     print(error)
+layers = [keras.Input((1, 1), batch_size=2), keras.layers.SimpleRNN(1, stateful=True)]
+recurrent = keras.Sequential(layers)
+recurrent.compile("sgd", "mse")
+try:
+    recurrent.fit(x[:, None], x, 2, verbose=0)
+except headrace.Error as error:
+    print(error)
 model.compile("sgd", "mse")
 model.fit(x, x, 2, verbose=0)
 """
@@ -215,6 +265,7 @@ def test_refuses_steps_that_it_cannot_keep_equal(tmp_path):
     done = run(mpirun(2), script(tmp_path, UNDIVIDED), cwd=tmp_path, status=1)
     assert "cannot divide the steps of sequential, because it was compiled with run_" in done.stdout
     assert "because it uses a distribution strategy" in done.stdout
+    assert "because simple_rnn is stateful" in done.stdout
     assert "out of step: rank 0 is about to end an epoch, but rank 1 is about to sum" in done.stderr
 
 

@@ -14,9 +14,9 @@ from tensorflow.python.util import nest
 ROOT = Path(__file__).parents[2]
 NATIVE = (
     "training training_resource_variables monitored_training feeds_and_fetches stores control_flow"
-    " keras_in_a_graph exported threads layers_with_updates streaming_metrics sparse_updates recurrent"
+    " keras_in_a_graph exported threads layers_with_updates streaming_metrics recurrent"
     " variables_beside_updates reads_after_updates odd_feeds_and_fetches warm_start word_vectors"
-    " object_checkpoints runs_that_fail"
+    " sparse_updates object_checkpoints runs_that_fail"
 ).split()
 # The other cases, and what the last line must say of each.
 FALLBACKS = {

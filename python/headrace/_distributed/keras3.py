@@ -12,6 +12,7 @@ from keras.src.losses import loss as loss_module
 from keras.src.optimizers.base_optimizer import BaseOptimizer
 
 from headrace._distributed.group import Group
+from headrace._distributed.metrics import dividing, settling
 from headrace._distributed.step import current_part
 from headrace._keras.steps import unconverted
 
@@ -20,6 +21,7 @@ def hook(group: Group) -> None:
     for optimizer_class in BaseOptimizer, keras.optimizers.LossScaleOptimizer:
         _sum_gradients(optimizer_class)
     _correct_losses()
+    _divide_metrics()
     _back_up_whole_files()
 
 
@@ -62,6 +64,26 @@ def _correct_losses() -> None:
         return loss * part.loss_factor(tf.reduce_sum(tf.cast(weights, tf.float32)), loss.dtype)
 
     loss_module.reduce_weighted_values = unconverted(reduce_weighted_values)
+
+
+def _divide_metrics() -> None:
+    wrappers = {"update_state": dividing, "result": settling, "reset_state": settling}
+
+    def hook_class(metric_class: Any) -> None:
+        for name, wrap in wrappers.items():
+            # A mixin that is no metric may hold the method.
+            owner = next(base for base in metric_class.__mro__ if name in vars(base))
+            if owner is metric_class or not issubclass(owner, keras.Metric):
+                setattr(metric_class, name, wrap(vars(owner)[name]))
+        for subclass in metric_class.__subclasses__():
+            hook_class(subclass)
+
+    def init_subclass(metric_class: Any, /, **options: Any) -> None:
+        super(keras.Metric, metric_class).__init_subclass__(**options)
+        hook_class(metric_class)
+
+    hook_class(keras.Metric)
+    keras.Metric.__init_subclass__ = classmethod(init_subclass)
 
 
 def _back_up_whole_files() -> None:

@@ -8,9 +8,10 @@ from typing import Any
 import tensorflow as tf
 import tf_keras
 from tf_keras.src.mixed_precision import loss_scale_optimizer
-from tf_keras.src.utils import losses_utils
+from tf_keras.src.utils import losses_utils, metrics_utils
 
 from headrace._distributed.group import Group
+from headrace._distributed.metrics import dividing, settling
 from headrace._distributed.step import current_part
 from headrace._keras.steps import unconverted
 
@@ -24,6 +25,7 @@ def hook(group: Group) -> None:
     ):
         _sum_gradients(optimizer_class)
     _correct_losses()
+    _divide_metrics()
     _resume_with_leader(group)
 
 
@@ -65,6 +67,13 @@ def _correct_losses() -> None:
         )
 
     losses_utils.apply_valid_mask = unconverted(apply_valid_mask)
+
+
+def _divide_metrics() -> None:
+    """tf-keras wraps the methods of each new metric, through these two functions."""
+    wrap_update, wrap_result = metrics_utils.update_state_wrapper, metrics_utils.result_wrapper
+    metrics_utils.update_state_wrapper = lambda update: dividing(wrap_update(update))
+    metrics_utils.result_wrapper = lambda result: settling(wrap_result(result))
 
 
 def _resume_with_leader(group: Group) -> None:

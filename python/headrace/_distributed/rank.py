@@ -85,6 +85,11 @@ class Rank:
     def has_divided_a_step(self) -> bool:
         return any(training.has_divided_a_step for training in self._trainings)
 
+    @property
+    def mismatched_steps(self) -> int:
+        """In how many steps the ranks were seen to have different batches."""
+        return sum(training.mismatched_steps for training in self._trainings)
+
     def hook(self, package: str) -> None:
         """Takes "tensorflow", "keras" or "tf_keras", which the script has just imported."""
         if self.group.size == 1:

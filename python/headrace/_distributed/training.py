@@ -13,7 +13,8 @@ from tensorflow.python.distribute import distribute_lib
 
 from headrace._distributed.files import FileChanges
 from headrace._distributed.group import Group
-from headrace._distributed.step import Part, backing
+from headrace._distributed.losses import hook_losses, hook_tapes
+from headrace._distributed.step import Part, backing, trace_functions_for_each_part
 from headrace._keras.hooks import hooks_of, unusable
 from headrace._keras.steps import Division, current_loop
 from headrace._types import Error, ErrorCode
@@ -34,6 +35,9 @@ def distribute(package: str, group: Group, files: FileChanges) -> Training:
         from headrace._distributed.legacy import hook
     keras = sys.modules[package]
     hook(group)
+    hook_losses(keras.losses.Loss)
+    hook_tapes()
+    trace_functions_for_each_part()
     for name in "save", "save_weights", "export":
         files.hook_saver(keras.Model, name, "filepath")
     for module in keras.saving, keras.models:
@@ -50,6 +54,8 @@ class Training(Division):
         self._keras = keras
         self.group = group
         self.has_divided_a_step = False
+        # Counts the steps in which the ranks' batches differed. The first trace makes it.
+        self._mismatches: Any = None
         # How many variables each model had when they were last shared.
         self._shared: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self._callback_classes = _callback_classes(keras.callbacks.Callback, self)
@@ -63,8 +69,18 @@ class Training(Division):
     def run_step(self, model: Any, step: Callable[[Any], Any], batch: Any) -> Any:
         if model.distribute_strategy is not distribute_lib._get_default_strategy():
             self.refuse(model, "it uses a distribution strategy; remove the strategy's scope")
+        for layer in model._flatten_layers(include_self=False):
+            if getattr(layer, "stateful", False) is True and hasattr(layer, "states"):
+                self.refuse(model, f"{layer.name} is stateful, and keeps a state for every row")
         self.has_divided_a_step = True
-        return Part(self.group, batch).run(step, model)
+        if self._mismatches is None:
+            with tf.init_scope():
+                self._mismatches = tf.Variable(0, trainable=False, dtype=tf.int64)
+        return Part(self.group, batch, self._mismatches).run(step, model)
+
+    @property
+    def mismatched_steps(self) -> int:
+        return 0 if self._mismatches is None else int(self._mismatches.numpy())
 
     def after_trace(self, model: Any) -> None:
         # A first trace may have built the model or its optimiser.

@@ -72,7 +72,9 @@ class Engine:
         self._send(ancestors(roots_of(self._graph, spec) + fed, known=self._sent))
         return self._session.prepare(list(spec.feeds), list(spec.fetches), list(spec.targets))
 
-    def copy_state(self, run_in_tensorflow: Callable[[Spec, list[Any]], Any], ops: list[Any] | None = None) -> None:
+    def copy_state(
+        self, run_in_tensorflow: Callable[[Spec, list[Any]], Any], ops: list[Any] | None = None
+    ) -> None:
         """Gives TensorFlow's session the values of some variables and tables, or else of all."""
         feeds, values, targets = [], [], []
         for op in ops or self._states:

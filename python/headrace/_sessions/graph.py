@@ -75,11 +75,13 @@ def roots_of(graph: Any, spec: Spec) -> list[Any]:
     return fetched + [graph.get_operation_by_name(name) for name in spec.targets]
 
 
-def split(graph: Any, spec: Spec, missing: Collection[str], given_up: Collection[str]) -> Split | None:
+def split(
+    graph: Any, spec: Spec, missing: Collection[str], given_up: Collection[str]
+) -> Split | None:
     """Gives TensorFlow the ops that keep state in its session, such as iterators and queues.
 
-    `missing` has the types of the ops that headrace lacks, and `given_up` the names of variables and
-    tables that TensorFlow keeps. The result is None if the run needs no such state. It raises
+    `missing` has the types of the ops that headrace lacks, and `given_up` the names of variables
+    and tables that TensorFlow keeps. The result is None if the run needs no such state. It raises
     NeedsState if more must be given up, and Unimplemented if those ops cannot all run first.
     """
     needed = ancestors(roots_of(graph, spec), spec.feeds)

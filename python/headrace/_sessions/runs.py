@@ -21,7 +21,15 @@ from headrace import _core
 from headrace._notices import Owner, ledger, report_fallback, report_missing_ops, strict
 from headrace._sessions.engine import TITLE, Engine
 from headrace._sessions.gate import Gate
-from headrace._sessions.graph import NeedsState, Spec, Split, ancestors, roots_of, split, unimplemented
+from headrace._sessions.graph import (
+    NeedsState,
+    Spec,
+    Split,
+    ancestors,
+    roots_of,
+    split,
+    unimplemented,
+)
 from headrace._tensorflow import bridge
 from headrace._tensorflow.file_schemes import met_a_scheme
 from headrace._types import Error, ErrorCode
@@ -74,7 +82,9 @@ class Runs:
         if plan is None or plan.native is None or not plan.is_proven or plan.parts:
             return None
         is_plain = plan.ops.isdisjoint(_CHECKED_PATHS) and not plan.native.fallback_ops
-        return functools.partial(self._gate.run, plan.native, moves=plan.moves) if is_plain else None
+        return (
+            functools.partial(self._gate.run, plan.native, moves=plan.moves) if is_plain else None
+        )
 
     def run(self, spec: Spec, values: list[Any], in_tensorflow: TensorFlowRun) -> list[Any]:
         """The fetches' values. Its errors are those of `tf.errors`."""

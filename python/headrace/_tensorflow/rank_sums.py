@@ -21,7 +21,7 @@ _BUCKET_BYTES = 64 << 20
 
 
 def sum_over_ranks(tensors: Sequence[Any], add_up: Callable[..., None]) -> list[Any]:
-    """The sum of each tensor, whose shape must be known. `add_up` is as in `_core.sum_through`."""
+    """Sums each tensor, whose shape all ranks share. `add_up` is as in `_core.sum_through`."""
     if not tensors:
         return []
 
@@ -37,9 +37,10 @@ def sum_over_ranks(tensors: Sequence[Any], add_up: Callable[..., None]) -> list[
     sums[0].op._set_attr(_MARK, attr_value_pb2.AttrValue(b=True))
     results = list(tensors)
     for bucket, total in zip(buckets, sums):
-        sizes = [tensors[i].shape.num_elements() for i in bucket]
+        sizes = [_size(tensors[i]) for i in bucket]
         for i, part in zip(bucket, tf.split(tf.reshape(total, [sum(sizes)]), sizes)):
-            results[i] = tf.cast(tf.reshape(part, tensors[i].shape), tensors[i].dtype)
+            results[i] = tf.cast(tf.reshape(part, tf.shape(tensors[i])), tensors[i].dtype)
+            results[i].set_shape(tensors[i].shape)
     return results
 
 
@@ -51,8 +52,14 @@ def claim_sums(graph_def: Any) -> None:
 
 
 def _carrier(dtype: Any) -> Any:
-    """MPI cannot add 16-bit floats."""
+    """MPI cannot add 16-bit floats, and the engine sums no narrow integers."""
+    if dtype.is_integer and dtype != tf.int64:
+        return tf.int64 if dtype.is_unsigned else tf.int32
     return tf.float32 if dtype in (tf.float16, tf.bfloat16) else dtype
+
+
+def _size(tensor: Any) -> Any:
+    return tensor.shape.num_elements() if tensor.shape.is_fully_defined() else tf.size(tensor)
 
 
 def _flat(tensor: Any) -> Any:
@@ -65,7 +72,7 @@ def _buckets(tensors: Sequence[Any]) -> list[list[int]]:
     filling: dict[Any, tuple[list[int], int]] = {}
     for i, tensor in enumerate(tensors):
         dtype = _carrier(tensor.dtype)
-        size = tensor.shape.num_elements() * dtype.size
+        size = (tensor.shape.num_elements() or 0) * dtype.size
         bucket, used = filling.get(dtype, ([], 0))
         if not bucket or used + size > _BUCKET_BYTES:
             bucket, used = [], 0

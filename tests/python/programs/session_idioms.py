@@ -8,7 +8,6 @@ import threading
 
 import numpy as np
 import tensorflow.compat.v1 as tf
-
 from session_cases import X, Y, failure
 
 
@@ -126,7 +125,11 @@ def variables_beside_updates(folder):
             after = weight.read_value() + 0
         session = started()
         for _ in range(3):
-            yield session.run([after, loss]), session.run(twice), tf.train.global_step(session, step)
+            yield (
+                session.run([after, loss]),
+                session.run(twice),
+                tf.train.global_step(session, step),
+            )
             if not resource:  # A reference variable is fetched once the run is over.
                 yield session.run([train, weight, step])
             yield session.run(loss, {weight: [3, 4]}) if not resource else None
