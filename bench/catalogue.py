@@ -78,7 +78,8 @@ _GROUPS = {
     "finance": ("simulation", "tff_heston tff_hull_white tff_longstaff_schwartz"),
     "more-training": (
         "fit",
-        "residual_net embedding_lstm small_transformer large_embedding augmented_images jpeg_files",
+        "residual_net embedding_lstm small_transformer large_embedding augmented_images "
+        "augmented_jpegs jpeg_files",
     ),
     "datasets": ("dataset", "dataset_loop"),
     "sessions": ("session", "tf1_mnist_softmax tf1_mnist_mlp tf1_mnist_cnn"),

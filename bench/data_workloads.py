@@ -14,6 +14,7 @@ import tensorflow as tf
 from keras import layers
 
 from catalogue import CACHE
+from extra_workloads import augmented_images
 from workloads import _images, _rng
 
 
@@ -52,26 +53,40 @@ def dataset_loop(decorate, jit_compile=False, samples=60_000, batch=32):
     return lambda: [epoch(data).numpy()]
 
 
-def _photographs(count):
-    """JPEG files like those of Imagenette-160: 160 pixels high, up to 240 wide, and about 8 KB."""
-    folder = CACHE / "jpeg_files" / f"photographs{count}"
+def _as_jpeg_files(workload, count, picture):
+    """Writes `picture(image)` for each of Fashion-MNIST's first images. Gives names and labels."""
+    folder = CACHE / workload / f"pictures{count}"
     images, labels = (part[:count] for part in _images())
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
-        rng, partial = np.random.default_rng(0), Path(tempfile.mkdtemp(dir=folder.parent))
+        partial = Path(tempfile.mkdtemp(dir=folder.parent))
         for i, image in enumerate(images):
-            size = 160, int(rng.integers(160, 241))
-            texture = tf.image.resize(rng.uniform(0, 70, (40, 50, 3)), size)
-            pixels = tf.image.resize(image, size) * rng.uniform(120, 185, 3) + texture
-            encoded = tf.io.encode_jpeg(tf.cast(pixels, tf.uint8), quality=85)
+            encoded = tf.io.encode_jpeg(tf.cast(picture(image), tf.uint8), quality=85)
             (partial / f"{i}.jpg").write_bytes(encoded.numpy())
         os.replace(partial, folder)
     return [str(folder / f"{i}.jpg") for i in range(count)], labels
 
 
+def augmented_jpegs(samples=4096, batch=64, optimizer="adam"):
+    """`augmented_images`, with each image read from a JPEG file."""
+    read = lambda name: tf.cast(tf.io.decode_jpeg(tf.io.read_file(name), 1), tf.float32) / 255
+    files = _as_jpeg_files("augmented_jpegs", samples, lambda image: image * 255)
+    return augmented_images(samples, batch, optimizer, files, read)
+
+
 def jpeg_files(samples=2048, batch=32, optimizer="adam"):
-    """Each epoch reads, decodes, resizes, crops, flips and recolours files while a CNN trains."""
-    names, labels = _photographs(samples)
+    """Each epoch reads, decodes, resizes, crops, flips and recolours files while a CNN trains.
+
+    The files are like those of Imagenette-160: 160 pixels high, up to 240 wide, and about 7 KB.
+    """
+    rng = np.random.default_rng(0)
+
+    def photograph(image):
+        size = 160, int(rng.integers(160, 241))
+        texture = tf.image.resize(rng.uniform(0, 70, (40, 50, 3)), size)
+        return tf.image.resize(image, size) * rng.uniform(120, 185, 3) + texture
+
+    names, labels = _as_jpeg_files("jpeg_files", samples, photograph)
     _rng()
 
     def load(index, example):
@@ -95,4 +110,4 @@ def jpeg_files(samples=2048, batch=32, optimizer="adam"):
 
 
 LOOPS = {"dataset_loop": dataset_loop}
-FITS = {"jpeg_files": jpeg_files}
+FITS = {f.__name__: f for f in (augmented_jpegs, jpeg_files)}

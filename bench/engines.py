@@ -124,7 +124,7 @@ def drjit_simulation(workload: str, threads: int) -> tuple[Any, Any]:
 
 
 def without_fallback():
-    """Gives `list`, but fails if TensorFlow has run part of an input pipeline, as it may quietly."""
+    """Gives `list`, but fails if TensorFlow has run a part of an input pipeline."""
     from headrace._notices import ledger
 
     def outputs(result):

@@ -256,19 +256,23 @@ def large_embedding(samples=4096, batch=256, optimizer="adam", rows=1_000_000):
     return model, *_sentences(rng, samples, 20, rows), batch
 
 
-def augmented_images(samples=4096, batch=64, optimizer="adam"):
-    """A `tf.data` pipeline crops, flips and brightens images while the model trains."""
+def augmented_images(samples=4096, batch=64, optimizer="adam", examples=None, read=None):
+    """A `tf.data` pipeline crops, flips and brightens images while the model trains.
+
+    `examples` may give other images and labels, and `read` makes a tensor of such an image.
+    """
     _rng()
 
     def augment(index, example):
         image, label = example
         seeds = tf.random.split(tf.stack([index, 1]), 3)
-        image = tf.image.resize_with_crop_or_pad(image, 32, 32)
+        image = tf.image.resize_with_crop_or_pad(read(image) if read else image, 32, 32)
         image = tf.image.stateless_random_crop(image, (28, 28, 1), seeds[0])
         image = tf.image.stateless_random_flip_left_right(image, seeds[1])
         return tf.image.stateless_random_brightness(image, 0.1, seeds[2]), label
 
-    data = tf.data.Dataset.from_tensor_slices(tuple(part[:samples] for part in _images()))
+    examples = examples or tuple(part[:samples] for part in _images())
+    data = tf.data.Dataset.from_tensor_slices(examples)
     data = data.shuffle(1024, seed=0).enumerate().map(augment, tf.data.AUTOTUNE)
     x = image = keras.Input((28, 28, 1))
     for filters in 16, 32:

@@ -53,6 +53,14 @@ def test_resize_other_dtypes(dtype):
     check(everything, integers(1, 6, 8, 3, high=255, dtype=dtype))
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+@pytest.mark.parametrize("shape", [(7, 9, 2), (1, 1, 3), (30, 2, 3), (5, 40, 4)])
+def test_resize_of_a_lone_picture(shape, dtype):
+    sizes = [3, 1], [11, 23], [64, 50]
+    resize = lambda x: [tf.image.resize(x, size) for size in sizes]
+    check(resize, integers(*shape, high=255).astype(dtype))
+
+
 FILTERS = [
     "lanczos1",
     "lanczos3",

@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 
 import catalogue
+import data_workloads
 import programs
 import report
 import run_streams
-import data_workloads
 import session_workloads
 import stream_requests
 import streams

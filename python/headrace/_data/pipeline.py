@@ -134,7 +134,7 @@ class Pipeline:
         return step if placed.calls_with_variables else new_step("prefetch", [step], [size])
 
     def _is_fused_with_map(self, batch: Placed) -> bool:
-        """Whether TensorFlow would join a batch with a map, and so lose the whole of a bad batch."""
+        """Whether TensorFlow would join a batch with a map, and so lose all of a bad batch."""
         source = batch.inputs[0].step
         if source.name != "map" or "Parallel" in batch.step.maker:
             return False

@@ -67,7 +67,7 @@ def drawing_from(handle: Any, datatypes: Sequence[int]) -> Draw:
 
 
 def dataset_over(iterator: _core.DataIterator, datatypes: Sequence[int]) -> Any:
-    """A dataset of TensorFlow's that takes its elements from `iterator`, for as long as that lives."""
+    """A dataset of TensorFlow's that takes its elements from `iterator`, while that lives."""
     ticket = next(_tickets)
     _lent[ticket] = iterator
     numbers = structure([tf.int64.as_datatype_enum])

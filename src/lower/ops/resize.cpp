@@ -9,6 +9,7 @@
 #include <limits>
 #include <numbers>
 
+#include "kernels/images/bilinear.h"
 #include "lower/compose/library.h"
 
 namespace headrace::lower {
@@ -354,6 +355,16 @@ Value resize_nearest(const Op& op) {
   return gather(gather(x, row(rows.sources, 0), 1), row(columns.sources, 0), 2);
 }
 
+// Generated code has its vectors along the channels, and gathers each number of a pixel that has
+// only a few. Library code is several times as fast for such an image. It cannot be tiled or be
+// shown to keep a batch's images apart, so it serves only a lone image, as input pipelines have.
+bool is_lone_picture(Value x) {
+  const Extent channels = x.extent(3);
+  return x.extent(0).is(1) && (x.dtype() == DType::U8 || x.dtype() == DType::F32) &&
+         channels.is_fixed() && channels.fixed() > 1 &&
+         channels.fixed() <= kernels::kMostPixelChannels;
+}
+
 // Interpolates by differences, which keeps flat regions exactly flat.
 Value resize_bilinear(const Op& op) {
   const Extents shape = sized(op);
@@ -361,6 +372,14 @@ Value resize_bilinear(const Op& op) {
   const Value x = cast(op[0], DType::F32);
   if (has_value(shape[1], x.extent(1)) && has_value(shape[2], x.extent(2)))
     return reshape(x, shape);
+  if (is_lone_picture(op[0])) {
+    const auto run = [](Inputs in, Outputs out, Workers& workers) {
+      kernels::resize_bilinear(in[0], {in[1], in[2]}, {in[3], in[4]}, out[0], workers);
+    };
+    const auto& [rows, columns] = table;
+    return call_for(op, {op[0], rows.sources, rows.weights, columns.sources, columns.weights},
+                    {DType::F32, shape}, run);
+  }
   const auto between = [](Value a, Value b, const Table& taps, int axis) {
     return a + (b - a) * along(row(taps.weights, 1), axis);
   };
