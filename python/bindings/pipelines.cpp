@@ -86,13 +86,21 @@ data::ForeignPass pass_from(nb::object draw) {
   };
 }
 
+/// `deputy` gets None for a variant, which only the engine can read.
 data::Function::Deputy deputy_from(nb::object deputy) {
   return [deputy = share(std::move(deputy))](const Tensors& inputs, const Error* failure,
                                              const std::string& whence) {
     return in_python([&] {
-      const nb::object reason =
-          failure != nullptr ? nb::object(readable(failure->what())) : nb::none();
-      return from_tensorflow_list((*deputy)(to_tensorflow_list(inputs), reason, readable(whence)));
+      nb::object error = nb::none();
+      if (failure != nullptr) {
+        error = nb::module_::import_("headrace._types")
+                    .attr("Error")(readable(failure->what()), static_cast<int>(failure->code()));
+      }
+      nb::list values;
+      for (const Tensor& input : inputs) {
+        values.append(input.dtype() == DType::Variant ? nb::none() : to_tensorflow(input));
+      }
+      return from_tensorflow_list((*deputy)(values, error, readable(whence)));
     });
   };
 }

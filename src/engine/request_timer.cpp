@@ -52,7 +52,8 @@ RequestTimer::~RequestTimer() {
 void RequestTimer::report() const {
   const ir::Origin& origin = *request_->origin;
   if (program_->fallback_ops.contains(origin.op)) {
-    const bool input = origin.op.starts_with("IteratorGetNext");
+    const bool input =
+        origin.op.starts_with("IteratorGetNext") || origin.op.find(">Data>") != std::string::npos;
     observe::PhaseScope::close(input ? observe::Phase::Input : observe::Phase::Fallback, origin.op,
                                begin_, accounted_);
     return;

@@ -172,3 +172,16 @@ def test_a_pipeline_that_reads_what_the_loop_writes(monkeypatch):
 
     with pytest.warns(hr.FallbackWarning, match="the functions of its dataset"):
         assert result(hr.function) == result(tf.function)
+
+
+def test_a_generator_sees_what_the_loop_has_written():
+    options = tf.data.Options()
+    options.autotune.enabled = False
+
+    def result(wrap):
+        variable, spec = tf.Variable(zero()), tf.TensorSpec([], tf.int64)
+        values = lambda: (variable.numpy() + 1 for _ in range(5))
+        dataset = Dataset.from_generator(values, output_signature=spec).with_options(options)
+        return int(wrap(plain_loop)(dataset, variable))
+
+    assert result(hr.function) == result(tf.function)

@@ -158,9 +158,17 @@ def test_ragged_elements_and_file_schemes(tmp_path):
     (tmp_path / "text").write_text("text")
     rows = Dataset.from_tensor_slices(tf.ragged.constant([[[1], [2, 3]], [[4]]]))
     named = Dataset.from_tensors(f"file://{tmp_path}/text").map(tf.io.read_file)
-    for dataset in rows.map(lambda row: row.to_tensor()).map(tf.size), named:
+    for dataset in rows.window(1).flat_map(lambda rows: rows).map(tf.size), named:
         assert causes(dataset)
         assert outcomes(iterate(dataset)) == outcomes(iter(dataset))
+
+
+def test_ragged_elements_reach_the_program_from_tensorflow():
+    rows = Dataset.from_tensor_slices(tf.ragged.constant([[1], [2, 3], []])).batch(2)
+    assert [cause.step for cause in causes(rows)] == ["batch"]
+    assert [batch.to_list() for batch in iterate(rows)] == [[[1], [2, 3]], [[]]]
+    seconds = rows.unbatch().map(lambda row: row[1])
+    assert outcomes(ours(seconds)) == outcomes(iter(seconds))
 
 
 def test_seeds_that_are_out_of_reach_leave_the_shuffle_to_tensorflow(monkeypatch):
@@ -301,3 +309,10 @@ def test_the_example_of_the_manual(tmp_path):
     (tmp_path / "example.py").write_text(re.search(r"```python\n(.*?)```", page, re.S)[1])
     names = runpy.run_path(str(tmp_path / "example.py"))
     np.testing.assert_allclose(names["weights"], [1, 2, 3], atol=1e-3)
+
+
+def test_a_pipeline_of_very_many_steps():
+    dataset = Dataset.range(1)
+    for _ in range(400):
+        dataset = dataset.concatenate(Dataset.range(1))
+    assert len(list(iterate(dataset))) == 401

@@ -23,7 +23,7 @@ from headrace._tensorflow.fallback import OpRunner
 from headrace._tensorflow.graphs import PYTHON_OPS
 from headrace._tensorflow.program import Program
 from headrace._tensorflow.trace import embed_fixed, is_fixed, is_variable_handle, standalone_model
-from headrace._types import Error
+from headrace._types import Error, ErrorCode
 
 # Ops that TensorFlow calls stateful, though a call of them leaves nothing behind for the next.
 _ONLY_READ = frozenset({"ReadFile", "LookupTableFindV2", "LookupTableSizeV2"})
@@ -40,6 +40,11 @@ def is_dense(datatype: int) -> bool:
     if dtype.is_quantized or dtype.name.startswith("float8") or dtype.name.endswith("int4"):
         return False
     return bool(dtype.is_numeric or dtype.is_bool or dtype == tf.string)
+
+
+def is_passable(datatype: int) -> bool:
+    """Whether the engine's steps can pass each other tensors of a dtype. See packed.py."""
+    return is_dense(datatype) or datatype == tf.variant.as_datatype_enum
 
 
 def _has_state(node: Any) -> bool:
@@ -119,8 +124,10 @@ class Code:
         if not self.ops.isdisjoint(PYTHON_OPS):
             return "its function runs Python code"
         given = defs.input_types(self.function)[: -len(self.fixed) or None]
-        given += [value.dtype for value in self.fixed if value.dtype != tf.resource]
-        if not all(map(is_dense, given + defs.output_types(self.function))):
+        allows = is_dense if self.variables else is_passable
+        if not all(map(allows, given + defs.output_types(self.function))) or not all(
+            is_dense(value.dtype) for value in self.fixed if value.dtype != tf.resource
+        ):
             return "its function takes or gives something other than dense tensors"
         resources = [value for value in self.fixed if value.dtype == tf.resource]
         if not all(is_variable_handle(value) or is_fixed(value) for value in resources):
@@ -164,19 +171,29 @@ class Code:
     def _shared_program(self) -> Program:
         return self._new_program()
 
-    def _settle_failure(self, inputs: list[Any], reason: str, whence: str) -> list[Any]:
+    def _settle_failure(self, inputs: list[Any], failure: Error, whence: str) -> list[Any]:
         """TensorFlow repeats a call that failed, so that the error or the result is its own."""
-        compiled = self._compiled
+        compiled, reason = self._compiled, str(failure)
+        if any(value is None for value in inputs):  # Those are variants of the engine's.
+            raise self._own_error(failure, whence)
         try:
             outputs = compiled.run_in_tensorflow(compiled.function, inputs)
         except tf.errors.OpError as error:
             raise self._element_error(error, compiled.files_read(inputs) or whence) from None
+        if any(output.dtype == tf.variant for output in outputs):
+            raise self._own_error(failure, whence)
         if "://" in reason:
             note_input_in_tensorflow(_OWNER, SCHEME)
         elif not self._has_failed:
             report_fallback(_OWNER, reason)
         self._has_failed = reason
         return outputs
+
+    def _own_error(self, failure: Error, whence: str) -> Error:
+        if failure.code in (ErrorCode.UNIMPLEMENTED, ErrorCode.INTERNAL):
+            self._has_failed = str(failure)
+            whence += "; TensorFlow will run later passes over this dataset"
+        return bridge.tensorflow_error(f"{failure}{whence}", self.error_code or failure.code)
 
     def _element_error(self, error: Any, whence: str) -> Error:
         code = self.error_code or error.error_code

@@ -10,6 +10,7 @@ import tensorflow as tf
 from tensorflow.python.data.ops import iterator_ops
 from tensorflow.python.data.util import nest, structure
 from tensorflow.python.eager import context
+from tensorflow.python.framework import ops
 
 from headrace import _core
 from headrace._data import steps
@@ -26,7 +27,8 @@ def iterate(dataset: Any) -> Any:
     steps.describe_object(dataset)
     pipeline = Pipeline(steps.dataset_in(dataset._variant_tensor_attr))
     if (native := pipeline.start()) is None:
-        return iterator_ops.OwnedIterator(dataset)
+        with ops.colocate_with(dataset._variant_tensor_attr):
+            return iterator_ops.OwnedIterator(dataset)
     return Iterator(dataset, pipeline, native)
 
 

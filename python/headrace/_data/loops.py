@@ -3,14 +3,16 @@
 AutoGraph turns `for x in dataset: body` into `reduce(scan(dataset, body))`, which TensorFlow would
 run as one op. Here it becomes a `While`:
 
-    iterator = Open(dataset)
+    iterator, runs_python = Open(dataset)
     more, element = Advance(iterator, True)
     while more:
         state = body(state, *Unpack(element))
+        if runs_python: Publish()
         more, element = Advance(iterator, no break was taken)
 
+`Publish` hands the variables to TensorFlow, so that a generator sees what the loop has written.
 `Next(iterator)` gives an element's parts, or fails at the end. The extension runs `Advance`,
-`Unpack` and `Next` (iterator_ops.cpp), and `runner.py` runs `Open` and the ops that make datasets.
+`Unpack` and `Next` (iterator_ops.cpp), and `runner.py` the others, and the ops that make datasets.
 """
 
 from __future__ import annotations
@@ -31,6 +33,7 @@ from headrace._types import Error, ErrorCode
 
 # The engine knows no op whose type starts so, and hands it to the runner.
 PREFIX = IN_TENSORFLOW + "Data>"
+PUBLISH = PREFIX + "Publish"
 
 _BOOL, _RESOURCE, _VARIANT = (t.as_datatype_enum for t in (tf.bool, tf.resource, tf.variant))
 _DRAWS = frozenset({"IteratorGetNext", "IteratorGetNextAsOptional"})
@@ -225,8 +228,8 @@ class _Loop:
             "output_shapes": defs.shapes(defs.input_shape(first.function, i) for i in positions),
         }
         self._carried_types = [datatype for _, datatype in self.carried]
-        # The loop's first variables say whether there is an element, and hold it and the iterator.
-        self._types = [_BOOL, _VARIANT, _RESOURCE, *self._carried_types]
+        # The loop's first variables are the results of `Advance` and of `Open`.
+        self._types = [_BOOL, _VARIANT, _RESOURCE, _BOOL, *self._carried_types]
 
     def function(self, streams: list[random_ops.Stream]) -> Any:
         """It takes the dataset and `carried`, and gives the last state of the reduce."""
@@ -236,23 +239,29 @@ class _Loop:
         dataset, *carried = script.arguments
         for stream in streams:
             stream.rewind(script)
-        (iterator,) = script.step(PREFIX + "Open", [dataset], 1, **self.element)
+        iterator, runs_python = script.step(PREFIX + "Open", [dataset], 2, **self.element)
         always = defs.add_constant(script.function, True, tf.bool)
+        self._publish_if(runs_python, script)
         first = script.step(PREFIX + "Advance", [iterator, always], 2, **self.element)
         last = script.step(
             "While",
-            [*first, iterator, *carried],
+            [*first, iterator, runs_python, *carried],
             len(self._types),
             T=defs.types(self._types),
             cond=defs.func(condition.function.signature.name),
             body=defs.func(self._body().signature.name),
         )
         count = len(self._stages["ReduceDataset"].state)
-        return script.returning(last[3 : 3 + count], self._carried_types[:count])
+        return script.returning(last[4 : 4 + count], self._carried_types[:count])
+
+    def _publish_if(self, condition: str, script: defs.Script) -> None:
+        publish, nothing = (defs.Script(stem, [], self._library) for stem in ("publish", "nothing"))
+        publish.step(PUBLISH, [], 0)
+        script.branch(condition, publish.function, nothing.function, [])
 
     def _body(self) -> Any:
         script = defs.Script("body", self._types, self._library)
-        _, element, iterator, *carried = script.arguments
+        _, element, iterator, runs_python, *carried = script.arguments
         remaining = iter(carried)
         state, captures = {}, {}
         for op, stage in self._stages.items():
@@ -277,6 +286,7 @@ class _Loop:
         else:
             goes_on = defs.add_constant(script.function, True, tf.bool)
             state["ReduceDataset"] = script.call(reduce.function, arguments("ReduceDataset"))
+        self._publish_if(runs_python, script)
         following = script.step(PREFIX + "Advance", [iterator, goes_on], 2, **self.element)
         passed_on = [source for op in self._stages for source in state[op] + captures[op]]
-        return script.returning([*following, iterator, *passed_on], self._types)
+        return script.returning([*following, iterator, runs_python, *passed_on], self._types)

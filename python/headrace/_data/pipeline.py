@@ -14,9 +14,10 @@ from headrace._data import function_defs as defs
 from headrace._data import placement, shared_state
 from headrace._data import tensorflow_passes as passes
 from headrace._data.placement import Cause, Options, Placed
-from headrace._data.steps import Dataset, converted
+from headrace._data.steps import UNKNOWN, Dataset, converted
 from headrace._notices import note_input_in_tensorflow
 from headrace._tensorflow import bridge
+from headrace._tensorflow.graphs import PYTHON_OPS
 from headrace._threads import adopt_tensorflow_threads
 
 _ANY_NUMBER = 2**62
@@ -41,6 +42,7 @@ class Pipeline:
 
     Attributes:
         variables: The handles of those that its functions use, wherever those run.
+        runs_python: Whether it may run Python code, which could use any variable.
     """
 
     def __init__(self, dataset: Dataset) -> None:
@@ -48,11 +50,15 @@ class Pipeline:
         adopt_tensorflow_threads()
         self._dataset = dataset
         self._options = Options(dataset)
-        self._root = placement.place(dataset, self._options)
+        self._root = placement.place_last(dataset, self._options)
         # For each generator of seeds, how many pairs it had given before this pass drew one.
         self._first_draws: dict[shared_state.SeedGenerator, int] = {}
         steps = [step for _, step in dataset.upstream()]
-        self.variables = [v for step in steps for code, _ in step.functions for v in code.variables]
+        codes = [code for step in steps for code, _ in step.functions]
+        self.variables = [variable for code in codes for variable in code.variables]
+        self.runs_python = any(code.ops & PYTHON_OPS for code in codes) or any(
+            step.name == UNKNOWN for step in steps
+        )
 
     @property
     def causes(self) -> list[Cause]:
@@ -110,8 +116,7 @@ class Pipeline:
         step = placed.step
         match step.name:
             case "range":
-                dtype = tf.as_dtype(step.datatypes[0]) if step.datatypes else tf.int64
-                return [*step.converted, converted(tf.zeros([], dtype))]
+                return [*step.converted, converted(tf.zeros([], tf.as_dtype(step.datatypes[0])))]
             case "map" | "filter":
                 return [_integer(_most_unasked(placed))]
             case "batch":

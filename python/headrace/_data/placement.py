@@ -14,12 +14,15 @@ import tensorflow as tf
 from tensorflow.core.framework import dataset_options_pb2
 from tensorflow.python.data.ops import iterator_ops
 
-from headrace._data import nested, shared_state
-from headrace._data.code import SCHEME, is_dense, starts_with_a_scheme
+from headrace._data import nested, packed, shared_state
+from headrace._data.code import SCHEME, is_dense, is_passable, starts_with_a_scheme
 from headrace._data.steps import Dataset, Function, Result, Step
 from headrace._notices import ledger
 
 _MAKE_DATASETS = ("flat_map", "interleave", "group_by_window")
+# Each step takes a few levels of Python's stack while a pipeline is put together.
+_MOST_STEPS = 100
+_NOT_DENSE = "its elements are not all dense tensors"
 # The key under which a cache remembers that TensorFlow has been asked to go through it.
 GIVEN_TO_TENSORFLOW = "given to TensorFlow"
 
@@ -122,8 +125,36 @@ class Options:
         return True
 
 
+def place_last(dataset: Dataset, options: Options) -> Placed:
+    """Places a whole pipeline, whose elements go to the program."""
+    if dataset.step.is_known and not _can_cross(dataset.step):
+        return Placed(dataset, [], [], Cause(dataset.step.name, _NOT_DENSE))
+    if sum(1 for _ in dataset.upstream()) > _MOST_STEPS:
+        return Placed(dataset, [], [], Cause(dataset.step.name, "it has too many steps"))
+    return place(dataset, options)
+
+
+def _can_cross(step: Step) -> bool:
+    """Whether headrace and TensorFlow can give each other the step's elements."""
+    return bool(step.datatypes) and all(map(is_dense, step.datatypes))
+
+
+def _has_variants(step: Step) -> bool:
+    return tf.variant.as_datatype_enum in step.datatypes
+
+
+def _on_headrace(dataset: Dataset) -> Placed:
+    return Placed(dataset, list(map(_on_headrace, dataset.step.inputs)), dataset.step.functions)
+
+
 def place(dataset: Dataset, options: Options) -> Placed:
     step = dataset.step
+    if step.name == "slices" and step.spec is not None and _has_variants(step):
+        repacked = packed.repacked_slices(step)
+        if repacked and not any(
+            f.code.refusal for _, x in repacked.upstream() for f in x.functions
+        ):
+            return _on_headrace(repacked)
     if step.is_known and options.applies("noop_elimination") and _does_nothing(step):
         return place(step.inputs[0], options)
     placed = Placed(dataset, [place(source, options) for source in step.inputs], step.functions)
@@ -155,10 +186,12 @@ def _cause(placed: Placed) -> Cause | None:
         return Cause("from_generator", "it runs Python code")
     if not step.is_known:
         return Cause(step.name, "headrace lacks this step")
-    if not all(
-        map(is_dense, [*step.datatypes, *(t for x in step.inputs for t in x.step.datatypes)])
-    ):
-        return Cause(step.name, "its elements are not all dense tensors")
+    if not all(map(is_passable, step.datatypes)) or (_has_variants(step) and step.name == "cache"):
+        return Cause(step.name, _NOT_DENSE)
+    if uncrossed := [x.cause for x in placed.inputs if x.cause and not _can_cross(x.step)]:
+        return uncrossed[0]
+    if any(not isinstance(x, Result) and x.dtype == tf.variant for x in step.arguments):
+        return Cause(step.name, _NOT_DENSE)
     # To pass an element from TensorFlow to headrace costs more than to shuffle or batch it there.
     is_fed = any(source.cause for source in placed.inputs)
     if is_fed and not placed.functions and not any(source.computes for source in placed.inputs):

@@ -20,7 +20,7 @@ from headrace._types import Error, ErrorCode
 
 # Marks the handle of an iterator that the trace has made, and that only our ops will get.
 _IS_OURS = "_headrace_is_ours"
-_RESULT_COUNTS = {"Open": 1, "Advance": 2}
+_RESULT_COUNTS = {"Open": 2, "Advance": 2, "Publish": 0}
 
 
 class DataRunner:
@@ -43,20 +43,28 @@ class DataRunner:
             return described
         node.op = node.op.removeprefix(PREFIX)
         self._nodes[serialized] = node
-        if node.op in ("Open", "Advance", "Unpack", "Next"):
+        if node.op in (*_RESULT_COUNTS, "Unpack", "Next"):
             count = _RESULT_COUNTS.get(node.op, len(node.attr["output_types"].list.type))
             return [("output", count)], True
         return self._runner.describe(node.SerializeToString())[0], True
 
+    def runs_python(self, serialized: bytes) -> bool:
+        if (node := self._nodes.get(serialized)) is None:
+            return bool(self._runner.runs_python(serialized))
+        return bool(node.op == "Publish")
+
     def run(self, serialized: bytes, library: bytes, inputs: list[Any]) -> list[Any]:
         if (node := self._nodes.get(serialized)) is None:
             return list(self._runner.run(serialized, library, inputs))
+        if node.op == "Publish":
+            self._runner.python_calls += 1
+            return []
         with context.eager_mode():
             if node.op == "Open":
                 datatypes = node.attr["output_types"].list.type
                 handle = tf.raw_ops.AnonymousIteratorV3(**passes.structure(datatypes))
-                self._open(inputs[0], handle)
-                return [handle]
+                pipeline = self._open(inputs[0], handle)
+                return [handle, tf.constant(pipeline.runs_python and bool(self._written))]
             if node.op == "MakeIterator" and _IS_OURS in vars(inputs[1]):
                 self._open(*inputs)
                 return []
@@ -81,7 +89,7 @@ class DataRunner:
         self._refuse_written_variables(behind[0])
         return behind[1]
 
-    def _open(self, variant: Any, handle: Any) -> None:
+    def _open(self, variant: Any, handle: Any) -> Pipeline:
         pipeline = Pipeline(steps.dataset_in(variant))
         self._refuse_written_variables(pipeline)
         self._runner.has_effects = True
@@ -90,9 +98,10 @@ class DataRunner:
             tf.raw_ops.MakeIterator(dataset=variant, iterator=handle)
         else:
             iterator.stand_for(handle, pipeline, native)
+        return pipeline
 
     def _refuse_written_variables(self, pipeline: Pipeline) -> None:
-        """A call's writes show only when it ends, so the pipeline would read stale values."""
+        """The pipeline and the call would each work on a value of its own."""
         if any(id(handle) in self._written for handle in pipeline.variables):
             reason = "it writes a variable that the functions of its dataset use"
             raise Error(reason, ErrorCode.UNIMPLEMENTED)

@@ -6,6 +6,7 @@ the description, a `Step`, is kept on the tensor.
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import re
@@ -20,6 +21,7 @@ from headrace._data import function_defs as defs
 from headrace._data.code import Code
 from headrace._tensorflow import bridge
 
+UNKNOWN = "source of unknown origin"
 _TAG = "_headrace_step"
 _RANGE = re.compile(r"<RangeDatasetOp\((-?\d+), (-?\d+), (-?\d+)\)::Dataset>")
 
@@ -77,6 +79,7 @@ _KINDS = [
     Kind("group_by_window", "GroupByWindowDataset _GroupByWindowDataset"),
 ]
 _KIND_OF = {maker: kind for kind in _KINDS for maker in kind.makers.split()}
+_READERS = ("TFRecordDataset", "TextLineDataset", "FixedLengthRecordDatasetV2")
 # Each attribute that names a function of an op, and the input with that function's captures.
 _FUNCTIONS = {
     "f": "other_arguments",
@@ -108,7 +111,8 @@ class Step:
         maker: The op or the class that made it.
         is_known: Whether headrace has such a step.
         arguments: Eager tensors or `Result`s, in the order of its `Kind`.
-        datatypes: Those of an element's parts.
+        datatypes: Those of an element's parts, or none if they are not known.
+        spec: The dataset's `element_spec`, if Python made it.
     """
 
     name: str
@@ -119,6 +123,7 @@ class Step:
     datatypes: list[int]
     find_functions: Callable[[], list[Function]] = list
     reshuffles: bool = False
+    spec: Any = None
     # What the modules that run a step keep with it, such as the elements of a cache.
     kept: dict[Any, Any] = dataclasses.field(default_factory=dict)
 
@@ -170,15 +175,21 @@ def dataset_in(variant: Any) -> Dataset:
         # `enumerate` hides its range behind a rewrite, which leaves only TensorFlow's summary.
         if match := _RANGE.fullmatch(variant._summarize_value()):
             bounds = [tf.constant(int(bound), tf.int64) for bound in match.groups()]
-            step = Step("range", "RangeDataset", True, [], bounds, [])
+            step = Step("range", "RangeDataset", True, [], bounds, [tf.int64.as_datatype_enum])
         else:
-            step = Step("a dataset of unknown origin", "", False, [], [], [])
+            step = Step(UNKNOWN, "", False, [], [], [])
         vars(variant)[_TAG] = step
     return Dataset(variant, vars(variant)[_TAG])
 
 
 def describe_object(dataset: Any) -> None:
     """Keeps a `tf.data.Dataset`'s step on its tensor, unless that is a tensor of a graph."""
+    # Another library's subclass may lack anything. It then counts as a source of unknown origin.
+    with contextlib.suppress(AttributeError, NotImplementedError, TypeError, ValueError):
+        _describe_upstream(dataset)
+
+
+def _describe_upstream(dataset: Any) -> None:
     waiting = [dataset]
     while waiting:
         current = waiting[-1]
@@ -231,6 +242,7 @@ def _step_of_object(dataset: Any) -> Step:
             Function(Code.of_trace(trace), []) for trace in traces if hasattr(trace, "function_def")
         ],
         reshuffles=getattr(dataset, "_reshuffle_each_iteration", False) in (True, None),
+        spec=dataset.element_spec,
     )
 
 
@@ -255,13 +267,14 @@ def step_of_node(
         if name in node.attr
     ]
     listed = next((name for name in ("output_types", "Toutput_types") if name in node.attr), None)
+    lines = [tf.string.as_datatype_enum] if node.op in _READERS else []
     return Step(
         name=kind.name if kind else _name_of(node.op),
         maker=node.op,
         is_known=kind is not None,
         inputs=list(map(as_dataset, variants)),
         arguments=[x for name in (kind.arguments.split() if kind else ()) for x in values(name)],
-        datatypes=list(node.attr[listed].list.type) if listed else [tf.string.as_datatype_enum],
+        datatypes=list(node.attr[listed].list.type) if listed else lines,
         find_functions=lambda: functions,
         reshuffles="reshuffle_each_iteration" in node.attr
         and node.attr["reshuffle_each_iteration"].b,

@@ -9,7 +9,7 @@ from tensorflow.python.framework import auto_control_deps_utils
 from tensorflow.python.ops import resource_variable_ops
 
 from headrace import _core
-from headrace._data.loops import rewrite_datasets
+from headrace._data.loops import PUBLISH, rewrite_datasets
 from headrace._precision import PrecisionChoice
 from headrace._tensorflow import bridge
 from headrace._tensorflow.file_schemes import route_file_schemes
@@ -150,8 +150,8 @@ class Trace:
 
     @property
     def runs_python(self) -> bool:
-        """Whether it has a `tf.py_function` or a `tf.numpy_function`."""
-        return not self.ops.isdisjoint(PYTHON_OPS)
+        """Whether it has a `tf.py_function` or the like, or a loop whose dataset might."""
+        return not self.ops.isdisjoint(PYTHON_OPS) or PUBLISH in self.ops
 
     def number_moved_strings(self) -> MovedStrings | None:
         """Makes `load` give a model that has numbers for the strings that it only moves."""

@@ -5,6 +5,7 @@ if headrace never ran one of the steps that it has.
 import argparse
 import collections
 import faulthandler
+import logging
 import os
 import sys
 import tempfile
@@ -33,6 +34,7 @@ def main(folder):
     from pipelines.compare import check
     from pipelines.files import write_files
 
+    logging.getLogger("tensorflow").setLevel(logging.ERROR)
     hooks.take_over_iteration()
     files, ran, failures = write_files(folder), collections.Counter(), 0
     seeds = options.seed or range(options.first, options.first + options.count)

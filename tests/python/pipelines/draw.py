@@ -163,6 +163,32 @@ class Drawer:
         parse = lambda record: tf.io.parse_single_example(record, features)
         return self.mapped(draft, parse, "parse", self.parallel_calls())
 
+    def ragged_slices(self):
+        rows = tf.ragged.constant([list(range(i, i + i % 5)) for i in range(14)])
+        parts = self.rng.choice([rows, rows.to_sparse()]), np.arange(14)
+        return self.densified(Draft(Dataset.from_tensor_slices(parts), "ragged_slices", 14))
+
+    def sparse_records(self):
+        kind = self.rng.choice([tf.io.VarLenFeature, tf.io.RaggedFeature])
+        draft = Draft(tf.data.TFRecordDataset(self.files.records[""]), "records", 19)
+        parse = lambda record: tf.io.parse_single_example(record, {"tokens": kind(tf.int64)})
+        return self.densified(self.mapped(draft, parse, kind.__name__))
+
+    def densified(self, draft):
+        """Passes ragged or sparse elements through a few steps, and then makes them dense."""
+
+        def dense(leaf):
+            if isinstance(leaf, tf.SparseTensor):
+                return tf.sparse.to_dense(leaf)
+            return leaf.to_tensor() if isinstance(leaf, tf.RaggedTensor) else leaf
+
+        if self.rng.random() < 0.5:
+            draft = self.shuffle(draft)
+        is_packed = lambda spec: not isinstance(spec, tf.TensorSpec) or spec.shape == []
+        if all(map(is_packed, leaves(draft))) and self.rng.random() < 0.5:
+            draft = draft.then(draft.dataset.batch(3), "batch(3)")
+        return self.mapped(draft, lambda x: tf.nest.map_structure(dense, x), "dense")
+
     def images(self):
         seed = self.rng.randint(1, 99)
         draft = Draft(Dataset.list_files(self.files.images, seed=seed), "list_files", 9, True)
@@ -253,6 +279,9 @@ class Drawer:
 
     def unbatch(self, draft):
         if "batch" not in draft.text.rpartition(").")[2][:12] or "unbatch" in draft.text[-10:]:
+            return None
+        # TensorFlow crashes on rows that have no elements.
+        if not all(spec.shape[1:].num_elements() for spec in leaves(draft)):
             return None
         return draft.then(draft.dataset.unbatch(), "unbatch()")
 
@@ -346,6 +375,8 @@ SOURCES = {
     Drawer.slices: 10,
     Drawer.single: 1,
     Drawer.records: 5,
+    Drawer.ragged_slices: 2,
+    Drawer.sparse_records: 2,
     Drawer.images: 3,
     Drawer.generator: 1,
     Drawer.lines: 1,
