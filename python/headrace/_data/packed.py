@@ -7,7 +7,6 @@ is unpacked there, and packed again by the engine.
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import tensorflow as tf
@@ -43,6 +42,7 @@ def _repack(slices: Step) -> Dataset | None:
     traced = bridge.PlainFunction(pack, "pack", autograph=False).get_concrete_function(*parts)
     dataset = Dataset(None, Step("tensors", "", True, [], parts, []))
     for name, codes in ("map", [Code.of_trace(traced)]), ("cache", []), ("unbatch", []):
-        functions = functools.partial(list, [Function(code, []) for code in codes])
-        dataset = Dataset(None, Step(name, "", True, [dataset], [], slices.datatypes, functions))
+        functions = [Function(code, []) for code in codes]
+        step = Step(name, "", True, [dataset], [], slices.datatypes, functions.copy)
+        dataset = Dataset(None, step)
     return dataset

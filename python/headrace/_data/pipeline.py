@@ -29,7 +29,7 @@ _integer = _core.DataArgument.integer
 
 
 def new_step(op: str, inputs: Any = (), arguments: Any = (), **rest: Any) -> _core.DataStep:
-    parts = {"functions": [], "body": None, "cache": None, "seeds": None, "foreign": None} | rest
+    parts: Any = {"functions": [], **dict.fromkeys(["body", "cache", "seeds", "foreign"]), **rest}
     return _core.DataStep(op, list(inputs), list(arguments), **parts)
 
 
@@ -67,8 +67,8 @@ class Pipeline:
 
     def start(self) -> _core.DataIterator | None:
         """The pass, or None if the caller is to have TensorFlow go through the whole dataset."""
-        for step, reason in self.causes:
-            note_input_in_tensorflow(f"an input pipeline up to its {step}", reason)
+        for name, reason in self.causes:
+            note_input_in_tensorflow(f"an input pipeline up to its {name}", reason)
         root = self._root
         if root.cause:
             _give_caches_to_tensorflow(root.dataset)

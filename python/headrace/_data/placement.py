@@ -113,6 +113,12 @@ class Options:
             kept[Options] = dataset_options_pb2.Options.FromString(serialised)
         self.proto = kept[Options]
 
+    def rewrites_anything(self) -> bool:
+        chosen = self.proto.optimization_options
+        is_sloppy = self.proto.HasField("deterministic") and not self.proto.deterministic
+        keeps_defaults = not chosen.HasField("apply_default_optimizations")
+        return is_sloppy or keeps_defaults or any(value for _, value in chosen.ListFields())
+
     def applies(self, rewrite: str) -> bool:
         """Whether TensorFlow would make one of the rewrites that it makes by default."""
         chosen, tuning = self.proto.optimization_options, self.proto.autotune_options
@@ -131,7 +137,12 @@ def place_last(dataset: Dataset, options: Options) -> Placed:
         return Placed(dataset, [], [], Cause(dataset.step.name, _NOT_DENSE))
     if sum(1 for _ in dataset.upstream()) > _MOST_STEPS:
         return Placed(dataset, [], [], Cause(dataset.step.name, "it has too many steps"))
-    return place(dataset, options)
+    placed = place(dataset, options)
+    # The branches of a pipeline get random streams of their own only when TensorFlow rewrites it.
+    seeded = [x.step for x in placed.parts() if any(f.code.has_seeded_ops for f in x.functions)]
+    if len(set(seeded)) < len(seeded) and not options.rewrites_anything():
+        return Placed(dataset, [], [], Cause(dataset.step.name, "its branches share random ops"))
+    return placed
 
 
 def _can_cross(step: Step) -> bool:

@@ -62,7 +62,7 @@ def number_calls(function: Any) -> bool:
     words = defs.dtype(tf.uint64)
 
     def constant(*values: int) -> str:
-        return defs.add_constant(function, np.uint64([v % 2**64 for v in values]), tf.uint64)
+        return defs.add_constant(function, np.array([v % 2**64 for v in values], "u8"), tf.uint64)
 
     changed = False
     for node in [node for node in nodes.values() if node.op in _FORMS]:

@@ -9,6 +9,7 @@ import logging
 import os
 import sys
 import tempfile
+import traceback
 from pathlib import Path
 
 
@@ -41,9 +42,8 @@ def main(folder):
     for seed in seeds:
         try:
             difference = check(seed, files, ran, show=bool(options.seed))
-        except BaseException:
-            print(f"seed {seed} did not finish", flush=True)
-            raise
+        except Exception:
+            difference = traceback.format_exc()
         if difference:
             failures += 1
             print(f"seed {seed}: {difference}", flush=True)

@@ -36,7 +36,8 @@ def go_through(dataset, how, start, wrap):
         case "a part":
             return flat(itertools.islice(start(dataset), 3))
         case "two at once":
-            return flat(list(itertools.zip_longest(start(dataset), start(dataset))))
+            pairs = itertools.zip_longest(start(dataset), start(dataset), fillvalue=tf.constant(0))
+            return flat(pairs)
         case "in a function":
             return flat([wrap(checksum)(dataset)])
     assert how == "in TensorFlow"

@@ -281,7 +281,7 @@ class Drawer:
         if "batch" not in draft.text.rpartition(").")[2][:12] or "unbatch" in draft.text[-10:]:
             return None
         # TensorFlow crashes on rows that have no elements.
-        if not all(spec.shape[1:].num_elements() for spec in leaves(draft)):
+        if not all(spec.shape.rank and spec.shape[1:].num_elements() for spec in leaves(draft)):
             return None
         return draft.then(draft.dataset.unbatch(), "unbatch()")
 
@@ -341,7 +341,9 @@ class Drawer:
             return None
         both = draft.dataset.concatenate(draft.dataset.skip(2))
         sensitive = draft.is_sensitive or draft.reshuffles
-        return draft.then(both, "twice()", most=draft.most * 2, is_sensitive=sensitive)
+        draft = draft.then(both, "twice()", most=draft.most * 2, is_sensitive=sensitive)
+        draft.needs_tensorflow |= draft.has_streams and not self.is_optimised
+        return draft
 
     def interleave(self, draft):
         if draft.most * 3 > MOST_ELEMENTS:
