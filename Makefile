@@ -15,9 +15,9 @@ ARENA_TESTS := $(wildcard $(addprefix tests/python/test_,ops_*.py loop_plans.py 
                  simulations.py shortcuts.py found_*.py open_*.py))
 ONE_OF_EACH_FAMILY := distilbert or gpt2 or MobileNetV2 or raw_input
 # Folders are listed too, so that removing a file counts as a change.
-SOURCES := CMakeLists.txt $(shell find cli cmake include src python/bindings python/CMakeLists.txt) \
+SOURCES := CMakeLists.txt $(shell find c cli cmake include src python/bindings python/CMakeLists.txt) \
            python/headrace/_keras/export.py
-CXX_FILES = $(shell find bench cli examples fuzz include python src tests tools -regex '.*\.\(c\|cpp\|h\)')
+CXX_FILES = $(shell find bench c cli examples fuzz include python src tests tools -regex '.*\.\(c\|cpp\|h\)')
 
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 # pip would otherwise choose the compiler that built Python.
@@ -25,8 +25,8 @@ export CXX := $(if $(filter default,$(origin CXX)),clang++-19,$(CXX))
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 export CTEST_PARALLEL_LEVEL := $(JOBS)
 
-.PHONY: build demo test test-cpp test-models test-text test-programs test-pipelines test-emulated test-arm test-all asan tsan tsan-quick gcc fuzz lint \
-        format bench bench-ops bench-streams bench-generation bench-serving bench-text bench-kernels chart wheel packages clean
+.PHONY: build demo test test-cpp test-models test-text test-wheel test-programs test-pipelines test-emulated test-arm test-all asan tsan tsan-quick gcc fuzz lint \
+        format bench bench-ops bench-streams bench-generation bench-serving bench-text bench-c bench-kernels chart wheel packages clean
 .NOTPARALLEL:
 # Make would otherwise try to build a folder of SOURCES from a newer .cpp file of the same name.
 .SUFFIXES:
@@ -104,7 +104,10 @@ test-arm: $(STAMPS)/dev
 	cmake --build --preset arm
 	$(BIN)/python tests/arm/run.py --build build/arm --corpus $(or $(HEADRACE_SHARED),../shared)/corpus $(ARGS)
 
-test-all: test $(STAMPS)/group-ray
+build/essentia: | $(STAMPS)/dev
+	$(PIP) --group essentia --no-deps --target $@
+
+test-all: test $(STAMPS)/group-ray build/essentia
 	$(PYTEST) -m slow
 	HEADRACE_GUARD= $(PYTEST) -m slow $(ARENA_TESTS) tests/python/test_real_models.py
 	HEADRACE_TEST_RESIZES=1 $(PYTEST) -m 'not slow' tests/python/test_ops_*.py
@@ -161,6 +164,9 @@ bench-serving: build | $(PEERS) $(HEADRACE_BENCH_DIR)/serving-peer
 bench-text: build $(STAMPS)/text
 	PYTHONPATH=$(CURDIR)/.venv/text $(BIN)/python bench/run_text.py $(ARGS)
 
+bench-c: build
+	$(BIN)/python bench/run_c_call.py $(ARGS)
+
 bench-kernels: build | $(HEADRACE_BENCH_DIR)/onednn
 	$(BIN)/python bench/run.py kernels --brief --seconds 0.2 $(ARGS)
 
@@ -172,6 +178,11 @@ wheel: $(STAMPS)/group-wheel
 	rm -rf build/unrepaired
 	$(BIN)/python -m build --no-isolation --wheel --outdir build/unrepaired -Cbuild-dir=build/wheel
 	$(BIN)/python tools/repair_wheel.py build/unrepaired/*.whl dist
+
+# WHAT=git+file://$(CURDIR) tests an install from source instead.
+test-wheel: build $(if $(WHAT),,wheel)
+	HEADRACE_INSTALL=$(or $(WHAT),$$(ls -t dist/*.whl | head -1)) \
+	  $(BIN)/python -m pytest tests/python/test_wheel.py
 
 clean:
 	rm -rf build dist $(STAMPS)/headrace

@@ -82,7 +82,8 @@ _GROUPS = {
         "augmented_jpegs jpeg_files",
     ),
     "datasets": ("dataset", "dataset_loop"),
-    "sessions": ("session", "tf1_mnist_softmax tf1_mnist_mlp tf1_mnist_cnn"),
+    "tapes": ("tape", "tape_cnn tape_batch_norm"),
+    "sessions": ("session", "tf1_mnist_softmax tf1_mnist tf1_mnist_mlp tf1_mnist_cnn"),
     "kernels": ("kernel", " ".join(KERNELS)),
 }
 GROUPS = {group: names.split() for group, (_, names) in _GROUPS.items()}
@@ -95,6 +96,7 @@ ENGINES = {
     "simulation": ["tensorflow", "xla", "headrace"],
     "fit": [*_TENSORFLOW, *(f"{engine}-125" for engine in _TENSORFLOW), "headrace"],
     "dataset": [*_TENSORFLOW, "headrace"],
+    "tape": ["tensorflow", "onednn", "headrace"],
     "session": [*_TENSORFLOW, *(f"{engine}-inline" for engine in _TENSORFLOW), "headrace"],
     "kernel": ["onednn3", "headrace"],
 }
@@ -150,6 +152,8 @@ def tolerance(workload: str, engine: str) -> float:
         return 0.25  # Random weights magnify rounding. accuracy.py measures trained models.
     if KIND[workload] in ("fit", "dataset"):
         return 0.05  # The first epoch's loss. Rounding makes runs drift apart.
+    if KIND[workload] == "tape":
+        return 1e-3  # The losses of the first ten steps.
     if KIND[workload] == "session":
         return 0.1 if engine.startswith("xla") else 1e-3  # XLA draws other dropout masks.
     if KIND[workload] == "simulation" and engine == "xla":

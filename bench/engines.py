@@ -164,6 +164,12 @@ def dataset(workload, engine, threads):
     return data_workloads.LOOPS[workload](tf.function, jit_compile=engine == "xla"), list
 
 
+def tape(workload, engine, threads):
+    import tape_workloads
+
+    return tape_workloads.load(workload, engine), list
+
+
 def session(workload, engine, threads):
     import session_workloads
 
@@ -183,6 +189,7 @@ def load(workload: str, engine: str, threads: int):
         "onednn3": onednn_kernel,
     }
     by_kind["session"] = session
+    by_kind["tape"] = tape
     by_kind["dataset"] = dataset
     loader = by_kind.get(KIND[workload]) or by_family.get(engine.split("-")[0], tensorflow_model)
     return loader(workload, engine, threads)

@@ -22,6 +22,7 @@ import data_workloads
 import peer_quantizers
 import programs
 import session_workloads
+import tape_workloads
 from catalogue import CACHE, KERNELS, KIND, PEERS, settled
 
 sys.path.append(str(PEERS))
@@ -195,6 +196,8 @@ def main(name: str, *files: str) -> None:
         save_arrays(outputs, "output", programs.epoch(name, verbose=0)())
     elif KIND[name] == "dataset":
         save_arrays(outputs, "output", data_workloads.LOOPS[name](tf.function)())
+    elif KIND[name] == "tape":
+        save_arrays(outputs, "output", tape_workloads.load(name, "tensorflow")())
     elif KIND[name] == "session":
         save_arrays(outputs, "output", session_workloads.load(name, "tensorflow")())
     elif KIND[name] == "simulation":

@@ -15,6 +15,7 @@ from tf_keras.src.engine import base_layer_utils, data_adapter, keras_tensor, tr
 from headrace._keras.feeds import ArrayFeed, Arrays, Feed, Pipeline, shuffled_orders
 from headrace._keras.flavour import Flavour
 from headrace._keras.last_step import StepWithoutBatch
+from headrace._keras.replicas import ReplicaBatches, is_dealt_out
 from headrace._keras.steps import (
     NO_LIMIT,
     Division,
@@ -38,8 +39,12 @@ class Handler(data_adapter.DataHandler):  # type: ignore[misc]
     _dataset: Any
 
     def __init__(self, x: Any, **options: Any) -> None:
-        self._arrays = _arrays_of(x, options)
-        if self._arrays:
+        options["distribute"] = is_dealt_out(tf.distribute.get_strategy(), x)
+        self._arrays = None if options["distribute"] else _arrays_of(x, options)
+        if options["distribute"]:
+            super().__init__(x, **options)
+            self._dataset = ReplicaBatches(self._dataset, traces_spec=True)
+        elif self._arrays:
             # The base class needs a dataset to count the steps. One with an element for each batch
             # will do, and spares a copy of the arrays.
             stand_in = tf.data.Dataset.range(self._arrays.batch_count)
@@ -69,6 +74,8 @@ class Handler(data_adapter.DataHandler):  # type: ignore[misc]
     def _may_run_out(self) -> bool:
         if self._arrays:
             return bool(self._steps_per_epoch > self._arrays.batch_count)
+        if isinstance(self._dataset, ReplicaBatches):
+            return True
         size = int(self._dataset.dataset.cardinality())
         if size in (tf.data.INFINITE_CARDINALITY, self._steps_per_epoch):
             return False
@@ -135,6 +142,8 @@ class TfKeras(Flavour):
     operation_class = tf_keras.layers.Layer
     symbolic_class = keras_tensor.KerasTensor
     inert = (tf_keras.mixed_precision.Policy,)
+    scoring_methods = ((tf_keras.losses.Loss, "__call__"),)
+    update_method = tf_keras.optimizers.experimental.Optimizer, "apply_gradients"
 
     def hook_data(self) -> None:
         plain = data_adapter.get_data_handler
@@ -157,7 +166,8 @@ class TfKeras(Flavour):
             outputs = run(data)
             with tf.control_dependencies(training._minimum_control_deps(outputs)):
                 getattr(model, f"_{mode}_counter").assign_add(1)
-            return outputs
+            reduction = "concat" if mode == "predict" else model.distribute_reduction_method
+            return training.reduce_per_replica(outputs, model.distribute_strategy, reduction)
 
         def steps_per_execution() -> int:
             steps = model._steps_per_execution
