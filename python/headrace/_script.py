@@ -107,6 +107,7 @@ def summary(rank: Rank | None = None) -> str:
     """One line that says what ran where."""
     counts = [(len(owners), kind) for kind, owners in sorted(ledger.native.items())]
     native = " and ".join(f"{n} {kind}{'s' * (n != 1)}" for n, kind in counts)
+    native = native.replace(" and ", ", ", max(len(counts) - 2, 0))
     threads = _core.threads()
     line = "headrace: no tf.function or Keras model ran on headrace"
     where = f"{threads} thread{'s' * (threads != 1)}"

@@ -6,7 +6,7 @@ import atexit
 import functools
 from typing import Any
 
-from tensorflow.python.data.ops import cache_op, dataset_ops, multi_device_iterator_ops, shuffle_op
+from tensorflow.python.data.ops import cache_op, dataset_ops, shuffle_op
 from tensorflow.python.eager import context
 
 from headrace import _core
@@ -45,9 +45,7 @@ def take_over_iteration() -> None:
     @functools.wraps(plain)
     def iterate(dataset: Any) -> Any:
         is_eager = type(dataset._variant_tensor_attr) is bridge.EagerTensor
-        # A distribution strategy goes through datasets of its own, one for each device.
-        is_users = type(dataset).__module__ != multi_device_iterator_ops.__name__
-        if not (is_eager and is_users and context.executing_eagerly()):
+        if not (is_eager and context.executing_eagerly()) or _is_a_strategys(dataset):
             return plain(dataset)
         made = iterator.iterate(dataset)
         if isinstance(made, iterator.Iterator):
@@ -55,6 +53,12 @@ def take_over_iteration() -> None:
         return made
 
     dataset_ops.DatasetV2.__iter__ = iterate
+
+
+def _is_a_strategys(dataset: Any) -> bool:
+    """A distribution strategy goes through datasets of its own, one for each device."""
+    upstream = steps.dataset_in(dataset._variant_tensor).upstream()
+    return any(step.maker.endswith("PerDeviceGenerator") for _, step in upstream)
 
 
 def _note_handles(kind: Any, name: str) -> None:
