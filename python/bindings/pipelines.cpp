@@ -184,7 +184,7 @@ std::optional<Tensors> DataIterator::next() {
     runtime::Team team(0, &interrupt);
     data::Element element;
     if (!cursor_->next(element, {team})) return std::nullopt;
-    return std::move(element.parts);
+    return std::move(element.cut_out());
   });
 }
 

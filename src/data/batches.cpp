@@ -1,6 +1,6 @@
 // The steps that join elements into batches, and cut them apart again.
 
-#include <cstring>
+#include <utility>
 
 #include "base/elements.h"
 #include "base/error.h"
@@ -17,10 +17,28 @@ constexpr int64_t kRowsAhead = 2;
 constexpr size_t kPrefetchedBytes = 256;
 constexpr size_t kCacheLine = 64;
 
-void prefetch_start(const Tensor& tensor) {
-  for (size_t at = 0; at < std::min(tensor.bytes(), kPrefetchedBytes); at += kCacheLine) {
-    __builtin_prefetch(static_cast<const std::byte*>(tensor.raw()) + at);
+void prefetch_start(const void* start, size_t bytes) {
+  for (size_t at = 0; at < std::min(bytes, kPrefetchedBytes); at += kCacheLine) {
+    __builtin_prefetch(static_cast<const std::byte*>(start) + at);
   }
+}
+
+/// The batch of one part of some slices, straight from the tensor that they are rows of.
+Tensor gathered(std::span<const Element> rows, const Tensor& whole, Workers& workers) {
+  Shape shape = whole.shape();
+  const int64_t length = whole.size() / std::exchange(shape[0], std::ssize(rows));
+  const size_t bytes = length * size_of(whole.dtype());
+  Tensor batch = Tensor::empty(whole.dtype(), std::move(shape));
+  workers.parallel_for(std::ssize(rows), kCyclesPerByte * static_cast<double>(bytes),
+                       [&](int64_t begin, int64_t end) {
+                         for (int64_t i = begin; i < end; ++i) {
+                           const int64_t ahead = rows[std::min(i + kRowsAhead, end - 1)].row;
+                           prefetch_start(
+                               static_cast<const std::byte*>(whole.raw()) + ahead * bytes, bytes);
+                           copy_elements(batch, i * length, whole, rows[i].row * length, length);
+                         }
+                       });
+  return batch;
 }
 
 /// Calls `write(row, tensor)` for one part of each element.
@@ -31,7 +49,8 @@ void write_rows(const Tensor& batch, std::span<const Element> rows, size_t part,
   const double bytes = static_cast<double>(batch.bytes()) / static_cast<double>(rows.size());
   workers.parallel_for(std::ssize(rows), kCyclesPerByte * bytes, [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
-      prefetch_start(rows[std::min(row + kRowsAhead, end - 1)].parts[part]);
+      const Tensor& ahead = rows[std::min(row + kRowsAhead, end - 1)].parts[part];
+      prefetch_start(ahead.raw(), ahead.bytes());
       write(row, rows[row].parts[part]);
     }
   });
@@ -134,21 +153,30 @@ class Batch final : public Cursor {
   }
 
   bool next(Element& element, Demand demand) override {
-    const std::vector<Element> rows = collect(demand);
+    std::vector<Element> rows = collect(demand);
     if (rows.empty() || (drops_short_ && std::ssize(rows) < size_)) return false;
-    element = {};
-    element.parts.reserve(rows[0].parts.size());
-    for (size_t part = 0; part < rows[0].parts.size(); ++part) {
-      element.parts.push_back(paddings_.empty()
-                                  ? stacked(rows, part, demand.workers)
-                                  : padded(rows, part, paddings_.at(part), demand.workers));
-    }
+    element = {joined_parts(rows, demand.workers)};
     const auto shares_origin = [&](const Element& row) { return row.origin == rows[0].origin; };
     if (std::ranges::all_of(rows, shares_origin)) element.origin = rows[0].origin;
     return true;
   }
 
  private:
+  Tensors joined_parts(std::span<Element> rows, Workers& workers) const {
+    Tensors parts;
+    const auto has_same_whole = [&](const Element& row) { return row.whole == rows[0].whole; };
+    if (paddings_.empty() && rows[0].whole && std::ranges::all_of(rows, has_same_whole)) {
+      for (const Tensor& whole : *rows[0].whole) parts.push_back(gathered(rows, whole, workers));
+      return parts;
+    }
+    for (Element& row : rows) row.cut_out();
+    for (size_t part = 0; part < rows[0].parts.size(); ++part) {
+      parts.push_back(paddings_.empty() ? stacked(rows, part, workers)
+                                        : padded(rows, part, paddings_.at(part), workers));
+    }
+    return parts;
+  }
+
   std::vector<Element> collect(Demand demand) {
     constexpr int64_t kMostReserved = 4096;
     std::vector<Element> rows;
@@ -181,28 +209,28 @@ class Unbatch final : public Cursor {
   explicit Unbatch(CursorPtr input) : input_(std::move(input)) {}
 
   bool next(Element& element, Demand demand) override {
-    while (row_ == rows_) {
-      if (!input_->next(batch_, demand.of(1))) return false;
-      for (const Tensor& part : batch_.parts) {
+    while (row_.row == rows_) {
+      Element batch;
+      if (!input_->next(batch, demand.of(1))) return false;
+      for (const Tensor& part : batch.cut_out()) {
         require(part.rank() > 0, "Input element must have a non-scalar value in each component.");
-        require(part.dim(0) == batch_.parts[0].dim(0),
+        require(part.dim(0) == batch.parts[0].dim(0),
                 "Input element must have the same batch size in each component. Component 0 had "
                 "size {} but another had size {}.",
-                batch_.parts[0].dim(0), part.dim(0));
+                batch.parts[0].dim(0), part.dim(0));
       }
-      row_ = 0;
-      rows_ = batch_.parts.at(0).dim(0);
+      rows_ = batch.parts.at(0).dim(0);
+      row_ = {{}, batch.origin, std::make_shared<const Tensors>(std::move(batch.parts))};
     }
-    element = {{}, batch_.origin};
-    for (const Tensor& part : batch_.parts) element.parts.push_back(row_of(part, row_));
-    ++row_;
+    element = row_;
+    ++row_.row;
     return true;
   }
 
  private:
   CursorPtr input_;
-  Element batch_;
-  int64_t row_ = 0, rows_ = 0;
+  Element row_;  ///< The next to be given.
+  int64_t rows_ = 0;
 };
 
 }  // namespace

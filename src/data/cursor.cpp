@@ -89,10 +89,17 @@ int64_t Place::integer(size_t index) const {
 
 CursorPtr Place::open_input(size_t index) const { return open({step->inputs.at(index), scope}); }
 
-Tensor row_of(const Tensor& tensor, int64_t index) {
-  const size_t row_bytes = tensor.bytes() / tensor.shape()[0];
-  return Tensor::borrow(tensor.dtype(), Shape(tensor.shape().begin() + 1, tensor.shape().end()),
-                        static_cast<std::byte*>(tensor.raw()) + index * row_bytes, tensor.owner());
+Tensors& Element::cut_out() {
+  if (!whole) return parts;
+  parts.reserve(whole->size());
+  for (const Tensor& tensor : *whole) {
+    const size_t row_bytes = tensor.bytes() / tensor.shape()[0];
+    parts.push_back(Tensor::borrow(tensor.dtype(), subshape(tensor.shape(), 1, tensor.rank()),
+                                   static_cast<std::byte*>(tensor.raw()) + row * row_bytes,
+                                   tensor.owner()));
+  }
+  whole.reset();
+  return parts;
 }
 
 std::string whence(const Element& element) {

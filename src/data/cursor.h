@@ -71,8 +71,6 @@ struct Place {
 
 CursorPtr open(const Place& place);
 
-/// Row `index` of a tensor, without a copy.
-Tensor row_of(const Tensor& tensor, int64_t index);
 /// Words for the end of a message that name the element's file, if it has one.
 std::string whence(const Element& element);
 

@@ -5,7 +5,7 @@
 namespace headrace::data {
 
 Function::Call Function::start(Element element, const Place& place) {
-  Call call{std::move(element.parts), std::move(element.origin)};
+  Call call{std::move(element.cut_out()), std::move(element.origin)};
   for (const Argument& capture : options_.captures) call.inputs.push_back(place.value_of(capture));
   if (options_.nonce) call.inputs.push_back(Tensor::of<uint64_t>({calls_++, *options_.nonce}));
   return call;

@@ -18,6 +18,10 @@ using Clock = std::chrono::steady_clock;
 /// its elements in cache and sooner uses a thread that has come free.
 constexpr double kRoundNanoseconds = 2e6;
 constexpr int64_t kLongestRound = 256;
+/// Results that wait to be asked for should stay in the cache of the thread that made them. It
+/// pays to move them to another's only if they took a while to make.
+constexpr int64_t kUnaskedBytes = 256 << 10;
+constexpr double kShareNanoseconds = 1e5;
 constexpr double kCyclesPerNanosecond = 3;
 
 class Calls {
@@ -33,7 +37,7 @@ class Calls {
     if (position_ == round_.size() && !ending_) run_round(demand);
     if (position_ == round_.size()) return std::exchange(ending_, {})->deliver(result);
     Function::Call call = std::move(round_[position_++]);
-    if (given != nullptr) given->origin = call.origin;
+    if (given != nullptr) *given = {{}, call.origin};
     result = function_->finish(call);
     if (given != nullptr) {
       call.inputs.resize(parts_);
@@ -46,8 +50,7 @@ class Calls {
   void run_round(Demand demand) {
     round_.clear();
     position_ = 0;
-    // A pass may be dropped after a few elements, so it earns its lead little by little.
-    const Demand all = demand.of(std::max(demand.count, std::min(done_, most_unasked_)));
+    const Demand all = demand.of(std::max(demand.count, unasked(demand.workers)));
     const int64_t length = std::min(all.count, longest_round(demand.workers));
     std::vector<Function::Call> calls;
     calls.reserve(length);
@@ -57,11 +60,18 @@ class Calls {
         ending_ = std::move(outcome);
         break;
       }
-      parts_ = outcome.element.parts.size();
+      parts_ = outcome.element.cut_out().size();
       calls.push_back(function_->start(std::move(outcome.element), place_));
     }
     if (!calls.empty()) run(calls, demand.workers);
     round_ = std::move(calls);
+  }
+
+  /// A pass may be dropped after a few elements, so it earns its lead little by little.
+  int64_t unasked(const Workers& workers) const {
+    const int64_t each = std::max<int64_t>(kUnaskedBytes / std::max<int64_t>(result_bytes_, 1), 1);
+    const bool is_worth_sharing = nanoseconds_ * static_cast<double>(each) >= kShareNanoseconds;
+    return is_worth_sharing ? std::min({done_, most_unasked_, each * workers.threads()}) : 1;
   }
 
   /// The first call runs alone, since it may have to compile the function.
@@ -81,6 +91,10 @@ class Calls {
                          });
     nanoseconds_ = std::max(1.0, static_cast<double>(spent) / static_cast<double>(calls.size()));
     done_ += std::ssize(calls);
+    result_bytes_ = 0;
+    for (const Tensor& result : calls.back().outputs) {
+      if (result.defined()) result_bytes_ += static_cast<int64_t>(result.bytes());
+    }
   }
 
   Place place_;
@@ -93,7 +107,8 @@ class Calls {
   std::optional<Outcome> ending_;
   size_t parts_ = 0;
   int64_t done_ = 0;
-  double nanoseconds_ = 1;  ///< What a call took in the last round.
+  int64_t result_bytes_ = 0;  ///< Those of the last call.
+  double nanoseconds_ = 1;    ///< What a call took in the last round.
 };
 
 class Map final : public Cursor {

@@ -123,7 +123,7 @@ class Zip final : public Cursor {
       Outcome part = Outcome::of(*input.cursor, demand.of(std::min(demand.count, input.sure--)));
       if (!joined.error && !joined.is_end) joined.error = part.error;
       joined.is_end = joined.is_end || part.is_end;
-      std::ranges::move(part.element.parts, std::back_inserter(joined.element.parts));
+      std::ranges::move(part.element.cut_out(), std::back_inserter(joined.element.parts));
       add_origin(joined.element, part.element);
     }
     if (joined.is_end) inputs_.clear();

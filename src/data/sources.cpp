@@ -37,28 +37,25 @@ class Range final : public Cursor {
 
 class Slices final : public Cursor {
  public:
-  explicit Slices(Tensors tensors) : tensors_(std::move(tensors)) {
-    HR_ASSERT(!tensors_.empty());
-    for (const Tensor& tensor : tensors_) {
+  explicit Slices(Tensors tensors) : tensors_(std::make_shared<const Tensors>(std::move(tensors))) {
+    for (const Tensor& tensor : *tensors_) {
       require(tensor.rank() > 0, "All components must be at least 1-dimensional");
-      require(tensor.dim(0) == tensors_[0].dim(0),
+      require(tensor.dim(0) == tensors_->front().dim(0),
               "All components must have the same size in the 0th dimension");
     }
+    rows_ = tensors_->at(0).dim(0);
   }
 
   bool next(Element& element, Demand demand) override {
     demand.workers.poll();
-    if (row_ == tensors_[0].shape()[0]) return false;
-    element = {};
-    element.parts.reserve(tensors_.size());
-    for (const Tensor& tensor : tensors_) element.parts.push_back(row_of(tensor, row_));
-    ++row_;
+    if (row_ == rows_) return false;
+    element = {.whole = tensors_, .row = row_++};
     return true;
   }
 
  private:
-  Tensors tensors_;
-  int64_t row_ = 0;
+  std::shared_ptr<const Tensors> tensors_;
+  int64_t row_ = 0, rows_ = 0;
 };
 
 class Listed final : public Cursor {

@@ -16,9 +16,16 @@ namespace headrace::data {
 using Tensors = std::vector<Tensor>;
 
 struct Element {
+  /// Empty if the element is a row of `whole`, until `cut_out` is called.
   Tensors parts;
   /// The file that it came from, for errors. It may be null.
   std::shared_ptr<const std::string> origin;
+  /// Slices are mostly just shuffled and batched, so they get tensors of their own only on demand.
+  std::shared_ptr<const Tensors> whole;
+  int64_t row = 0;
+
+  /// Sets `parts` if they are not set, and returns them.
+  Tensors& cut_out();
 };
 using Elements = std::shared_ptr<const std::vector<Element>>;
 
