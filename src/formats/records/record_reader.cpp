@@ -3,7 +3,6 @@
 #include <zlib.h>
 
 #include <algorithm>
-#include <cstring>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -21,7 +20,7 @@ constexpr int kGzipBits = 16;
 template <class T>
 T number_in(std::string_view bytes) {
   T number = 0;
-  std::memcpy(&number, bytes.data(), sizeof(T));
+  bytes.copy(reinterpret_cast<char*>(&number), sizeof(T));
   return number;
 }
 
