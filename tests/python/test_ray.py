@@ -10,6 +10,7 @@ import pytest
 import tensorflow as tf
 
 import headrace as hr
+from manual import run_page
 
 pytestmark = pytest.mark.slow
 
@@ -122,3 +123,11 @@ def test_simulation_refuses_state_and_bad_inputs(ray):
         hr.ray.simulate(pricing_model(), range(4))
     with pytest.raises(hr.Error, match='no input "key"'):
         hr.ray.simulate(pricing_model(), range(4), seed_input="key")
+
+
+def test_the_manuals_examples(ray, samples, tmp_path, monkeypatch):
+    (tmp_path / "model").symlink_to(samples / "model")
+    monkeypatch.chdir(tmp_path)
+    page = run_page("docs/ray.md")
+    assert sorted(row["y"][1] for row in page.scored) == list(range(3, 103))
+    assert page.results == [page.model(spot=100.0, seed=seed) for seed in range(20)]
