@@ -1,7 +1,9 @@
 """Calls under the caller's tapes run on headrace, and give TensorFlow's derivatives."""
 
 import gc
+import mmap
 import weakref
+from pathlib import Path
 
 import keras as keras3
 import numpy as np
@@ -17,7 +19,7 @@ X = tf.constant(RNG.normal(size=(4, 3)), tf.float32)
 W = RNG.normal(size=(3, 3)).astype("float32")
 
 
-def assert_same(ours, theirs):
+def assert_same(ours, theirs, tolerance=2e-5):
     tf.nest.assert_same_structure(ours, theirs)
     for a, b in zip(tf.nest.flatten(ours), tf.nest.flatten(theirs)):
         assert (a is None) == (b is None)
@@ -25,7 +27,7 @@ def assert_same(ours, theirs):
         if a is not None:
             a, b = tf.convert_to_tensor(a), tf.convert_to_tensor(b)
             assert (a.dtype, a.shape) == (b.dtype, b.shape)
-            np.testing.assert_allclose(a, b, rtol=2e-4, atol=2e-5)
+            np.testing.assert_allclose(a, b, rtol=10 * tolerance, atol=tolerance)
 
 
 def agree(story):
@@ -67,6 +69,14 @@ def doubling_gradient(x):
 
 def custom(x, w):
     return doubling_gradient(x @ w)
+
+
+def inner_function(x, w):
+    return tf.function(lambda x: tf.sin(layer(x, w)))(x) ** 2
+
+
+def checkpointed(x, w):
+    return tf.recompute_grad(lambda x: layer(x, w))(x * 2)
 
 
 def first_order(f, x, w):
@@ -143,15 +153,27 @@ def jacobian_by_rows(f, x, w):
 
 
 USES = [first_order, only_weights, persistent, nested, forward_mode, jacobian_by_rows]
+CASES = {
+    layer: [*USES, forward_over_backward],
+    noisy: [*USES, forward_over_backward],
+    loop: [only_weights, persistent, nested, forward_mode],
+    branch: [first_order, nested, forward_mode],
+    rows: [first_order, nested, forward_mode],
+    custom: [first_order, nested],
+    inner_function: [first_order, nested],
+    checkpointed: [first_order],
+}
+QUICK = {(layer, use) for use in USES} | {(noisy, persistent), (loop, persistent)}
+QUICK |= {(body, first_order) for body in CASES}
 
 
 @pytest.mark.parametrize(
     ("body", "use"),
-    [(body, use) for body in (layer, noisy) for use in [*USES, forward_over_backward]]
-    + [(body, use) for body in (branch, rows, custom) for use in (first_order, nested)]
-    + [(loop, use) for use in (only_weights, persistent)]
-    + [(rows, forward_mode), (branch, forward_mode)]
-    + [pytest.param(loop, use, marks=pytest.mark.slow) for use in (nested, forward_mode)],
+    [
+        pytest.param(body, use, marks=[] if (body, use) in QUICK else pytest.mark.slow)
+        for body, uses in CASES.items()
+        for use in uses
+    ],
 )
 def test_derivatives_are_tensorflows(body, use):
     def story(decorate):
@@ -208,7 +230,13 @@ def test_structures_captures_and_passed_variables():
         @decorate
         def f(inputs, w):
             ragged = inputs["ragged"] * scale * frozen
-            return {"y": inputs["x"] @ w, "n": tf.size(w), "idle": idle * 2, "r": ragged, "no": None}
+            return {
+                "y": inputs["x"] @ w,
+                "n": tf.size(w),
+                "idle": idle * 2,
+                "r": ragged,
+                "no": None,
+            }
 
         ragged = tf.ragged.constant([[1.0], [2.0, 3.0]])
         with tf.GradientTape() as tape:
@@ -253,7 +281,8 @@ def test_an_op_without_a_gradient_matters_only_if_it_is_watched():
 
 
 @pytest.mark.filterwarnings("ignore::headrace.FallbackWarning")
-@pytest.mark.parametrize("body", [layer, branch, pytest.param(loop, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("body", [layer, branch, loop])
+@pytest.mark.slow
 def test_a_vectorised_jacobian(body, monkeypatch):
     monkeypatch.delenv("HEADRACE_STRICT")
 
@@ -276,6 +305,18 @@ def test_a_gradient_through_python(monkeypatch):
         return [first_order(f, x, w) for x in (X, -X)]
 
     agree(story)
+
+
+def test_a_weight_is_not_copied_for_each_call():
+    w = tf.Variable(tf.ones([2048, 2048]))
+    f = hr.function(lambda x: x @ w / 2048)
+    resident = lambda: int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+    with tf.GradientTape():
+        x = f(f(tf.ones([2, 2048])))
+        before = resident()
+        for _ in range(20):
+            x = f(x)
+        assert resident() - before < 5 * 2048 * 2048 * 4
 
 
 def test_saved_values_go_with_the_tape():
@@ -343,6 +384,32 @@ def test_an_unused_head_and_a_frozen_layer_get_no_gradient(keras):
     models_agree(keras, build, story)
 
 
+@pytest.mark.slow
+@both
+@pytest.mark.parametrize("policy", ["float32", "mixed_bfloat16"])
+def test_two_tapes_around_a_generator_and_a_critic(keras, policy):
+    def build(layers):
+        grow = layers.Conv2DTranspose(2, 2, 2, dtype=policy)
+        maker = [layers.Reshape((1, 1, 3)), grow, layers.BatchNormalization(), layers.LeakyReLU()]
+        critic = [layers.Conv2D(2, 2), layers.Dropout(0.3), layers.Flatten(), layers.Dense(1)]
+        parts = [keras.Sequential([keras.Input((3,)), *maker]), keras.Sequential(critic)]
+        return keras.Sequential([keras.Input((3,)), *parts])
+
+    def story(model, accelerate):
+        maker, critic = map(accelerate, model.layers)
+        with tf.GradientTape() as first, tf.GradientTape() as second:
+            fake = critic(maker(X, training=True), training=True)
+            loss = fake**2 - critic(tf.ones([4, 2, 2, 2]), training=True)
+        return first.gradient(fake, maker.weights), second.gradient(loss, critic.weights)
+
+    results = []
+    for accelerate in hr.accelerate, lambda model: model:
+        keras.utils.set_random_seed(1)
+        results.append(story(build(keras.layers), accelerate))
+    assert_same(*results, tolerance=1e-4 if policy == "float32" else 5e-2)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("use", [nested, forward_over_backward])
 def test_second_derivatives_of_a_model(use):
     def build(layers):
@@ -425,3 +492,18 @@ def test_a_users_code_in_an_update_runs_at_every_step(kind):
 
     constraint = {"kernel_constraint": count} if kind == "constraint" else {}
     models_agree(keras3, embedding(keras3, **constraint), story)
+
+
+def test_a_call_that_fails_leaves_the_tape_usable():
+    w = tf.Variable(2.0)
+
+    @hr.function
+    def f(x):
+        tf.debugging.assert_positive(x)
+        return x * w
+
+    with tf.GradientTape() as tape:
+        y = f(tf.constant(3.0))
+        with pytest.raises(tf.errors.InvalidArgumentError):
+            f(tf.constant(-1.0))
+    assert tape.gradient(y, w) == 3

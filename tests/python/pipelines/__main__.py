@@ -5,9 +5,11 @@ if headrace never ran one of the steps that it has.
 import argparse
 import collections
 import faulthandler
+import logging
 import os
 import sys
 import tempfile
+import traceback
 from pathlib import Path
 
 
@@ -33,15 +35,15 @@ def main(folder):
     from pipelines.compare import check
     from pipelines.files import write_files
 
+    logging.getLogger("tensorflow").setLevel(logging.ERROR)
     hooks.take_over_iteration()
     files, ran, failures = write_files(folder), collections.Counter(), 0
     seeds = options.seed or range(options.first, options.first + options.count)
     for seed in seeds:
         try:
             difference = check(seed, files, ran, show=bool(options.seed))
-        except BaseException:
-            print(f"seed {seed} did not finish", flush=True)
-            raise
+        except Exception:
+            difference = traceback.format_exc()
         if difference:
             failures += 1
             print(f"seed {seed}: {difference}", flush=True)
