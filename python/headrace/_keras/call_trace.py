@@ -16,6 +16,7 @@ from headrace._tensorflow import tapes
 from headrace._tensorflow.bridge import EagerTensor
 from headrace._tensorflow.program import Program
 from headrace._tensorflow.state_ops import hidden_state
+from headrace._tensorflow.trace import outputs_of
 
 Shape = tuple[int | None, ...]
 
@@ -68,6 +69,7 @@ class CallTrace:
         self._draws = eager_draws.count_unseeded(self._program.concrete.graph)
         if self._draws:
             self._program = trace([*specs, tf.TensorSpec([self._draws, 3], tf.uint64)])
+        self._own_outputs = len(outputs_of(self._program.concrete)) - len(self._attached)
         waiting.clear()  # The trace must not keep its first inputs alive.
 
     def hidden_state(self) -> str | None:
@@ -78,7 +80,7 @@ class CallTrace:
         """Raises `tapes.Unrecordable` if only Keras can run the call."""
         if self._draws:
             tensors = [*tensors, eager_draws.next_seeds(self._draws)]
-        results = tapes.call_recorded(self._program, tensors, like_eager_ops=True)
+        results = tapes.call_recorded(self._program, tensors, self._own_outputs)
         is_recorded = record.could_possibly_record()
         if not (self._attached or is_recorded):
             return results

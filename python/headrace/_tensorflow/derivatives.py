@@ -11,6 +11,7 @@ from tensorflow.python.framework import auto_control_deps_utils
 from headrace._tensorflow import gradients
 from headrace._tensorflow.gradients import Backward, is_differentiable
 from headrace._tensorflow.graphs import PYTHON_OPS
+from headrace._tensorflow.output_links import OutputLinks
 from headrace._tensorflow.state_ops import ops_after, ops_behind, reachable_ops
 from headrace._tensorflow.trace import outputs_of
 
@@ -28,7 +29,9 @@ class Derivatives:
 
     Attributes:
         sources: The positions of those inputs.
-        targets: The positions of the differentiable outputs.
+        links: The outputs that others are computed from, which are further sources.
+        of_inner: A backward function for each of those. Its further sources are the earlier ones.
+        targets: The positions of the other differentiable outputs.
         saved: The tensors that the forward program must return too.
         of_outputs: The backward function, unless nothing is differentiable.
         of_saved: The same for `saved_targets`. A second derivative reaches the inputs through the
@@ -36,13 +39,20 @@ class Derivatives:
         recomputes: Whether the backward function runs the trace again.
     """
 
-    def __init__(self, concrete: Any, sources: tuple[int, ...]) -> None:
+    def __init__(self, concrete: Any, sources: tuple[int, ...], eager_outputs: int) -> None:
+        """`eager_outputs` is as in `tapes.call_recorded`."""
         self.concrete = concrete
         self._graph = concrete.graph
         self._inputs = [self._graph.inputs[i] for i in sources]
         self.sources = sources
         self.outputs = outputs_of(concrete)
-        self.targets = [k for k, y in enumerate(self.outputs) if is_differentiable(y)]
+        self.links = OutputLinks(self._graph, self.outputs, eager_outputs, self._inputs)
+        self.of_inner: list[Backward] = []
+        self.targets = [
+            k
+            for k, y in enumerate(self.outputs)
+            if is_differentiable(y) and k not in self.links.inner
+        ]
         self.saved: list[Any] = []
         self.saved_targets: list[int] = []
         self.of_outputs: Backward | None = None
@@ -59,9 +69,14 @@ class Derivatives:
         if not (self.targets and self.sources):
             return True
         outputs = [self.outputs[k] for k in self.targets]
-        self.of_outputs = backward = gradients.from_saved(self._graph, outputs, self._inputs)
+        cuts = self.links.cuts
+        self.of_outputs = gradients.from_saved(self._graph, outputs, self._inputs, cuts)
+        self.of_inner = [
+            gradients.from_saved(self._graph, [self.outputs[k]], self._inputs, cuts[:n])
+            for n, k in enumerate(self.links.inner)
+        ]
         steady = _steady_inputs(self._graph)
-        while new := [x for x in backward.needs if id(x) not in self._places]:
+        while new := self._needs_without_a_place():
             if any(x.dtype in (tf.variant, tf.resource) for x in new):
                 return False
             for x in new:
@@ -80,8 +95,15 @@ class Derivatives:
             if targets != self.saved_targets:
                 self.saved_targets = targets
                 saved = [self.saved[k] for k in targets]
-                self.of_saved = backward = gradients.from_saved(self._graph, saved, self._inputs)
+                self.of_saved = gradients.from_saved(self._graph, saved, self._inputs, cuts)
         return True
+
+    def backwards(self) -> list[Backward]:
+        return list(filter(None, (self.of_outputs, *self.of_inner, self.of_saved)))
+
+    def _needs_without_a_place(self) -> list[Any]:
+        needs = {id(x): x for backward in self.backwards() for x in backward.needs}
+        return [x for x in needs.values() if id(x) not in self._places]
 
     def recompute(self) -> None:
         """Lists cannot leave a program, so the backward one makes them again from the inputs."""
@@ -95,7 +117,8 @@ class Derivatives:
         if len(self.targets) < 2:
             return None
         behind = [ops_behind([self.outputs[k].op], only_values=True) for k in self.targets]
-        sets = [{n for n, x in enumerate(self._inputs) if x.op in ops} for ops in behind]
+        sources = [*self._inputs, *self.links.cuts]
+        sets = [{n for n, x in enumerate(sources) if x.op in ops} for ops in behind]
         return None if all(one == sets[0] for one in sets) else sets
 
 

@@ -58,13 +58,22 @@ class Backward:
         self.concrete = concrete_function.ConcreteFunction.from_func_graph(graph, signature, {})
 
 
-def from_saved(forward: Any, targets: Sequence[Any], sources: Sequence[Any]) -> Backward:
-    """The backward function that reads what the forward one has computed on its way."""
+def from_saved(
+    forward: Any, targets: Sequence[Any], sources: Sequence[Any], cuts: Sequence[Any]
+) -> Backward:
+    """The backward function that reads what the forward one has computed on its way.
+
+    `cuts` are further sources, within the graph. No gradient goes on from them.
+    """
 
     def body(*gradients: Any) -> Any:
         with tf.device(None):
             return gradients_util._GradientsHelper(
-                list(targets), list(sources), grad_ys=list(gradients), src_graph=forward
+                list(targets),
+                [*sources, *cuts],
+                grad_ys=list(gradients),
+                stop_gradients=list(cuts),
+                src_graph=forward,
             )
 
     return Backward(forward, targets, body)

@@ -38,6 +38,7 @@ _order_of = gradients_util.PossibleTapeGradientTypes
 _HIGHER_ORDER = gradients_util.POSSIBLE_GRADIENT_TYPES_HIGHER_ORDER
 # Building a gradient adds to the forward graph, which several threads may share.
 _building = threading.RLock()
+_LINKED = "one of its outputs is computed from another"
 
 
 class Unrecordable(Exception):
@@ -47,7 +48,7 @@ class Unrecordable(Exception):
 def call(program: Program, inputs: list[Any]) -> Any:
     """Runs a trace, and leaves on the tapes what a tf.function would."""
     try:
-        return call_recorded(program, inputs, like_eager_ops=False)
+        return call_recorded(program, inputs, eager_outputs=0)
     except Unrecordable as obstacle:
         reason, may_be_users = str(obstacle), obstacle.__cause__ is not None
     if not may_be_users:
@@ -57,11 +58,12 @@ def call(program: Program, inputs: list[Any]) -> Any:
     return results
 
 
-def call_recorded(program: Program, inputs: list[Any], like_eager_ops: bool) -> Any:
+def call_recorded(program: Program, inputs: list[Any], eager_outputs: int) -> Any:
     """Runs a trace, and records it on any tapes that watch one of its inputs or variables.
 
-    With `like_eager_ops`, an input whose outputs all lack a gradient gets None. A tf.function gives
-    it zeros.
+    If the trace stands for eager ops, `eager_outputs` counts the flat outputs that the user sees,
+    which come first. One of them may then have a gradient with respect to another, and an input
+    whose outputs all lack a gradient gets None. With 0, the call is recorded as a tf.function's is.
     """
     if not record.could_possibly_record():
         return program(inputs)
@@ -76,7 +78,7 @@ def call_recorded(program: Program, inputs: list[Any], like_eager_ops: bool) -> 
     if program.is_left_to_tensorflow:
         return program.run_in_tensorflow(inputs)
     if program.under_tapes is None:
-        program.under_tapes = _Variants(program, like_eager_ops)
+        program.under_tapes = _Variants(program, eager_outputs)
     forward: _Forward = program.under_tapes.forward_for(values, order == _HIGHER_ORDER)
     return forward.record(inputs, values)
 
@@ -84,9 +86,9 @@ def call_recorded(program: Program, inputs: list[Any], like_eager_ops: bool) -> 
 class _Variants:
     """The forward programs of one trace, for each set of watched inputs and order of derivative."""
 
-    def __init__(self, program: Program, like_eager_ops: bool) -> None:
+    def __init__(self, program: Program, eager_outputs: int) -> None:
         self._program = program
-        self._like_eager_ops = like_eager_ops
+        self._eager_outputs = eager_outputs
         graph = program.concrete.graph
         self._hidden_state = hidden_state(graph)
         self._candidates = tuple(i for i, x in enumerate(graph.inputs) if is_differentiable(x))
@@ -112,8 +114,12 @@ class _Variants:
         self, values: list[Any], watched: tuple[int, ...], is_higher_order: bool
     ) -> _Forward | Unrecordable:
         try:
-            derivatives = Derivatives(self._program.concrete, watched)
+            derivatives = Derivatives(self._program.concrete, watched, self._eager_outputs)
+            if not derivatives.links.can_cut():
+                return Unrecordable(f"{_LINKED}, which is one of several results of an op")
             if not derivatives.save_values(is_higher_order):
+                if derivatives.links.inner:
+                    return Unrecordable(f"{_LINKED}, and its gradient runs through a loop or a branch")
                 if obstacle := self._hidden_state or _changing_resource(values):
                     return Unrecordable(
                         "its gradient runs through a loop or a branch, for which headrace would run"
@@ -124,7 +130,7 @@ class _Variants:
             failure = Unrecordable(f"building its gradient raised {type(error).__name__}")
             failure.__cause__ = error
             return failure
-        return _Forward(self._program, derivatives, self._like_eager_ops)
+        return _Forward(self._program, derivatives, self._eager_outputs > 0)
 
 
 def _changing_resource(values: list[Any]) -> str | None:
@@ -177,9 +183,10 @@ class _Forward(Program):
             backward and _BackwardProgram(plain, derivatives, backward)
             for backward in (derivatives.of_outputs, derivatives.of_saved)
         )
+        self._of_inner = [_BackwardProgram(plain, derivatives, x) for x in derivatives.of_inner]
         self._weight_dtypes = {
             i: need.dtype
-            for backward in filter(None, (derivatives.of_outputs, derivatives.of_saved))
+            for backward in derivatives.backwards()
             for need, (how, i) in zip(backward.needs, derivatives.places_of(backward))
             if how is Kept.WEIGHT
         }
@@ -190,15 +197,17 @@ class _Forward(Program):
 
     def record(self, inputs: list[Any], values: list[Any]) -> Any:
         """Runs a call. `values` has the inputs and then the captures."""
-        derivatives = self._derivatives
+        derivatives, links = self._derivatives, self._derivatives.links
+        sources = [values[i] for i in derivatives.sources]
+        has_tangents = bool(forwardprop_util.pack_tangents(sources).indices)
+        if has_tangents and links.inner:
+            raise Unrecordable(f"{_LINKED}, under a ForwardAccumulator")
         kept = list(map(_kept_for_later, values)) if derivatives.recomputes else values
         results = self(inputs)
         if type(results) is not _Flat:
             return results  # TensorFlow has run the call, and recorded it.
         count = len(derivatives.outputs)
         outputs, saved = results[:count], results[count:]
-        sources = [values[i] for i in derivatives.sources]
-        has_tangents = bool(forwardprop_util.pack_tangents(sources).indices)
         arrived: set[int] = set()
 
         def weight(position: int) -> Any:
@@ -212,9 +221,12 @@ class _Forward(Program):
             ]
             reach = self._reach if backward is self._of_outputs else None
             gradient = _Gradient(backward, targets, needed, has_tangents, reach, arrived)
-            return "HeadraceCall", targets, sources, gradient
+            return "HeadraceCall", targets, list(sources), gradient
 
         ops = []
+        for k, backward in zip(links.inner, self._of_inner):
+            ops.append(op(backward, [outputs[k]]))
+            sources.append(outputs[k])
         if self._of_saved:
             ops.append(op(self._of_saved, [saved[k] for k in derivatives.saved_targets]))
         if self._of_outputs:
@@ -222,6 +234,10 @@ class _Forward(Program):
         _record_ops(ops, has_tangents)
         for n, k in enumerate(derivatives.targets if self._reach else ()):
             outputs[k] = _watched_by(functools.partial(arrived.add, n), outputs[k])
+        for k, first in links.repeats.items():
+            outputs[k] = outputs[first]
+        for k, position in links.passed_on.items():
+            outputs[k] = values[position]
         return super()._structured(outputs)
 
 
