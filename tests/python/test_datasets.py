@@ -143,6 +143,23 @@ def test_a_pass_goes_on_after_an_error(finish):
     assert outcomes(ours(make())) == expected
 
 
+@pytest.mark.parametrize("rewrite", [None, "map_parallelization", "map_and_batch_fusion"])
+@pytest.mark.parametrize(
+    "check",
+    [
+        lambda x: tf.debugging.check_numerics(1 / x, "zero"),
+        lambda x: tf.range(3)[tf.cast(9 - 9 * tf.sign(x), tf.int32)],
+    ],
+)
+def test_a_bad_element_takes_the_rest_of_its_batch_along(check, rewrite):
+    options = tf.data.Options()
+    if rewrite:
+        setattr(options.experimental_optimization, rewrite, False)
+    numbers = Dataset.from_tensor_slices([1.0, 2, 0, 4, 5, 8, 16])
+    dataset = numbers.map(check).batch(2).with_options(options)
+    assert outcomes(ours(dataset)) == outcomes(iter(dataset))
+
+
 # What stays in TensorFlow
 
 
@@ -232,6 +249,23 @@ def test_iterators_in_checkpoints(tmp_path):
         assert outcomes(restored) == expected[5:]
 
 
+def test_a_checkpoint_leaves_other_passes_and_variables_alone(tmp_path):
+    def orders(start):
+        dataset = Dataset.range(9).shuffle(9, seed=3).map(tf.square)
+        iterator = start(dataset)
+        before = outcomes(iterator, 2), outcomes(start(dataset))
+        tf.train.Checkpoint(iterator=iterator).write(str(tmp_path / "state"))
+        return before, outcomes(iterator), outcomes(start(dataset))
+
+    assert orders(ours) == orders(iter)
+    count, options = tf.Variable(0), tf.data.Options()
+    options.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.IGNORE
+    iterator = ours(Dataset.range(4).map(lambda _: count.assign_add(1)).with_options(options))
+    assert outcomes(iterator) == [[1], [2], [3], [4]]
+    tf.train.Checkpoint(iterator=iterator).write(str(tmp_path / "state"))
+    assert int(count) == 4
+
+
 def test_threads_share_an_iterator_that_prefetches():
     dataset = Dataset.range(40).map(slow, tf.data.AUTOTUNE).prefetch(3)
     iterator, found = ours(dataset), []
@@ -302,6 +336,45 @@ def test_a_script_that_ends_while_it_prefetches(tmp_path):
     last = done.stderr.splitlines()[-1]
     assert "2 datasets ran on headrace" in last
     assert last.endswith("an input pipeline up to its scan (headrace lacks this step)")
+
+
+CACHE_SCRIPT = """
+import sys, tensorflow as tf
+Dataset = tf.data.Dataset
+text = tf.Variable("")
+
+@tf.function
+def left_to_tensorflow(dataset):
+    for x in dataset:
+        text.assign(tf.strings.reduce_join(tf.as_string(x)))
+    return tf.strings.to_number(tf.strings.bytes_split(text), tf.int64)
+
+def saved(dataset):
+    dataset.save(sys.argv[1])
+    return next(iter(Dataset.load(sys.argv[1])))
+
+strategy = tf.distribute.MirroredStrategy()
+for read in [
+    lambda d: d.reduce(tf.zeros(9, tf.int64), lambda total, x: total + x),
+    lambda d: d.get_single_element(),
+    lambda d: tf.function(lambda: d.get_single_element())(),
+    lambda d: list(Dataset.range(1).flat_map(lambda _: d))[0],
+    lambda d: list(strategy.experimental_distribute_dataset(d))[0],
+    left_to_tensorflow,
+    saved,
+]:
+    for first, second in [(read, lambda d: list(d)[0]), (lambda d: list(d)[0], read)]:
+        cached = Dataset.range(9).shuffle(9).map(lambda x: x + 1).batch(9).cache()
+        print(first(cached).numpy().tolist() == second(cached).numpy().tolist())
+"""
+
+
+def test_a_cache_gives_the_same_whoever_goes_through_it(tmp_path):
+    (tmp_path / "script.py").write_text(CACHE_SCRIPT)
+    command = [sys.executable, "-m", "headrace", tmp_path / "script.py", tmp_path / "saved"]
+    lenient = {**os.environ, "HEADRACE_STRICT": "0"}
+    done = subprocess.run(command, capture_output=True, text=True, env=lenient)
+    assert (done.returncode, done.stdout.split()) == (0, ["True"] * 14), done.stderr
 
 
 def test_the_example_of_the_manual(tmp_path):

@@ -507,3 +507,57 @@ def test_a_call_that_fails_leaves_the_tape_usable():
         with pytest.raises(tf.errors.InvalidArgumentError):
             f(tf.constant(-1.0))
     assert tape.gradient(y, w) == 3
+
+
+def activations_and_predictions(keras):
+    """Each output but the last feeds later ones, one is repeated, and one is the input."""
+    layers, x = keras.layers, keras.Input((3,))
+    early = layers.Dense(3, activation="tanh")(x)
+    late = layers.Dense(3, activation="sigmoid")(layers.Add()([early, x]))
+    scores = layers.Dense(2, activation="softmax")(layers.Multiply()([early, late]))
+    return keras.Model(x, [late, early, layers.Dropout(0.5)(early), scores, layers.Reshape([3])(x)])
+
+
+@both
+def test_the_gradient_of_one_output_with_respect_to_another(keras):
+    def story(model):
+        with tf.GradientTape() as tape:
+            late, early, dropped, scores, _ = model(X)
+            score = scores[:, 1] + tf.reduce_sum(dropped**2)
+        gradients = tape.gradient(score, [late, early, *model.weights])
+        assert all(gradient is not None for gradient in gradients)
+        with tf.GradientTape() as tape:
+            late, early, _, scores, _ = model(X)
+        return gradients, tape.gradient(late, [early, scores, *model.weights])
+
+    models_agree(keras, lambda _: activations_and_predictions(keras), story)
+
+
+def test_a_second_derivative_with_respect_to_an_output():
+    def story(model):
+        with tf.GradientTape() as outer:
+            outer.watch(X)
+            with tf.GradientTape() as inner:
+                late, early, _, scores, _ = model(X)
+                score = scores[:, 1]
+            slopes = [slope**2 for slope in inner.gradient(score, [late, early])]
+        return slopes, outer.gradient(slopes, [X, late, early, *model.weights])
+
+    models_agree(keras3, lambda _: activations_and_predictions(keras3), story)
+
+
+def test_keras_runs_a_recurrent_model_whose_outputs_are_linked(monkeypatch):
+    monkeypatch.delenv("HEADRACE_STRICT")
+
+    def build(layers):
+        x = keras3.Input((3, 1))
+        state = layers.SimpleRNN(2)(x)
+        return keras3.Model(x, [state, layers.Dense(1)(state)])
+
+    def story(model):
+        with tf.GradientTape() as tape:
+            state, score = model(X[..., None])
+        return tape.gradient(score, [state, *model.weights])
+
+    with pytest.warns(hr.FallbackWarning, match="one of its outputs is computed from another"):
+        models_agree(keras3, build, story)

@@ -6,11 +6,11 @@ import atexit
 import functools
 from typing import Any
 
-from tensorflow.python.data.ops import cache_op, dataset_ops, shuffle_op
+from tensorflow.python.data.ops import cache_op, dataset_ops, multi_device_iterator_ops, shuffle_op
 from tensorflow.python.eager import context
 
 from headrace import _core
-from headrace._data import iterator, shared_state, steps
+from headrace._data import caches, iterator, shared_state, steps
 from headrace._notices import Owner, ledger
 from headrace._tensorflow import bridge
 
@@ -40,6 +40,9 @@ def take_over_iteration() -> None:
     """Makes every eager loop over a dataset run on headrace, for `headrace python`."""
     describe_datasets()
     _note_handles(cache_op.CacheDataset, "cache")
+    for name in "reduce", "get_single_element", "save":
+        _share_caches_before(dataset_ops.DatasetV2, name)
+    _share_caches_before(multi_device_iterator_ops.OwnedMultiDeviceIterator, "__init__")
     plain = dataset_ops.DatasetV2.__iter__
 
     @functools.wraps(plain)
@@ -59,6 +62,20 @@ def _is_a_strategys(dataset: Any) -> bool:
     """A distribution strategy goes through datasets of its own, one for each device."""
     upstream = steps.dataset_in(dataset._variant_tensor).upstream()
     return any(step.maker.endswith("PerDeviceGenerator") for _, step in upstream)
+
+
+def _share_caches_before(kind: Any, name: str) -> None:
+    """For a method in which TensorFlow goes through a dataset, without a call of `__iter__`."""
+    plain = getattr(kind, name)
+
+    @functools.wraps(plain)
+    def method(*args: Any, **kwargs: Any) -> Any:
+        if context.executing_eagerly():
+            datasets = (x for x in (*args, *kwargs.values()) if isinstance(x, dataset_ops.DatasetV2))
+            caches.give_those_in(dataset._variant_tensor for dataset in datasets)
+        return plain(*args, **kwargs)
+
+    setattr(kind, name, method)
 
 
 def _note_handles(kind: Any, name: str) -> None:

@@ -126,12 +126,12 @@ class Iterator(iterator_ops.OwnedIterator):  # type: ignore[misc]
 
     def _hand_over(self, calls: int) -> None:
         self._native.restart(foreign_step(lambda _: lambda: None))  # This ends any prefetching.
-        self._pipeline.rewind()
-        self._successor = iterator_ops.OwnedIterator(self._dataset)
-        draw = passes.drawing_from(self._successor._iterator_resource, self._datatypes)
-        for _ in range(calls):
-            try:
-                draw()
-            except tf.errors.OpError:
-                continue  # The program has been given this error before.
+        with self._pipeline.rewound():
+            self._successor = iterator_ops.OwnedIterator(self._dataset)
+            draw = passes.drawing_from(self._successor._iterator_resource, self._datatypes)
+            for _ in range(calls):
+                try:
+                    draw()
+                except tf.errors.OpError:
+                    continue  # The program has been given this error before.
         self._native.restart(foreign_step(lambda _: draw))

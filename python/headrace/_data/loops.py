@@ -52,7 +52,7 @@ def _is_about_data(op: str) -> bool:
 
 def rewrite_datasets(graph_def: Any) -> defs.Library | None:
     """Returns the functions that the graph had before, or None if it has no dataset ops."""
-    if not any(_is_about_data(node.op) for node in all_nodes(graph_def)):
+    if not any(_is_about_data(n.op) or "Dataset" in n.op for n in all_nodes(graph_def)):
         return None
     library = defs.library_of(graph_def)
     _Rewriter(library, graph_def).rewrite(graph_def.node, None, None)

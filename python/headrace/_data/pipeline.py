@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import collections
+import contextlib
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.eager import context
 
 from headrace import _core
+from headrace._data import caches, placement, shared_state
 from headrace._data import function_defs as defs
-from headrace._data import placement, shared_state
 from headrace._data import tensorflow_passes as passes
 from headrace._data.placement import Cause, Options, Placed
 from headrace._data.steps import UNKNOWN, Dataset, converted
 from headrace._notices import note_input_in_tensorflow
 from headrace._tensorflow import bridge
 from headrace._tensorflow.graphs import PYTHON_OPS
+from headrace._tensorflow.trace import read_variable
 from headrace._threads import adopt_tensorflow_threads
 
 _ANY_NUMBER = 2**62
@@ -53,6 +56,7 @@ class Pipeline:
         self._root = placement.place_last(dataset, self._options)
         # For each generator of seeds, how many pairs it had given before this pass drew one.
         self._first_draws: dict[shared_state.SeedGenerator, int] = {}
+        self._own_draws: collections.Counter[shared_state.SeedGenerator] = collections.Counter()
         steps = [step for _, step in dataset.upstream()]
         codes = [code for step in steps for code, _ in step.functions]
         self.variables = [variable for code in codes for variable in code.variables]
@@ -71,7 +75,7 @@ class Pipeline:
             note_input_in_tensorflow(f"an input pipeline up to its {name}", reason)
         root = self._root
         if root.cause:
-            _give_caches_to_tensorflow(root.dataset)
+            caches.give_to_tensorflow(root.dataset)
             return None
         step = self._build(root)
         is_asynchronous = any(word in root.step.maker for word in _ASYNCHRONOUS)
@@ -80,11 +84,26 @@ class Pipeline:
             step = self._prefetched(root, step, _integer(tf.data.AUTOTUNE))
         return _core.DataIterator(step)
 
-    def rewind(self) -> None:
-        """Lets TensorFlow's next pass give the elements that this one has given."""
-        _give_caches_to_tensorflow(self._dataset)
-        for generator, count in self._first_draws.items():
-            generator.rewind(count)
+    @contextlib.contextmanager
+    def rewound(self) -> Iterator[None]:
+        """Meanwhile, TensorFlow's next pass gives the elements that this one has given.
+
+        To make them again leaves no mark on variables, nor on the order of other passes.
+        """
+        caches.give_to_tensorflow(self._dataset)
+        values = list(map(read_variable, self.variables))
+        shared = {}
+        for generator, first in self._first_draws.items():
+            if (count := generator.draw()[0]) > first + self._own_draws[generator]:
+                shared[generator] = count
+            generator.rewind(first)
+        try:
+            yield
+        finally:
+            for generator, count in shared.items():
+                generator.rewind(count)
+            for handle, value in zip(self.variables, values):
+                tf.raw_ops.AssignVariableOp(resource=handle, value=value)
 
     def _build(self, placed: Placed) -> _core.DataStep:
         if placed.cause:
@@ -140,14 +159,8 @@ class Pipeline:
 
     def _is_fused_with_map(self, batch: Placed) -> bool:
         """Whether TensorFlow would join a batch with a map, and so lose all of a bad batch."""
-        source = batch.inputs[0].step
-        if source.name != "map" or "Parallel" in batch.step.maker:
-            return False
-        is_stateless = not source.functions[0].code.stateful_ops
-        is_parallel = bool(source.arguments) or (
-            is_stateless and self._options.applies("map_parallelization")
-        )
-        return is_parallel and self._options.applies("map_and_batch_fusion")
+        can_fuse = batch.inputs[0].step.name == "map" and "Parallel" not in batch.step.maker
+        return can_fuse and self._options.applies("map_and_batch_fusion")
 
     def _seeds(self, shuffle: Dataset) -> Callable[[], tuple[int, int]]:
         step = shuffle.step
@@ -157,21 +170,21 @@ class Pipeline:
         if generator is None:
             fixed = int(step.arguments[1]), int(step.arguments[2])
             return lambda: fixed
-        first_draws = self._first_draws
+        first_draws, own_draws = self._first_draws, self._own_draws
 
         def draw() -> tuple[int, int]:
             with context.eager_mode():
                 count, seeds = generator.draw()
-            if (
-                shuffle.step.reshuffles
-            ):  # This also keeps alive the dataset that owns the generator.
+            # To name `shuffle` here also keeps alive the dataset that owns the generator.
+            if shuffle.step.reshuffles:
                 first_draws.setdefault(generator, count)
+                own_draws[generator] += 1
             return seeds
 
         return draw
 
     def _in_tensorflow(self, dataset: Dataset) -> Callable[..., passes.Draw]:
-        _give_caches_to_tensorflow(dataset)
+        caches.give_to_tensorflow(dataset)
         options = defs.copy_of(self._options.proto)
         options.optimization_options.inject_prefetch = False
         # TensorFlow optimises a dataset once, so the same one is used for each pass.
@@ -226,17 +239,3 @@ def _records_in_tensorflow(arguments: list[Any]) -> passes.Draw:
         )
         iterator = passes.new_iterator(passes.as_written(records, datatypes), datatypes)
     return passes.drawing_from(iterator, datatypes)
-
-
-def _give_caches_to_tensorflow(dataset: Dataset) -> None:
-    """Sees to it that TensorFlow's side of each cache will give what headrace's side has given."""
-    for each in dataset.upstream():
-        kept = each.step.kept
-        if each.step.name != "cache" or placement.GIVEN_TO_TENSORFLOW in kept:
-            continue
-        kept[placement.GIVEN_TO_TENSORFLOW] = True
-        cache = kept.get(_core.DataCache)
-        if cache is not None and cache.is_complete():
-            source = placement.place(each, Options(each)).inputs[0]
-            if source.reshuffles or source.has_effects:
-                shared_state.fill_cache(each, _core.DataIterator(new_step("cache", cache=cache)))

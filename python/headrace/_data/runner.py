@@ -10,8 +10,8 @@ from tensorflow.core.framework import node_def_pb2
 from tensorflow.python.eager import context
 
 from headrace import _core
+from headrace._data import caches, iterator, shared_state, steps
 from headrace._data import function_defs as defs
-from headrace._data import iterator, shared_state, steps
 from headrace._data import tensorflow_passes as passes
 from headrace._data.code import Code
 from headrace._data.loops import PREFIX, makes_dataset
@@ -55,6 +55,7 @@ class DataRunner:
 
     def run(self, serialized: bytes, library: bytes, inputs: list[Any]) -> list[Any]:
         if (node := self._nodes.get(serialized)) is None:
+            caches.give_those_in(inputs)
             return list(self._runner.run(serialized, library, inputs))
         if node.op == "Publish":
             self._runner.python_calls += 1

@@ -198,14 +198,19 @@ def _describe_upstream(dataset: Any) -> None:
             waiting.pop()
         elif inner := _wrapped_by(current):
             waiting[-1] = inner
-        elif missing := [x for x in current._inputs() if not _is_described(x._variant_tensor_attr)]:
+        elif missing := [x for x in current._inputs() if _lacks_step(x._variant_tensor_attr)]:
             waiting += missing
         else:
             vars(variant)[_TAG] = _step_of_object(waiting.pop())
 
 
-def _is_described(variant: Any) -> bool:
-    return type(variant) is not bridge.EagerTensor or _TAG in vars(variant)
+def is_described(variant: Any) -> bool:
+    """Whether an eager tensor is known to hold a dataset."""
+    return _TAG in vars(variant)
+
+
+def _lacks_step(variant: Any) -> bool:
+    return type(variant) is bridge.EagerTensor and not is_described(variant)
 
 
 def _wrapped_by(dataset: Any) -> Any:

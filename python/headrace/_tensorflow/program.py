@@ -312,8 +312,11 @@ class Program:
         ]
 
     def run_in_tensorflow(self, inputs: list[Any]) -> Any:
+        from headrace._data import caches  # That package imports this module.
+
         tensors = self.as_tensors(inputs)
         concrete = self.concrete
+        caches.give_those_in([*tensors, *concrete.captured_inputs])
         if self._under_xla is None:
             try:
                 return concrete._call_flat(tensors, concrete.captured_inputs)
