@@ -472,6 +472,16 @@ def test_the_optimiser_and_the_loss_run_on_headrace_and_follow_changes(keras):
     assert "Sqrt" in str(steps) and "mean_squared_error" in str(steps)
 
 
+def test_a_loss_that_is_made_for_each_step_is_not_compiled():
+    model = hr.accelerate(keras3.Sequential([keras3.Input((3,)), keras3.layers.Dense(3)]))
+    with hr.profile() as report:
+        for _ in range(3):
+            with tf.GradientTape():
+                keras3.losses.Huber()(X, model(X))
+    steps = str(report.to_dict())
+    assert "dense" in steps and "huber" not in steps
+
+
 @pytest.mark.parametrize("kind", ["subclass", "rate", "constraint"])
 def test_a_users_code_in_an_update_runs_at_every_step(kind):
     calls = []

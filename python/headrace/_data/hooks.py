@@ -71,7 +71,9 @@ def _share_caches_before(kind: Any, name: str) -> None:
     @functools.wraps(plain)
     def method(*args: Any, **kwargs: Any) -> Any:
         if context.executing_eagerly():
-            datasets = (x for x in (*args, *kwargs.values()) if isinstance(x, dataset_ops.DatasetV2))
+            datasets = (
+                x for x in (*args, *kwargs.values()) if isinstance(x, dataset_ops.DatasetV2)
+            )
             caches.give_those_in(dataset._variant_tensor for dataset in datasets)
         return plain(*args, **kwargs)
 

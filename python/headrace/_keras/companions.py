@@ -133,7 +133,9 @@ class Companions:
         if arguments.form is None:
             raise _LeftToKeras
         if vars(owner).get(_STATE) is None:
+            # A loop may make a new loss for each step, so a first call is not worth a trace.
             vars(owner)[_STATE] = _Replays()
+            raise _LeftToKeras
         replays: _Replays = vars(owner)[_STATE]
         key = purpose, arguments.form, flavour.settings(), *arguments.shapes
         if not self._is_pure(owner, replays):

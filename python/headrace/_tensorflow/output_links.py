@@ -56,4 +56,6 @@ class OutputLinks:
     def can_cut(self) -> bool:
         """TensorFlow stops a gradient at a whole op, so no other result of that op may be used."""
         results = ((cut, y) for cut in self.cuts for y in cut.op.outputs)
-        return not any(y is not cut and is_differentiable(y) and y.consumers() for cut, y in results)
+        return not any(
+            y is not cut and is_differentiable(y) and y.consumers() for cut, y in results
+        )

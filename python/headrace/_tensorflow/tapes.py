@@ -119,7 +119,9 @@ class _Variants:
                 return Unrecordable(f"{_LINKED}, which is one of several results of an op")
             if not derivatives.save_values(is_higher_order):
                 if derivatives.links.inner:
-                    return Unrecordable(f"{_LINKED}, and its gradient runs through a loop or a branch")
+                    return Unrecordable(
+                        f"{_LINKED}, and its gradient runs through a loop or a branch"
+                    )
                 if obstacle := self._hidden_state or _changing_resource(values):
                     return Unrecordable(
                         "its gradient runs through a loop or a branch, for which headrace would run"
