@@ -519,6 +519,25 @@ def test_a_call_that_fails_leaves_the_tape_usable():
     assert tape.gradient(y, w) == 3
 
 
+def test_an_unused_head_that_overflows_spoils_no_gradient():
+    def build(layers):
+        x = keras3.Input((3, 1))
+        shared = layers.Dense(2)(x)
+        huge = layers.Activation("exponential")(layers.Rescaling(1.0, 200.0)(shared))
+        return keras3.Model(x, [huge, layers.Dense(1)(shared)])
+
+    def story(model):
+        gradients = []
+        for size in 2, 3:  # The second trace leaves the batch size open.
+            with tf.GradientTape() as tape:
+                _, used = model(X[:size, :, None])
+            gradients += tape.gradient(used, model.weights)
+        assert all(np.isfinite(gradient).all() for gradient in gradients)
+        return gradients
+
+    models_agree(keras3, build, story)
+
+
 def activations_and_predictions(keras):
     """Each output but the last feeds later ones, one is repeated, and one is the input."""
     layers, x = keras.layers, keras.Input((3,))

@@ -112,6 +112,15 @@ class Derivatives:
         self.saved, self.saved_targets, self.of_saved = [], [], None
         self.recomputes = True
 
+    def of_some(self, chosen: tuple[int, ...]) -> Backward | None:
+        """`of_outputs` for only those of its targets. None if it would need further values."""
+        if self.recomputes or self.of_outputs is None:
+            return None  # A trace that runs again is one op, whose outputs all take a gradient.
+        outputs = [self.outputs[self.targets[n]] for n in chosen]
+        kept = set(map(id, self.of_outputs.needs))
+        some = gradients.from_saved(self._graph, outputs, self._inputs, self.links.cuts, kept)
+        return some if kept.issuperset(map(id, some.needs)) else None
+
     def reach(self) -> list[set[int]] | None:
         """For each target, which of the sources it depends on. None if all depend on the same."""
         if len(self.targets) < 2:

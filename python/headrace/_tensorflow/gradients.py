@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -28,7 +28,14 @@ class Backward:
         needs: The tensors of the forward graph that it reads.
     """
 
-    def __init__(self, forward: Any, targets: Sequence[Any], body: Callable[..., Any]) -> None:
+    def __init__(
+        self,
+        forward: Any,
+        targets: Sequence[Any],
+        body: Callable[..., Any],
+        kept: Container[int] = (),
+    ) -> None:
+        """`kept` has the ids of the forward graph's tensors that a call keeps in any case."""
         specs = [tf.TensorSpec(*default_gradient.shape_and_dtype(y)) for y in targets]
         name = f"{forward.name}_gradient"
         graph = func_graph.func_graph_from_py_func(name, body, [], {}, signature=specs)
@@ -43,7 +50,7 @@ class Backward:
             readers = [op for op in inner.consumers() if op in live]
             if not readers:
                 continue
-            if _reads_only_shape(readers, inner):
+            if id(outer) not in kept and _reads_only_shape(readers, inner):
                 outer, inner = _pass_only_shape(outer, inner, readers)
             elif id(outer) not in forward_inputs and (value := _constant(outer)) is not None:
                 graph.add_capture(value, inner)
@@ -59,7 +66,11 @@ class Backward:
 
 
 def from_saved(
-    forward: Any, targets: Sequence[Any], sources: Sequence[Any], cuts: Sequence[Any]
+    forward: Any,
+    targets: Sequence[Any],
+    sources: Sequence[Any],
+    cuts: Sequence[Any],
+    kept: Container[int] = (),
 ) -> Backward:
     """The backward function that reads what the forward one has computed on its way.
 
@@ -76,7 +87,7 @@ def from_saved(
                 src_graph=forward,
             )
 
-    return Backward(forward, targets, body)
+    return Backward(forward, targets, body, kept)
 
 
 def from_inputs(concrete: Any, targets: Sequence[Any], sources: Sequence[Any]) -> Backward:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -132,7 +132,7 @@ class _Variants:
             failure = Unrecordable(f"building its gradient raised {type(error).__name__}")
             failure.__cause__ = error
             return failure
-        return _Forward(self._program, derivatives, self._eager_outputs > 0)
+        return _Forward(self._program, derivatives, self._eager_outputs)
 
 
 def _changing_resource(values: list[Any]) -> str | None:
@@ -149,6 +149,21 @@ class _BackwardProgram:
         self._program = Program(backward.concrete, owner, forward.may_use_xla, PrecisionChoice())
         self.places = derivatives.places_of(backward)
         self._recomputed = derivatives if derivatives.recomputes else None
+        self._forward, self._derivatives = forward, derivatives
+        self._narrowed: dict[tuple[int, ...], _BackwardProgram | None] = {}
+
+    def narrowed_to(self, chosen: tuple[int, ...]) -> _BackwardProgram | None:
+        """The program for only some of the outputs, if there can be one.
+
+        Zeros for the other outputs would cost time, and give NaN where one of those has overflowed.
+        """
+        with _building:
+            if chosen not in self._narrowed:
+                some = self._derivatives.of_some(chosen)
+                self._narrowed[chosen] = (
+                    _BackwardProgram(self._forward, self._derivatives, some) if some else None
+                )
+        return self._narrowed[chosen]
 
     def __call__(self, inputs: list[Any]) -> list[Any]:
         if context.executing_eagerly():
@@ -175,7 +190,7 @@ class _BackwardProgram:
 class _Forward(Program):
     """The trace with its saved values as further outputs."""
 
-    def __init__(self, plain: Program, derivatives: Derivatives, like_eager_ops: bool) -> None:
+    def __init__(self, plain: Program, derivatives: Derivatives, eager_outputs: int) -> None:
         # Rounded layers would not be the ones that the gradient describes.
         super().__init__(
             plain.concrete, plain.owner, plain.may_use_xla, PrecisionChoice(), derivatives.saved
@@ -192,7 +207,9 @@ class _Forward(Program):
             for need, (how, i) in zip(backward.needs, derivatives.places_of(backward))
             if how is Kept.WEIGHT
         }
-        self._reach = derivatives.reach() if like_eager_ops else None
+        self._reach = derivatives.reach() if eager_outputs else None
+        has_several_heads = sum(k < eager_outputs for k in derivatives.targets) > 1
+        self._notes_arrivals = has_several_heads or self._reach is not None
 
     def _structured(self, outputs: list[Any]) -> Any:
         return _Flat(outputs)
@@ -221,8 +238,8 @@ class _Forward(Program):
                 saved[i] if how is Kept.SAVED else kept[i] if how is Kept.INPUT else weight(i)
                 for how, i in backward.places
             ]
-            reach = self._reach if backward is self._of_outputs else None
-            gradient = _Gradient(backward, targets, needed, has_tangents, reach, arrived)
+            reach, noted = (self._reach, arrived) if backward is self._of_outputs else (None, set())
+            gradient = _Gradient(backward, targets, needed, has_tangents, reach, noted)
             return "HeadraceCall", targets, list(sources), gradient
 
         ops = []
@@ -234,7 +251,7 @@ class _Forward(Program):
         if self._of_outputs:
             ops.append(op(self._of_outputs, [outputs[k] for k in derivatives.targets]))
         _record_ops(ops, has_tangents)
-        for n, k in enumerate(derivatives.targets if self._reach else ()):
+        for n, k in enumerate(derivatives.targets if self._notes_arrivals else ()):
             outputs[k] = _watched_by(functools.partial(arrived.add, n), outputs[k])
         for k, first in links.repeats.items():
             outputs[k] = outputs[first]
@@ -281,14 +298,21 @@ class _Gradient:
         self._arrived = arrived
 
     def __call__(self, *arriving: Any) -> list[Any]:
-        inputs = list(map(_dense, arriving, self._types))
-        inputs += [x.variable() if type(x) is _Snapshot else x for x in self._needed]
-        results = self._backward(inputs)
+        backward, needed = self._backward, self._needed
+        arrived = tuple(sorted(self._arrived))
+        self._arrived.clear()
+        chosen: Sequence[int] = range(len(arriving))
+        if 0 < len(arrived) < len(arriving) and context.executing_eagerly():
+            if narrowed := backward.narrowed_to(arrived):
+                by_place = dict(zip(backward.places, needed))
+                backward, needed, chosen = narrowed, [by_place[x] for x in narrowed.places], arrived
+        inputs = [_dense(arriving[n], self._types[n]) for n in chosen]
+        inputs += [x.variable() if type(x) is _Snapshot else x for x in needed]
+        results = backward(inputs)
         if self._has_tangents:  # An accumulator cannot differentiate IndexedSlices.
             results = [None if x is None else tf.convert_to_tensor(x) for x in results]
-        if self._reach and self._arrived:
-            reached = set().union(*(self._reach[n] for n in self._arrived))
-            self._arrived.clear()
+        if self._reach and arrived:
+            reached = set().union(*(self._reach[n] for n in arrived))
             results = [x if n in reached else None for n, x in enumerate(results)]
         return results
 
