@@ -107,6 +107,7 @@ def summary(rank: Rank | None = None) -> str:
     """One line that says what ran where."""
     counts = [(len(owners), kind) for kind, owners in sorted(ledger.native.items())]
     native = " and ".join(f"{n} {kind}{'s' * (n != 1)}" for n, kind in counts)
+    native = native.replace(" and ", ", ", max(len(counts) - 2, 0))
     threads = _core.threads()
     line = "headrace: no tf.function or Keras model ran on headrace"
     where = f"{threads} thread{'s' * (threads != 1)}"
@@ -116,6 +117,11 @@ def summary(rank: Rank | None = None) -> str:
         line = f"headrace: {native} ran on headrace ({where})"
     if rank and rank.group.size > 1 and not rank.has_divided_a_step:
         line += "; every rank did all the work, since only Keras's fit and evaluate are divided"
+    if rank and (steps := rank.mismatched_steps):
+        line += (
+            f"; the ranks made different batches in {steps} step{'s' * (steps != 1)}, so rows may"
+            " have been repeated or left out: give all the ranks the same data in the same order"
+        )
     fallbacks = ", ".join(f"{what} ({'; '.join(why)})" for what, why in ledger.fallbacks.items())
     ending = f"TensorFlow ran {' '.join(fallbacks.split())}" if fallbacks else "no fallback"
     return f"{line}; {ending}"
