@@ -472,6 +472,16 @@ def test_the_optimiser_and_the_loss_run_on_headrace_and_follow_changes(keras):
     assert "Sqrt" in str(steps) and "mean_squared_error" in str(steps)
 
 
+def test_a_loss_that_is_made_for_each_step_is_not_compiled():
+    model = hr.accelerate(keras3.Sequential([keras3.Input((3,)), keras3.layers.Dense(3)]))
+    with hr.profile() as report:
+        for _ in range(3):
+            with tf.GradientTape():
+                keras3.losses.Huber()(X, model(X))
+    steps = str(report.to_dict())
+    assert "dense" in steps and "huber" not in steps
+
+
 @pytest.mark.parametrize("kind", ["subclass", "rate", "constraint"])
 def test_a_users_code_in_an_update_runs_at_every_step(kind):
     calls = []
@@ -507,3 +517,76 @@ def test_a_call_that_fails_leaves_the_tape_usable():
         with pytest.raises(tf.errors.InvalidArgumentError):
             f(tf.constant(-1.0))
     assert tape.gradient(y, w) == 3
+
+
+def test_an_unused_head_that_overflows_spoils_no_gradient():
+    def build(layers):
+        x = keras3.Input((3, 1))
+        shared = layers.Dense(2)(x)
+        huge = layers.Activation("exponential")(layers.Rescaling(1.0, 200.0)(shared))
+        return keras3.Model(x, [huge, layers.Dense(1)(shared)])
+
+    def story(model):
+        gradients = []
+        for size in 2, 3:  # The second trace leaves the batch size open.
+            with tf.GradientTape() as tape:
+                _, used = model(X[:size, :, None])
+            gradients += tape.gradient(used, model.weights)
+        assert all(np.isfinite(gradient).all() for gradient in gradients)
+        return gradients
+
+    models_agree(keras3, build, story)
+
+
+def activations_and_predictions(keras):
+    """Each output but the last feeds later ones, one is repeated, and one is the input."""
+    layers, x = keras.layers, keras.Input((3,))
+    early = layers.Dense(3, activation="tanh")(x)
+    late = layers.Dense(3, activation="sigmoid")(layers.Add()([early, x]))
+    scores = layers.Dense(2, activation="softmax")(layers.Multiply()([early, late]))
+    return keras.Model(x, [late, early, layers.Dropout(0.5)(early), scores, layers.Reshape([3])(x)])
+
+
+@both
+def test_the_gradient_of_one_output_with_respect_to_another(keras):
+    def story(model):
+        with tf.GradientTape() as tape:
+            late, early, dropped, scores, _ = model(X)
+            score = scores[:, 1] + tf.reduce_sum(dropped**2)
+        gradients = tape.gradient(score, [late, early, *model.weights])
+        assert all(gradient is not None for gradient in gradients)
+        with tf.GradientTape() as tape:
+            late, early, _, scores, _ = model(X)
+        return gradients, tape.gradient(late, [early, scores, *model.weights])
+
+    models_agree(keras, lambda _: activations_and_predictions(keras), story)
+
+
+def test_a_second_derivative_with_respect_to_an_output():
+    def story(model):
+        with tf.GradientTape() as outer:
+            outer.watch(X)
+            with tf.GradientTape() as inner:
+                late, early, _, scores, _ = model(X)
+                score = scores[:, 1]
+            slopes = [slope**2 for slope in inner.gradient(score, [late, early])]
+        return slopes, outer.gradient(slopes, [X, late, early, *model.weights])
+
+    models_agree(keras3, lambda _: activations_and_predictions(keras3), story)
+
+
+def test_keras_runs_a_recurrent_model_whose_outputs_are_linked(monkeypatch):
+    monkeypatch.delenv("HEADRACE_STRICT")
+
+    def build(layers):
+        x = keras3.Input((3, 1))
+        state = layers.SimpleRNN(2)(x)
+        return keras3.Model(x, [state, layers.Dense(1)(state)])
+
+    def story(model):
+        with tf.GradientTape() as tape:
+            state, score = model(X[..., None])
+        return tape.gradient(score, [state, *model.weights])
+
+    with pytest.warns(hr.FallbackWarning, match="one of its outputs is computed from another"):
+        models_agree(keras3, build, story)

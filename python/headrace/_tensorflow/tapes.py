@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -38,6 +38,7 @@ _order_of = gradients_util.PossibleTapeGradientTypes
 _HIGHER_ORDER = gradients_util.POSSIBLE_GRADIENT_TYPES_HIGHER_ORDER
 # Building a gradient adds to the forward graph, which several threads may share.
 _building = threading.RLock()
+_LINKED = "one of its outputs is computed from another"
 
 
 class Unrecordable(Exception):
@@ -47,7 +48,7 @@ class Unrecordable(Exception):
 def call(program: Program, inputs: list[Any]) -> Any:
     """Runs a trace, and leaves on the tapes what a tf.function would."""
     try:
-        return call_recorded(program, inputs, like_eager_ops=False)
+        return call_recorded(program, inputs, eager_outputs=0)
     except Unrecordable as obstacle:
         reason, may_be_users = str(obstacle), obstacle.__cause__ is not None
     if not may_be_users:
@@ -57,11 +58,12 @@ def call(program: Program, inputs: list[Any]) -> Any:
     return results
 
 
-def call_recorded(program: Program, inputs: list[Any], like_eager_ops: bool) -> Any:
+def call_recorded(program: Program, inputs: list[Any], eager_outputs: int) -> Any:
     """Runs a trace, and records it on any tapes that watch one of its inputs or variables.
 
-    With `like_eager_ops`, an input whose outputs all lack a gradient gets None. A tf.function gives
-    it zeros.
+    If the trace stands for eager ops, `eager_outputs` counts the flat outputs that the user sees,
+    which come first. One of them may then have a gradient with respect to another, and an input
+    whose outputs all lack a gradient gets None. With 0, the call is recorded as a tf.function's is.
     """
     if not record.could_possibly_record():
         return program(inputs)
@@ -76,7 +78,7 @@ def call_recorded(program: Program, inputs: list[Any], like_eager_ops: bool) -> 
     if program.is_left_to_tensorflow:
         return program.run_in_tensorflow(inputs)
     if program.under_tapes is None:
-        program.under_tapes = _Variants(program, like_eager_ops)
+        program.under_tapes = _Variants(program, eager_outputs)
     forward: _Forward = program.under_tapes.forward_for(values, order == _HIGHER_ORDER)
     return forward.record(inputs, values)
 
@@ -84,9 +86,9 @@ def call_recorded(program: Program, inputs: list[Any], like_eager_ops: bool) -> 
 class _Variants:
     """The forward programs of one trace, for each set of watched inputs and order of derivative."""
 
-    def __init__(self, program: Program, like_eager_ops: bool) -> None:
+    def __init__(self, program: Program, eager_outputs: int) -> None:
         self._program = program
-        self._like_eager_ops = like_eager_ops
+        self._eager_outputs = eager_outputs
         graph = program.concrete.graph
         self._hidden_state = hidden_state(graph)
         self._candidates = tuple(i for i, x in enumerate(graph.inputs) if is_differentiable(x))
@@ -112,8 +114,14 @@ class _Variants:
         self, values: list[Any], watched: tuple[int, ...], is_higher_order: bool
     ) -> _Forward | Unrecordable:
         try:
-            derivatives = Derivatives(self._program.concrete, watched)
+            derivatives = Derivatives(self._program.concrete, watched, self._eager_outputs)
+            if not derivatives.links.can_cut():
+                return Unrecordable(f"{_LINKED}, which is one of several results of an op")
             if not derivatives.save_values(is_higher_order):
+                if derivatives.links.inner:
+                    return Unrecordable(
+                        f"{_LINKED}, and its gradient runs through a loop or a branch"
+                    )
                 if obstacle := self._hidden_state or _changing_resource(values):
                     return Unrecordable(
                         "its gradient runs through a loop or a branch, for which headrace would run"
@@ -124,7 +132,7 @@ class _Variants:
             failure = Unrecordable(f"building its gradient raised {type(error).__name__}")
             failure.__cause__ = error
             return failure
-        return _Forward(self._program, derivatives, self._like_eager_ops)
+        return _Forward(self._program, derivatives, self._eager_outputs)
 
 
 def _changing_resource(values: list[Any]) -> str | None:
@@ -141,6 +149,21 @@ class _BackwardProgram:
         self._program = Program(backward.concrete, owner, forward.may_use_xla, PrecisionChoice())
         self.places = derivatives.places_of(backward)
         self._recomputed = derivatives if derivatives.recomputes else None
+        self._forward, self._derivatives = forward, derivatives
+        self._narrowed: dict[tuple[int, ...], _BackwardProgram | None] = {}
+
+    def narrowed_to(self, chosen: tuple[int, ...]) -> _BackwardProgram | None:
+        """The program for only some of the outputs, if there can be one.
+
+        Zeros for the other outputs would cost time, and give NaN where one of those has overflowed.
+        """
+        with _building:
+            if chosen not in self._narrowed:
+                some = self._derivatives.of_some(chosen)
+                self._narrowed[chosen] = (
+                    _BackwardProgram(self._forward, self._derivatives, some) if some else None
+                )
+        return self._narrowed[chosen]
 
     def __call__(self, inputs: list[Any]) -> list[Any]:
         if context.executing_eagerly():
@@ -167,7 +190,7 @@ class _BackwardProgram:
 class _Forward(Program):
     """The trace with its saved values as further outputs."""
 
-    def __init__(self, plain: Program, derivatives: Derivatives, like_eager_ops: bool) -> None:
+    def __init__(self, plain: Program, derivatives: Derivatives, eager_outputs: int) -> None:
         # Rounded layers would not be the ones that the gradient describes.
         super().__init__(
             plain.concrete, plain.owner, plain.may_use_xla, PrecisionChoice(), derivatives.saved
@@ -177,28 +200,33 @@ class _Forward(Program):
             backward and _BackwardProgram(plain, derivatives, backward)
             for backward in (derivatives.of_outputs, derivatives.of_saved)
         )
+        self._of_inner = [_BackwardProgram(plain, derivatives, x) for x in derivatives.of_inner]
         self._weight_dtypes = {
             i: need.dtype
-            for backward in filter(None, (derivatives.of_outputs, derivatives.of_saved))
+            for backward in derivatives.backwards()
             for need, (how, i) in zip(backward.needs, derivatives.places_of(backward))
             if how is Kept.WEIGHT
         }
-        self._reach = derivatives.reach() if like_eager_ops else None
+        self._reach = derivatives.reach() if eager_outputs else None
+        has_several_heads = sum(k < eager_outputs for k in derivatives.targets) > 1
+        self._notes_arrivals = has_several_heads or self._reach is not None
 
     def _structured(self, outputs: list[Any]) -> Any:
         return _Flat(outputs)
 
     def record(self, inputs: list[Any], values: list[Any]) -> Any:
         """Runs a call. `values` has the inputs and then the captures."""
-        derivatives = self._derivatives
+        derivatives, links = self._derivatives, self._derivatives.links
+        sources = [values[i] for i in derivatives.sources]
+        has_tangents = bool(forwardprop_util.pack_tangents(sources).indices)
+        if has_tangents and links.inner:
+            raise Unrecordable(f"{_LINKED}, under a ForwardAccumulator")
         kept = list(map(_kept_for_later, values)) if derivatives.recomputes else values
         results = self(inputs)
         if type(results) is not _Flat:
             return results  # TensorFlow has run the call, and recorded it.
         count = len(derivatives.outputs)
         outputs, saved = results[:count], results[count:]
-        sources = [values[i] for i in derivatives.sources]
-        has_tangents = bool(forwardprop_util.pack_tangents(sources).indices)
         arrived: set[int] = set()
 
         def weight(position: int) -> Any:
@@ -210,18 +238,25 @@ class _Forward(Program):
                 saved[i] if how is Kept.SAVED else kept[i] if how is Kept.INPUT else weight(i)
                 for how, i in backward.places
             ]
-            reach = self._reach if backward is self._of_outputs else None
-            gradient = _Gradient(backward, targets, needed, has_tangents, reach, arrived)
-            return "HeadraceCall", targets, sources, gradient
+            reach, noted = (self._reach, arrived) if backward is self._of_outputs else (None, set())
+            gradient = _Gradient(backward, targets, needed, has_tangents, reach, noted)
+            return "HeadraceCall", targets, list(sources), gradient
 
         ops = []
+        for k, backward in zip(links.inner, self._of_inner):
+            ops.append(op(backward, [outputs[k]]))
+            sources.append(outputs[k])
         if self._of_saved:
             ops.append(op(self._of_saved, [saved[k] for k in derivatives.saved_targets]))
         if self._of_outputs:
             ops.append(op(self._of_outputs, [outputs[k] for k in derivatives.targets]))
         _record_ops(ops, has_tangents)
-        for n, k in enumerate(derivatives.targets if self._reach else ()):
+        for n, k in enumerate(derivatives.targets if self._notes_arrivals else ()):
             outputs[k] = _watched_by(functools.partial(arrived.add, n), outputs[k])
+        for k, first in links.repeats.items():
+            outputs[k] = outputs[first]
+        for k, position in links.passed_on.items():
+            outputs[k] = values[position]
         return super()._structured(outputs)
 
 
@@ -263,14 +298,21 @@ class _Gradient:
         self._arrived = arrived
 
     def __call__(self, *arriving: Any) -> list[Any]:
-        inputs = list(map(_dense, arriving, self._types))
-        inputs += [x.variable() if type(x) is _Snapshot else x for x in self._needed]
-        results = self._backward(inputs)
+        backward, needed = self._backward, self._needed
+        arrived = tuple(sorted(self._arrived))
+        self._arrived.clear()
+        chosen: Sequence[int] = range(len(arriving))
+        if 0 < len(arrived) < len(arriving) and context.executing_eagerly():
+            if narrowed := backward.narrowed_to(arrived):
+                by_place = dict(zip(backward.places, needed))
+                backward, needed, chosen = narrowed, [by_place[x] for x in narrowed.places], arrived
+        inputs = [_dense(arriving[n], self._types[n]) for n in chosen]
+        inputs += [x.variable() if type(x) is _Snapshot else x for x in needed]
+        results = backward(inputs)
         if self._has_tangents:  # An accumulator cannot differentiate IndexedSlices.
             results = [None if x is None else tf.convert_to_tensor(x) for x in results]
-        if self._reach and self._arrived:
-            reached = set().union(*(self._reach[n] for n in self._arrived))
-            self._arrived.clear()
+        if self._reach and arrived:
+            reached = set().union(*(self._reach[n] for n in arrived))
             results = [x if n in reached else None for n, x in enumerate(results)]
         return results
 
