@@ -37,7 +37,8 @@ def assert_scores(program, model):
 def test_the_manual_builds_and_runs_the_c_example(model, tmp_path):
     commands = re.search(r"```sh\n(.*?)```", (ROOT / "docs/c-api.md").read_text(), re.S)[1]
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    (tmp_path / "model").symlink_to(model)
+    (tmp_path / "build/samples").mkdir(parents=True)
+    (tmp_path / "build/samples/model").symlink_to(model)
     assert run("sh", "-ec", commands, cwd=tmp_path).split() == ["4.5", "7"]
     assert_scores(tmp_path / "score", model)
 

@@ -146,9 +146,9 @@ def test_scripts(tmp_path, monkeypatch):
     """The script switches TensorFlow 2 off, so it runs only through the page's commands."""
     monkeypatch.chdir(tmp_path)
     (_, script), (_, commands) = blocks("docs/scripts.md")
-    Path("train.py").write_text(script)
+    Path("line.py").write_text(script)
     assert shell(commands)[0].count("no fallback") == len(commands.splitlines())
-    assert tf.train.load_variable("./model", "Variable") == pytest.approx(3, rel=1e-3)
+    assert tf.train.load_variable("./line", "Variable") == pytest.approx(3, rel=1e-3)
 
 
 def test_serving(run):
@@ -166,7 +166,7 @@ def test_no_example_is_left_out():
         examples = blocks(page)
         if page.stem in FIRST_EXAMPLE_RUNS_IN:
             test = Path(__file__).with_name(FIRST_EXAMPLE_RUNS_IN[page.stem])
-            assert examples and page.name in test.read_text(), page.name
+            assert len(examples) == 1 and page.name in test.read_text(), page.name
         elif page.stem == "ray":
             assert "docs/ray.md" in Path(__file__).with_name("test_ray.py").read_text()
         elif examples:
