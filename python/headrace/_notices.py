@@ -68,11 +68,12 @@ def note_input_in_tensorflow(what: str, reason: str) -> None:
 
 def report_missing_ops(ops: list[str], owner: str) -> None:
     """Reports the ops of a model or a function that TensorFlow runs between headrace's stages."""
-    if ops:
-        names = ", ".join(ops)
-        report_fallback(
-            f"{names} in {owner}", "headrace lacks these ops, or their tables are TensorFlow's"
-        )
+    in_python = [op for op in ops if "PyFunc" in op]
+    if in_python:
+        report_fallback(f"{', '.join(in_python)} in {owner}", "it calls your Python code")
+    if lacking := [op for op in ops if op not in in_python]:
+        reason = "headrace lacks these ops, or their tables are TensorFlow's"
+        report_fallback(f"{', '.join(lacking)} in {owner}", reason)
 
 
 def _depth_of_user() -> int:

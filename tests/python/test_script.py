@@ -96,7 +96,7 @@ def test_says_what_ran_where(first, package, tmp_path):
     assert done.stderr.splitlines()[-1] == (
         "headrace: 1 Keras model and 2 functions ran on headrace (1 thread);"
         " TensorFlow ran PyFunc in <lambda>()"
-        " (headrace lacks these ops, or their tables are TensorFlow's)"
+        " (it calls your Python code)"
     )
 
 

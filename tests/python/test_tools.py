@@ -18,6 +18,7 @@ import run_streams
 import session_workloads
 import stream_requests
 import streams
+import tape_workloads
 from check_imports import PACKAGE, find_circle
 from check_includes import violations
 from worker import relative_error
@@ -83,7 +84,7 @@ def test_a_circle_of_imports_is_found(tmp_path, closing):
 
 def test_the_catalogue_lists_every_workload():
     known = {*programs.FUNCTIONS, *programs.FITS, *catalogue.KERNELS}
-    known |= {*session_workloads.SCRIPTS, *data_workloads.LOOPS}
+    known |= {*session_workloads.SCRIPTS, *data_workloads.LOOPS, *tape_workloads.MODELS}
     assert set(catalogue.KIND) == known
     assert list(catalogue.STREAM_ENGINES) == list(streams.STREAMS)
     # A workload and a stream of one name would share a folder.

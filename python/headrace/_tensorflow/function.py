@@ -15,14 +15,16 @@ from tensorflow.python.util import tf_decorator
 
 from headrace import _core
 from headrace._data.hooks import describe_datasets
+from headrace._data.runner import DataRunner
 from headrace._notices import Owner, ledger, report_fallback
 from headrace._precision import PrecisionChoice, choose_precision
 from headrace._tensorflow import bridge, strategies, tapes
 from headrace._tensorflow.call_key import CallKeys, conversions, convert, same_inputs
 from headrace._tensorflow.program import Program
 from headrace._tensorflow.strategies import within_our_trace
-from headrace._tensorflow.trace import standalone_model
+from headrace._tensorflow.trace import Trace, standalone_model
 
+Trace.data_runner = DataRunner
 describe_datasets()
 
 _MOST_CALL_KEYS = 1024

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
 
 import tensorflow as tf
 from tensorflow.python.framework import auto_control_deps_utils
@@ -106,6 +106,10 @@ class Trace:
         uses: For each of `variables`, what is done with it.
     """
 
+    # Wraps a runner so that it also runs a trace's datasets. Their functions are traces in turn, so
+    # function.py supplies it.
+    data_runner: ClassVar[Callable[[Any, Any, list[Any]], object]]
+
     def __init__(self, concrete: Any, arguments: list[Any], saved: Sequence[Any] = ()) -> None:
         """`arguments` is one call's flat inputs, with None allowed for a plain tensor.
 
@@ -199,9 +203,8 @@ class Trace:
             name = placeholders[i].op.name
             initializers += embed_fixed(self._graph_def, name, self.values[i], constants)
         if self._data_library is not None:
-            from headrace._data.runner import DataRunner  # It imports this module.
-
-            runner = DataRunner(runner, self._data_library, [self.values[i] for i in self.written])
+            written = [self.values[i] for i in self.written]
+            runner = Trace.data_runner(runner, self._data_library, written)
         return _core.from_graph_def(
             self._graph_def.SerializeToString(),
             inputs=[placeholders[i].name for i in self.fed],
