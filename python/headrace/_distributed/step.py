@@ -286,14 +286,17 @@ class Part:
     def _sum(self, tensors: list[Any]) -> list[Any]:
         terms = [tf.stop_gradient(x) for x in tensors]
         is_outermost = tf.compat.v1.get_default_graph() is self._graph
-        if self._fingerprint is None or not (terms and is_outermost):
-            return sum_over_ranks(terms, self._group.add_up)
-        terms.append(self._at_own_place(self._fingerprint))
-        *sums, prints = sum_over_ranks(terms, self._group.add_up)
+        if self._fingerprint is not None and terms and is_outermost:
+            self._compare_batches()
+        return sum_over_ranks(terms, self._group.add_up)
+
+    def _compare_batches(self) -> None:
+        # The fingerprints get a sum of their own. Comparing a part of the gradients' sum would make
+        # the compiler keep all of it exact, and so rule out Winograd's method.
+        (prints,) = sum_over_ranks([self._at_own_place(self._fingerprint)], self._group.add_up)
         most, self._fingerprint = tf.reduce_max(prints), None
         differ = most - tf.reduce_min(prints) > _FINGERPRINT_TOLERANCE * most
         self._mismatches.assign_add(tf.cast(differ, tf.int64))
-        return sums
 
     def _if_counted(self, tensor: Any) -> Any:
         return tf.where(self._counts, tensor, tf.zeros_like(tensor))

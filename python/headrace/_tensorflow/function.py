@@ -14,6 +14,7 @@ from tensorflow.python.saved_model import save_context
 from tensorflow.python.util import tf_decorator
 
 from headrace import _core
+from headrace._data.caches import give_those_in
 from headrace._data.hooks import describe_datasets
 from headrace._data.runner import DataRunner
 from headrace._notices import Owner, ledger, report_fallback
@@ -25,6 +26,7 @@ from headrace._tensorflow.strategies import within_our_trace
 from headrace._tensorflow.trace import Trace, standalone_model
 
 Trace.data_runner = DataRunner
+Program.hand_over_caches = give_those_in
 describe_datasets()
 
 _MOST_CALL_KEYS = 1024

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import tensorflow as tf
 from tensorflow.python.eager import context
@@ -60,6 +60,10 @@ def _seed_epoch() -> object:
 
 class Program:
     """A concrete function that takes flat inputs and returns structured outputs."""
+
+    # Gives TensorFlow what headrace has cached of the datasets among some tensors. The functions of
+    # a dataset are programs in turn, so function.py supplies it.
+    hand_over_caches: ClassVar[Callable[[list[Any]], None]]
 
     def __init__(
         self,
@@ -312,11 +316,9 @@ class Program:
         ]
 
     def run_in_tensorflow(self, inputs: list[Any]) -> Any:
-        from headrace._data import caches  # That package imports this module.
-
         tensors = self.as_tensors(inputs)
         concrete = self.concrete
-        caches.give_those_in([*tensors, *concrete.captured_inputs])
+        Program.hand_over_caches([*tensors, *concrete.captured_inputs])
         if self._under_xla is None:
             try:
                 return concrete._call_flat(tensors, concrete.captured_inputs)
