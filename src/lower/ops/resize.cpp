@@ -359,7 +359,7 @@ Value resize_nearest(const Op& op) {
 // only a few. Library code is several times as fast for such an image. It cannot be tiled or be
 // shown to keep a batch's images apart, so it serves only a lone image, as input pipelines have.
 bool is_lone_picture(Value x) {
-  const Extent channels = x.extent(3);
+  const Extent& channels = x.extent(3);
   return x.extent(0).is(1) && (x.dtype() == DType::U8 || x.dtype() == DType::F32) &&
          channels.is_fixed() && channels.fixed() > 1 &&
          channels.fixed() <= kernels::kMostPixelChannels;
