@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "base/elements.h"
-#include "ir/group.h"
+#include "passes/splats.h"
 
 namespace headrace::passes {
 namespace {
@@ -25,7 +24,8 @@ class Matcher {
     const Id exponentials = operand(id, 0);
     Id total = row_value(operand(id, 1));
     if (!divides)
-      total = is_map(total, Fn::Div) && is_splat(operand(total, 0), 1) ? operand(total, 1) : -1;
+      total = is_map(total, Fn::Div) && splat_at(graph_, operand(total, 0)) == 1 ? operand(total, 1)
+                                                                                 : -1;
     if (!is_map(exponentials, Fn::Exp) || !reduces(total, Fn::Add, exponentials)) return -1;
     const Id shifted = operand(exponentials, 0);
     if (!is_map(shifted, Fn::Sub)) return -1;
@@ -41,8 +41,9 @@ class Matcher {
       return std::nullopt;
     const auto i =
         static_cast<size_t>(std::ranges::find_if(node.inputs, is_member) - node.inputs.begin());
-    const bool is_linear = node.fn == Fn::Mul || (node.fn == Fn::Div && i == 0) ||
-                           (node.fn == Fn::Select && i > 0 && is_splat(node.inputs[3 - i], 0));
+    const bool is_linear =
+        node.fn == Fn::Mul || (node.fn == Fn::Div && i == 0) ||
+        (node.fn == Fn::Select && i > 0 && splat_at(graph_, node.inputs[3 - i]) == 0);
     return is_linear ? std::optional(i) : std::nullopt;
   }
 
@@ -55,13 +56,6 @@ class Matcher {
  private:
   bool is_map(Id id, Fn fn) const {
     return id >= 0 && graph_[id].prim == Prim::Map && graph_[id].fn == fn;
-  }
-
-  bool is_splat(Id id, double value) const {
-    const Node& source = graph_[ir::source_of(graph_, id)];
-    return source.prim == Prim::Constant && source.count.is(1) &&
-           source.constant()->versioned() == nullptr &&
-           to_doubles(source.constant()->tensor())[0] == value;
   }
 
   bool reduces(Id id, Fn fn, Id terms) const {

@@ -75,10 +75,9 @@ class Streaming {
     for (Value x : initial) state.push_back(body.add_param(x.type()));
     // The last block moves back to fit.
     const Value first = ir::minimum(state[0], columns - length);
-    std::map<Id, Value> inside;
     Cutter cutter([](Value x) { return x.prim() == Prim::DynamicSlice; });
     const auto part = [&](Id id, int dimension) {
-      const Value whole = copied_into(nest, copies_[id], inside);
+      const Value whole = copied_into(nest, copies_[id]);
       const Axis axis = dimension == 1 ? axis_of(whole.extents(), 1) : Axis{columns, 1};
       return cutter.part(whole, {axis, first, length});
     };
@@ -142,8 +141,7 @@ class Streaming {
     const Value skips = is_zero && ir::reduce_all(Fn::Add, block.values * 0) == 0;
     Nest nest;
     Block inner{nest.imported(block.logits), {}, {}};
-    std::map<Id, Value> inside;
-    inner.values = copied_into(nest, block.values, inside);
+    inner.values = copied_into(nest, block.values);
     if (block.repeated.defined()) inner.repeated = nest.imported(block.repeated);
     const Values sums = sums_of(inner, nest.imported(largest));
     const auto nothing = std::make_shared<ir::Graph>();
@@ -157,20 +155,15 @@ class Streaming {
 
   /// Builds a value again in a nested graph, to be cut there: the scores with all that makes them,
   /// and whatever costs less to repeat than to store.
-  Value copied_into(Nest& nest, Value x, std::map<Id, Value>& made) const {
-    if (const auto known = made.find(x.id()); known != made.end()) return known->second;
-    const Node& node = x.node();
-    const bool is_cheap =
-        node.prim == Prim::Random || (node.prim == Prim::Map && ir::cost_of(node.fn) <= 2);
-    const bool is_repeated =
-        is_member(x) || node.prim == Prim::View || node.prim == Prim::Reshape ||
-        node.prim == Prim::DynamicSlice ||
-        (is_cheap && exact_quotient(node.count, shape_[1] * shape_[2]).has_value());
-    if (!is_repeated || !ir::is_generated(x.dtype())) return nest.imported(x);
-    Values inputs;
-    for (Id input : node.inputs) inputs.push_back(copied_into(nest, {&x.graph(), input}, made));
-    nest.graph().set_origin(node.origin);
-    return made[x.id()] = ir::rebuild(nest.graph(), node, inputs);
+  Value copied_into(Nest& nest, Value outer) const {
+    return nest.recomputed(outer, [&](Value x) {
+      const Node& node = x.node();
+      const bool is_cheap =
+          node.prim == Prim::Random || (node.prim == Prim::Map && ir::cost_of(node.fn) <= 2);
+      return is_member(x) || node.prim == Prim::View || node.prim == Prim::Reshape ||
+             node.prim == Prim::DynamicSlice ||
+             (is_cheap && exact_quotient(node.count, shape_[1] * shape_[2]).has_value());
+    });
   }
 
   bool is_member(Value x) const {

@@ -83,9 +83,8 @@ class Round {
 
  private:
   /// A mask or a table of draws may be as large as the scores, so it is made part by part too.
-  Value imported_mask(Nest& nest, Value x, std::map<Id, Value>& made) const {
+  bool is_large_mask(Value x) const {
     const Node& node = x.node();
-    if (const auto known = made.find(x.id()); known != made.end()) return known->second;
     const bool is_cheap = node.prim == Prim::View || node.prim == Prim::Reshape ||
                           node.prim == Prim::Random ||
                           (node.prim == Prim::Map && ir::cost_of(node.fn) <= 2);
@@ -93,24 +92,20 @@ class Round {
     const bool is_large = node.count.is_fixed()
                               ? costs_.overflows_own_cache(node.size() * size_of(x.dtype()))
                               : exact_quotient(node.count, rows.extent * rows.inner).has_value();
-    if (!is_cheap || !is_large || !ir::is_generated(x.dtype())) return nest.imported(x);
-    Values inputs;
-    for (Id input : node.inputs) inputs.push_back(imported_mask(nest, {&x.graph(), input}, made));
-    nest.graph().set_origin(node.origin);
-    return made[x.id()] = ir::rebuild(nest.graph(), node, inputs);
+    return is_cheap && is_large;
   }
 
   /// Builds the whole exits in a nested graph, to be cut there.
   Values copy_into(Nest& nest, const Values& copies) const {
     std::map<Id, Value> inside;
-    std::map<Id, Value> masks;
+    const auto is_mask = [&](Value x) { return is_large_mask(x); };
     for (Id id : nodes_) {
       const Node& node = graph_[id];
       Values inputs;
       for (Id input : node.inputs) {
         inputs.push_back(scores_.has_member(input) ? inside.at(input)
                          : node.prim == Prim::Dot  ? nest.imported(copies[input])
-                                                   : imported_mask(nest, copies[input], masks));
+                                                   : nest.recomputed(copies[input], is_mask));
       }
       nest.graph().set_origin(node.origin);
       inside[id] = ir::rebuild(nest.graph(), node, inputs);

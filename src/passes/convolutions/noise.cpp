@@ -12,6 +12,7 @@
 #include "base/versioned.h"
 #include "ir/build.h"
 #include "ir/group.h"
+#include "passes/splats.h"
 
 namespace headrace::passes {
 namespace {
@@ -67,13 +68,6 @@ bool may_give_exact_values(const Node& node) {
 /// The noise in a sum, a maximum or a join of two values.
 Noise combined(Noise a, Noise b) {
   return a == b || b == Noise::None ? a : a == Noise::None ? b : Noise::Any;
-}
-
-std::optional<double> splat_at(const ir::Graph& graph, Id id) {
-  const Node& source = graph[ir::source_of(graph, id)];
-  if (source.prim != Prim::Constant || !source.count.is(1) || !is_float(source.type.dtype))
-    return std::nullopt;
-  return to_doubles(source.constant()->tensor())[0];
 }
 
 class Analysis {

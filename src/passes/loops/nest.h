@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 
 #include "ir/build.h"
@@ -17,6 +18,9 @@ class Nest {
   ir::Value imported(ir::Value outer);
   /// The same, but a view is stored outside, so that its elements are gathered only once.
   ir::Value imported_as_stored(ir::Value outer);
+  /// As `imported`, but the values that `is_repeated` picks are computed again here too, so that
+  /// parts can be cut from them. All calls on one nest must pick alike.
+  ir::Value recomputed(ir::Value outer, const std::function<bool(ir::Value)>& is_repeated);
   /// The outer values of the parameters that `imported` has added.
   const ir::Values& imports() const { return imports_; }
 
@@ -31,6 +35,7 @@ class Nest {
   std::shared_ptr<ir::Graph> graph_ = std::make_shared<ir::Graph>();
   ir::Values imports_;
   std::map<ir::Id, ir::Value> known_;
+  std::map<ir::Id, ir::Value> recomputed_;
 };
 
 }  // namespace headrace::passes
